@@ -1,0 +1,121 @@
+//! What is asked of an executor, and what it answers.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Tells a job's command which job of its submission it is, counting from 0.
+pub const INDEX_VARIABLE: &str = "FLOW_JOB_INDEX";
+
+/// The scheduler's own name for one job or one array element.
+pub type JobId = String;
+
+/// What one job asks of one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resources {
+    pub cores: u32,
+    /// Bytes for the whole job, whatever the scheduler counts in. `None`: the site's default.
+    pub mem: Option<u64>,
+    /// Seconds. `None`: the site's default.
+    pub walltime: Option<u64>,
+    pub queue: Option<String>,
+    pub account: Option<String>,
+    /// Words for the scheduler's submit command, passed as they are.
+    pub options: Vec<String>,
+    /// Nodes to stay away from, where the scheduler has a way to say so.
+    pub avoid_nodes: Vec<String>,
+}
+
+/// One submit command: a job, or an array of jobs that differ only in [`INDEX_VARIABLE`].
+#[derive(Clone, Debug)]
+pub struct Submission {
+    /// Unique for all time, and of the form `[a-z][a-z0-9-]*`.
+    pub name: String,
+    pub count: u32,
+    /// The program and its arguments. It runs with the submitter's environment and umask.
+    pub command: Vec<OsString>,
+    /// The absolute path of the folder that the command runs in.
+    pub workdir: PathBuf,
+    /// An existing folder, as an absolute path, for `NAME.sh` and each job's `NAME.INDEX.out`.
+    /// Any other file that an executor leaves there also starts with `NAME.`.
+    pub folder: PathBuf,
+    pub resources: Resources,
+}
+
+/// A job that was submitted, by this process or an earlier one.
+#[derive(Clone, Debug)]
+pub struct JobRef {
+    pub id: JobId,
+    /// Its [`Submission::name`]. Schedulers reuse ids, so a job of another name is not this one.
+    pub name: String,
+    pub index: u32,
+    /// Its [`Submission::folder`].
+    pub folder: PathBuf,
+    pub resources: Resources,
+}
+
+impl JobRef {
+    /// Where the job's own output goes, and the scheduler's remarks on it.
+    pub fn log(&self) -> PathBuf {
+        self.folder.join(format!("{}.{}.out", self.name, self.index))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobState {
+    /// With the scheduler's reason, where it gives one.
+    Queued(Option<String>),
+    /// Waits until somebody releases it.
+    Held(String),
+    /// Still listed, but will never start: the caller should cancel it.
+    Stuck(String),
+    /// Starting, running or being cleaned up.
+    Running,
+    /// Stopped by the scheduler for a while, so silence is expected.
+    Suspended,
+    /// Listed in a state that we don't know. It still counts as a job.
+    Unfamiliar(String),
+    /// Listed as finished.
+    Ended,
+    /// A sound reply did not list it.
+    Absent,
+}
+
+/// Why a job ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// Its script ended by itself, with this status (128 + n for signal n).
+    Exited(i32),
+    OutOfMemory,
+    OutOfTime,
+    Cancelled,
+    NodeLost,
+    Preempted,
+    /// Its script never began, in the scheduler's words.
+    NeverStarted(String),
+    /// The scheduler has no record of its end, or could not be asked.
+    Unknown,
+}
+
+/// Each holds the scheduler's own words.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SubmitError {
+    /// Trying again can't help.
+    #[error("{0}")]
+    Refused(String),
+    /// Nothing was queued: the user has too many jobs for now.
+    #[error("{0}")]
+    Quota(String),
+    /// Nothing was queued: the array has more jobs than the site allows.
+    #[error("{0}")]
+    ArrayTooLarge(String),
+    /// The jobs may or may not exist: call [`crate::Executor::find`] before trying again.
+    #[error("{0}")]
+    Uncertain(String),
+}
+
+/// The scheduler was down, too slow, or said something unreadable. That says nothing about any job.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unanswered(pub String);

@@ -1,0 +1,34 @@
+//! Runs jobs, on this machine or through a batch scheduler. Nothing here knows of workflows or tasks.
+
+mod job;
+pub mod local;
+pub mod process;
+mod site;
+
+pub use job::{Ending, INDEX_VARIABLE, JobId, JobRef, JobState, Resources, Submission, SubmitError, Unanswered};
+pub use site::Site;
+
+/// A place where jobs run. Every call blocks, ends within a time limit, and may come from any thread.
+pub trait Executor: Send + Sync {
+    /// What the site has and allows. Whatever can't be found out is left open, so that it refuses nothing.
+    fn site(&self) -> Site;
+
+    /// The script that [`Executor::submit`] would hand over, header included. Changes nothing.
+    fn script(&self, submission: &Submission) -> Result<String, SubmitError>;
+
+    /// Queues the jobs with one command, and gives their ids in index order.
+    fn submit(&self, submission: &Submission) -> Result<Vec<JobId>, SubmitError>;
+
+    /// Looks for a submission whose reply was lost, and gives the ids of all its `count` jobs.
+    /// `None`: the scheduler answered, and does not know the name.
+    fn find(&self, name: &str, count: u32) -> Result<Option<Vec<JobId>>, Unanswered>;
+
+    /// The state of each of `jobs`, in their order, from one call however many they are.
+    fn status(&self, jobs: &[JobRef]) -> Result<Vec<JobState>, Unanswered>;
+
+    /// Why a job that has left the queue ended, from accounting and its log. Asked only when the job did not say.
+    fn ending(&self, job: &JobRef) -> Ending;
+
+    /// Ends the jobs. One that is already gone is no error.
+    fn cancel(&self, jobs: &[JobRef]) -> Result<(), Unanswered>;
+}

@@ -1,0 +1,4 @@
+//! What a site has and allows.
+
+#[derive(Clone, Debug, Default)]
+pub struct Site {}
