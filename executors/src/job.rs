@@ -11,12 +11,23 @@ pub const INDEX_VARIABLE: &str = "FLOW_JOB_INDEX";
 /// The scheduler's own name for one job or one array element.
 pub type JobId = String;
 
-/// What one job asks of one node.
+/// What one job asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Resources {
+    /// Cores on each node.
     pub cores: u32,
-    /// Bytes for the whole job, whatever the scheduler counts in. `None`: the site's default.
+    /// Bytes on each node, whatever the scheduler counts in. `None`: the site's default.
     pub mem: Option<u64>,
+    /// GPUs on each node.
+    pub gpus: Option<Gpus>,
+    /// `None`: one node, and no MPI.
+    pub layout: Option<Layout>,
+    /// No other job may share its nodes.
+    pub exclusive: bool,
+    /// The nodes to choose from. Empty: any.
+    pub nodelist: Vec<String>,
+    /// A feature that its nodes must have, in the scheduler's own terms.
+    pub constraint: Option<String>,
     /// Seconds. `None`: the site's default.
     pub walltime: Option<u64>,
     pub queue: Option<String>,
@@ -25,6 +36,22 @@ pub struct Resources {
     pub options: Vec<String>,
     /// Nodes to stay away from, where the scheduler has a way to say so.
     pub avoid_nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gpus {
+    pub model: Option<String>,
+    pub count: u32,
+}
+
+/// How an MPI job is spread. Each node is asked for `ranks_per_node` times `threads` cores;
+/// the last one holds fewer ranks where they don't divide evenly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Layout {
+    pub ranks: u32,
+    pub nodes: u32,
+    pub ranks_per_node: u32,
+    pub threads: u32,
 }
 
 /// One submit command: a job, or an array of jobs that differ only in [`INDEX_VARIABLE`].

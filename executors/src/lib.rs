@@ -5,8 +5,8 @@ pub mod local;
 pub mod process;
 mod site;
 
-pub use job::{Ending, INDEX_VARIABLE, JobId, JobRef, JobState, Resources, Submission, SubmitError, Unanswered};
-pub use site::Site;
+pub use job::{Ending, Gpus, INDEX_VARIABLE, JobId, JobRef, JobState, Layout, Resources, Submission, SubmitError, Unanswered};
+pub use site::{NodeKind, Queue, Site};
 
 /// A place where jobs run. Every call blocks, ends within a time limit, and may come from any thread.
 pub trait Executor: Send + Sync {
@@ -15,6 +15,9 @@ pub trait Executor: Send + Sync {
 
     /// The script that [`Executor::submit`] would hand over, header included. Changes nothing.
     fn script(&self, submission: &Submission) -> Result<String, SubmitError>;
+
+    /// The words that start an MPI program inside a job with this layout.
+    fn launcher(&self, layout: &Layout) -> Vec<String>;
 
     /// Queues the jobs with one command, and gives their ids in index order.
     fn submit(&self, submission: &Submission) -> Result<Vec<JobId>, SubmitError>;
