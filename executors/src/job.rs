@@ -1,7 +1,9 @@
 //! What is asked of an executor, and what it answers.
 
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +40,21 @@ pub struct Resources {
     pub avoid_nodes: Vec<String>,
 }
 
+impl Resources {
+    pub fn nodes(&self) -> u32 {
+        self.layout.map_or(1, |layout| layout.nodes.max(1))
+    }
+
+    /// What to ask of each node: at least one core, and enough for the layout.
+    pub fn cores_per_node(&self) -> u32 {
+        self.cores.max(self.layout.map_or(1, |layout| layout.ranks_per_node.saturating_mul(layout.threads))).max(1)
+    }
+
+    pub(crate) fn wanted_gpus(&self) -> Option<&Gpus> {
+        self.gpus.as_ref().filter(|gpus| gpus.count > 0)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpus {
     pub model: Option<String>,
@@ -68,6 +85,13 @@ pub struct Submission {
     /// Any other file that an executor leaves there also starts with `NAME.`.
     pub folder: PathBuf,
     pub resources: Resources,
+}
+
+impl Submission {
+    /// The path of its file `NAME.SUFFIX`, in [`Submission::folder`].
+    pub fn file(&self, suffix: &str) -> PathBuf {
+        self.folder.join(format!("{}.{suffix}", self.name))
+    }
 }
 
 /// A job that was submitted, by this process or an earlier one.
@@ -109,6 +133,13 @@ pub enum JobState {
     Absent,
 }
 
+impl JobState {
+    /// Whether the job has left the queue.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, JobState::Ended | JobState::Absent)
+    }
+}
+
 /// Why a job ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
@@ -123,6 +154,12 @@ pub enum Ending {
     NeverStarted(String),
     /// The scheduler has no record of its end, or could not be asked.
     Unknown,
+}
+
+impl Ending {
+    pub(crate) fn of_process(status: ExitStatus) -> Ending {
+        status.code().or(status.signal().map(|signal| 128 + signal)).map_or(Ending::Unknown, Ending::Exited)
+    }
 }
 
 /// Each holds the scheduler's own words.
@@ -146,3 +183,9 @@ pub enum SubmitError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Unanswered(pub String);
+
+impl From<Unanswered> for SubmitError {
+    fn from(error: Unanswered) -> SubmitError {
+        SubmitError::Uncertain(error.0)
+    }
+}

@@ -1,11 +1,28 @@
 //! Runs jobs, on this machine or through a batch scheduler. Nothing here knows of workflows or tasks.
 
+pub mod batch;
+pub mod custom;
 mod job;
+mod kind;
 pub mod local;
+mod mpirun;
+pub mod pbs;
 pub mod process;
+pub mod sge;
+mod shell;
 mod site;
+pub mod slurm;
+pub mod units;
 
-pub use job::{Ending, Gpus, INDEX_VARIABLE, JobId, JobRef, JobState, Layout, Resources, Submission, SubmitError, Unanswered};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use custom::Templates;
+pub use job::{
+    Ending, Gpus, INDEX_VARIABLE, JobId, JobRef, JobState, Layout, Resources, Submission, SubmitError, Unanswered,
+};
+pub use kind::{Kind, Options, detect, open};
+pub use pbs::{Dialect, PbsOptions};
+pub use sge::SgeOptions;
 pub use site::{NodeKind, Queue, Site};
 
 /// A place where jobs run. Every call blocks, ends within a time limit, and may come from any thread.
@@ -34,4 +51,9 @@ pub trait Executor: Send + Sync {
 
     /// Ends the jobs. One that is already gone is no error.
     fn cancel(&self, jobs: &[JobRef]) -> Result<(), Unanswered>;
+}
+
+/// What executors keep behind a lock is sound after every change, so another thread's panic is no reason to stop.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,6 @@
 //! What a site has and allows, and whether a request could ever start there.
 
-use crate::Resources;
+use crate::{Resources, units};
 
 #[derive(Clone, Debug, Default)]
 pub struct Site {
@@ -31,13 +31,117 @@ pub struct NodeKind {
 }
 
 impl Site {
-    /// The queues that a job could go to, given the one that it names.
+    /// The queues that a job could go to, given the one that it names, or several with commas between.
     pub fn queues_for<'a>(&'a self, named: Option<&'a str>) -> impl Iterator<Item = &'a Queue> {
-        self.queues.iter().filter(move |queue| named.map_or(queue.is_default, |name| queue.name == name))
+        let is_named = |queue: &Queue, names: &str| names.split(',').any(|name| name == queue.name);
+        self.queues.iter().filter(move |queue| named.map_or(queue.is_default, |names| is_named(queue, names)))
     }
 
     /// Refuses a request that could never start, with what was asked, the most there is, and a queue that could take it.
-    pub fn admit(&self, _resources: &Resources) -> Result<(), String> {
-        Ok(())
+    pub fn admit(&self, resources: &Resources) -> Result<(), String> {
+        let named = resources.queue.as_deref();
+        let is_pattern = named.is_some_and(|name| name.contains(['@', '*', '?', '[', '|', '!']));
+        let is_elsewhere = resources.options.iter().any(|word| word.starts_with("-M") || word.starts_with("--cluster"));
+        if self.queues.is_empty() || is_pattern || is_elsewhere {
+            return Ok(());
+        }
+        // Options may name another queue, or a QOS that lifts a time limit. They can't make a node larger.
+        let has_options = !resources.options.is_empty();
+        let request = Resources { walltime: resources.walltime.filter(|_| !has_options), ..resources.clone() };
+        let mut candidates: Vec<&Queue> = self.queues_for(named).collect();
+        if has_options || (candidates.is_empty() && named.is_none()) {
+            candidates = self.queues.iter().collect();
+        }
+        let Some(mut shortfalls) = candidates.iter().map(|queue| queue.shortfall(&request)).collect::<Option<Vec<_>>>()
+        else {
+            return Ok(());
+        };
+        if shortfalls.is_empty() {
+            return Err(format!("there is no queue `{}`; the queues are {}", named.unwrap_or(""), names(&self.queues)));
+        }
+        shortfalls.truncate(3);
+        let able: Vec<&Queue> = self.queues.iter().filter(|queue| queue.shortfall(&request).is_none()).collect();
+        let advice = match able.as_slice() {
+            [] => "No queue could take it".to_string(),
+            [queue] => format!("Queue `{}` could take it", queue.name),
+            _ => format!("Queues {} could take it", names(able)),
+        };
+        Err(format!("{}. {advice}", shortfalls.join("; ")))
+    }
+}
+
+fn names<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> String {
+    queues.into_iter().map(|queue| format!("`{}`", queue.name)).collect::<Vec<_>>().join(", ")
+}
+
+impl Queue {
+    /// Why the request could never start here.
+    fn shortfall(&self, request: &Resources) -> Option<String> {
+        let name = &self.name;
+        if let Some((asked, most)) = request.walltime.zip(self.max_walltime).filter(|(asked, most)| asked > most) {
+            let (asked, most) = (units::duration(asked), units::duration(most));
+            return Some(format!("a walltime of {asked} was asked for, but queue `{name}` allows at most {most}"));
+        }
+        // Each need narrows the nodes that the next is measured against, since one node must meet them all.
+        let mut kinds: Vec<&NodeKind> = self.nodes.iter().collect();
+        let mut met = String::new();
+        for need in Need::all(request) {
+            let most = kinds.iter().map(|kind| (need.offered)(kind).unwrap_or(u64::MAX)).max()?;
+            let asked = (need.words)(need.amount);
+            if most < need.amount {
+                let most = (need.words)(most);
+                return Some(format!(
+                    "{asked} on one node was asked for, but the most in queue `{name}`{met} is {most}"
+                ));
+            }
+            let before = kinds.len();
+            kinds.retain(|kind| (need.offered)(kind).is_none_or(|offered| offered >= need.amount));
+            if kinds.len() < before {
+                met += &format!(" {} {asked}", if met.is_empty() { "with" } else { "and" });
+            }
+        }
+        let (asked, most) = (request.nodes(), kinds.iter().map(|kind| u64::from(kind.count)).sum::<u64>());
+        (u64::from(asked) > most).then(|| format!("{asked} nodes were asked for, but queue `{name}` has {most}{met}"))
+    }
+
+    /// Counts one more node, or several that are alike.
+    pub(crate) fn add(&mut self, nodes: NodeKind) {
+        let alike = |kind: &&mut NodeKind| (kind.cores, kind.mem, kind.gpus) == (nodes.cores, nodes.mem, nodes.gpus);
+        match self.nodes.iter_mut().find(alike) {
+            Some(kind) => kind.count = kind.count.saturating_add(nodes.count),
+            None => self.nodes.push(nodes),
+        }
+    }
+}
+
+/// One thing that a request needs of each node.
+struct Need {
+    amount: u64,
+    offered: fn(&NodeKind) -> Option<u64>,
+    words: fn(u64) -> String,
+}
+
+impl Need {
+    fn all(request: &Resources) -> [Need; 3] {
+        fn counted(amount: u64, noun: &str) -> String {
+            format!("{amount} {noun}{}", if amount == 1 { "" } else { "s" })
+        }
+        [
+            Need {
+                amount: request.cores_per_node().into(),
+                offered: |kind| Some(kind.cores.into()),
+                words: |cores| counted(cores, "core"),
+            },
+            Need {
+                amount: request.mem.unwrap_or(0),
+                offered: |kind| kind.mem,
+                words: |bytes| format!("{} of memory", units::size(bytes)),
+            },
+            Need {
+                amount: request.wanted_gpus().map_or(0, |gpus| gpus.count.into()),
+                offered: |kind| kind.gpus.map(u64::from),
+                words: |gpus| counted(gpus, "GPU"),
+            },
+        ]
     }
 }

@@ -1,0 +1,224 @@
+//! Runs a scheduler's commands, within a time limit.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use super::environment;
+use crate::{Unanswered, process, shell};
+
+const TIMEOUT_VARIABLE: &str = "FLOW_SCHEDULER_TIMEOUT";
+
+/// One command to run.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    /// The program and its arguments.
+    pub words: Vec<OsString>,
+    /// Where it runs. `None`: where this process does.
+    pub folder: Option<PathBuf>,
+    /// A file for its standard input.
+    pub input: Option<PathBuf>,
+    /// Variables to keep from it, beside those of an enclosing job.
+    pub withheld: Vec<OsString>,
+}
+
+impl Call {
+    /// From words with a space between each. Add values with [`Call::with`].
+    pub fn new(words: &str) -> Call {
+        Call::default().with(words.split(' '))
+    }
+
+    pub fn with<T: AsRef<OsStr>>(mut self, words: impl IntoIterator<Item = T>) -> Call {
+        self.words.extend(words.into_iter().map(|word| word.as_ref().to_owned()));
+        self
+    }
+
+    /// A line for `sh`.
+    pub fn shell(line: &str) -> Call {
+        Call::new("/bin/sh -c").with([line])
+    }
+
+    /// As one would type it.
+    pub fn line(&self) -> String {
+        match self.words.as_slice() {
+            [program, flag, line] if program == "/bin/sh" && flag == "-c" => line.to_string_lossy().into_owned(),
+            words => shell::join(words),
+        }
+    }
+
+    fn program(&self) -> String {
+        self.line().split_whitespace().next().unwrap_or_default().to_string()
+    }
+}
+
+/// What a command said, decoded lossily.
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    /// The command's name, for messages.
+    pub program: String,
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Reply {
+    /// Its standard output, if it succeeded.
+    pub fn output(&self) -> Result<&str, Unanswered> {
+        if self.code == 0 { Ok(&self.stdout) } else { Err(Unanswered(self.words())) }
+    }
+
+    /// Whether either stream has one of the phrases, in any case.
+    pub fn mentions(&self, phrases: &[&str]) -> bool {
+        let said = format!("{}\n{}", self.stdout, self.stderr).to_lowercase();
+        phrases.iter().any(|phrase| said.contains(&phrase.to_lowercase()))
+    }
+
+    /// Its first lines, fit for a message.
+    pub fn words(&self) -> String {
+        let lines = self.stderr.lines().chain(self.stdout.lines()).map(str::trim).filter(|line| !line.is_empty());
+        // A usage text says nothing about what was wrong.
+        let lines = lines.enumerate().take_while(|(at, line)| *at < 6 && (*at == 0 || !line.starts_with("usage:")));
+        let printable = |line: &str| line.chars().filter(|letter| !letter.is_control()).take(400).collect::<String>();
+        match lines.map(|(_, line)| printable(line)).collect::<Vec<_>>().join("\n") {
+            said if said.is_empty() => format!("`{}` said nothing, and exited with {}", self.program, self.code),
+            said => said,
+        }
+    }
+
+    pub fn unreadable(&self) -> Unanswered {
+        Unanswered(format!("can't read the reply from `{}`: {}", self.program, self.words()))
+    }
+}
+
+/// How a [`super::Scheduler`] reaches its commands. Tests answer from a script instead.
+pub trait Runner: Send + Sync {
+    /// An error means that the command did not start or did not finish. Any exit status is a reply.
+    fn run(&self, call: &Call) -> Result<Reply, Unanswered>;
+
+    /// The standard output of a command that must succeed.
+    fn output(&self, call: &Call) -> Result<String, Unanswered> {
+        self.run(call)?.output().map(String::from)
+    }
+}
+
+/// Runs commands as child processes.
+pub struct Processes {
+    pub time_limit: Duration,
+}
+
+impl Processes {
+    pub fn from_environment() -> Result<Processes, String> {
+        let seconds = std::env::var(TIMEOUT_VARIABLE).ok().filter(|text| !text.is_empty()).unwrap_or("60".into());
+        let limit = seconds.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let invalid = format!("{TIMEOUT_VARIABLE} must be a number of seconds above 0, not `{seconds}`");
+        Ok(Processes { time_limit: limit.filter(|limit| !limit.is_zero()).ok_or(invalid)? })
+    }
+
+    /// Waits for the command, not for its pipes to close: a daemon that it started may hold those for ever.
+    fn collect(&self, child: &mut Child, program: &str) -> io::Result<Reply> {
+        let mut streams = [Stream::new(child.stdout.take()), Stream::new(child.stderr.take())];
+        let started = Instant::now();
+        let status = loop {
+            let exited = child.try_wait()?;
+            streams.iter_mut().try_for_each(Stream::drain)?;
+            if let Some(status) = exited {
+                break status;
+            }
+            if started.elapsed() > self.time_limit {
+                return Err(io::Error::other(format!("no answer within {:?}", self.time_limit)));
+            }
+            Stream::await_any(&streams);
+        };
+        let [stdout, stderr] = streams.map(|stream| String::from_utf8_lossy(&stream.bytes).into_owned());
+        let code = status.code().ok_or_else(|| io::Error::other(status.to_string()))?;
+        Ok(Reply { program: program.into(), code, stdout, stderr })
+    }
+}
+
+impl Runner for Processes {
+    fn run(&self, call: &Call) -> Result<Reply, Unanswered> {
+        let program = call.program();
+        let mut child = spawn(call).map_err(|error| Unanswered(format!("can't run `{program}`: {error}")))?;
+        self.collect(&mut child, &program).map_err(|error| {
+            // Its group may be empty by now. The wait is left to a thread, since a hung file system can outlast SIGKILL.
+            let _ = process::send(-child.id().cast_signed(), libc::SIGKILL);
+            let _ = std::thread::Builder::new().spawn(move || child.wait());
+            Unanswered(format!("`{program}`: {error}"))
+        })
+    }
+}
+
+fn spawn(call: &Call) -> io::Result<Child> {
+    let (program, arguments) = call.words.split_first().ok_or(ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.stdin(call.input.as_ref().map(File::open).transpose()?.map_or_else(Stdio::null, Stdio::from));
+    if let Some(folder) = &call.folder {
+        command.current_dir(folder).env("PWD", folder);
+    }
+    for name in environment::of_enclosing_job().iter().chain(&call.withheld) {
+        command.env_remove(name);
+    }
+    let umask = environment::guarded_umask();
+    // SAFETY: these three system calls are safe between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            // Ctrl-C at the terminal must not cut a submission in half.
+            libc::setsid();
+            // Nor may one go through after this process has died and its successor has looked for the job.
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            // Slurm creates a job's log with the umask that it was submitted under.
+            libc::umask(umask);
+            Ok(())
+        })
+    };
+    command.spawn()
+}
+
+/// One of a child's outputs, read without blocking.
+struct Stream {
+    /// `None` after its end.
+    pipe: Option<File>,
+    bytes: Vec<u8>,
+}
+
+impl Stream {
+    const MOST_BYTES: u64 = 1 << 30;
+
+    fn new(pipe: Option<impl Into<OwnedFd>>) -> Stream {
+        let pipe = pipe.map(|pipe| File::from(pipe.into()));
+        if let Some(pipe) = &pipe {
+            // SAFETY: the descriptor is open, and ours.
+            unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) };
+        }
+        Stream { pipe, bytes: Vec::new() }
+    }
+
+    fn drain(&mut self) -> io::Result<()> {
+        let Some(pipe) = &self.pipe else { return Ok(()) };
+        match pipe.take(Stream::MOST_BYTES - self.bytes.len() as u64).read_to_end(&mut self.bytes) {
+            Ok(_) if self.bytes.len() as u64 == Stream::MOST_BYTES => return Err(io::Error::other("endless output")),
+            Ok(_) => self.pipe = None,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Returns when there is something to read, or it is time to look at the child again.
+    fn await_any(streams: &[Stream; 2]) {
+        let mut watched = streams.each_ref().map(|stream| libc::pollfd {
+            fd: stream.pipe.as_ref().map_or(-1, File::as_raw_fd),
+            events: libc::POLLIN,
+            revents: 0,
+        });
+        let milliseconds = if streams.iter().all(|stream| stream.pipe.is_none()) { 1 } else { 50 };
+        // SAFETY: the pointer and the length are those of `watched`.
+        unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, milliseconds) };
+    }
+}

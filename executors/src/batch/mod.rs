@@ -1,0 +1,227 @@
+//! The driver that all batch schedulers share.
+
+mod command;
+pub(crate) mod environment;
+mod scheduler;
+mod script;
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub use command::{Call, Processes, Reply, Runner};
+pub use environment::variables;
+pub use scheduler::{Listed, Prepared, Refusals, Scheduler};
+pub use script::Script;
+
+use crate::{Ending, Executor, JobId, JobRef, JobState, Layout, Site, Submission, SubmitError, Unanswered};
+use crate::{lock, mpirun};
+
+type Choice = dyn Fn(&dyn Runner) -> Result<Arc<dyn Scheduler>, SubmitError> + Send + Sync;
+
+/// An executor made from a [`Scheduler`].
+pub struct Batch {
+    runner: Box<dyn Runner>,
+    choose: Box<Choice>,
+    scheduler: OnceLock<Arc<dyn Scheduler>>,
+    site: OnceLock<Site>,
+    /// By name and index. Schedulers forget finished jobs, some of them at once.
+    sightings: Mutex<HashMap<(String, u32), Sighting>>,
+}
+
+/// What the scheduler last said of a job.
+#[derive(Clone, Default)]
+struct Sighting {
+    is_gone: bool,
+    was_waiting: bool,
+    /// The ending came with a final state, and is no guess.
+    is_final: bool,
+    ending: Option<Ending>,
+}
+
+impl Batch {
+    pub fn new(scheduler: impl Scheduler + 'static, runner: impl Runner + 'static) -> Batch {
+        let scheduler: Arc<dyn Scheduler> = Arc::new(scheduler);
+        Batch::choosing(move |_| Ok(scheduler.clone()), runner)
+    }
+
+    /// For commands that must be asked which scheduler they belong to. That is done on first use.
+    pub fn choosing(
+        choose: impl Fn(&dyn Runner) -> Result<Arc<dyn Scheduler>, SubmitError> + Send + Sync + 'static,
+        runner: impl Runner + 'static,
+    ) -> Batch {
+        let (runner, choose) = (Box::new(runner), Box::new(choose));
+        Batch { runner, choose, scheduler: OnceLock::new(), site: OnceLock::new(), sightings: Mutex::default() }
+    }
+
+    fn scheduler(&self) -> Result<&dyn Scheduler, SubmitError> {
+        cached(&self.scheduler, || (self.choose)(&*self.runner)).map(|scheduler| &**scheduler)
+    }
+
+    fn asked(&self) -> Result<&dyn Scheduler, Unanswered> {
+        self.scheduler().map_err(|error| Unanswered(error.to_string()))
+    }
+
+    fn prepare(&self, submission: &Submission) -> Result<Prepared, SubmitError> {
+        script::check(submission)?;
+        self.scheduler()?.prepare(&*self.runner, submission)
+    }
+
+    fn submit_once(&self, submission: &Submission) -> Result<Vec<JobId>, SubmitError> {
+        let (scheduler, prepared) = (self.scheduler()?, self.prepare(submission)?);
+        write_script(&submission.file("sh"), &prepared.script)?;
+        let reply = self.runner.run(&prepared.submit)?;
+        let Some(ids) = scheduler.accepted(&reply, submission.count) else {
+            return Err(refusal(&reply, &scheduler.refusals(), submission.count));
+        };
+        lock(&self.sightings)
+            .extend((0..submission.count).map(|index| ((submission.name.clone(), index), Sighting::default())));
+        Ok(ids)
+    }
+
+    fn sighting(&self, job: &JobRef) -> Option<Sighting> {
+        lock(&self.sightings).get(&(job.name.clone(), job.index)).cloned()
+    }
+
+    fn note(&self, job: &JobRef, listed: Option<&Listed>) {
+        let mut sightings = lock(&self.sightings);
+        let sighting = sightings.entry((job.name.clone(), job.index)).or_default();
+        sighting.is_gone = listed.is_none_or(|listed| listed.state.is_gone());
+        match listed {
+            Some(Listed { state: JobState::Ended, ending: None, .. }) | None => {}
+            Some(Listed { state, ending, .. }) => {
+                sighting.was_waiting = matches!(state, JobState::Queued(_) | JobState::Held(_));
+                sighting.is_final = *state == JobState::Ended;
+                sighting.ending = ending.clone();
+            }
+        }
+    }
+}
+
+impl Executor for Batch {
+    fn site(&self) -> Site {
+        cached(&self.site, || self.asked()?.site(&*self.runner)).cloned().unwrap_or_default()
+    }
+
+    fn script(&self, submission: &Submission) -> Result<String, SubmitError> {
+        Ok(self.prepare(submission)?.script)
+    }
+
+    fn launcher(&self, layout: &Layout) -> Vec<String> {
+        match self.scheduler() {
+            Ok(scheduler) => scheduler.launcher(&*self.runner, layout),
+            Err(_) => mpirun::words(layout, Vec::new()),
+        }
+    }
+
+    fn submit(&self, submission: &Submission) -> Result<Vec<JobId>, SubmitError> {
+        match self.submit_once(submission) {
+            // Avoiding nodes is a wish. It may leave none, or use a name that the scheduler doesn't.
+            Err(SubmitError::Refused(_)) if !submission.resources.avoid_nodes.is_empty() => {
+                let mut anywhere = submission.clone();
+                anywhere.resources.avoid_nodes.clear();
+                self.submit_once(&anywhere)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn find(&self, name: &str, count: u32) -> Result<Option<Vec<JobId>>, Unanswered> {
+        self.asked()?.find(&*self.runner, name, count)
+    }
+
+    fn status(&self, jobs: &[JobRef]) -> Result<Vec<JobState>, Unanswered> {
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let listing = self.asked()?.list(&*self.runner, jobs)?;
+        let by_id: HashMap<_, _> = listing.iter().map(|job| ((job.id.as_str(), job.name.as_deref()), job)).collect();
+        let state = |job: &JobRef| {
+            let listed = [Some(job.name.as_str()), None].into_iter().find_map(|name| by_id.get(&(&job.id, name)));
+            self.note(job, listed.copied());
+            listed.map_or(JobState::Absent, |listed| listed.state.clone())
+        };
+        Ok(jobs.iter().map(state).collect())
+    }
+
+    fn ending(&self, job: &JobRef) -> Ending {
+        let Ok(scheduler) = self.scheduler() else { return Ending::Unknown };
+        if !self.sighting(job).is_some_and(|sighting| sighting.is_gone) {
+            // Without an answer, the other sources still have their say.
+            let _ = self.status(std::slice::from_ref(job));
+        }
+        let Sighting { is_gone, was_waiting, is_final, ending } = self.sighting(job).unwrap_or_default();
+        let recorded = if is_final { ending } else { scheduler.accounting(&*self.runner, job).or(ending) };
+        let has_log = || job.log().exists();
+        match recorded {
+            Some(Ending::Exited(_)) | None if let Some(remark) = scheduler.remarks(job) => remark,
+            Some(Ending::Exited(code)) if code != 0 && !has_log() => Ending::NeverStarted(format!(
+                "its script ended with status {code} before it could write {}; can the nodes write to that folder?",
+                job.log().display()
+            )),
+            Some(ending) => ending,
+            // A job that is deleted while it waits leaves no record.
+            None if is_gone && was_waiting && !has_log() => Ending::Cancelled,
+            None => Ending::Unknown,
+        }
+    }
+
+    fn cancel(&self, jobs: &[JobRef]) -> Result<(), Unanswered> {
+        // An id from an earlier process may be somebody else's by now, so it is looked up first.
+        let unseen: Vec<JobRef> = jobs.iter().filter(|job| self.sighting(job).is_none()).cloned().collect();
+        let looked_up = self.status(&unseen);
+        let live: Vec<&JobRef> = jobs.iter().filter(|job| self.sighting(job).is_some_and(|job| !job.is_gone)).collect();
+        // In portions that fit on a command line.
+        live.chunks(1000).try_for_each(|jobs| self.asked()?.cancel(&*self.runner, jobs))?;
+        looked_up.map(drop)
+    }
+}
+
+/// Keeps the first success.
+pub fn cached<T, E>(cell: &OnceLock<T>, find_out: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => find_out().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+/// The ending that goes with the first of `phrases` to be found near the end of a file.
+pub fn remark_in(file: &Path, phrases: &[(&str, Ending)]) -> Option<Ending> {
+    const TAIL: u64 = 64 << 10;
+    let (mut file, mut tail) = (File::open(file).ok()?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL))).ok()?;
+    file.take(TAIL).read_to_end(&mut tail).ok()?;
+    let tail = String::from_utf8_lossy(&tail);
+    phrases.iter().find(|(phrase, _)| tail.contains(phrase)).map(|(_, ending)| ending.clone())
+}
+
+/// Whether the text is a job number and nothing else.
+pub fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn write_script(path: &Path, script: &str) -> Result<(), SubmitError> {
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o755).open(path);
+    file.and_then(|mut file| file.write_all(script.as_bytes())).map_err(|error| {
+        let words = format!("can't write {}: {error}", path.display());
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::NotADirectory => SubmitError::Refused(words),
+            // A full disk, or a file server's bad moment, may pass.
+            _ => SubmitError::Uncertain(words),
+        }
+    })
+}
+
+fn refusal(reply: &Reply, refusals: &[Refusals], count: u32) -> SubmitError {
+    let says = |phrases: fn(&Refusals) -> &[&str]| refusals.iter().any(|known| reply.mentions(phrases(known)));
+    match reply.code {
+        0 => reply.unreadable().into(),
+        _ if count > 1 && says(|known| known.array_too_large) => SubmitError::ArrayTooLarge(reply.words()),
+        _ if says(|known| known.quota) => SubmitError::Quota(reply.words()),
+        _ if says(|known| known.permanent) => SubmitError::Refused(reply.words()),
+        _ => SubmitError::Uncertain(reply.words()),
+    }
+}

@@ -1,0 +1,69 @@
+//! What a batch scheduler has to supply: its commands, and the meaning of their replies.
+
+use super::{Call, Reply, Runner};
+use crate::{Ending, JobId, JobRef, JobState, Layout, Site, Submission, SubmitError, Unanswered, mpirun};
+
+/// Builds commands and reads replies. [`super::Batch`] makes an executor of it.
+pub trait Scheduler: Send + Sync {
+    /// An error leaves everything open, and the question is asked again next time.
+    fn site(&self, runner: &dyn Runner) -> Result<Site, Unanswered>;
+
+    /// The script, from [`super::Script`], and the command that submits it. Refuses what the scheduler can't express.
+    fn prepare(&self, runner: &dyn Runner, submission: &Submission) -> Result<Prepared, SubmitError>;
+
+    /// The ids of all `count` jobs, if the submit command's reply gives them.
+    fn accepted(&self, reply: &Reply, count: u32) -> Option<Vec<JobId>>;
+
+    /// How the submit command words its refusals.
+    fn refusals(&self) -> Vec<Refusals>;
+
+    /// As [`crate::Executor::find`].
+    fn find(&self, runner: &dyn Runner, name: &str, count: u32) -> Result<Option<Vec<JobId>>, Unanswered>;
+
+    /// What the scheduler lists of `jobs`, which is never empty. Other jobs do no harm. One left out counts as gone,
+    /// so a reply that may be incomplete must be an error.
+    fn list(&self, runner: &dyn Runner, jobs: &[JobRef]) -> Result<Vec<Listed>, Unanswered>;
+
+    /// Ends jobs that were lately in the queue. `jobs` is never empty.
+    fn cancel(&self, runner: &dyn Runner, jobs: &[&JobRef]) -> Result<(), Unanswered>;
+
+    /// How the job ended, from the scheduler's records of finished jobs.
+    fn accounting(&self, _runner: &dyn Runner, _job: &JobRef) -> Option<Ending> {
+        None
+    }
+
+    /// How the job ended, from what the scheduler wrote in its output. See [`super::remark_in`].
+    fn remarks(&self, _job: &JobRef) -> Option<Ending> {
+        None
+    }
+
+    /// As [`crate::Executor::launcher`].
+    fn launcher(&self, _runner: &dyn Runner, layout: &Layout) -> Vec<String> {
+        mpirun::words(layout, Vec::new())
+    }
+}
+
+pub struct Prepared {
+    /// Written to the submission's `NAME.sh`.
+    pub script: String,
+    pub submit: Call,
+}
+
+/// One job in a scheduler's listing.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub id: JobId,
+    /// Its [`Submission::name`], where the listing shows one.
+    pub name: Option<String>,
+    pub state: JobState,
+    /// Why it ended. For a job that is still there, why it will have ended if it vanishes without a record.
+    pub ending: Option<Ending>,
+}
+
+/// Phrases that prove that a submission queued nothing, in any case. Every other failure is uncertain.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Refusals {
+    pub array_too_large: &'static [&'static str],
+    pub quota: &'static [&'static str],
+    pub permanent: &'static [&'static str],
+}

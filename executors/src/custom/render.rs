@@ -1,0 +1,194 @@
+//! Fills in a template, so that values stay text and settings that are unset leave no trace.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use minijinja::Value;
+use regex_lite::Regex;
+
+use super::language::{self, Hole, Piece};
+use crate::shell;
+use crate::units::GIBIBYTE;
+
+/// Stands where an unset value would have gone, until the option around it is removed.
+const GAP: char = '\u{1}';
+
+/// A bound on host keys that use each other, which only a circle reaches.
+const MOST_NESTING: usize = 16;
+
+/// The value of one of the job's own variables.
+#[derive(Clone)]
+pub(super) enum Given {
+    Unset,
+    Number(u64),
+    Text(OsString),
+    /// Words that are quoted already.
+    Shell(String),
+}
+
+pub(super) struct Scope<'a> {
+    pub given: BTreeMap<&'static str, Given>,
+    /// The host's own keys. They also stand in for a job's variables that are unset.
+    pub host: &'a BTreeMap<String, String>,
+    /// Where the submit command runs.
+    pub workdir: PathBuf,
+}
+
+impl Scope<'_> {
+    pub fn render(&self, template: &str) -> Result<String, String> {
+        let mut text = String::new();
+        self.expand(template, &mut text, 0)?;
+        Ok(text.split('\n').filter_map(close_gaps).collect::<Vec<_>>().join("\n"))
+    }
+
+    fn expand(&self, template: &str, text: &mut String, depth: usize) -> Result<(), String> {
+        if depth > MOST_NESTING {
+            return Err(format!("`{template}` is defined in terms of itself"));
+        }
+        for piece in language::parse(template)? {
+            match piece {
+                Piece::Text(literal) => text.push_str(literal),
+                Piece::Hole(hole) => self.fill(&hole, text, depth)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn fill(&self, hole: &Hole, text: &mut String, depth: usize) -> Result<(), String> {
+        let bare = Some(hole.expression).filter(|_| hole.format.is_empty());
+        match (bare.and_then(|name| self.given.get(name)), bare.and_then(|name| self.host.get(name))) {
+            (Some(Given::Text(value)), _) => self.push_value(value, text)?,
+            (Some(Given::Shell(words)), _) => push_words(words, text),
+            // A host's key is the author's own text, which may be several words or a whole line.
+            (Some(Given::Unset) | None, Some(template)) => self.expand(template, text, depth + 1)?,
+            _ => match self.compute(hole, depth)? {
+                Some((value, true)) => self.push_value(OsStr::new(&value), text)?,
+                Some((value, false)) => text.push_str(&value),
+                None => text.push(GAP),
+            },
+        }
+        Ok(())
+    }
+
+    /// The hole's text, and whether it may hold a name or path. `None` if it needs a variable that is unset.
+    fn compute(&self, hole: &Hole, depth: usize) -> Result<Option<(String, bool)>, String> {
+        let (mut variables, mut has_text, mut has_unset) = (BTreeMap::new(), false, false);
+        for name in hole.variables()? {
+            let value = match (self.given.get(name.as_str()), self.host.get(&name)) {
+                (Some(Given::Number(number)), _) => Value::from(*number),
+                (Some(Given::Shell(words)), _) => Value::from(words),
+                (Some(Given::Text(value)), _) => {
+                    has_text |= !is_bare(value);
+                    Value::from(value.to_string_lossy())
+                }
+                (_, Some(template)) => {
+                    let mut text = String::new();
+                    self.expand(template, &mut text, depth + 1)?;
+                    text.parse::<i64>().map(Value::from).or(text.parse::<f64>().map(Value::from)).unwrap_or(text.into())
+                }
+                (Some(Given::Unset), None) => {
+                    has_unset = true;
+                    Value::from(())
+                }
+                (None, None) => {
+                    return Err(format!(
+                        "`{name}` is neither a job's variable nor a key of the host; write `${{{{{name}}}}}` for the \
+                         shell's `${{{name}}}`"
+                    ));
+                }
+            };
+            variables.insert(name, value);
+        }
+        // `{mem or 4}` and `{x if queue else y}` cope with an unset value by themselves.
+        let copes = [" if ", " or "].iter().any(|word| hole.expression.contains(word));
+        let text = match self.given.get("mem") {
+            _ if has_unset && !copes => return Ok(None),
+            Some(Given::Number(mem)) if variables.contains_key("mem") => rounded_up(hole, *mem, variables)?,
+            _ => hole.evaluate(&variables)?,
+        };
+        Ok(Some((text, has_text)))
+    }
+
+    fn push_value(&self, value: &OsStr, text: &mut String) -> Result<(), String> {
+        let line = text.rsplit('\n').next().unwrap_or_default();
+        if is_bare(value) {
+            text.push_str(&value.to_string_lossy());
+        } else if line.trim_start().starts_with('#') {
+            // Each scheduler reads quotes in a header in its own way, but all take a path from where it was submitted.
+            let relative = Path::new(value).strip_prefix(&self.workdir).map(|rest| Path::new(".").join(rest));
+            let relative = relative.as_ref().ok().and_then(shell::plain).map(|path| path.trim_end_matches('/'));
+            let whole =
+                value.to_str().filter(|word| !word.contains([' ', '"', '\'', '\\', '#']) && !shell::has_control(word));
+            text.push_str(relative.or(whole).ok_or(format!("{value:?} can't be written in a header line"))?);
+        } else {
+            push_words(&shell::quote(value), text);
+        }
+        Ok(())
+    }
+}
+
+fn is_bare(value: &OsStr) -> bool {
+    value.to_str().is_some_and(|text| shell::plain(&text.replace([':', ','], "-")).is_some())
+}
+
+/// Steps out of the quotes that the template has open, if any, for the length of `words`.
+fn push_words(words: &str, text: &mut String) {
+    let (mut open, mut is_escaped) = (None, false);
+    for letter in text.rsplit('\n').next().unwrap_or_default().chars() {
+        match (open, letter) {
+            _ if is_escaped => is_escaped = false,
+            (None | Some('"'), '\\') => is_escaped = true,
+            (None, '"' | '\'') => open = Some(letter),
+            (Some(quote), _) if quote == letter => open = None,
+            _ => {}
+        }
+    }
+    text.extend(open.into_iter().chain(words.chars()).chain(open));
+}
+
+/// `{mem//10**9}G` would ask for 1G where 1.5G is needed, and for 0G, which is no limit or a fatal one, below that.
+fn rounded_up(hole: &Hole, mem: u64, mut variables: BTreeMap<String, Value>) -> Result<String, String> {
+    let mut at = |bytes: u64| {
+        variables.insert("mem".into(), bytes.into());
+        hole.evaluate(&variables)
+    };
+    let mut text = at(mem)?;
+    if at(mem - mem % GIBIBYTE).as_ref() == Ok(&text) {
+        text = at(mem.div_ceil(GIBIBYTE).saturating_mul(GIBIBYTE))?;
+    }
+    Ok(if text.parse() == Ok(0.0) { "1".into() } else { text })
+}
+
+/// Takes each option that lacks its value out of a line, and the line too if it is a header with nothing left.
+fn close_gaps(line: &str) -> Option<String> {
+    static WORD: LazyLock<Result<Regex, regex_lite::Error>> =
+        LazyLock::new(|| Regex::new(r#"(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+"#));
+    if !line.contains(GAP) {
+        return Some(line.into());
+    }
+    let without_gaps = |list: &str, separator: &str| {
+        list.split(separator).filter(|part| !part.contains(GAP)).collect::<Vec<_>>().join(separator)
+    };
+    let mut kept: Vec<String> = Vec::new();
+    for word in WORD.as_ref().ok()?.find_iter(line).map(|word| word.as_str()) {
+        let is_chunk = |part: &str| part.starts_with("select=") || part.starts_with("nodes=");
+        let parts = word.split(',').map(|part| if is_chunk(part) { without_gaps(part, ":") } else { part.into() });
+        let rest = without_gaps(&parts.collect::<Vec<_>>().join(","), ",");
+        if !word.contains(GAP) {
+            kept.push(word.into());
+        } else if !rest.is_empty() && !word.starts_with('-') && !word.contains(['"', '\'']) {
+            kept.push(rest);
+        } else if !word.starts_with('-') {
+            kept.pop_if(|flag| flag.starts_with('-') && !flag.contains('='));
+        }
+    }
+    match kept.as_slice() {
+        [prefix] if prefix.starts_with('#') => None,
+        // A bare `export` would print the environment, and an empty line may leave an `if` without a body.
+        [] => Some(":".into()),
+        [command] if command == "export" => Some(":".into()),
+        _ => Some(kept.join(" ")),
+    }
+}

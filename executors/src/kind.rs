@@ -1,0 +1,100 @@
+//! The executors that there are, and how to get one.
+
+use std::os::unix::fs::PermissionsExt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::{env, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Batch, Processes, Scheduler};
+use crate::custom::{Custom, Templates};
+use crate::local::Local;
+use crate::sge::{Sge, SgeOptions};
+use crate::slurm::Slurm;
+use crate::{Executor, PbsOptions, pbs};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Local,
+    Slurm,
+    Pbs,
+    Sge,
+    Custom,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 5] = [Kind::Local, Kind::Slurm, Kind::Pbs, Kind::Sge, Kind::Custom];
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Kind, String> {
+        Kind::ALL.into_iter().find(|kind| kind.to_string() == name).ok_or_else(|| {
+            format!("unknown executor `{name}`; choose from {}", Kind::ALL.map(|kind| kind.to_string()).join(", "))
+        })
+    }
+}
+
+/// What the config says about each scheduler.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Options {
+    pub sge: SgeOptions,
+    pub pbs: PbsOptions,
+    pub custom: Option<Templates>,
+}
+
+/// Asks the scheduler nothing: what an executor needs to know, it finds out on first use.
+pub fn open(kind: Kind, options: &Options) -> Result<Arc<dyn Executor>, String> {
+    let (submit_command, batch) = match kind {
+        Kind::Local => return Ok(Arc::new(Local::default())),
+        Kind::Slurm => (Some("sbatch".into()), driving(Slurm::default())?),
+        Kind::Sge => (Some("qsub".into()), driving(Sge::new(options.sge.clone()))?),
+        Kind::Pbs => (Some("qsub".into()), pbs::executor(&options.pbs, Processes::from_environment()?)),
+        Kind::Custom => {
+            let missing = "the custom executor needs `task_template` and `submit_cmd` in config.yml";
+            let templates = options.custom.clone().ok_or(missing)?;
+            (templates.submit_program(), driving(Custom::new(templates)?)?)
+        }
+    };
+    match submit_command {
+        Some(command) if !is_on_path(&command) => Err(format!(
+            "the {kind} executor needs `{command}`, which is not on PATH. Run flow on the cluster's login node, \
+             load the scheduler's module, or use `--executor local`"
+        )),
+        _ => Ok(Arc::new(batch)),
+    }
+}
+
+fn driving(scheduler: impl Scheduler + 'static) -> Result<Batch, String> {
+    Ok(Batch::new(scheduler, Processes::from_environment()?))
+}
+
+/// The scheduler whose commands this machine has.
+pub fn detect() -> Option<Kind> {
+    // Grid Engine's commands don't work without SGE_ROOT, so it says more than a command that is merely installed.
+    // Slurm comes before PBS because it has a `qsub` of its own.
+    let has_sge = is_on_path("qsub") && is_on_path("qconf");
+    let signs = [
+        (Kind::Sge, has_sge && env::var_os("SGE_ROOT").is_some()),
+        (Kind::Pbs, is_on_path("qsub") && is_on_path("qmgr") && is_on_path("qselect")),
+        (Kind::Slurm, is_on_path("sbatch")),
+        (Kind::Sge, has_sge),
+        (Kind::Pbs, is_on_path("qsub")),
+    ];
+    signs.into_iter().find_map(|(kind, is_there)| is_there.then_some(kind))
+}
+
+fn is_on_path(command: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| {
+        folder.join(command).metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    })
+}

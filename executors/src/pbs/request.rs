@@ -1,0 +1,89 @@
+//! A job's header, in each family's own terms.
+
+use super::Pbs;
+use crate::batch::{Call, Prepared, Script};
+use crate::units::{clock, whole_size};
+use crate::{Resources, Submission, SubmitError, shell};
+
+pub(super) fn prepare(pbs: Pbs, submission: &Submission) -> Result<Prepared, SubmitError> {
+    let Submission { name, count, resources, .. } = submission;
+    if resources.wanted_gpus().is_some_and(|gpus| gpus.model.is_some()) {
+        let words = "PBS has no common way to name a GPU model; use `constraint` or `queue` for it";
+        return Err(SubmitError::Refused(words.into()));
+    }
+    if (1..resources.nodes() as usize).contains(&resources.nodelist.len()) {
+        let (nodes, listed) = (resources.nodes(), resources.nodelist.len());
+        return Err(SubmitError::Refused(format!("{nodes} nodes were asked for, but the node list has {listed}")));
+    }
+    let is_array = *count > 1;
+    let mut script = Script::new(submission, "#PBS");
+    script.directive(format_args!("-N {name}"));
+    script.optional(if pbs == Pbs::Open { "-J 0-" } else { "-t 0-" }, is_array.then(|| count - 1));
+    match pbs {
+        Pbs::Open => select(&mut script, resources),
+        Pbs::Torque => nodes(&mut script, resources),
+    }
+    script.optional("-l walltime=", resources.walltime.map(clock));
+    script.optional("-q ", resources.queue.as_ref());
+    script.optional("-A ", resources.account.as_ref());
+    // PBS copies this file back when the job ends, with its reason for a kill. An odd path loses it, and Torque adds
+    // the index by itself.
+    let index = if is_array && pbs == Pbs::Open { "-^array_index^" } else { "" };
+    let remarks = shell::plain(&submission.file("pbs")).map(|path| format!("{path}{index}"));
+    script.directive(format_args!("-o {} -j oe", remarks.as_deref().unwrap_or("/dev/null")));
+    // OpenPBS refuses an array that may not be run again.
+    script.optional("-r ", (!is_array || pbs == Pbs::Torque).then_some("n"));
+    script.directive("-S /bin/bash -V -m n");
+    // `-f` keeps OpenPBS's qsub from leaving a daemon behind. The script comes on standard input, and the folder is
+    // the root, because both paths would otherwise go into comma-separated lists.
+    let submit =
+        Call::new(if pbs == Pbs::Open { "qsub -f" } else { "qsub" }).with(&resources.options).with(["-N", name]);
+    let submit = Call { folder: Some("/".into()), input: Some(submission.file("sh")), ..submit };
+    Ok(script.finish(if pbs == Pbs::Open { "$PBS_ARRAY_INDEX" } else { "$PBS_ARRAYID" }, submit))
+}
+
+fn size(bytes: u64) -> String {
+    format!("{}b", whole_size(bytes).to_lowercase())
+}
+
+/// Neither family can choose among named hosts, so the first are taken, and those to avoid come last.
+fn hosts(resources: &Resources) -> Vec<&String> {
+    let mut hosts: Vec<&String> = resources.nodelist.iter().collect();
+    hosts.sort_by_key(|host| resources.avoid_nodes.contains(host));
+    hosts.truncate(resources.nodes() as usize);
+    hosts
+}
+
+/// OpenPBS counts everything by the chunk.
+fn select(script: &mut Script, resources: &Resources) {
+    let parts = [
+        Some(format!("ncpus={}", resources.cores_per_node())),
+        resources.layout.map(|layout| format!("mpiprocs={}:ompthreads={}", layout.ranks_per_node, layout.threads)),
+        resources.mem.map(|mem| format!("mem={}", size(mem))),
+        resources.wanted_gpus().map(|gpus| format!("ngpus={}", gpus.count)),
+        resources.constraint.clone(),
+    ];
+    let chunk = parts.into_iter().flatten().collect::<Vec<_>>().join(":");
+    let named: Vec<String> = hosts(resources).iter().map(|host| format!("1:{chunk}:host={host}")).collect();
+    let chunks = if named.is_empty() { format!("{}:{chunk}", resources.nodes()) } else { named.join("+") };
+    script.directive(format_args!("-l select={chunks}"));
+    let place = match (resources.nodes() > 1, resources.exclusive) {
+        (true, true) => Some("scatter:exclhost"),
+        (true, false) => Some("scatter"),
+        (false, true) => Some("exclhost"),
+        (false, false) => None,
+    };
+    script.optional("-l place=", place);
+}
+
+/// Torque counts cores and GPUs by the node, and memory for the whole job.
+fn nodes(script: &mut Script, resources: &Resources) {
+    let mut each = format!("ppn={}", resources.cores_per_node());
+    each.extend(resources.wanted_gpus().map(|gpus| format!(":gpus={}", gpus.count)));
+    each.extend(resources.constraint.iter().map(|property| format!(":{property}")));
+    let named: Vec<String> = hosts(resources).iter().map(|host| format!("{host}:{each}")).collect();
+    let nodes = if named.is_empty() { format!("{}:{each}", resources.nodes()) } else { named.join("+") };
+    script.directive(format_args!("-l nodes={nodes}"));
+    script.optional("-l mem=", resources.mem.map(|mem| size(mem.saturating_mul(resources.nodes().into()))));
+    script.optional("-", resources.exclusive.then_some("n"));
+}

@@ -1,0 +1,259 @@
+//! Grid Engine: Sun's, Son of, and their kin.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use roxmltree::{Document, Node};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, Script, cached, is_number};
+use crate::units::{clock, parse_clock, parse_size, whole_size};
+use crate::{Ending, JobId, JobRef, JobState, Resources, Site, Submission, SubmitError, Unanswered, shell};
+
+mod cluster;
+
+use cluster::Cluster;
+
+/// Each is found out from `qconf` unless it is set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SgeOptions {
+    /// The resource that memory is asked for in, such as `h_vmem`.
+    pub memory_resource: Option<String>,
+    /// Whether that resource is multiplied by a job's slots.
+    pub memory_per_slot: Option<bool>,
+    /// The parallel environment for several cores of one host.
+    pub smp_pe: Option<String>,
+    /// The parallel environment for several hosts.
+    pub mpi_pe: Option<String>,
+    pub gpu_resource: Option<String>,
+}
+
+pub(crate) const REFUSALS: Refusals = Refusals {
+    array_too_large: &["job with more than"],
+    quota: &["jobs are allowed per"],
+    permanent: &[
+        "no suitable queues",
+        "rejected",
+        "unknown resource",
+        "is not a",
+        "denied",
+        "does not exist",
+        "Unknown option",
+        "invalid option",
+        "ERROR! ",
+        "Unable to read script file",
+        "nonrequestable",
+        "non requestable",
+    ],
+};
+
+pub struct Sge {
+    options: SgeOptions,
+    cluster: OnceLock<Cluster>,
+}
+
+impl Sge {
+    pub fn new(options: SgeOptions) -> Sge {
+        Sge { options, cluster: OnceLock::new() }
+    }
+
+    fn cluster(&self, runner: &dyn Runner) -> Result<&Cluster, Unanswered> {
+        cached(&self.cluster, || Cluster::discover(runner, self.options.clone()))
+    }
+}
+
+impl Scheduler for Sge {
+    fn site(&self, runner: &dyn Runner) -> Result<Site, Unanswered> {
+        self.cluster(runner)?.site(runner)
+    }
+
+    fn prepare(&self, runner: &dyn Runner, submission: &Submission) -> Result<Prepared, SubmitError> {
+        let Submission { name, count, workdir, folder, resources, .. } = submission;
+        let cluster = self.cluster(runner)?;
+        let cores = resources.cores_per_node();
+        let mut script = Script::new(submission, "#$");
+        script.directive(format_args!("-N {name}"));
+        script.optional("-t 1-", (*count > 1).then_some(count));
+        if let Some(environment) = cluster.parallel_environment(resources)? {
+            script.directive(format_args!("-pe {environment} {}", u64::from(cores) * u64::from(resources.nodes())));
+        }
+        if let Some(mem) = resources.mem {
+            let share = mem.div_ceil(cluster.memory_shares(cores));
+            script.directive(format_args!("-l {}={}", cluster.memory_resource(), whole_size(share)));
+        }
+        script.optional("-l h_rt=", resources.walltime.map(clock));
+        script.optional("-l ", resources.wanted_gpus().map(|gpus| cluster.gpu_request(gpus, cores)).transpose()?);
+        script.optional("-l ", resources.exclusive.then(|| cluster.exclusive_request()).transpose()?);
+        script.optional("-l ", resources.constraint.as_ref());
+        script.optional("-l hostname=", hosts(resources));
+        script.optional("-q ", resources.queue.as_ref());
+        script.optional("-A ", resources.account.as_ref());
+        // Otherwise a request that nothing could satisfy is accepted, and waits for ever.
+        script.optional("-w ", cluster.can_verify().then_some("e"));
+        // Grid Engine gives `$`, `:` and `,` in a path a meaning, and refuses other bytes. The script needs neither
+        // path from it, but with them a folder that a host lacks is reported.
+        script.directive(format_args!("-wd {}", shell::plain(workdir).unwrap_or("/")));
+        script.directive(format_args!("-o {} -j y", shell::plain(&submission.file("sge")).unwrap_or("/dev/null")));
+        script.directive("-S /bin/bash -V -r n -notify");
+        if let Some(threads) = resources.layout.map(|layout| layout.threads).filter(|threads| *threads > 1) {
+            // mpirun starts a rank on each slot of the host file. Slots left over on one host carry to the next.
+            let ranks = format!("{{ slots += $2; $2 = int(slots / {threads}); slots %= {threads} }} $2");
+            let file = format!("{}\"$FLOW_JOB_INDEX\".hosts", shell::quote(submission.file("")));
+            script.setup(format!("(umask go-w; awk '{ranks}' \"$PE_HOSTFILE\" >{file}) && export PE_HOSTFILE={file}"));
+        }
+        let submit = Call::new("qsub -terse -C #$").with(&resources.options).with(["-N", name, &format!("{name}.sh")]);
+        Ok(script.finish("$((SGE_TASK_ID - 1))", Call { folder: Some(folder.clone()), ..submit }))
+    }
+
+    fn accepted(&self, reply: &Reply, count: u32) -> Option<Vec<JobId>> {
+        // An array's id comes with its range, as in `7.1-5:1`.
+        let numbers = reply.output().ok()?.lines().filter_map(|line| line.trim().split('.').next());
+        numbers.rev().find(|number| is_number(number)).map(|number| ids(number, count))
+    }
+
+    fn refusals(&self) -> Vec<Refusals> {
+        vec![REFUSALS]
+    }
+
+    fn find(&self, runner: &dyn Runner, name: &str, count: u32) -> Result<Option<Vec<JobId>>, Unanswered> {
+        let listed = qstat(runner)?.into_iter().find(|job| job.name.as_deref() == Some(name)).map(|job| job.id);
+        let id = listed.or_else(|| qacct(runner, &[name], name).pop()?.remove("jobnumber"));
+        Ok(id.and_then(|id| Some(ids(id.split('.').next()?, count))))
+    }
+
+    fn list(&self, runner: &dyn Runner, jobs: &[JobRef]) -> Result<Vec<Listed>, Unanswered> {
+        let mut listing = qstat(runner)?;
+        let is_ours = |listed: &Listed| jobs.iter().any(|job| job.id == listed.id);
+        let mut reasons = BTreeMap::new();
+        for listed in listing.iter_mut().filter(|listed| matches!(listed.state, JobState::Stuck(_)) && is_ours(listed))
+        {
+            let number = listed.id.split('.').next().unwrap_or_default().to_string();
+            let reason = reasons.entry(number).or_insert_with_key(|number| {
+                let details = runner.output(&Call::new("qstat -j").with([number])).unwrap_or_default();
+                error_reason(&details).unwrap_or("Grid Engine put it in an error state (Eqw)".into())
+            });
+            listed.state = JobState::Stuck(reason.clone());
+            listed.ending = Some(Ending::NeverStarted(reason.clone()));
+        }
+        Ok(listing)
+    }
+
+    fn cancel(&self, runner: &dyn Runner, jobs: &[&JobRef]) -> Result<(), Unanswered> {
+        let reply = runner.run(&Call::new("qdel").with(jobs.iter().map(|job| &job.id)))?;
+        let is_done = reply.mentions(&["does not exist", "already in deletion"]) && !reply.mentions(&["privileges"]);
+        if is_done { Ok(()) } else { reply.output().map(drop) }
+    }
+
+    fn accounting(&self, runner: &dyn Runner, job: &JobRef) -> Option<Ending> {
+        let selection = match job.id.split_once('.') {
+            Some((number, task)) => vec![number, "-t", task],
+            None => vec![job.id.as_str()],
+        };
+        // A job on several hosts has a record from each, and the script's own comes last.
+        let record = qacct(runner, &selection, &job.name).pop()?;
+        ending(&record, &job.resources)
+    }
+}
+
+fn ids(number: &str, count: u32) -> Vec<JobId> {
+    if count == 1 { vec![number.into()] } else { (1..=count).map(|task| format!("{number}.{task}")).collect() }
+}
+
+fn hosts(resources: &Resources) -> Option<String> {
+    match (resources.nodelist.join("|"), resources.avoid_nodes.join("|")) {
+        (chosen, avoided) if avoided.is_empty() => Some(chosen).filter(|chosen| !chosen.is_empty()),
+        (chosen, avoided) if chosen.is_empty() => Some(format!("!({avoided})")),
+        (chosen, avoided) => Some(format!("({chosen})&!({avoided})")),
+    }
+}
+
+/// All of this user's jobs. `-f` puts each running job under its queue, whose state tells whether the host answers.
+fn qstat(runner: &dyn Runner) -> Result<Vec<Listed>, Unanswered> {
+    let reply = runner.run(&Call::new("qstat -xml -f -ne -g d -s a -u $user"))?;
+    let output = reply.output()?;
+    // A site's wrapper may print a notice first.
+    let xml = output.find("<?xml").and_then(|start| output.get(start..)).unwrap_or(output);
+    let document = Document::parse(xml).ok().filter(|document| document.root_element().has_tag_name("job_info"));
+    let jobs = document.as_ref().and_then(|document| {
+        document.descendants().filter(|node| node.has_tag_name("job_list")).map(listed).collect::<Option<Vec<_>>>()
+    });
+    jobs.ok_or_else(|| reply.unreadable())
+}
+
+fn child_text<'a>(node: Node<'a, '_>, tag: &str) -> Option<&'a str> {
+    node.children().find(|child| child.has_tag_name(tag))?.text()
+}
+
+fn listed(job: Node) -> Option<Listed> {
+    let (number, letters) = (child_text(job, "JB_job_number")?, child_text(job, "state")?);
+    let is_host_lost =
+        job.parent().and_then(|queue| child_text(queue, "state")).is_some_and(|state| state.contains('u'));
+    let is_deleted = letters.contains('d');
+    Some(Listed {
+        id: child_text(job, "tasks").map_or(number.into(), |task| format!("{number}.{task}")),
+        name: Some(child_text(job, "JB_name")?.into()),
+        // A deleted job on a dead host is listed until the host returns, which may be never.
+        state: if is_deleted && is_host_lost { JobState::Ended } else { state(letters) },
+        ending: is_host_lost.then_some(Ending::NodeLost).or(is_deleted.then_some(Ending::Cancelled)),
+    })
+}
+
+/// The meaning of letters such as `hqw`.
+pub(crate) fn state(letters: &str) -> JobState {
+    match letters {
+        _ if !letters.chars().all(|letter| "dEhqrRsStTw".contains(letter)) => JobState::Unfamiliar(letters.into()),
+        _ if letters.contains('E') => JobState::Stuck(letters.into()),
+        _ if letters.contains(['s', 'S', 'T']) => JobState::Suspended,
+        _ if letters.contains(['r', 't', 'd']) => JobState::Running,
+        _ if letters.contains('h') => JobState::Held(format!("on hold ({letters})")),
+        _ => JobState::Queued(None),
+    }
+}
+
+/// From `qstat -j`, whose line reads `error reason 1: DATE TIME [UID:PID]: WORDS`.
+pub(crate) fn error_reason(details: &str) -> Option<String> {
+    let reason = details.lines().find(|line| line.starts_with("error reason"))?.split_once(':')?.1;
+    Some(reason.split_once("]: ").map_or(reason, |(_, words)| words).trim().into())
+}
+
+type Record = BTreeMap<String, String>;
+
+/// Lines of a name and a value, as `qconf` and `qacct` print them.
+fn record(text: &str) -> Record {
+    let text = text.replace("\\\n", " ");
+    let pairs = text.lines().filter_map(|line| line.split_once(char::is_whitespace));
+    pairs.map(|(name, value)| (name.into(), value.trim().into())).collect()
+}
+
+fn qacct(runner: &dyn Runner, selection: &[&str], name: &str) -> Vec<Record> {
+    let output = runner.output(&Call::new("qacct -j").with(selection)).unwrap_or_default();
+    output.split("====\n").map(record).filter(|job| job.get("jobname").is_some_and(|shown| shown == name)).collect()
+}
+
+/// The codes are those of sge_status(5).
+fn ending(record: &Record, asked: &Resources) -> Option<Ending> {
+    let number = |name: &str| record.get(name)?.split([' ', '.', 's']).next()?.parse::<u32>().ok();
+    let status = number("exit_status")?.cast_signed();
+    Some(match number("failed")? {
+        0 => Ending::Exited(status),
+        // One code stands for every limit.
+        37 => {
+            let ran = record.get("ru_wallclock").and_then(|time| parse_clock(time.split(['.', 's']).next()?));
+            let peak = record.get("maxvmem").and_then(|size| parse_size(size));
+            let is_out_of_time = match (asked.walltime, asked.mem) {
+                (Some(walltime), _) => ran? + 2 >= walltime,
+                (None, Some(mem)) => peak? < mem,
+                (None, None) => return Some(Ending::Unknown),
+            };
+            if is_out_of_time { Ending::OutOfTime } else { Ending::OutOfMemory }
+        }
+        // Death by a signal that no limit caused. `qdel` leaves this, and so does any other SIGKILL or SIGUSR2.
+        100 if [libc::SIGKILL, libc::SIGUSR2].contains(&(status - 128)) => Ending::Cancelled,
+        100 => Ending::Exited(status),
+        18 | 19 | 21 | 22 | 25 => Ending::NodeLost,
+        24 => Ending::Preempted,
+        1..=11 | 26..=29 | 31..=36 | 38 => Ending::NeverStarted(format!("failed {}", record.get("failed")?)),
+        _ => Ending::Exited(status),
+    })
+}
