@@ -1,0 +1,227 @@
+//! Checks and quotes a value for its spot in a shell script.
+
+use std::borrow::Cow;
+
+use bstr::ByteSlice;
+
+use super::super::datum::{is_harmless, write_in_comment};
+use super::super::{Datum, Shape, Unsafe};
+use super::hazard::Allows;
+use super::{Hazard, Quoting, Role, Spot, Unquoted};
+
+/// The keywords of bash, ksh and zsh that are spelled with harmless characters.
+const KEYWORDS: &[&str] = &[
+    "case",
+    "coproc",
+    "do",
+    "done",
+    "elif",
+    "else",
+    "end",
+    "esac",
+    "fi",
+    "for",
+    "foreach",
+    "function",
+    "if",
+    "in",
+    "nocorrect",
+    "repeat",
+    "select",
+    "then",
+    "time",
+    "until",
+    "while",
+];
+
+impl Spot {
+    pub fn check(&self, shape: Shape) -> Result<(), Unsafe> {
+        if matches!(self.quoting, Quoting::Comment) {
+            return Ok(());
+        }
+        if let Some(hazard) = self.hazard {
+            let refused = match hazard.allows() {
+                Allows::Nothing => true,
+                Allows::Integers | Allows::Numbers => matches!(shape, Shape::Text | Shape::List),
+                Allows::HarmlessText => false,
+            };
+            if refused {
+                return Err(hazard.refusal());
+            }
+        }
+        match shape {
+            Shape::Record => Err(record()),
+            Shape::List if matches!(self.quoting, Quoting::Bare) => self.check_bare_list(),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_bare_list(&self) -> Result<(), Unsafe> {
+        let (problem, help) = match self.role {
+            Role::Target => ("a redirection takes one file, not a list", "pick one item, or write `cat {{xs}} | ...`"),
+            _ if self.glued => (
+                "a list can't be joined to other text in one word",
+                r#"for one word write {{join(xs, ",")}}; for a word an item write {{["--opt=" + x for x in xs]}}"#,
+            ),
+            Role::Value => (
+                "only one word can stand here, not a list",
+                r#"write "{{xs}}" to join the items with spaces, or `name=({{xs}})` for an array"#,
+            ),
+            Role::Argument => return Ok(()),
+        };
+        Err(Unsafe::new(problem, help))
+    }
+
+    pub fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        if matches!(self.quoting, Quoting::Comment) {
+            write_in_comment(value, script);
+            return Ok(());
+        }
+        self.check(value.shape())?;
+        if matches!(value, Datum::None) {
+            self.check_none()?;
+        }
+        if matches!(self.quoting, Quoting::Bare) && self.role == Role::Argument {
+            let mut first = true;
+            return self.each_item(value, &mut |item| {
+                if !std::mem::take(&mut first) {
+                    script.push(b' ');
+                }
+                self.write_text(&self.item_text(item, self.starts_word), script)
+            });
+        }
+        let mut texts = Vec::new();
+        self.each_item(value, &mut |item| {
+            texts.push(self.item_text(item, self.starts_word && texts.is_empty()));
+            Ok(())
+        })?;
+        self.write_text(&texts.join(&b' '), script)
+    }
+
+    fn check_none(&self) -> Result<(), Unsafe> {
+        let problem = match self.hazard {
+            Some(hazard) if hazard.allows() < Allows::HarmlessText => "this value is none, where a number is needed",
+            _ if self.role == Role::Target => "this value is none, so the redirection has no file",
+            _ if self.glued => "this value is none, and the text joined to it would mean something else alone",
+            _ => return Ok(()),
+        };
+        Err(Unsafe::new(
+            problem,
+            r#"give a fallback, {{x if x != none else "..."}}, or let an option vanish with its value: {{["--opt", x]}}"#,
+        ))
+    }
+
+    /// Visits the single values in order. A list that holds a none has no items.
+    fn each_item<'a>(
+        &self,
+        value: &'a Datum<'a>,
+        visit: &mut impl FnMut(&'a Datum<'a>) -> Result<(), Unsafe>,
+    ) -> Result<(), Unsafe> {
+        match value {
+            Datum::None => Ok(()),
+            Datum::Record(_) => Err(record()),
+            Datum::List(items) if items.contains(&Datum::None) => Ok(()),
+            Datum::List(items) => items.iter().try_for_each(|item| self.each_item(item, visit)),
+            _ => match self.hazard {
+                Some(hazard) if !survives(hazard, value) => Err(hazard.refusal()),
+                _ => visit(value),
+            },
+        }
+    }
+
+    fn item_text<'a>(&self, item: &'a Datum, starts_word: bool) -> Cow<'a, [u8]> {
+        match item {
+            Datum::Path(path) if starts_word && path.starts_with(b"-") => Cow::Owned([b"./", &**path].concat()),
+            _ => item.text().unwrap_or_default(),
+        }
+    }
+
+    fn write_text(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        self.check_bytes(text)?;
+        let lacks = |special: &[u8]| !self.needs_break && text.find_byteset(special).is_none();
+        match &self.quoting {
+            Quoting::HereDocument(line) => return line.write(text, self.needs_break, script),
+            Quoting::Bare if self.needs_break || !self.unquoted.allows(text) => single_quoted("", text, "", script),
+            Quoting::Single => within_single_quotes(text, script),
+            // Leaving the quotes is safer than backslashes, which some multi-byte locales read as half a character.
+            Quoting::Double if !lacks(b"\"\\$`") => single_quoted("\"", text, "\"", script),
+            Quoting::AnsiC if !lacks(b"'\\") => single_quoted("'", text, "$'", script),
+            Quoting::QuotedOperand { in_quotes: false } => enclosed("\"", text, "\"", script),
+            // `a--1` would decrement, and `${x:-1}` would be a default.
+            Quoting::Arithmetic if text.starts_with(b"-") => enclosed("(", text, ")", script),
+            _ => script.extend_from_slice(text),
+        }
+        Ok(())
+    }
+
+    fn check_bytes(&self, text: &[u8]) -> Result<(), Unsafe> {
+        const SET_FIRST: &str = "set `x={{x}}` on a line of its own, and write \"$x\" here";
+        if text.contains(&0) {
+            return Err(Unsafe::new("bash can't hold text with a NUL byte", "pass the data in a file"));
+        }
+        if self.one_line && text.contains(&b'\n') {
+            return Err(Unsafe::new("a line break in this value could end the here-document around it", SET_FIRST));
+        }
+        if matches!(self.quoting, Quoting::QuotedOperand { .. })
+            && (self.needs_break || text.find_byteset(b"\"'\\$`}").is_some())
+        {
+            return Err(Unsafe::new("shells disagree on how to quote this value inside \"${...}\"", SET_FIRST));
+        }
+        Ok(())
+    }
+}
+
+impl Unquoted {
+    fn allows(self, text: &[u8]) -> bool {
+        let is_word = |extra: &[u8]| text.iter().all(|byte| is_harmless(*byte) || extra.contains(byte));
+        !text.is_empty()
+            && match self {
+                Unquoted::Nothing => false,
+                Unquoted::Integers => is_integer(text),
+                Unquoted::Paths => is_word(b"") && text.contains(&b'/'),
+                Unquoted::Commands => is_word(b"") && !KEYWORDS.iter().any(|keyword| keyword.as_bytes() == text),
+                // In zsh, `=name` expands to a command's path, also after a colon.
+                Unquoted::Words => is_word(b",:=@%") && !text.starts_with(b"=") && !text.contains_str(":="),
+            }
+    }
+}
+
+fn is_integer(text: &[u8]) -> bool {
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    !digits.is_empty() && digits.iter().all(u8::is_ascii_digit)
+}
+
+/// Whether a single value means the same after the shell has read it once more.
+fn survives(hazard: Hazard, value: &Datum) -> bool {
+    match hazard.allows() {
+        Allows::Nothing => false,
+        // A leading zero would make it octal.
+        Allows::Integers => value.text().is_some_and(|text| {
+            text.to_str().is_ok_and(|text| text.parse::<i64>().is_ok_and(|n| n.to_string() == text))
+        }),
+        Allows::Numbers => value.number_text().is_some(),
+        Allows::HarmlessText => value.harmless_text().is_some(),
+    }
+}
+
+fn record() -> Unsafe {
+    Unsafe::new("bash has no records", "write one field, such as {{row.id}}, or {{listfile(rows)}} for a CSV file")
+}
+
+fn enclosed(before: &str, text: &[u8], after: &str, script: &mut Vec<u8>) {
+    for part in [before.as_bytes(), text, after.as_bytes()] {
+        script.extend_from_slice(part);
+    }
+}
+
+fn single_quoted(before: &str, text: &[u8], after: &str, script: &mut Vec<u8>) {
+    script.extend_from_slice(before.as_bytes());
+    script.push(b'\'');
+    within_single_quotes(text, script);
+    script.push(b'\'');
+    script.extend_from_slice(after.as_bytes());
+}
+
+fn within_single_quotes(text: &[u8], script: &mut Vec<u8>) {
+    text.replace_into("'", r"'\''", script);
+}

@@ -1,0 +1,135 @@
+//! Writes a value as a literal of a dialect.
+
+use bstr::ByteVec;
+
+use super::super::datum::is_harmless;
+use super::super::{Datum, Unsafe};
+use super::dialects::{Dialect, Strings};
+
+const LARGEST_EXACT_DOUBLE: u64 = 1 << 53;
+
+impl Dialect {
+    pub(super) fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        let start = script.len();
+        self.literal(value, script)?;
+        // `-2 ** 2` is -4.
+        if script.get(start) == Some(&b'-') {
+            script.insert(start, b'(');
+            script.push(b')');
+        }
+        Ok(())
+    }
+
+    fn literal(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        match value {
+            Datum::None => script.push_str(self.none),
+            Datum::Bool(truth) => script.push_str(if *truth { self.truth } else { self.falsehood }),
+            Datum::Int(number) if self.only_doubles && number.unsigned_abs() > LARGEST_EXACT_DOUBLE => {
+                return Err(Unsafe::new(
+                    format!("{} can't hold the integer {number} exactly", self.name),
+                    "pass {{str(x)}} to keep its digits, or {{float(x)}} to round it",
+                ));
+            }
+            Datum::Int(number) => script.push_str(number.to_string()),
+            Datum::Float(number) if number.is_nan() => script.push_str(self.nan),
+            Datum::Float(number) if number.is_infinite() => {
+                script.push_str(if *number < 0.0 { "-" } else { "" });
+                script.push_str(self.infinity);
+            }
+            Datum::Float(number) => script.push_str(format!("{number:?}")),
+            Datum::Text(text) | Datum::Path(text) => return self.string(text, script),
+            Datum::List(items) => return self.list(items, script),
+            Datum::Record(fields) => {
+                return sequence(self.record, fields, script, |(name, value), script| self.field(name, value, script));
+            }
+        }
+        Ok(())
+    }
+
+    fn list(&self, items: &[Datum], script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        let brackets = match &self.vectors {
+            Some(vectors) if items.is_empty() => [vectors.empty, ""],
+            Some(vectors) if items.iter().all(|item| share_a_vector(&items[0], item)) => vectors.brackets,
+            _ => self.list,
+        };
+        sequence(brackets, items, script, |item, script| self.literal(item, script))
+    }
+
+    fn field(&self, name: &str, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        if name.is_empty() && self.vectors.is_some() {
+            return Err(Unsafe::new(
+                format!("{} can't hold a field without a name", self.name),
+                "pass only the fields that the script needs",
+            ));
+        }
+        script.push_str(self.key[0]);
+        self.string(name.as_bytes(), script)?;
+        script.push_str(self.key[1]);
+        self.literal(value, script)
+    }
+
+    /// Writes only ASCII, so that the literal doesn't depend on the locale in which the script is read.
+    fn string(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        let refusal =
+            |what| Unsafe::new(format!("a string in {} can't hold {what}", self.name), "pass the data in a file");
+        if self.strings == Strings::BytesWithoutNul && text.contains(&0) {
+            return Err(refusal("a NUL byte"));
+        }
+        script.push(b'"');
+        for chunk in text.utf8_chunks() {
+            chunk.valid().chars().for_each(|character| self.character(character, script));
+            for &byte in chunk.invalid() {
+                match self.strings {
+                    Strings::Bytes | Strings::BytesWithoutNul => escape_byte(byte, script),
+                    Strings::CodePoints => script.push_str(format!("\\udc{byte:02x}")),
+                    Strings::Utf16 => return Err(refusal("bytes that aren't UTF-8")),
+                }
+            }
+        }
+        script.push(b'"');
+        Ok(())
+    }
+
+    fn character(&self, character: char, script: &mut Vec<u8>) {
+        let code = u32::from(character);
+        match (u8::try_from(character).ok().filter(u8::is_ascii), &self.strings) {
+            (Some(byte), _) if is_harmless(byte) || self.readable.contains(&byte) => script.push(byte),
+            (Some(b'\n'), _) => script.push_str("\\n"),
+            (Some(b'\t'), _) => script.push_str("\\t"),
+            (None, Strings::CodePoints) if code > 0xffff => script.push_str(format!("\\U{code:08x}")),
+            (None, Strings::CodePoints) => script.push_str(format!("\\u{code:04x}")),
+            (None, Strings::Utf16) => script.push_str(format!("\\u{{{code:x}}}")),
+            _ => character.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| escape_byte(byte, script)),
+        }
+    }
+}
+
+fn escape_byte(byte: u8, script: &mut Vec<u8>) {
+    script.push_str(format!("\\x{byte:02x}"));
+}
+
+/// Whether a vector would hold both without converting one.
+fn share_a_vector(first: &Datum, other: &Datum) -> bool {
+    use Datum::{Bool, Float, Int, Path, Text};
+    matches!(
+        (first, other),
+        (Bool(_), Bool(_)) | (Int(_) | Float(_), Int(_) | Float(_)) | (Text(_) | Path(_), Text(_) | Path(_))
+    )
+}
+
+fn sequence<T>(
+    [open, close]: [&str; 2],
+    items: &[T],
+    script: &mut Vec<u8>,
+    write: impl Fn(&T, &mut Vec<u8>) -> Result<(), Unsafe>,
+) -> Result<(), Unsafe> {
+    script.push_str(open);
+    for (index, item) in items.iter().enumerate() {
+        if index > 0 {
+            script.push_str(", ");
+        }
+        write(item, script)?;
+    }
+    script.push_str(close);
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Refuses a table in which it is unclear which column a cell belongs to.
+
+use rustc_hash::FxHashMap;
+
+use super::SheetError;
+use super::grid::{Grid, Row};
+
+pub(super) fn check(grid: &Grid, header_index: usize) -> Result<(), SheetError> {
+    let header = grid.row(header_index);
+    check_names(header)?;
+    // Columns left of the first name are a margin, or the row numbers that R and pandas write.
+    let margin = header.cells().take_while(|name| name.is_empty()).count();
+    let unnamed: Vec<usize> = (margin..header.extent()).filter(|&column| header.cell(column).is_empty()).collect();
+    (header_index + 1..grid.len()).map(|index| grid.row(index)).try_for_each(|row| check_row(header, &unnamed, row))
+}
+
+fn check_names(header: Row) -> Result<(), SheetError> {
+    let mut seen = FxHashMap::default();
+    for (column, name) in header.cells().enumerate().filter(|(_, name)| !name.is_empty()) {
+        if let Some(first) = seen.insert(name.to_lowercase(), column) {
+            let cause = format!("columns {} and {} are both named `{name}`", first + 1, column + 1);
+            return Err(
+                SheetError::new(cause, "rename or remove one; letter case doesn't tell names apart").at(header.line)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_row(header: Row, unnamed: &[usize], row: Row) -> Result<(), SheetError> {
+    let refuse = |cause: String, help: &str| Err(SheetError::new(cause, help).at(row.line));
+    if row.width < header.extent() {
+        let cells = if row.width == 1 { "cell" } else { "cells" };
+        return refuse(
+            format!(
+                "the row has {} {cells}, but the header on line {} has {}",
+                row.width,
+                header.line,
+                header.extent()
+            ),
+            "end the row with a separator for each empty cell; if it is a note, remove it or move it above the header",
+        );
+    }
+    let unnamed = unnamed.iter().copied().take_while(|&column| column < row.extent());
+    if let Some(column) = unnamed.chain(header.extent()..row.extent()).find(|&column| !row.cell(column).is_empty()) {
+        return refuse(
+            format!(
+                "the row has `{:.60}` in column {}, which the header on line {} doesn't name",
+                row.cell(column),
+                column + 1,
+                header.line
+            ),
+            "name the column, or quote a cell that holds the separator; if that line is a title, start it with `# `",
+        );
+    }
+    if header.extent() > 1 && row.cells().eq(header.cells()) {
+        return refuse(format!("the row repeats the header on line {}", header.line), "remove it");
+    }
+    Ok(())
+}

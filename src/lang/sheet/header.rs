@@ -1,0 +1,56 @@
+//! Finds the header below any title and comments.
+
+use super::grid::{Grid, Row};
+
+/// How many rows are looked at to find the separator and the header.
+pub(super) const SAMPLE_ROWS: usize = 200;
+
+/// The index of the header's row.
+pub(super) fn find(grid: &Grid) -> Option<usize> {
+    // Comments don't use up the sample, as there can be thousands of them.
+    let comments = grid.rows().take_while(|row| row.starts_with_hash()).count();
+    let skipped = comments.saturating_sub(SAMPLE_ROWS / 2);
+    let rows: Vec<Row> = grid.rows().skip(skipped).take(SAMPLE_ROWS).collect();
+    let is_header = |index: usize| {
+        let (row, below) = (rows[index], &rows[index + 1..]);
+        if row.starts_with_hash() { is_commented_header(row, below) } else { !is_title(row, below) }
+    };
+    (0..rows.len()).find(|&index| is_header(index)).map(|index| skipped + index)
+}
+
+fn median(rows: &[Row], measure: impl Fn(&Row) -> usize) -> usize {
+    let mut values: Vec<usize> = rows.iter().filter(|row| !row.starts_with_hash()).map(measure).collect();
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or(0)
+}
+
+/// Tells `#chr,start` from `# made by hand, in May`.
+fn is_commented_header(row: Row, below: &[Row]) -> bool {
+    let after_hash = &row.cell(0)[1..];
+    let reads_as_name = !after_hash.starts_with([' ', '#']) && (row.extent() > 1 || !after_hash.contains(' '));
+    let Some(&next) = below.first() else { return reads_as_name && row.filled() == row.extent() };
+    let fits = row.filled() == row.extent() && (next.extent()..=next.width).contains(&row.extent());
+    // A header has no numbers, so a row that has one can't take this one's place.
+    let next_is_data = next.cells().any(is_number) && !row.cells().any(is_number);
+    fits && !next.starts_with_hash() && (reads_as_name || next_is_data) && !(after_hash.is_empty() && row.extent() == 1)
+}
+
+fn is_number(cell: &str) -> bool {
+    cell.parse::<f64>().is_ok_and(f64::is_finite)
+}
+
+/// A title is clearly narrower than the table. A row that is only a little narrower may be a header that lacks a name.
+fn is_title(row: Row, below: &[Row]) -> bool {
+    let Some(wider) = below.iter().position(|other| !other.starts_with_hash() && other.filled() > row.filled()) else {
+        return false;
+    };
+    let table = &below[wider..];
+    if row.filled() == 1 {
+        let names_second_column = wider == 0 && row.extent() == 2 && table[0].extent() == 2;
+        return !names_second_column && median(table, |other| other.width) > 1 && (wider < 2 || table.len() > 1);
+    }
+    let above_table = wider.checked_sub(1).map_or(row, |index| below[index]);
+    let set_apart = table[0].line > above_table.line + 1 && table.len() > 1;
+    let is_narrow = row.filled() * 2 <= table[0].filled() && table.len() > 1;
+    (set_apart || is_narrow) && median(table, |other| other.filled()) > row.filled() && !table[0].cells().any(is_number)
+}

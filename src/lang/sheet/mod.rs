@@ -1,0 +1,133 @@
+//! Reads CSV, TSV and xlsx tables as people save them. What is ambiguous is an error, never a guess.
+
+mod checks;
+mod delimited;
+mod grid;
+mod header;
+mod separator;
+#[cfg(test)]
+mod tests;
+mod xlsx;
+mod xlsx_cell;
+mod zip_size;
+
+use std::borrow::Cow;
+
+use bstr::ByteSlice;
+use grid::Grid;
+
+/// The most that a sheet may hold: as a file, unpacked, or as the text of its cells.
+pub const MAX_BYTES: usize = 1 << 30;
+
+/// A table of text cells under a header.
+#[derive(Debug)]
+pub struct Sheet {
+    /// Trimmed, in their letter case as typed.
+    pub columns: Vec<String>,
+    /// Where each column is in the grid.
+    positions: Vec<usize>,
+    grid: Grid,
+    first_row: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct SheetError {
+    /// The 1-based line, or the worksheet's row.
+    pub row: Option<usize>,
+    pub cause: String,
+    pub help: String,
+}
+
+impl SheetError {
+    fn new(cause: impl Into<String>, help: impl Into<String>) -> Self {
+        SheetError { row: None, cause: cause.into(), help: help.into() }
+    }
+
+    fn at(self, row: usize) -> Self {
+        SheetError { row: Some(row), ..self }
+    }
+
+    fn too_large(what: &str) -> Self {
+        SheetError::new(
+            format!("the sheet is too large: {what}"),
+            "a sheet lists tasks; hand data of this size to a step as an input file",
+        )
+    }
+}
+
+/// Formats that get mistaken for a sheet: their first bytes, their name and the way out.
+const OTHER_FORMATS: &[(&[u8], &str, &str)] = &[
+    (b"\x1f\x8b", "compressed with gzip", "unpack it with `gunzip`"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it with `unzstd`"),
+    (b"\xfd7zXZ", "compressed with xz", "unpack it with `unxz`"),
+    (
+        b"\xd0\xcf\x11\xe0",
+        "an old .xls workbook, or one with a password",
+        "save it as .xlsx or CSV, without a password",
+    ),
+];
+
+/// Reads a sheet, whose format is told by its content.
+pub fn read(bytes: &[u8]) -> Result<Sheet, SheetError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(SheetError::too_large("the file has more than 1 GiB"));
+    }
+    if let Some((_, format, help)) = OTHER_FORMATS.iter().find(|(magic, ..)| bytes.starts_with(magic)) {
+        return Err(SheetError::new(format!("the file is {format}"), *help));
+    }
+    let grid = if bytes.starts_with(b"PK\x03\x04") { xlsx::read(bytes)? } else { delimited::read(&decode(bytes)?)? };
+    Sheet::new(grid)
+}
+
+const SAVE_AS_UTF8: &str =
+    "save the file as UTF-8 (in Excel: \"CSV UTF-8\"), or convert it with `iconv -t UTF-8 -f ENCODING`";
+
+/// Decodes UTF-8, or the encoding that a byte-order mark names.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, SheetError> {
+    let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    if !has_errors {
+        return Ok(text);
+    }
+    let valid = &text[..text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0)];
+    let cause = format!("the line has bytes that aren't valid {}", encoding.name());
+    Err(SheetError::new(cause, SAVE_AS_UTF8).at(1 + line_breaks(valid)))
+}
+
+/// Counts LF, CRLF and CR alike.
+fn line_breaks(text: &str) -> usize {
+    let bytes = text.as_bytes();
+    bytes.iter().filter(|byte| matches!(byte, b'\n' | b'\r')).count() - bytes.find_iter("\r\n").count()
+}
+
+impl Sheet {
+    fn new(grid: Grid) -> Result<Sheet, SheetError> {
+        let Some(header_index) = header::find(&grid) else {
+            return Err(SheetError::new("the sheet has no header", "start it with a row that names the columns"));
+        };
+        checks::check(&grid, header_index)?;
+        let named = grid.row(header_index).cells().enumerate().filter(|(_, name)| !name.is_empty());
+        let (positions, columns) = named.map(|(position, name)| (position, name.to_owned())).unzip();
+        Ok(Sheet { columns, positions, grid, first_row: header_index + 1 })
+    }
+
+    /// The number of rows below the header.
+    pub fn len(&self) -> usize {
+        self.grid.len() - self.first_row
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The cells of a row, one for each column. `index` must be less than `len()`.
+    pub fn row(&self, index: usize) -> impl Iterator<Item = &str> {
+        let row = self.grid.row(self.first_row + index);
+        self.positions.iter().map(move |&position| row.cell(position))
+    }
+
+    /// The 1-based line, or worksheet row, on which a row starts.
+    pub fn line(&self, index: usize) -> usize {
+        self.grid.row(self.first_row + index).line
+    }
+}
