@@ -52,21 +52,29 @@ impl Site {
         if has_options || (candidates.is_empty() && named.is_none()) {
             candidates = self.queues.iter().collect();
         }
-        let Some(mut shortfalls) = candidates.iter().map(|queue| queue.shortfall(&request)).collect::<Option<Vec<_>>>()
+        let Some(shortfalls) = candidates.iter().map(|queue| queue.shortfall(&request)).collect::<Option<Vec<_>>>()
         else {
             return Ok(());
         };
         if shortfalls.is_empty() {
             return Err(format!("there is no queue `{}`; the queues are {}", named.unwrap_or(""), names(&self.queues)));
         }
-        shortfalls.truncate(3);
+        let mut faults = String::new();
+        for (asked, most) in shortfalls.iter().take(3) {
+            let opening = format!("the job asks for {asked}, but");
+            faults += &match faults.rfind("the job").and_then(|last| faults.get(last..)) {
+                None => format!("{opening} {most}"),
+                Some(last) if last.starts_with(&opening) => format!(", and {most}"),
+                Some(_) => format!("; {opening} {most}"),
+            };
+        }
         let able: Vec<&Queue> = self.queues.iter().filter(|queue| queue.shortfall(&request).is_none()).collect();
         let advice = match able.as_slice() {
             [] => "No queue could take it".to_string(),
             [queue] => format!("Queue `{}` could take it", queue.name),
             _ => format!("Queues {} could take it", names(able)),
         };
-        Err(format!("{}. {advice}", shortfalls.join("; ")))
+        Err(format!("{faults}. {advice}"))
     }
 }
 
@@ -75,12 +83,12 @@ fn names<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> String {
 }
 
 impl Queue {
-    /// Why the request could never start here.
-    fn shortfall(&self, request: &Resources) -> Option<String> {
+    /// What keeps the request from ever starting here: what it asks for, and the most there is.
+    fn shortfall(&self, request: &Resources) -> Option<(String, String)> {
         let name = &self.name;
         if let Some((asked, most)) = request.walltime.zip(self.max_walltime).filter(|(asked, most)| asked > most) {
             let (asked, most) = (units::duration(asked), units::duration(most));
-            return Some(format!("a walltime of {asked} was asked for, but queue `{name}` allows at most {most}"));
+            return Some((format!("a walltime of {asked}"), format!("queue `{name}` allows at most {most}")));
         }
         // Each need narrows the nodes that the next is measured against, since one node must meet them all.
         let mut kinds: Vec<&NodeKind> = self.nodes.iter().collect();
@@ -90,9 +98,7 @@ impl Queue {
             let asked = (need.words)(need.amount);
             if most < need.amount {
                 let most = (need.words)(most);
-                return Some(format!(
-                    "{asked} on one node was asked for, but the most in queue `{name}`{met} is {most}"
-                ));
+                return Some((format!("{asked} on one node"), format!("the most in queue `{name}`{met} is {most}")));
             }
             let before = kinds.len();
             kinds.retain(|kind| (need.offered)(kind).is_none_or(|offered| offered >= need.amount));
@@ -101,7 +107,7 @@ impl Queue {
             }
         }
         let (asked, most) = (request.nodes(), kinds.iter().map(|kind| u64::from(kind.count)).sum::<u64>());
-        (u64::from(asked) > most).then(|| format!("{asked} nodes were asked for, but queue `{name}` has {most}{met}"))
+        (u64::from(asked) > most).then(|| (format!("{asked} nodes"), format!("queue `{name}` has {most}{met}")))
     }
 
     /// Counts one more node, or several that are alike.

@@ -1,6 +1,8 @@
 //! Slurm, through `sbatch` or through the `qsub` that it offers to PBS users.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::OnceLock;
@@ -9,7 +11,7 @@ use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, S
 use crate::batch::{cached, is_number, remark_in, variables};
 use crate::units::{MEBIBYTE, clock, parse_clock, whole_size};
 use crate::{Ending, JobId, JobRef, JobState, Layout, NodeKind, Queue, Resources, Site, Submission, SubmitError};
-use crate::{Unanswered, process};
+use crate::{Unanswered, process, shell};
 
 pub(crate) const REFUSALS: Refusals = Refusals {
     array_too_large: &["Invalid job array specification"],
@@ -79,14 +81,15 @@ impl Slurm {
         Ok(["pmix", "pmi2"].into_iter().find(|plugin| reply.mentions(&[plugin])))
     }
 
-    fn submit_call(&self, submission: &Submission, log: &str) -> Call {
+    fn submit_call(&self, submission: &Submission) -> Call {
         let Submission { name, folder, resources, .. } = submission;
-        // The name comes after the user's options, since the job is known by it. The log's path is relative to the
-        // folder, since `%` and `\` in it would be read as patterns.
+        let log = log_pattern(submission);
+        // The name comes after the user's options, since the job is known by it.
         let mut call = if self.through_qsub {
-            Call::new("qsub").with(&resources.options).with(["-N", name, "-j", "oe", "-o", log])
+            // This `qsub` hands its arguments to a shell.
+            Call::new("qsub").with(&resources.options).with(["-N", name, "-j", "oe", "-o", &shell::quote(log)])
         } else {
-            Call::new("sbatch --parsable").with(&resources.options).with(["-J", name, "-D"]).with([folder])
+            Call::new("sbatch --parsable").with(&resources.options).with(["-J", name, "-o"]).with([log])
         };
         // These variables beat the header. Only those that say who pays and where are left to fill a gap in it.
         call.withheld = variables(|variable| match variable.strip_prefix("SBATCH_") {
@@ -119,7 +122,6 @@ impl Scheduler for Slurm {
 
     fn prepare(&self, runner: &dyn Runner, submission: &Submission) -> Result<Prepared, SubmitError> {
         let Submission { name, count, resources, .. } = submission;
-        let log = format!("{name}.{}.out", if *count > 1 { "%a" } else { "0" });
         let ranks = resources.layout.map_or(1, |layout| layout.ranks_per_node.max(1));
         let mut script = Script::new(submission, "#SBATCH");
         script.directive(format_args!("--job-name={name}"));
@@ -138,9 +140,12 @@ impl Scheduler for Slurm {
         script.optional("--constraint=", resources.constraint.as_ref());
         script.optional("--", resources.exclusive.then_some("exclusive"));
         script.optional("--", placement(runner, resources)?);
-        script.directive(format_args!("--output={log} --open-mode=append"));
-        script.directive("--export=ALL --no-requeue");
-        Ok(script.finish("$SLURM_ARRAY_TASK_ID", self.submit_call(submission, &log)))
+        script.directive("--export=ALL --no-requeue --open-mode=append");
+        if resources.layout.is_some_and(|layout| layout.ranks != ranks.saturating_mul(layout.nodes)) {
+            // Or srun warns that the last node has fewer ranks.
+            script.setup("unset SLURM_NTASKS_PER_NODE".into());
+        }
+        Ok(script.finish("$SLURM_ARRAY_TASK_ID", self.submit_call(submission)))
     }
 
     fn accepted(&self, reply: &Reply, count: u32) -> Option<Vec<JobId>> {
@@ -208,6 +213,19 @@ fn query(words: &str) -> Call {
 
 fn ids(number: &str, count: u32) -> Vec<JobId> {
     if count == 1 { vec![number.into()] } else { (0..count).map(|index| format!("{number}_{index}")).collect() }
+}
+
+/// Slurm expands `%` in the whole path, unless there is a `\` in it. An array can't do without `%a`, so in that case
+/// only its script writes to the log.
+fn log_pattern(submission: &Submission) -> OsString {
+    let start = submission.file("").into_os_string().into_vec();
+    let doubled = |mark: u8| start.iter().flat_map(move |byte| vec![*byte; if *byte == mark { 2 } else { 1 }]);
+    OsString::from_vec(match (start.contains(&b'\\'), submission.count) {
+        (false, 1) => doubled(b'%').chain(*b"0.out").collect(),
+        (false, _) => doubled(b'%').chain(*b"%a.out").collect(),
+        (true, 1) => doubled(b'\\').chain(*b"0.out").collect(),
+        (true, _) => b"/dev/null".into(),
+    })
 }
 
 /// `--nodelist` asks for every node in it, so a choice among more nodes than are needed excludes all the others.

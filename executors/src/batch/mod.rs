@@ -37,8 +37,6 @@ pub struct Batch {
 struct Sighting {
     is_gone: bool,
     was_waiting: bool,
-    /// The ending came with a final state, and is no guess.
-    is_final: bool,
     ending: Option<Ending>,
 }
 
@@ -92,9 +90,11 @@ impl Batch {
         sighting.is_gone = listed.is_none_or(|listed| listed.state.is_gone());
         match listed {
             Some(Listed { state: JobState::Ended, ending: None, .. }) | None => {}
+            Some(Listed { state: JobState::Stuck(reason), .. }) => {
+                sighting.ending = Some(Ending::NeverStarted(reason.clone()));
+            }
             Some(Listed { state, ending, .. }) => {
                 sighting.was_waiting = matches!(state, JobState::Queued(_) | JobState::Held(_));
-                sighting.is_final = *state == JobState::Ended;
                 sighting.ending = ending.clone();
             }
         }
@@ -153,8 +153,13 @@ impl Executor for Batch {
             // Without an answer, the other sources still have their say.
             let _ = self.status(std::slice::from_ref(job));
         }
-        let Sighting { is_gone, was_waiting, is_final, ending } = self.sighting(job).unwrap_or_default();
-        let recorded = if is_final { ending } else { scheduler.accounting(&*self.runner, job).or(ending) };
+        let Sighting { is_gone, was_waiting, ending } = self.sighting(job).unwrap_or_default();
+        let accounting = || scheduler.accounting(&*self.runner, job);
+        let recorded = match ending {
+            // A node that only seemed lost, as all do after some schedulers restart, may have finished the job.
+            Some(Ending::NodeLost) => accounting().filter(|ending| *ending != Ending::Cancelled).or(ending),
+            _ => ending.or_else(accounting),
+        };
         let has_log = || job.log().exists();
         match recorded {
             Some(Ending::Exited(_)) | None if let Some(remark) = scheduler.remarks(job) => remark,

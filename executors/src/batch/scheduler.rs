@@ -56,7 +56,7 @@ pub struct Listed {
     /// Its [`Submission::name`], where the listing shows one.
     pub name: Option<String>,
     pub state: JobState,
-    /// Why it ended. For a job that is still there, why it will have ended if it vanishes without a record.
+    /// Why it ended. For a job that is still there, why it will have ended if it is not seen again.
     pub ending: Option<Ending>,
 }
 

@@ -179,6 +179,11 @@ impl Scheduler for Custom {
         outcome
     }
 
+    fn accounting(&self, _runner: &dyn Runner, job: &JobRef) -> Option<Ending> {
+        let words = "it left the queue without reaching its command: it was cancelled, or task_template failed";
+        (!job.log().exists()).then(|| Ending::NeverStarted(words.into()))
+    }
+
     fn remarks(&self, job: &JobRef) -> Option<Ending> {
         remark_in(&job.log(), &[&REMARKS[..], &slurm::REMARKS, &pbs::REMARKS].concat())
     }

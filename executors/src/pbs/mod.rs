@@ -226,7 +226,12 @@ impl Scheduler for Pbs {
         for job in jobs {
             let (id, array) = (job.id.clone(), array_of(number_of(&job.id)));
             if let Some(listed) = by_number.get(number_of(&job.id)) {
-                answers.push(Listed { id, ..(*listed).clone() });
+                // In OpenPBS, what holds an array back shows only on the array.
+                let state = match (&listed.state, by_number.get(array.as_str()).map(|array| &array.state)) {
+                    (JobState::Queued(_), Some(state @ (JobState::Held(_) | JobState::Stuck(_)))) => state,
+                    (state, _) => state,
+                };
+                answers.push(Listed { id, state: state.clone(), ..(*listed).clone() });
             } else if finished.contains(array.as_str()) {
                 answers.push(Listed { id, name: None, state: JobState::Ended, ending: None });
             // The exit status proves nothing. Torque drops the finished elements of a live array without a word.

@@ -134,7 +134,6 @@ impl Scheduler for Sge {
                 error_reason(&details).unwrap_or("Grid Engine put it in an error state (Eqw)".into())
             });
             listed.state = JobState::Stuck(reason.clone());
-            listed.ending = Some(Ending::NeverStarted(reason.clone()));
         }
         Ok(listing)
     }
