@@ -60,7 +60,7 @@ pub fn places(language: Language, code: &[&str]) -> Vec<Place> {
     let native = |dialect| native::spots(dialect, &source).into_iter().map(|spot| Place(Site::Native(spot))).collect();
     match language {
         Language::Bash | Language::Shell => {
-            bash::spots(&source).into_iter().map(|spot| Place(Site::Shell(spot))).collect()
+            bash::spots(language, &source).into_iter().map(|spot| Place(Site::Shell(spot))).collect()
         }
         Language::Python => native(&native::PYTHON),
         Language::R => native(&native::R),

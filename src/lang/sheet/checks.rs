@@ -11,7 +11,26 @@ pub(super) fn check(grid: &Grid, header_index: usize) -> Result<(), SheetError> 
     // Columns left of the first name are a margin, or the row numbers that R and pandas write.
     let margin = header.cells().take_while(|name| name.is_empty()).count();
     let unnamed: Vec<usize> = (margin..header.extent()).filter(|&column| header.cell(column).is_empty()).collect();
-    (header_index + 1..grid.len()).map(|index| grid.row(index)).try_for_each(|row| check_row(header, &unnamed, row))
+    let rows = || (header_index + 1..grid.len()).map(|index| grid.row(index));
+    rows().try_for_each(|row| check_row(header, &unnamed, row))?;
+    check_totals(rows())
+}
+
+/// A row of totals would become a task. A sample that is merely named "total" doesn't add up the others.
+fn check_totals<'a>(mut rows: impl DoubleEndedIterator<Item = Row<'a>> + Clone) -> Result<(), SheetError> {
+    let is_label = |cell: &str| {
+        matches!(cell.trim_end_matches(':').to_lowercase().as_str(), "total" | "totals" | "grand total" | "sum")
+    };
+    let Some(last) = rows.next_back().filter(|row| row.cells().any(is_label)) else { return Ok(()) };
+    let adds_up = |column| {
+        let number = |row: Row| row.cell(column).replace(',', ".").parse::<f64>().ok();
+        let (count, sum) = rows.clone().filter_map(number).fold((0, 0.0), |(count, sum), n| (count + 1, sum + n));
+        count > 1 && number(last).is_some_and(|total| (total - sum).abs() < total.abs() * 1e-6)
+    };
+    if (0..last.extent()).any(adds_up) {
+        return Err(SheetError::new("the last row is a total of the others", "remove it").at(last.line));
+    }
+    Ok(())
 }
 
 fn check_names(header: Row) -> Result<(), SheetError> {

@@ -60,7 +60,8 @@ impl<'a> Splitter<'a> {
         };
         let line = self.line;
         let refusal = |cause: &str| {
-            let help = "close the quote; for a quote mark within a cell, quote the whole cell and double the mark: \"a \"\"b\"\" c\"";
+            let help = "close the quote; for a quote mark within a cell, quote the whole cell and \
+                        double the mark: \"a \"\"b\"\" c\"";
             SheetError::new(format!("the quote that opens cell {} {cause}", column + 1), help).at(line)
         };
         let end = closing_quote(quoted).ok_or_else(|| refusal("is never closed"))?;

@@ -18,8 +18,8 @@ pub(super) fn find(grid: &Grid) -> Option<usize> {
     (0..rows.len()).find(|&index| is_header(index)).map(|index| skipped + index)
 }
 
-fn median(rows: &[Row], measure: impl Fn(&Row) -> usize) -> usize {
-    let mut values: Vec<usize> = rows.iter().filter(|row| !row.starts_with_hash()).map(measure).collect();
+fn median_filled(rows: &[Row]) -> usize {
+    let mut values: Vec<usize> = rows.iter().filter(|row| !row.starts_with_hash()).map(|row| row.filled()).collect();
     values.sort_unstable();
     values.get(values.len() / 2).copied().unwrap_or(0)
 }
@@ -42,15 +42,30 @@ fn is_number(cell: &str) -> bool {
 /// A title is clearly narrower than the table. A row that is only a little narrower may be a header that lacks a name.
 fn is_title(row: Row, below: &[Row]) -> bool {
     let Some(wider) = below.iter().position(|other| !other.starts_with_hash() && other.filled() > row.filled()) else {
-        return false;
+        return is_title_of_one_column(row, below);
     };
     let table = &below[wider..];
+    let above_table = wider.checked_sub(1).map_or(row, |index| below[index]);
+    let set_apart = table[0].line > above_table.line + 1;
     if row.filled() == 1 {
         let names_second_column = wider == 0 && row.extent() == 2 && table[0].extent() == 2;
-        return !names_second_column && median(table, |other| other.width) > 1 && (wider < 2 || table.len() > 1);
+        // Otherwise there is one column, in which a stray separator is an error.
+        let has_columns = table.iter().filter(|other| other.width > 1).count() * 2 > table.len();
+        return !names_second_column && has_columns && (wider == 0 || set_apart || table.len() > 1);
     }
-    let above_table = wider.checked_sub(1).map_or(row, |index| below[index]);
-    let set_apart = table[0].line > above_table.line + 1 && table.len() > 1;
-    let is_narrow = row.filled() * 2 <= table[0].filled() && table.len() > 1;
-    (set_apart || is_narrow) && median(table, |other| other.filled()) > row.filled() && !table[0].cells().any(is_number)
+    let is_narrow = row.filled() * 2 <= table[0].filled();
+    (set_apart || is_narrow)
+        && table.len() > 1
+        && median_filled(table) > row.filled()
+        && !table[0].cells().any(is_number)
+}
+
+/// With one column, only a phrase that an empty line sets apart from a name and its values is a title.
+fn is_title_of_one_column(row: Row, below: &[Row]) -> bool {
+    let is_phrase = |row: &Row| row.filled() == 1 && row.cells().any(|cell| cell.contains(' '));
+    let phrases = below.iter().take_while(|row| is_phrase(row)).count();
+    let [name, value, ..] = below[phrases..] else { return false };
+    let last_phrase = below[..phrases].last().unwrap_or(&row);
+    let reads_as_name = name.cells().all(|cell| !cell.contains(|c: char| c.is_ascii_digit() || c == '.' || c == '/'));
+    is_phrase(&row) && name.line > last_phrase.line + 1 && value.line == name.line + 1 && reads_as_name
 }

@@ -39,7 +39,7 @@ pub(super) fn detect(text: &str) -> Result<u8, SheetError> {
 
 /// The fit and the header's line, if the separator splits the header at all.
 fn fit(text: &str, separator: u8) -> Option<(Fit, usize)> {
-    let comments = text.lines().take_while(|line| line.starts_with('#')).count();
+    let comments = text.split(['\r', '\n']).take_while(|line| line.is_empty() || line.starts_with('#')).count();
     let mut splitter = Splitter::new(text, separator);
     // A wrong separator makes quotes look broken. Really broken ones are reported when the whole text is read.
     let _ = splitter.read_rows(comments + SAMPLE_ROWS);

@@ -13,7 +13,7 @@ const WRAPPERS: &[&str] = &[
     "env", "exec", "find", "ionice", "mpiexec", "mpirun", "nice", "nohup", "setsid", "srun", "sshpass", "stdbuf",
     "sudo", "time", "timeout", "xargs",
 ];
-/// Commands to which `sh` is just a word.
+/// Commands to which `sh` is just a word. The list of a `for` loop is read as the command `in`.
 const TEXT_TOOLS: &[&str] = &["echo", "grep", "in", "printf", "which"];
 const SSH_OPTIONS_WITH_VALUE: &str = "BbcDEeFIiJLlmOopQRSWw";
 
@@ -24,9 +24,9 @@ pub(super) struct Reading {
     pub runs_input: bool,
 }
 
-/// The words from the command's name on. A leading hole, such as `{{mpirun}}`, may give no word at all.
+/// The words from the command's name on.
 pub(super) fn effective(words: &[Word]) -> &[Word] {
-    let is_prefix = |word: &&Word| matches!(word.text.as_str(), "\0" | "builtin" | "command");
+    let is_prefix = |word: &&Word| matches!(word.text.as_str(), "builtin" | "command");
     &words[words.iter().take_while(is_prefix).count()..]
 }
 
@@ -37,7 +37,7 @@ pub(super) fn reading(words: &[Word]) -> Reading {
     if TEXT_TOOLS.contains(&name.program()) {
         return reading;
     }
-    let wraps = WRAPPERS.contains(&name.program());
+    let wraps = WRAPPERS.contains(&name.program()) || name.is_one_hole();
     for (index, word) in words.iter().enumerate() {
         if is_shell(word.program()) {
             reading.shell(&words[index + 1..]);
@@ -137,10 +137,10 @@ impl Reading {
         if runs_operand {
             self.mark(operand, Hazard::ShellCommand);
             // A hole that gives no word leaves the next one as the script.
-            self.mark(words.next().filter(|_| operand.is_some_and(|word| word.text == "\0")), Hazard::ShellCommand);
-        } else if operand.is_some_and(|word| word.text == "\0") && words.next().is_some_and(|next| next.text == "-c") {
-            // The hole holds options.
-            self.mark(words.next(), Hazard::ShellCommand);
+            self.mark(words.next().filter(|_| operand.is_some_and(Word::is_one_hole)), Hazard::ShellCommand);
+        } else if operand.is_some_and(Word::is_one_hole) && words.next().is_some_and(|next| next.text == "-c") {
+            // The hole holds a script's name or options. Only what reads like a command is taken for one.
+            self.mark(words.next().filter(|word| word.text.contains(' ')), Hazard::ShellCommand);
         } else {
             self.runs_input |= reads_input || operand.is_none_or(|file| file.text == "/dev/stdin");
         }

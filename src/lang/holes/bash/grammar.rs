@@ -66,6 +66,7 @@ impl Lexer<'_> {
             None => Position::Command,
             Some("[" | "test") => Position::Operand,
             Some(name) if name == "export" || DECLARATIONS.contains(&name) => Position::Declaration,
+            Some(_) if words.iter().all(Word::is_one_hole) => Position::AfterHoles,
             Some(_) => Position::Argument,
         };
         let word = self.word(position);

@@ -73,7 +73,8 @@ impl Hazard {
             }
             Hazard::Eval => (
                 "`eval` would run this text as code",
-                "drop the `eval`, or set `x={{x}}` first and write eval 'cmd \"$x\"'; {{raw(x)}} inserts code on purpose",
+                "drop the `eval`, or set `x={{x}}` first and write eval 'cmd \"$x\"'; \
+                 {{raw(x)}} inserts code on purpose",
             ),
             Hazard::FedToShell => (
                 "a shell reads this text as its script, and would run it as code",
@@ -94,7 +95,7 @@ impl Hazard {
                 ("`trap` would run this text as code", "set `x={{x}}` first and write trap 'cmd \"$x\"' EXIT")
             }
             Hazard::Reparsed => (
-                "a shell may read this value again, so it can hold only letters, digits and `_ . / + -`",
+                "a shell may read this value again, so it can hold only letters, digits and `_ . / + - @ : ,`",
                 "run `export x={{x}}` first and write '\"$x\"' here",
             ),
             Hazard::VariableName => (

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use super::super::{HOLE, Unsafe};
+use super::super::{HOLE, Language, Unsafe};
 use super::lexer::Lexer;
 use super::words::{Position, Word, touches_text};
 use super::{Hazard, Quoting};
@@ -26,6 +26,8 @@ struct Form {
     expands: bool,
     /// `<<-`
     strips_tabs: bool,
+    /// The shell may be dash.
+    is_foreign: bool,
 }
 
 /// The line of a here-document on which a hole stands.
@@ -43,7 +45,12 @@ impl Lexer<'_> {
         let word = self.word(Position::Input);
         let written = &self.source[word.span.clone()];
         let expands = written.find_byteset(b"'\"\\").is_none();
-        let form = Form { delimiter: without_quotes(written), expands, strips_tabs };
+        let form = Form {
+            delimiter: without_quotes(written),
+            expands,
+            strips_tabs,
+            is_foreign: self.language != Language::Bash,
+        };
         self.restrict_all(word.span, Hazard::Delimiter);
         let index = self.here_documents.len();
         self.here_documents.push(HereDocument { body: 0..0, level: self.level, fed_to_shell: false, form });
@@ -89,19 +96,20 @@ impl Lexer<'_> {
                 self.advance(1);
             }
         }
-        // Bash looks for the delimiter before it reads any `$( )`, whose quotes therefore can't hide a line.
-        self.spots_in(start..self.at).for_each(|spot| spot.one_line = true);
         let source = self.source;
-        for &at in &word.holes {
+        for at in (start..self.at).filter(|&at| source[at] == HOLE) {
             let (before, after) = (&source[start..at], &source[at + 1..]);
-            let rest = &after[..after.find_byte(b'\n').unwrap_or(after.len())];
-            let joins_lines = form.expands && form.could_join_into_delimiter(before, after);
+            let rest = &after[..after.find_byteset(b"\n\0").unwrap_or(after.len())];
+            let rest = (after.get(rest.len()) != Some(&HOLE)).then(|| rest.to_vec());
+            let line = Line { form: form.clone(), rest };
             for spot in self.spots_in(at..at + 1) {
-                let rest = (!rest.contains(&HOLE)).then(|| rest.to_vec());
-                spot.quoting = Quoting::HereDocument(Line { form: form.clone(), rest });
+                if word.holes.binary_search(&at).is_err() {
+                    spot.enclosing.push(line.clone());
+                    continue;
+                }
+                spot.quoting = Quoting::HereDocument(line.clone());
                 spot.glued = touches_text(before, after);
-                spot.one_line = false;
-                spot.needs_break |= joins_lines;
+                spot.needs_break |= form.expands && form.could_join_into_delimiter(before, after);
             }
         }
     }
@@ -122,9 +130,19 @@ fn without_quotes(word: &[u8]) -> Vec<u8> {
 }
 
 impl Form {
+    fn unindented<'a>(&self, line: &'a [u8]) -> &'a [u8] {
+        &line[line.iter().take_while(|&&byte| self.strips_tabs && byte == b'\t').count()..]
+    }
+
     fn after_delimiter<'a>(&self, line: &'a [u8]) -> Option<&'a [u8]> {
-        let tabs = line.iter().take_while(|&&byte| self.strips_tabs && byte == b'\t').count();
-        line[tabs..].strip_prefix(self.delimiter.as_slice())
+        self.unindented(line).strip_prefix(self.delimiter.as_slice())
+    }
+
+    /// Dash drops a non-ASCII byte at which a line stops looking like the delimiter.
+    fn could_lose_a_byte(&self, line: &[u8]) -> bool {
+        let line = self.unindented(line);
+        let alike = line.iter().zip(&self.delimiter).take_while(|(ours, theirs)| ours == theirs).count();
+        self.is_foreign && alike > 0 && line.get(alike).is_some_and(|byte| !byte.is_ascii())
     }
 
     /// Within `$( )`, bash also stops at a line that starts with the delimiter and holds a `)`.
@@ -167,6 +185,18 @@ impl Line {
         }
     }
 
+    /// Bash reads the document's lines before any `$( )` in them, whose quotes therefore hide nothing from it.
+    pub fn check_enclosed(&self, start: usize, script: &[u8]) -> Result<(), Unsafe> {
+        let text = &script[start..];
+        if text.contains(&b'\n') || (text.ends_with(b"\\") && self.rest.as_ref().is_some_and(Vec::is_empty)) {
+            return Err(Unsafe::new(
+                "a line break in this value could end the here-document around it",
+                "set `x={{x}}` before the here-document, and write \"$x\" here",
+            ));
+        }
+        self.check_lines(text, start, script)
+    }
+
     /// Looks at the lines that `text`, written from `start` on, has a part in.
     fn check_lines(&self, text: &[u8], start: usize, script: &[u8]) -> Result<(), Unsafe> {
         let line_start = script[..start].rfind_byte(b'\n').map_or(0, |at| at + 1);
@@ -181,9 +211,12 @@ impl Line {
         }
         let mut lines = script[line_start..].split(|&byte| byte == b'\n');
         let last = lines.next_back().zip(self.rest.as_deref()).map(|(head, rest)| [head, rest].concat());
-        if lines.chain(last.as_deref()).any(|line| self.form.could_end_at(line)) {
+        if lines.chain(last.as_deref()).any(|line| self.form.could_end_at(line) || self.form.could_lose_a_byte(line)) {
             return Err(Unsafe::new(
-                format!("this value would end the here-document with a line `{}`", self.form.delimiter.as_bstr()),
+                format!(
+                    "a line of this value is too like `{}`, and could end the here-document",
+                    self.form.delimiter.as_bstr()
+                ),
                 "choose another delimiter, or leave it unquoted",
             ));
         }

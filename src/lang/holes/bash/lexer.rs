@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::super::HOLE;
+use super::super::{HOLE, Language};
 use super::here_document::HereDocument;
 use super::{Hazard, Quoting, Spot};
 
@@ -12,6 +12,7 @@ pub(super) struct Lexer<'a> {
     /// The script, cut off at the end of the here-document or backticks being read.
     pub source: &'a [u8],
     pub at: usize,
+    pub language: Language,
     /// How many `$( )` enclose the cursor.
     pub level: usize,
     pub here_documents: Vec<HereDocument>,
@@ -27,14 +28,15 @@ struct Hole {
     spot: Spot,
 }
 
-pub(in super::super) fn spots(source: &[u8]) -> Vec<Spot> {
+pub(in super::super) fn spots(language: Language, source: &[u8]) -> Vec<Spot> {
     // The lexer passes over a hole only when it gives up.
     let unseen = Spot { hazard: Some(Hazard::TooDeep), ..Spot::new(Quoting::Bare) };
     let holes = (0..source.len())
         .filter(|&position| source[position] == HOLE)
         .map(|position| Hole { position, level: 0, spot: unseen.clone() })
         .collect();
-    let mut lexer = Lexer { source, at: 0, level: 0, here_documents: vec![], pending: vec![], nesting: 0, holes };
+    let mut lexer =
+        Lexer { source, at: 0, language, level: 0, here_documents: vec![], pending: vec![], nesting: 0, holes };
     lexer.script();
     for document in std::mem::take(&mut lexer.here_documents) {
         if document.fed_to_shell {

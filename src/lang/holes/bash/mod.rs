@@ -25,8 +25,8 @@ pub(super) struct Spot {
     starts_word: bool,
     /// What stands before would take in the value's first characters, as `$name` and `\x4` do.
     needs_break: bool,
-    /// A line break in the value could end an enclosing here-document.
-    one_line: bool,
+    /// The here-documents in whose `$( )` or `${ }` the hole stands.
+    enclosing: Vec<Line>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ impl Spot {
             glued: false,
             starts_word: false,
             needs_break: false,
-            one_line: false,
+            enclosing: Vec::new(),
         }
     }
 

@@ -13,6 +13,8 @@ use super::{Hazard, Quoting, Role, Unquoted};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Position {
     Command,
+    /// After nothing but holes, such as `{{mpirun}}`, which may give no word and leave this one as the command.
+    AfterHoles,
     Argument,
     /// An argument of `export`, `local` and the like, which may be an assignment.
     Declaration,
@@ -30,7 +32,11 @@ pub(super) enum Position {
 impl Position {
     pub fn role(self) -> Role {
         match self {
-            Position::Command | Position::Argument | Position::Declaration | Position::Element => Role::Argument,
+            Position::Command
+            | Position::AfterHoles
+            | Position::Argument
+            | Position::Declaration
+            | Position::Element => Role::Argument,
             Position::Operand | Position::Regex | Position::Input => Role::Value,
             Position::Target => Role::Target,
         }
@@ -53,6 +59,10 @@ pub(super) struct Word {
 }
 
 impl Word {
+    pub fn is_one_hole(&self) -> bool {
+        self.text.as_bytes() == [HOLE]
+    }
+
     pub fn program(&self) -> &str {
         program_name(&self.text)
     }
@@ -189,8 +199,9 @@ impl Lexer<'_> {
         };
         by_neighbours.min(match position {
             Position::Command if word.is_assignment => Unquoted::Words,
-            Position::Command if word.span.len() == 1 => Unquoted::Commands,
-            Position::Command => Unquoted::Paths,
+            Position::Command | Position::AfterHoles if word.span.len() == 1 => Unquoted::Commands,
+            Position::AfterHoles if word.text.starts_with('-') => Unquoted::Words,
+            Position::Command | Position::AfterHoles => Unquoted::Paths,
             Position::Operand => Unquoted::Integers,
             Position::Regex => Unquoted::Nothing,
             _ => Unquoted::Words,

@@ -81,6 +81,12 @@ impl Spot {
         if matches!(value, Datum::None) {
             self.check_none()?;
         }
+        let start = script.len();
+        self.write_items(value, script)?;
+        self.enclosing.iter().try_for_each(|line| line.check_enclosed(start, script))
+    }
+
+    fn write_items(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
         if matches!(self.quoting, Quoting::Bare) && self.role == Role::Argument {
             let mut first = true;
             return self.each_item(value, &mut |item| {
@@ -107,7 +113,7 @@ impl Spot {
         };
         Err(Unsafe::new(
             problem,
-            r#"give a fallback, {{x if x != none else "..."}}, or let an option vanish with its value: {{["--opt", x]}}"#,
+            r#"give a fallback, {{x if x != none else "..."}}, or drop an option with its value: {{["--opt", x]}}"#,
         ))
     }
 
@@ -155,17 +161,16 @@ impl Spot {
     }
 
     fn check_bytes(&self, text: &[u8]) -> Result<(), Unsafe> {
-        const SET_FIRST: &str = "set `x={{x}}` on a line of its own, and write \"$x\" here";
         if text.contains(&0) {
             return Err(Unsafe::new("bash can't hold text with a NUL byte", "pass the data in a file"));
-        }
-        if self.one_line && text.contains(&b'\n') {
-            return Err(Unsafe::new("a line break in this value could end the here-document around it", SET_FIRST));
         }
         if matches!(self.quoting, Quoting::QuotedOperand { .. })
             && (self.needs_break || text.find_byteset(b"\"'\\$`}").is_some())
         {
-            return Err(Unsafe::new("shells disagree on how to quote this value inside \"${...}\"", SET_FIRST));
+            return Err(Unsafe::new(
+                "shells disagree on how to quote this value inside \"${...}\"",
+                "set `x={{x}}` on a line of its own, and write \"$x\" here",
+            ));
         }
         Ok(())
     }
@@ -200,7 +205,9 @@ fn survives(hazard: Hazard, value: &Datum) -> bool {
             text.to_str().is_ok_and(|text| text.parse::<i64>().is_ok_and(|n| n.to_string() == text))
         }),
         Allows::Numbers => value.number_text().is_some(),
-        Allows::HarmlessText => value.harmless_text().is_some(),
+        Allows::HarmlessText => value.text().is_some_and(|text| {
+            !text.is_empty() && text.iter().all(|byte| is_harmless(*byte) || b"@:,".contains(byte))
+        }),
     }
 }
 

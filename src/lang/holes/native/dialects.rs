@@ -22,6 +22,8 @@ pub(in super::super) struct Dialect {
     pub readable: &'static [u8],
     pub list: [&'static str; 2],
     pub vectors: Option<Vectors>,
+    /// Set if lines must be kept short: Rscript reads 4096 bytes at a time, and fails on a token that is cut in two.
+    pub joins_long_strings: Option<[&'static str; 2]>,
     pub record: [&'static str; 2],
     /// Around a field's name.
     pub key: [&'static str; 2],
@@ -60,6 +62,7 @@ pub(in super::super) static PYTHON: Dialect = Dialect {
     readable: MOST_PUNCTUATION,
     list: ["[", "]"],
     vectors: None,
+    joins_long_strings: None,
     record: ["{", "}"],
     key: ["", ": "],
 };
@@ -78,6 +81,7 @@ pub(in super::super) static R: Dialect = Dialect {
     readable: MOST_PUNCTUATION,
     list: ["list(", ")"],
     vectors: Some(Vectors { brackets: ["c(", ")"], empty: "character(0)" }),
+    joins_long_strings: Some(["paste0(", ")"]),
     record: ["list(", ")"],
     key: ["", " = "],
 };
@@ -96,6 +100,7 @@ pub(in super::super) static JULIA: Dialect = Dialect {
     readable: MOST_PUNCTUATION,
     list: ["[", "]"],
     vectors: None,
+    joins_long_strings: None,
     record: ["Dict(", ")"],
     key: ["", " => "],
 };
@@ -114,6 +119,7 @@ pub(in super::super) static PERL: Dialect = Dialect {
     readable: b"",
     list: ["[", "]"],
     vectors: None,
+    joins_long_strings: None,
     record: ["+{", "}"],
     key: ["", " => "],
 };
@@ -132,6 +138,7 @@ pub(in super::super) static RUBY: Dialect = Dialect {
     readable: b"",
     list: ["[", "]"],
     vectors: None,
+    joins_long_strings: None,
     record: ["({", "})"],
     key: ["", " => "],
 };
@@ -150,6 +157,7 @@ pub(in super::super) static JAVASCRIPT: Dialect = Dialect {
     readable: b"",
     list: ["[", "]"],
     vectors: None,
+    joins_long_strings: None,
     record: ["({", "})"],
     // A computed key, because a plain `__proto__` would set the prototype.
     key: ["[", "]: "],

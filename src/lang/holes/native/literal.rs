@@ -1,12 +1,15 @@
 //! Writes a value as a literal of a dialect.
 
-use bstr::ByteVec;
+use bstr::{ByteSlice, ByteVec};
 
 use super::super::datum::is_harmless;
 use super::super::{Datum, Unsafe};
 use super::dialects::{Dialect, Strings};
 
 const LARGEST_EXACT_DOUBLE: u64 = 1 << 53;
+/// Where lines are kept short: a name and a string of this length, all escaped, still fit after `LONG_LINE`.
+const LONG_STRING: usize = 200;
+const LONG_LINE: usize = 2000;
 
 impl Dialect {
     pub(super) fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
@@ -37,10 +40,11 @@ impl Dialect {
                 script.push_str(self.infinity);
             }
             Datum::Float(number) => script.push_str(format!("{number:?}")),
-            Datum::Text(text) | Datum::Path(text) => return self.string(text, script),
+            Datum::Text(text) | Datum::Path(text) => return self.text(text, script),
             Datum::List(items) => return self.list(items, script),
             Datum::Record(fields) => {
-                return sequence(self.record, fields, script, |(name, value), script| self.field(name, value, script));
+                return self
+                    .sequence(self.record, fields, script, |(name, value), script| self.field(name, value, script));
             }
         }
         Ok(())
@@ -52,13 +56,13 @@ impl Dialect {
             Some(vectors) if items.iter().all(|item| share_a_vector(&items[0], item)) => vectors.brackets,
             _ => self.list,
         };
-        sequence(brackets, items, script, |item, script| self.literal(item, script))
+        self.sequence(brackets, items, script, |item, script| self.literal(item, script))
     }
 
     fn field(&self, name: &str, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
-        if name.is_empty() && self.vectors.is_some() {
+        if self.joins_long_strings.is_some() && !(1..=LONG_STRING).contains(&name.len()) {
             return Err(Unsafe::new(
-                format!("{} can't hold a field without a name", self.name),
+                format!("a field's name in {} must have 1 to {LONG_STRING} bytes", self.name),
                 "pass only the fields that the script needs",
             ));
         }
@@ -66,6 +70,36 @@ impl Dialect {
         self.string(name.as_bytes(), script)?;
         script.push_str(self.key[1]);
         self.literal(value, script)
+    }
+
+    fn sequence<T>(
+        &self,
+        [open, close]: [&str; 2],
+        items: &[T],
+        script: &mut Vec<u8>,
+        write: impl Fn(&T, &mut Vec<u8>) -> Result<(), Unsafe>,
+    ) -> Result<(), Unsafe> {
+        script.push_str(open);
+        for (index, item) in items.iter().enumerate() {
+            if index > 0 {
+                script.push_str(", ");
+            }
+            let line_is_long = || script.len() - script.rfind_byte(b'\n').unwrap_or(0) > LONG_LINE;
+            if self.joins_long_strings.is_some() && line_is_long() {
+                script.push(b'\n');
+            }
+            write(item, script)?;
+        }
+        script.push_str(close);
+        Ok(())
+    }
+
+    fn text(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        let Some(join) = self.joins_long_strings.filter(|_| text.len() > LONG_STRING) else {
+            return self.string(text, script);
+        };
+        let pieces: Vec<&[u8]> = text.chunks(LONG_STRING).collect();
+        self.sequence(join, &pieces, script, |piece, script| self.string(piece, script))
     }
 
     /// Writes only ASCII, so that the literal doesn't depend on the locale in which the script is read.
@@ -115,21 +149,4 @@ fn share_a_vector(first: &Datum, other: &Datum) -> bool {
         (first, other),
         (Bool(_), Bool(_)) | (Int(_) | Float(_), Int(_) | Float(_)) | (Text(_) | Path(_), Text(_) | Path(_))
     )
-}
-
-fn sequence<T>(
-    [open, close]: [&str; 2],
-    items: &[T],
-    script: &mut Vec<u8>,
-    write: impl Fn(&T, &mut Vec<u8>) -> Result<(), Unsafe>,
-) -> Result<(), Unsafe> {
-    script.push_str(open);
-    for (index, item) in items.iter().enumerate() {
-        if index > 0 {
-            script.push_str(", ");
-        }
-        write(item, script)?;
-    }
-    script.push_str(close);
-    Ok(())
 }
