@@ -1,0 +1,4 @@
+pub mod record;
+pub mod lang;
+pub mod config;
+pub mod plan;

@@ -1,0 +1,88 @@
+//! From `config.yml` and options to limits, params, and each step's settings.
+
+mod file;
+mod needs;
+mod params;
+mod pools;
+mod settings;
+mod yaml;
+
+use std::time::Duration;
+
+use flow_executors::Kind;
+
+use crate::lang::{Setting, Span, Value};
+
+pub use needs::{Ceiling, Needs};
+pub use params::{Assignment, bind_params};
+pub use pools::{Pool, Pools};
+pub use settings::{Chosen, Origin, Overrides, SettingValues, StepSettings};
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub limits: Limits,
+    /// Put in front of every task's own activation, as bash.
+    pub setup: Option<String>,
+    /// The site's own way to start an MPI program.
+    pub mpirun: Option<String>,
+    pub notify: Option<Notify>,
+    pub executors: flow_executors::Options,
+    defaults: Vec<(Setting, Value)>,
+    steps: Vec<StepEntry>,
+}
+
+#[derive(Clone, Debug)]
+struct StepEntry {
+    name: String,
+    /// `None` in the user's own config, which serves many workflows.
+    span: Option<Span>,
+    settings: Vec<(Setting, Value)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limits {
+    pub max_running_jobs: Option<u32>,
+    pub max_cores: Option<u32>,
+    pub max_mem: Option<u64>,
+    pub max_walltime: Option<u64>,
+    pub max_total_cores: Option<u32>,
+    pub max_submit_rate: Option<Rate>,
+    pub status_check_interval: Duration,
+    /// How long a job may show no sign of life, and a file may take to show on another machine.
+    pub max_silence: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    pub count: u32,
+    pub per: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notify {
+    Email(String),
+    Command(String),
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_running_jobs: None,
+            max_cores: None,
+            max_mem: None,
+            max_walltime: None,
+            max_total_cores: None,
+            max_submit_rate: None,
+            status_check_interval: Duration::from_secs(30),
+            max_silence: Duration::from_secs(300),
+        }
+    }
+}
+
+impl Config {
+    /// The executor of steps that name none.
+    pub fn executor(&self) -> Kind {
+        let named = self.defaults.iter().find(|(setting, _)| *setting == Setting::Executor);
+        named.and_then(|(_, value)| settings::kind_of(value)).unwrap_or(Kind::Local)
+    }
+}

@@ -1,0 +1,97 @@
+//! The types that the built-in functions take and give.
+
+use super::typing::Typer;
+use crate::lang::function::Function;
+use crate::lang::{Expr, Op, Type, Value, eval};
+
+impl Typer<'_> {
+    pub(super) fn call(&mut self, function: Function, operands: &[Expr]) -> Type {
+        use Function as F;
+        let Some(first) = operands.first() else { return Type::Any };
+        let texts = Type::list(Type::Text);
+        let mut plain = |wanted: &[Type], result: Type| {
+            operands.iter().zip(wanted).for_each(|(operand, wanted)| self.expect(operand, wanted));
+            result
+        };
+        match function {
+            F::Table => plain(&[Type::File], Type::list(Type::Cells)),
+            F::Lines => plain(&[Type::File], texts),
+            F::Text | F::Name | F::Stem => plain(&[Type::File], Type::Text),
+            F::Json => plain(&[Type::File], Type::Any),
+            F::Glob => plain(&[Type::Dir, Type::Text, Type::Bool], Type::list(Type::File)),
+            F::Match => plain(&[Type::Dir, Type::Text, Type::Bool], Type::list(matched(operands.get(1)))),
+            F::Range => plain(&[Type::Int, Type::Int, Type::Int], Type::list(Type::Int)),
+            F::File => plain(&[Type::File], Type::File),
+            F::Dir | F::Parent => plain(&[Type::File], Type::Dir),
+            F::Replace => plain(&[Type::Text, Type::Text, Type::Text], Type::Text),
+            F::Split => plain(&[Type::Text, Type::Text], texts),
+            F::Join => plain(&[Type::list(Type::Any), Type::Text], Type::Text),
+            F::Pad => plain(&[Type::Any, Type::Int], Type::Text),
+            F::Env => plain(&[Type::Text, Type::Text], Type::Text),
+            F::Fileset => plain(&[Type::File, texts], Type::File),
+            F::Listfile => plain(&[Type::list(Type::Any)], Type::File),
+            F::Str | F::Int | F::Float => {
+                self.expect_single(first);
+                [(F::Int, Type::Int), (F::Float, Type::Float)].into_iter().find(|it| it.0 == function).map_or(Type::Text, |it| it.1)
+            }
+            F::Size => {
+                self.paths(first);
+                Type::Size
+            }
+            F::Temp | F::Optional | F::OptionalOutput | F::InputFiles => self.paths(first),
+            F::Len => match self.type_of(first) {
+                given if given.is_textual() || given.is_list() => Type::Int,
+                given => self.refuse(first.span.error(format!("{given} has no length"))),
+            },
+            F::Ok => match self.type_of(first) {
+                Type::Row(step) => Type::list(Type::Row(step)),
+                given => match given.item() {
+                    Some(item @ (Type::Row(_) | Type::Any)) => Type::list(item),
+                    _ => self.refuse(first.span.error(format!("`ok` takes a step, not {given}")).help("write ok(step).name")),
+                },
+            },
+            F::Zip => Type::list(Type::Tuple(operands.iter().map(|list| self.item_of(list)).collect())),
+            _ => self.call_on_list(function, first, &operands[1..]),
+        }
+    }
+
+    fn call_on_list(&mut self, function: Function, list: &Expr, rest: &[Expr]) -> Type {
+        use Function as F;
+        let item = self.item_of(list);
+        let mut key = Type::Any;
+        for (index, operand) in rest.iter().enumerate() {
+            if index == 0 && function.takes_key() {
+                self.bound.push(item.clone());
+                key = self.type_of(operand);
+                self.bound.pop();
+            } else {
+                self.expect(operand, if function == F::Sort { &Type::Bool } else { &Type::Int });
+            }
+        }
+        match function {
+            F::Sort | F::Min | F::Max if key.has_fields() => {
+                self.refuse(list.span.error(format!("{key} has no order")).help("give a key, as in sort(rows, .id)"))
+            }
+            F::Sum if !item.is_number() && !matches!(item, Type::Size | Type::Duration) => {
+                self.refuse(list.span.error(format!("can't add up {item}")).help("write sum([float(x) for x in ...])"))
+            }
+            F::Sum | F::Min | F::Max => item,
+            F::Enumerate => Type::list(Type::Tuple([Type::Int, item].into())),
+            F::Chunks => Type::list(Type::list(item)),
+            F::Group | F::GroupAsKnown => Type::list(Type::Tuple([key, Type::list(item)].into())),
+            F::Flatten => Type::list(innermost(item)),
+            _ => Type::list(item),
+        }
+    }
+}
+
+fn innermost(given: Type) -> Type {
+    given.item().filter(|_| given.is_list()).map_or(given, innermost)
+}
+
+/// The records that `match` gives, where its pattern is written out.
+fn matched(pattern: Option<&Expr>) -> Type {
+    let Some(Op::Literal(Value::Text(pattern))) = pattern.map(|pattern| &pattern.op) else { return Type::Any };
+    let captures = eval::capture_names(pattern).into_iter().map(|name| (name, Type::Text));
+    Type::Record(captures.chain([("path".to_owned(), Type::File)]).collect())
+}

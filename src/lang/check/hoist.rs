@@ -1,0 +1,56 @@
+//! Moves each part of an expression that no task changes into a global, so that it is worked out once.
+//! That keeps a whole column, used by every task of another step, from costing the product of their sizes.
+
+use crate::lang::workflow::Global;
+use crate::lang::{Expr, Op, Workflow};
+
+/// Stands for a variable that no expression binds: a column or a fact.
+const OUTERMOST: usize = usize::MAX;
+
+pub fn constants(workflow: &mut Workflow) {
+    let mut hoister = Hoister { first: workflow.globals.len(), added: Vec::new() };
+    for expr in workflow.globals.iter_mut().filter_map(|global| global.expr.as_mut()) {
+        hoister.within(expr);
+    }
+    for expr in workflow.steps.iter_mut().flat_map(|step| step.exprs_mut()) {
+        if hoister.within(expr) == 0 {
+            hoister.hoist(expr);
+        }
+    }
+    workflow.globals.extend(hoister.added);
+}
+
+struct Hoister {
+    first: usize,
+    added: Vec<Global>,
+}
+
+impl Hoister {
+    /// Hoists what it can inside `expr`, and gives how many enclosing variables `expr` needs: 0 if it is constant.
+    fn within(&mut self, expr: &mut Expr) -> usize {
+        let mut reach = match &expr.op {
+            Op::Column(_) | Op::Fact(_) => OUTERMOST,
+            Op::Apply(function) if function.marks_output() => OUTERMOST,
+            Op::Bound(distance) => distance + 1,
+            _ => 0,
+        };
+        let reaches: Vec<usize> = expr.operands.iter_mut().map(|operand| self.within(operand)).collect();
+        for (index, inner) in reaches.iter().enumerate() {
+            reach = reach.max(inner.saturating_sub(expr.binds_for(index)));
+        }
+        for (index, inner) in reaches.into_iter().enumerate() {
+            if inner == 0 && (reach > 0 || expr.binds_for(index) > 0) {
+                self.hoist(&mut expr.operands[index]);
+            }
+        }
+        reach
+    }
+
+    fn hoist(&mut self, expr: &mut Expr) {
+        if !expr.is_constant() {
+            let reference = Expr::new(Op::Global(self.first + self.added.len()), Vec::new(), expr.span.clone());
+            let expr = std::mem::replace(expr, reference);
+            self.added.push(Global { span: expr.span.clone(), declared: None, expr: Some(expr) });
+        }
+    }
+}

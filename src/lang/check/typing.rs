@@ -1,0 +1,387 @@
+//! Checks types. What it can't know, such as a table's columns, evaluation checks when it sees the values.
+
+use crate::lang::expr::{Binary, Name};
+use crate::lang::function::Function;
+use crate::lang::holes::Shape;
+use crate::lang::{Assert, Clause, Diagnostic, Expr, Fact, Op, Role, Span, Type, Value, Workflow, eval};
+
+/// Beyond this many expressions within expressions, types are left to evaluation.
+const DEEPEST: usize = 400;
+
+#[derive(Clone)]
+enum Memo {
+    Unvisited,
+    Visiting,
+    Known(Type),
+}
+
+pub struct Typer<'a> {
+    workflow: &'a Workflow,
+    globals: Vec<Memo>,
+    columns: Vec<Vec<Memo>>,
+    step: Option<usize>,
+    pub(super) bound: Vec<Type>,
+    depth: usize,
+    pub(super) errors: Vec<Diagnostic>,
+}
+
+/// Also fills in the params' types and the steps' keys.
+pub fn check(workflow: &mut Workflow) -> Vec<Diagnostic> {
+    let mut typer = Typer {
+        workflow,
+        globals: vec![Memo::Unvisited; workflow.globals.len()],
+        columns: workflow.steps.iter().map(|step| vec![Memo::Unvisited; step.columns.len()]).collect(),
+        step: None,
+        bound: Vec::new(),
+        depth: 0,
+        errors: Vec::new(),
+    };
+    let globals: Vec<Type> = (0..workflow.globals.len()).map(|global| typer.global(global)).collect();
+    workflow.asserts.iter().for_each(|assert| typer.assert(assert));
+    let keys: Vec<(usize, Vec<usize>)> = workflow.order.iter().map(|step| (*step, typer.check_step(*step))).collect();
+    let errors = typer.errors;
+    for (step, keys) in keys {
+        workflow.steps[step].keys = keys;
+    }
+    for param in &mut workflow.params {
+        param.value_type = globals[param.global].clone();
+    }
+    errors
+}
+
+impl Typer<'_> {
+    /// Gives the step's keys: its loop variables, but for a list that comes with a key, as a group's members do.
+    fn check_step(&mut self, index: usize) -> Vec<usize> {
+        let step = &self.workflow.steps[index];
+        let types: Vec<Type> = (0..step.columns.len()).map(|column| self.column(index, column)).collect();
+        self.step = Some(index);
+        let mut keys = Vec::new();
+        for clause in &step.clauses {
+            match clause {
+                Clause::When(condition) => self.expect(condition, &Type::Bool),
+                Clause::For { columns, .. } => {
+                    keys.extend(columns.clone().filter(|column| *column == columns.start || !types[*column].is_list()));
+                }
+            }
+        }
+        step.asserts.iter().for_each(|assert| self.assert(assert));
+        for after in &step.after {
+            let given = self.type_of(after);
+            if !matches!(given.item().unwrap_or(given), Type::Row(_) | Type::Table(_) | Type::Any) {
+                self.errors.push(after.span.error("`after` takes a step, or rows of one").help("a file is an `input`"));
+            }
+        }
+        for written in &step.settings {
+            let given = self.type_of(&written.expr);
+            let checked = match &written.expr.op {
+                Op::Literal(value) => written.setting.accept(value.clone()).map(drop),
+                _ => written.setting.accept_type(&given),
+            };
+            self.errors.extend(checked.err().map(|error| error.at(&written.expr.span)));
+        }
+        for hole in &step.script.holes {
+            let shape = match self.type_of(&hole.expr) {
+                Type::Any => Shape::Unknown,
+                Type::Text | Type::File | Type::Dir => Shape::Text,
+                Type::List(_) | Type::Tuple(_) | Type::Table(_) => Shape::List,
+                Type::Record(_) | Type::Cells | Type::Row(_) => Shape::Record,
+                _ => Shape::Number,
+            };
+            if let Some(Err(refusal)) = hole.place.as_ref().map(|place| place.check(shape)) {
+                self.errors.push(hole.span.error(refusal.problem).help(refusal.help));
+            }
+        }
+        keys
+    }
+
+    fn assert(&mut self, assert: &Assert) {
+        self.expect(&assert.condition, &Type::Bool);
+        assert.message.iter().for_each(|message| self.expect(message, &Type::Text));
+    }
+
+    /// Types a definition, which sees none of the variables of the place that asked for it.
+    fn within(&mut self, step: Option<usize>, work: impl FnOnce(&mut Self) -> Type) -> Type {
+        let outer = (std::mem::replace(&mut self.step, step), std::mem::take(&mut self.bound));
+        let found = work(self);
+        (self.step, self.bound) = outer;
+        found
+    }
+
+    fn global(&mut self, index: usize) -> Type {
+        match &self.globals[index] {
+            Memo::Known(known) => return known.clone(),
+            Memo::Visiting => return Type::Any,
+            Memo::Unvisited => self.globals[index] = Memo::Visiting,
+        }
+        let global = &self.workflow.globals[index];
+        let found = self.within(None, |typer| match (&global.declared, &global.expr) {
+            (Some(declared), expr) => {
+                expr.iter().for_each(|expr| typer.expect(expr, declared));
+                declared.clone()
+            }
+            (None, Some(expr)) => typer.type_of(expr),
+            (None, None) => Type::Text,
+        });
+        self.globals[index] = Memo::Known(found.clone());
+        found
+    }
+
+    fn column(&mut self, step: usize, index: usize) -> Type {
+        match &self.columns[step][index] {
+            Memo::Known(known) => return known.clone(),
+            Memo::Visiting => return Type::Any,
+            Memo::Unvisited => self.columns[step][index] = Memo::Visiting,
+        }
+        let definition = &self.workflow.steps[step];
+        let column = &definition.columns[index];
+        let looped = definition.clauses.iter().find_map(|clause| match clause {
+            Clause::For { columns, list } if columns.contains(&index) => Some((columns, list)),
+            _ => None,
+        });
+        let found = self.within(Some(step), |typer| match (&column.expr, looped) {
+            (Some(expr), _) if column.role == Role::Output => typer.paths(expr),
+            (Some(expr), _) => typer.type_of(expr),
+            (None, Some((columns, list))) => typer.unpacked(list, columns.len()).swap_remove(index - columns.start),
+            (None, None) => Type::Any,
+        });
+        self.columns[step][index] = Memo::Known(found.clone());
+        found
+    }
+
+    /// The type of an input or output.
+    pub(super) fn paths(&mut self, expr: &Expr) -> Type {
+        fn as_files(given: &Type) -> Option<Type> {
+            match given {
+                Type::Text | Type::File => Some(Type::File),
+                Type::Any | Type::Dir => Some(given.clone()),
+                _ => as_files(&given.item()?).map(Type::list),
+            }
+        }
+        let given = self.type_of(expr);
+        as_files(&given).unwrap_or_else(|| {
+            let error = expr.span.error(format!("expected a path or a list of paths, but this is {given}"));
+            let has_fields = given.has_fields() || given.item().is_some_and(|item| item.has_fields());
+            self.refuse(if has_fields { error.help("add the field that holds the path, as in .name") } else { error })
+        })
+    }
+
+    /// The types of `count` variables that loop over `list`.
+    fn unpacked(&mut self, list: &Expr, count: usize) -> Vec<Type> {
+        match self.item_of(list) {
+            item if count == 1 => vec![item],
+            Type::Tuple(places) if places.len() == count => places.to_vec(),
+            Type::List(item) => vec![(*item).clone(); count],
+            Type::Any => vec![Type::Any; count],
+            item => {
+                let error = list.span.error(format!("each item of this is {item}, which can't fill {count} names"));
+                vec![self.refuse(error.help("several names take the pairs of zip, enumerate or group")); count]
+            }
+        }
+    }
+
+    pub(super) fn item_of(&mut self, list: &Expr) -> Type {
+        let given = self.type_of(list);
+        given.item().unwrap_or_else(|| {
+            let error = list.span.error(format!("expected a list, but this is {given}"));
+            self.refuse(match given {
+                Type::Int => error.help(format!("to count, write range({})", list.span.text())),
+                Type::Text | Type::File => error.help("table(f) and lines(f) read a file, and glob(pattern) finds files"),
+                Type::Row(_) => error.help("a step with no `for` has one task: use its outputs as step.name"),
+                _ => error,
+            })
+        })
+    }
+
+    pub(super) fn refuse(&mut self, error: Diagnostic) -> Type {
+        self.errors.push(error);
+        Type::Any
+    }
+
+    pub(super) fn expect(&mut self, expr: &Expr, wanted: &Type) {
+        let given = self.type_of(expr);
+        if !wanted.accepts(&given) {
+            let error = expr.span.error(format!("expected {wanted}, but this is {given}"));
+            self.errors.push(match (wanted, given) {
+                (Type::Int | Type::Float, Type::Text) => error.help(format!("write {}(...)", wanted.name())),
+                (Type::Bool, _) => error.help("compare it, as in x != none, x != \"\" or len(x) > 0"),
+                (Type::Text, Type::Int | Type::Float) => error.help("write str(...)"),
+                _ => error,
+            });
+        }
+    }
+
+    pub(super) fn type_of(&mut self, expr: &Expr) -> Type {
+        if self.depth >= DEEPEST {
+            return Type::Any;
+        }
+        self.depth += 1;
+        let found = self.infer(expr);
+        self.depth -= 1;
+        found
+    }
+
+    fn infer(&mut self, expr: &Expr) -> Type {
+        match (&expr.op, &expr.operands[..]) {
+            (Op::Literal(value), _) => Type::of(value),
+            (Op::Text, pieces) => {
+                pieces.iter().for_each(|piece| self.expect_single(piece));
+                Type::Text
+            }
+            (Op::List, items) => {
+                let types: Vec<Type> = items.iter().map(|item| self.type_of(item)).collect();
+                Type::list(types.into_iter().reduce(Type::join).unwrap_or(Type::Any))
+            }
+            (Op::Record(fields), values) => {
+                Type::Record(fields.names.iter().cloned().zip(values.iter().map(|value| self.type_of(value))).collect())
+            }
+            (Op::Field(name), [owner]) => {
+                let owner = self.type_of(owner);
+                self.field(&owner, name)
+            }
+            (Op::Index, [owner, keys @ ..]) => self.index(owner, keys, &expr.span),
+            (Op::Slice, [owner, bounds @ ..]) => {
+                bounds.iter().for_each(|bound| self.expect(bound, &Type::Int));
+                match self.type_of(owner) {
+                    Type::Any => Type::Any,
+                    given if given.is_textual() => Type::Text,
+                    given => given.item().map_or_else(|| self.refuse(expr.span.error(format!("{given} can't be sliced"))), Type::list),
+                }
+            }
+            (Op::Not, [operand]) => {
+                self.expect(operand, &Type::Bool);
+                Type::Bool
+            }
+            (Op::Negate, [operand]) => match self.type_of(operand) {
+                given if given.is_number() => given,
+                given => self.refuse(expr.span.error(format!("{given} can't be negative"))),
+            },
+            (Op::Binary(operator), [left, right]) => self.binary(*operator, left, right, &expr.span),
+            (Op::If, [condition, then, otherwise]) => {
+                self.expect(condition, &Type::Bool);
+                match (self.type_of(then), self.type_of(otherwise)) {
+                    (given, _) if matches!(otherwise.op, Op::Literal(Value::None)) => given,
+                    (_, given) if matches!(then.op, Op::Literal(Value::None)) => given,
+                    (then, otherwise) => then.join(otherwise),
+                }
+            }
+            (Op::Each { names, flattens }, [list, condition, body]) => {
+                let variables = self.unpacked(list, names.len());
+                self.bound.extend(variables);
+                self.expect(condition, &Type::Bool);
+                let body = self.type_of(body);
+                self.bound.truncate(self.bound.len() - names.len());
+                if *flattens { body } else { Type::list(body) }
+            }
+            (Op::Apply(Function::InputFiles), [paths]) => self.paths(paths),
+            (Op::Apply(function), operands) => self.call(*function, operands),
+            (Op::Global(global), _) => self.global(*global),
+            (Op::Column(column), _) => self.step.map_or(Type::Any, |step| self.column(step, *column)),
+            (Op::Bound(distance), _) => self.bound.iter().rev().nth(*distance).cloned().unwrap_or(Type::Any),
+            (Op::Step(step), _) if self.workflow.steps[*step].has_loop() => Type::Table(*step),
+            (Op::Step(step), _) => Type::Row(*step),
+            (Op::Fact(Fact::Setting(setting)), _) => setting.value_type(),
+            (Op::Fact(Fact::Attempt), _) => Type::Int,
+            (Op::Fact(Fact::Mpirun), _) => Type::list(Type::Text),
+            (Op::Fact(Fact::Tmp | Fact::Checkpoint), _) => Type::Dir,
+            _ => Type::Any,
+        }
+    }
+
+    /// For what must read as one piece of text.
+    pub(super) fn expect_single(&mut self, expr: &Expr) {
+        let given = self.type_of(expr);
+        if given.is_list() || given.has_fields() {
+            let help = if given.is_list() { "write join(list, \",\")" } else { "add a field, as in .id" };
+            self.errors.push(expr.span.error(format!("{given} can't be part of a text")).help(help));
+        }
+    }
+
+    fn field(&mut self, owner: &Type, name: &Name) -> Type {
+        let missing = |what: &dyn std::fmt::Display| name.span.error(format!("{what} has no field `{}`", name.text));
+        match owner {
+            Type::Any => Type::Any,
+            Type::Cells => Type::Text,
+            Type::Record(fields) => match fields.iter().find(|(field, _)| *field == name.text) {
+                Some((_, found)) => found.clone(),
+                None => self.refuse(missing(&"this record").suggest(&name.text, fields.iter().map(|(field, _)| field))),
+            },
+            Type::Row(index) => {
+                let step = &self.workflow.steps[*index];
+                match step.column(&name.text) {
+                    Some(column) if step.columns[column].uses_facts => {
+                        self.refuse(name.span.error(format!("`{}` is known only to its own task", name.text)))
+                    }
+                    Some(column) => self.column(*index, column),
+                    None => self.refuse(step.no_column(&name.text).at(&name.span)),
+                }
+            }
+            _ => match owner.item() {
+                Some(item) => Type::list(self.field(&item, name)),
+                None if crate::lang::function::SIGNATURES.iter().any(|known| known.name == name.text) => {
+                    self.refuse(missing(owner).help(format!("it is a function: {}(...)", name.text)))
+                }
+                None => self.refuse(missing(owner)),
+            },
+        }
+    }
+
+    fn index(&mut self, owner: &Expr, keys: &[Expr], span: &Span) -> Type {
+        let owner = self.type_of(owner);
+        let given: Vec<Type> = keys.iter().map(|key| self.type_of(key)).collect();
+        let has_fields = owner.has_fields() || owner.item().is_some_and(|item| item.has_fields());
+        match (&owner, keys, &given[..]) {
+            (Type::Table(step), ..) => Type::Row(*step),
+            (Type::Any, ..) => Type::Any,
+            (_, [Expr { op: Op::Literal(Value::Text(field)), span, .. }], _) if has_fields => {
+                self.field(&owner, &Name { text: String::from_utf8_lossy(field).into_owned(), span: span.clone() })
+            }
+            (Type::Cells, _, [key]) if key.is_textual() => Type::Text,
+            (_, _, [key]) if has_fields && key.is_textual() => Type::Any,
+            (Type::Tuple(places), [Expr { op: Op::Literal(Value::Int(place)), .. }], _) => {
+                places.get(*place as usize).cloned().unwrap_or(Type::Any)
+            }
+            (_, _, [Type::Int | Type::Any]) if owner.is_textual() => Type::Text,
+            (_, _, [Type::Int | Type::Any]) if owner.is_list() => owner.item().unwrap_or(Type::Any),
+            _ => {
+                let given: Vec<String> = given.iter().map(Type::to_string).collect();
+                self.refuse(span.error(format!("{owner} can't be indexed by {}", given.join(" and "))))
+            }
+        }
+    }
+
+    fn binary(&mut self, operator: Binary, left: &Expr, right: &Expr, span: &Span) -> Type {
+        if matches!(operator, Binary::And | Binary::Or) {
+            [left, right].into_iter().for_each(|operand| self.expect(operand, &Type::Bool));
+            return Type::Bool;
+        }
+        let (left, right) = (self.type_of(left), self.type_of(right));
+        let is_test = operator.is_comparison() || matches!(operator, Binary::In | Binary::NotIn);
+        let compound = |given: &Type| given.is_list() || given.has_fields();
+        match (operator, sample_of(&left), sample_of(&right)) {
+            (Binary::In | Binary::NotIn, ..) if right.is_textual() || compound(&right) => Type::Bool,
+            // Operators are defined once, on values: typical ones show what types they take and give.
+            (_, Some(a), Some(b)) => match eval::apply_to_scalars(operator, &a, &b) {
+                Ok(result) => Type::of(&result),
+                Err(error) => self.refuse(error.at(span)),
+            },
+            _ if left == Type::Any || right == Type::Any => if is_test { Type::Bool } else { Type::Any },
+            _ if operator.is_comparison() && compound(&left) && compound(&right) => Type::Bool,
+            (Binary::Add, ..) if left.is_list() && right.is_list() => {
+                Type::list(left.join(right).item().unwrap_or(Type::Any))
+            }
+            _ => self.refuse(span.error(format!("`{}` does not work on {left} and {right}", operator.symbol()))),
+        }
+    }
+}
+
+fn sample_of(given: &Type) -> Option<Value> {
+    Some(match given {
+        Type::Bool => Value::Bool(true),
+        Type::Int => Value::Int(1),
+        Type::Float => Value::Float(1.0),
+        Type::Size => Value::Size(1),
+        Type::Duration => Value::Duration(1),
+        Type::Text | Type::File | Type::Dir => given.convert(Value::text("a")),
+        _ => return None,
+    })
+}

@@ -1,0 +1,127 @@
+//! Errors as data, and their rendering with the source underlined.
+
+use std::rc::Rc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// A file that errors can point into.
+#[derive(Debug)]
+pub struct Source {
+    pub path: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub source: Rc<Source>,
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    pub fn new(source: &Rc<Source>, start: usize, end: usize) -> Self {
+        Self { source: source.clone(), start: start as u32, end: end as u32 }
+    }
+
+    pub fn to(&self, other: &Span) -> Self {
+        Self { end: other.end.max(self.end), ..self.clone() }
+    }
+
+    pub fn text(&self) -> &str {
+        self.source.text.get(self.start as usize..self.end as usize).unwrap_or_default()
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(message).at(self)
+    }
+}
+
+impl PartialEq for Span {
+    fn eq(&self, other: &Self) -> bool {
+        self.start == other.start && self.end == other.end && self.source.path == other.source.path
+    }
+}
+
+/// A mistake of the user's: what is wrong, where, and the way out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnostic(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Details {
+    pub message: String,
+    pub span: Option<Span>,
+    pub notes: Vec<String>,
+    pub help: Option<String>,
+}
+
+impl std::ops::Deref for Diagnostic {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Diagnostic {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(Box::new(Details { message: message.into(), span: None, notes: Vec::new(), help: None }))
+    }
+
+    /// Says where, unless that is known already.
+    pub fn at(mut self, span: &Span) -> Self {
+        self.0.span.get_or_insert_with(|| span.clone());
+        self
+    }
+
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.0.notes.push(note.into());
+        self
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Offers the nearest of `known`, or else lists them if they are few.
+    pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
+        const MOST_LISTED: usize = 24;
+        let known: Vec<S> = known.into_iter().collect();
+        let known: Vec<&str> = known.iter().map(S::as_ref).collect();
+        match nearest(typed, known.iter().copied()) {
+            Some(name) => self.help(format!("did you mean `{name}`?")),
+            None if known.is_empty() || known.len() > MOST_LISTED => self,
+            None => self.help(format!("choose from: {}", known.join(", "))),
+        }
+    }
+
+    pub fn render(&self, coloured: bool) -> String {
+        let mut group = Group::with_title(Level::ERROR.primary_title(self.message.as_str()));
+        if let Some(Span { source, start, end }) = &self.span {
+            let place = AnnotationKind::Primary.span(*start as usize..*end as usize);
+            group = group.element(Snippet::source(source.text.as_str()).path(source.path.as_str()).annotation(place));
+        }
+        group = group.elements(self.notes.iter().map(|note| Level::NOTE.message(note.as_str())));
+        group = group.elements(self.help.iter().map(|help| Level::HELP.message(help.as_str())));
+        if coloured { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+    }
+}
+
+impl From<Diagnostic> for Vec<Diagnostic> {
+    fn from(diagnostic: Diagnostic) -> Self {
+        vec![diagnostic]
+    }
+}
+
+/// The candidate that `typed` is most likely a slip for, if any is close.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST_COMPARED: usize = 200;
+    if typed.len() > LONGEST_COMPARED {
+        return None;
+    }
+    let typed = typed.to_lowercase();
+    let allowed = (typed.chars().count() / 3).max(1);
+    let close_in_length = candidates.into_iter().filter(|name| name.len().abs_diff(typed.len()) <= 4 * allowed);
+    let scored = close_in_length.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
+    scored.filter(|(distance, _)| *distance <= allowed).min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
+}

@@ -1,0 +1,211 @@
+//! Runs a step's `for` and `when` lines to make its rows. Where it can't go on, it leaves a stretch pending.
+
+use rustc_hash::FxHashSet;
+
+use super::rows::{Frame, Pending};
+use super::{Answer, Evaluator, Halt, MOST_ITEMS, Scope};
+use crate::lang::function::Function;
+use crate::lang::{Bytes, Clause, Diagnostic, Id, Role, Slot, Step, Value};
+
+/// One path that a task must write.
+#[derive(Clone, Debug)]
+pub struct Declared {
+    pub path: Bytes,
+    pub column: u32,
+    pub is_folder: bool,
+    pub is_temp: bool,
+    pub is_optional: bool,
+}
+
+/// Takes what an expansion makes, and gives each part its id.
+pub trait Builder {
+    fn task(&mut self, outputs: &[Declared]) -> Id;
+    fn pending(&mut self, cause: Halt) -> Id;
+    fn task_count(&self) -> usize;
+}
+
+struct Expansion<'a> {
+    evaluator: &'a Evaluator,
+    builder: &'a mut dyn Builder,
+    step: &'a Step,
+    frame: Frame,
+    slots: Vec<Slot>,
+    outputs: Vec<Declared>,
+    is_over_limit: bool,
+}
+
+impl Evaluator {
+    /// Goes on where the expansion `id` stopped.
+    pub fn expand(&self, id: Id, builder: &mut dyn Builder) {
+        let (saved, step) = (self.store.frame(id), self.step_of(id));
+        let table = &self.store.tables[saved.step as usize];
+        let Some((clause, follows)) = self.store.pendings.borrow().get(&id).map(|it| (it.clause, it.follows)) else {
+            return;
+        };
+        for column in 0..step.columns.len() {
+            let mut cells = self.store.cells.borrow_mut();
+            cells[table.scratch.base as usize + column] = cells[saved.base as usize + column].clone();
+        }
+        let (frame, slots, outputs) = (Frame { id, ..table.scratch }, Vec::new(), Vec::new());
+        let mut expansion = Expansion { evaluator: self, builder, step, frame, slots, outputs, is_over_limit: false };
+        match (follows, step.clauses.get(clause)) {
+            (Some(upstream), Some(Clause::For { columns, .. })) => {
+                expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
+            }
+            _ if clause == 0 && self.sure_count(step) > MOST_ITEMS => expansion.refuse_more(),
+            _ => expansion.run(clause),
+        }
+        expansion.slots.shrink_to_fit();
+        if let Some(pending) = self.store.pendings.borrow_mut().get_mut(&id) {
+            pending.slots = Some(expansion.slots);
+        }
+        table.unexpanded.set(table.unexpanded.get() - 1);
+    }
+
+    /// How often a step's leading loops will turn, so that an absurd product is refused before it is tried.
+    fn sure_count(&self, step: &Step) -> usize {
+        let length = |clause: &Clause| match clause {
+            Clause::For { list, .. } if list.is_constant() && step.clauses.len() > 1 => {
+                self.value(list, None, None).ok().and_then(|value| match value {
+                    Value::Rows(rows) => Some(self.store.resolve(&rows.slots).len()),
+                    other => self.list(&other).ok().map(|list| list.items.len()),
+                })
+            }
+            _ => None,
+        };
+        // A `when` may thin them out, but each turn still costs time.
+        let allowance = if step.clauses.iter().any(|clause| matches!(clause, Clause::When(_))) { 50 } else { 1 };
+        step.clauses.iter().map_while(length).fold(1, usize::saturating_mul) / allowance
+    }
+}
+
+impl Expansion<'_> {
+    fn scope(&self) -> Scope<'static> {
+        Scope { frame: self.frame, ..Scope::default() }
+    }
+
+    fn run(&mut self, clause: usize) {
+        if let Err(halt) = self.try_run(clause) {
+            self.suspend(clause, None, halt);
+        }
+    }
+
+    fn try_run(&mut self, clause: usize) -> Answer<()> {
+        let evaluator = self.evaluator;
+        match self.step.clauses.get(clause) {
+            None => self.add_row()?,
+            Some(Clause::When(condition)) => {
+                if evaluator.test(condition, &mut self.scope())? {
+                    self.run(clause + 1);
+                }
+            }
+            Some(Clause::For { columns, list: expr }) => {
+                // What stands above this loop is worked out once for all its turns, if it can be yet.
+                for column in (0..columns.start).filter(|column| self.step.columns[*column].role == Role::Let) {
+                    if !self.step.columns[column].uses_facts {
+                        let _ = evaluator.cell(self.frame, column, None);
+                    }
+                }
+                match evaluator.eval(expr, &mut self.scope())? {
+                    Value::Rows(rows) if columns.len() == 1 => self.loop_over_rows(clause, columns.start, &rows.slots),
+                    value => {
+                        let list = evaluator.list(&value).map_err(|halt| halt.at(&expr.span))?;
+                        evaluator.tell_apart(&list);
+                        for item in &list.items {
+                            if self.is_over_limit {
+                                break;
+                            }
+                            let mut column = columns.clone();
+                            let bind = |value| self.bind(column.next().unwrap_or_default(), value);
+                            evaluator.unpack(item, columns.len(), bind).map_err(|halt| halt.at(&expr.span))?;
+                            self.run(clause + 1);
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn loop_over_rows(&mut self, clause: usize, column: usize, slots: &[Slot]) {
+        for slot in self.evaluator.store.resolve(slots) {
+            // A pending stretch is bound too: what it already knows can decide a group.
+            let (Slot::Row(id) | Slot::Pending(id)) = slot;
+            self.bind(column, Value::Row(id));
+            match slot {
+                _ if self.is_over_limit => break,
+                Slot::Row(_) => self.run(clause + 1),
+                Slot::Pending(_) => self.suspend(clause, Some(id), Halt::Wait(id)),
+            }
+        }
+    }
+
+    /// Sets a loop variable, and forgets all that came after it.
+    fn bind(&self, column: usize, value: Value) {
+        let base = self.frame.base as usize;
+        let mut cells = self.evaluator.store.cells.borrow_mut();
+        cells[base + column..base + self.step.columns.len()].fill(None);
+        cells[base + column] = Some(value);
+    }
+
+    fn suspend(&mut self, clause: usize, follows: Option<Id>, cause: Halt) {
+        let store = &self.evaluator.store;
+        let id = self.builder.pending(cause);
+        store.keep(id, self.frame, self.step.columns.len());
+        store.pendings.borrow_mut().insert(id, Pending { clause, follows, slots: None });
+        store.tables[self.frame.step as usize].unexpanded.update(|count| count + 1);
+        self.slots.push(Slot::Pending(id));
+    }
+
+    fn refuse_more(&mut self) {
+        self.is_over_limit = true;
+        let error = self.step.span.error(format!("a workflow may have at most {MOST_ITEMS} tasks"));
+        self.suspend(0, None, error.help("let each task do more, for example with chunks()").into());
+    }
+
+    fn add_row(&mut self) -> Answer<()> {
+        if self.builder.task_count() >= MOST_ITEMS {
+            self.refuse_more();
+            return Ok(());
+        }
+        self.outputs.clear();
+        for (index, column) in self.step.with_role(Role::Output) {
+            let Some(expr) = &column.expr else { continue };
+            let mut scope = self.scope();
+            let value = self.evaluator.eval(expr, &mut scope)?;
+            let value = self.evaluator.as_output(value).map_err(|halt| halt.at(&expr.span))?;
+            self.declare(index, &value, &scope.marks).map_err(|error| error.at(&expr.span))?;
+            self.evaluator.store.cells.borrow_mut()[self.frame.base as usize + index] = Some(value);
+        }
+        let (store, id) = (&self.evaluator.store, self.builder.task(&self.outputs));
+        store.keep(id, self.frame, self.step.columns.len());
+        store.tables[self.frame.step as usize].rows.borrow_mut().push(id);
+        self.slots.push(Slot::Row(id));
+        Ok(())
+    }
+
+    fn declare(&mut self, column: usize, value: &Value, marks: &[(Function, Value)]) -> Result<(), Diagnostic> {
+        let mut marked: [FxHashSet<Bytes>; 2] = Default::default();
+        for (mark, paths) in marks {
+            let set = &mut marked[usize::from(*mark == Function::Temp)];
+            each_path(paths, &mut |path, _| set.extend([path.clone()]));
+        }
+        let mut has_nul = false;
+        each_path(value, &mut |path, is_folder| {
+            let [is_optional, is_temp] = [0, 1].map(|mark| marked[mark].contains(path));
+            has_nul |= path.contains(&0);
+            self.outputs.push(Declared { path: path.clone(), column: column as u32, is_folder, is_temp, is_optional });
+        });
+        if has_nul { Err(Diagnostic::new("a path can't hold a NUL character")) } else { Ok(()) }
+    }
+}
+
+fn each_path(value: &Value, visit: &mut dyn FnMut(&Bytes, bool)) {
+    match value {
+        Value::File(path) => visit(path, false),
+        Value::Dir(path) => visit(path, true),
+        Value::Fileset(set) => set.members.iter().for_each(|path| visit(path, false)),
+        Value::List(list) => list.items.iter().for_each(|item| each_path(item, visit)),
+        _ => {}
+    }
+}

@@ -1,0 +1,160 @@
+//! Functions that read files, and the turning of text into paths.
+
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+
+use super::{Answer, Evaluator, bytes, expected, fault, text};
+use crate::lang::function::Function;
+use crate::lang::value::Fileset;
+use crate::lang::{Diagnostic, Fields, List, Listfile, Value, sheet, unreadable};
+use crate::record::{Digest, STATE_FOLDER};
+
+impl Evaluator {
+    pub(super) fn read(&self, function: Function, file: &Value) -> Answer<Value> {
+        let path = bytes(file)?;
+        if let Some(known) = self.tables.borrow().get(path).filter(|_| function == Function::Table) {
+            return Ok(known.clone());
+        }
+        let (content, shown) = (self.world.read(path)?, path.to_str_lossy());
+        if function == Function::Table {
+            let sheet = sheet::read(&content).map_err(|error| unreadable(&shown, error))?;
+            drop(content);
+            let fields = Rc::new(Fields { names: sheet.columns.clone(), sheet: Some(shown.into_owned()) });
+            let record = |row| Value::record(fields.clone(), sheet.row(row).map(data));
+            let table = List::new((0..sheet.len()).map(record).collect());
+            self.tell_apart(&table);
+            return Ok(self.tables.borrow_mut().entry(path.clone()).or_insert(Value::List(table)).clone());
+        }
+        let text = sheet::decode(&content).map_err(|error| unreadable(&shown, error))?;
+        Ok(match function {
+            Function::Lines => {
+                Value::list(text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).map(data).collect())
+            }
+            Function::Json => {
+                from_json(serde_json::from_str(&text).map_err(|error| Diagnostic::new(format!("{shown}: {error}")))?)
+            }
+            _ => data(text.trim_end_matches(['\n', '\r'])),
+        })
+    }
+
+    /// Of one file, or of several together.
+    pub(super) fn size(&self, files: &Value) -> Answer<u64> {
+        Ok(match files {
+            Value::None => 0,
+            Value::List(list) => self.each(&list.items, |file| self.size(file))?.into_iter().sum(),
+            Value::Fileset(set) => self.each(&set.members, |path| self.world.size(path))?.into_iter().sum(),
+            _ => self.world.size(bytes(files)?)?,
+        })
+    }
+
+    /// Makes a file of each text in `paths`.
+    pub(super) fn as_files(&self, paths: Value) -> Answer<Value> {
+        match paths.plain() {
+            Value::List(list) if list.items.iter().all(|item| matches!(item, Value::File(_))) => Ok(paths),
+            Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.as_files(item.clone()))?)),
+            path @ (Value::None | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_)) => Ok(path.clone()),
+            path if bytes(path)?.is_empty() => {
+                Err(Diagnostic::new("this path is empty").help("optional(...) makes an empty cell none").into())
+            }
+            path => Ok(Value::File(bytes(path)?.clone())),
+        }
+    }
+
+    pub(super) fn as_output(&self, paths: Value) -> Answer<Value> {
+        if let Some(data) = text::steering(&paths) {
+            let error = Diagnostic::new(format!("the value {:?} would steer the output {paths} elsewhere", data.as_bstr()));
+            let help = "correct it where it was read from; if such paths are meant, write file(...) around it";
+            return Err(error.note("data in an output's path can't start with /, hold .., or be empty").help(help).into());
+        }
+        match paths {
+            Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.as_output(item.clone()))?)),
+            Value::Listfile(_) => fault("a listfile can't be an output"),
+            single => self.as_files(single),
+        }
+    }
+
+    /// A path that came from a table or a param must exist: a slip in it should not pass for "none".
+    pub(super) fn optional_input(&self, path: &Value) -> Answer<Value> {
+        match path.plain() {
+            Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.optional_input(item))?)),
+            plain if plain.bytes().is_some_and(|path| path.is_empty()) => Ok(Value::None),
+            plain @ (Value::Text(_) | Value::Phrase(_)) if !self.world.exists(bytes(plain)?)? => Ok(Value::None),
+            _ => self.as_files(path.clone()),
+        }
+    }
+
+    /// `root` makes its paths absolute.
+    pub(super) fn listfile(&self, items: Rc<List>, root: Option<&[u8]>) -> Answer<Value> {
+        let spell = |item: &Value| match item {
+            Value::None => Ok(Vec::new()),
+            _ => super::render::located(item, root).map_or_else(|| expected("a single value", item), |it| Ok(it.into_owned())),
+        };
+        let records = self.each(&items.items, |item| self.as_record(item))?;
+        let (mut content, mut ending) = (Vec::new(), "txt");
+        if let Some(Some(first)) = records.first() {
+            let mut writer = csv::Writer::from_writer(&mut content);
+            let names: Vec<&String> = first.iter().map(|(name, _)| name).collect();
+            let mut written = writer.write_record(&names);
+            for record in &records {
+                let record = record.as_ref().filter(|it| it.iter().map(|(name, _)| name).eq(names.iter().copied()));
+                let Some(record) = record else { return fault("the records of a listfile must have the same fields") };
+                written = written.and(writer.write_record(self.each(record, |(_, value)| spell(value))?));
+            }
+            written.map_err(|error| Diagnostic::new(error.to_string()))?;
+            ending = "csv";
+        } else {
+            let flat = self.list(&self.apply_to_lists(Function::Flatten, &[Value::List(items.clone())])?)?;
+            for item in flat.items.iter().filter(|item| !item.is_none()) {
+                let line = spell(item)?;
+                if line.contains(&b'\n') {
+                    return fault(format!("{:?} has a line break, so it can't be a line of a listfile", line.as_bstr()));
+                }
+                content.extend(line.into_iter().chain([b'\n']));
+            }
+        }
+        let path = format!("{STATE_FOLDER}/lists/{}.{ending}", Digest::of(&content));
+        Ok(Value::Listfile(Rc::new(Listfile { path: path.as_bytes().into(), content, items })))
+    }
+
+    /// The fields of a record, or the named columns of a row.
+    pub fn as_record(&self, value: &Value) -> Answer<Option<Vec<(String, Value)>>> {
+        Ok(match value {
+            Value::Record(record) => Some(record.fields.names.iter().cloned().zip(record.values.iter().cloned()).collect()),
+            Value::Row(row) => {
+                let columns = self.step_of(*row).columns.iter().filter(|it| !it.name.is_empty() && !it.uses_facts);
+                let names: Vec<&String> = columns.map(|column| &column.name).collect();
+                Some(self.each(&names, |name| Ok(((*name).clone(), self.row_field(*row, name)?)))?)
+            }
+            _ => None,
+        })
+    }
+}
+
+pub fn fileset(prefix: &Value, endings: &[Value]) -> Answer<Value> {
+    if prefix.is_none() {
+        return Ok(Value::None);
+    }
+    let start = bytes(prefix)?;
+    let members = endings.iter().map(|ending| Ok([&**start, &**bytes(ending)?].concat().into())).collect::<Answer<_>>()?;
+    Ok(text::steered(Value::Fileset(Rc::new(Fileset { prefix: start.clone(), members })), text::steering(prefix)))
+}
+
+fn data(text: &str) -> Value {
+    Value::Data(text.as_bytes().into())
+}
+
+fn from_json(json: serde_json::Value) -> Value {
+    use serde_json::Value as Json;
+    match json {
+        Json::Null => Value::None,
+        Json::Bool(truth) => Value::Bool(truth),
+        Json::Number(number) => number.as_i64().map_or(Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int),
+        Json::String(text) => data(&text),
+        Json::Array(items) => Value::list(items.into_iter().map(from_json).collect()),
+        Json::Object(entries) => {
+            let fields = Rc::new(Fields { names: entries.keys().cloned().collect(), sheet: None });
+            Value::record(fields, entries.into_iter().map(|(_, value)| from_json(value)))
+        }
+    }
+}

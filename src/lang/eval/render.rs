@@ -1,0 +1,147 @@
+//! Fills a script's holes.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+
+use super::{Answer, Evaluator, expected};
+use crate::lang::holes::Datum;
+use crate::lang::{Hole, Listfile, Value};
+use crate::record::{Digest, Digester};
+
+/// A script as it is being written.
+#[derive(Default)]
+pub struct Rendering<'a> {
+    /// Makes paths absolute, for a task that runs in another folder.
+    pub root: Option<&'a [u8]>,
+    pub text: Vec<u8>,
+    /// The files that must be written for it.
+    pub listfiles: Vec<Rc<Listfile>>,
+}
+
+/// How a single value reads for a task that runs outside `root`.
+pub fn located<'v>(value: &'v Value, root: Option<&[u8]>) -> Option<Cow<'v, [u8]>> {
+    let spelling = value.spelling()?;
+    let Some(root) = root else { return Some(spelling) };
+    let absolute = |path: &[u8]| if path.starts_with(b"/") { path.to_vec() } else { [root, b"/", path].concat() };
+    Some(match value.plain() {
+        Value::File(_) | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_) => absolute(&spelling).into(),
+        Value::Phrase(phrase) => {
+            let (mut done, mut rest) = (Vec::new(), &*spelling);
+            for path in phrase.files.iter().filter_map(Value::bytes) {
+                if let Some((before, after)) = rest.split_once_str(path) {
+                    done.extend([before, &absolute(path)].concat());
+                    rest = after;
+                }
+            }
+            // With none of its files left whole in it, it is a path that was derived from one.
+            let is_derived = done.is_empty() && !phrase.files.is_empty();
+            if is_derived { absolute(rest) } else { [&done, rest].concat() }.into()
+        }
+        _ => spelling,
+    })
+}
+
+impl Evaluator {
+    /// Appends a hole's value to the script, as data.
+    pub fn fill(&self, hole: &Hole, value: &Value, script: &mut Rendering) -> Answer<()> {
+        let written = match &hole.place {
+            Some(place) => self.datum(value, script).and_then(|datum| {
+                let refused = place.write(&datum, &mut script.text);
+                refused.map_err(|refusal| hole.span.error(refusal.problem).help(refusal.help).into())
+            }),
+            None if value.is_none() => Ok(()),
+            None => match located(value, script.root) {
+                Some(code) => {
+                    script.text.extend_from_slice(&code);
+                    self.datum(value, script).map(drop)
+                }
+                None => expected("text", value),
+            },
+        };
+        written.map_err(|halt| halt.at(&hole.span))
+    }
+
+    fn datum<'v>(&self, value: &'v Value, script: &mut Rendering) -> Answer<Datum<'v>> {
+        let text = |value| located(value, script.root).unwrap_or_default();
+        Ok(match value.plain() {
+            Value::None => Datum::None,
+            Value::Bool(truth) => Datum::Bool(*truth),
+            Value::Int(number) => Datum::Int(*number),
+            Value::Float(number) => Datum::Float(*number),
+            Value::Duration(seconds) => Datum::Int(*seconds as i64),
+            Value::File(_) | Value::Dir(_) | Value::Fileset(_) => Datum::Path(text(value)),
+            Value::Listfile(listfile) if script.root.is_some() => {
+                let relocated = self.listfile(listfile.items.clone(), script.root)?;
+                script.listfiles.extend(if let Value::Listfile(it) = &relocated { Some(it.clone()) } else { None });
+                Datum::Path(located(&relocated, script.root).unwrap_or_default().into_owned().into())
+            }
+            Value::Listfile(listfile) => {
+                script.listfiles.push(listfile.clone());
+                Datum::Path(text(value))
+            }
+            Value::Phrase(phrase) => {
+                let inside = phrase.files.iter().filter_map(|it| if let Value::Listfile(it) = it { Some(it) } else { None });
+                script.listfiles.extend(inside.cloned());
+                Datum::Text(text(value))
+            }
+            Value::List(list) => Datum::List(list.items.iter().map(|item| self.datum(item, script)).collect::<Answer<_>>()?),
+            Value::Rows(_) => owned(self.datum(&Value::List(self.list(value)?), script)?),
+            Value::Record(_) | Value::Row(_) => {
+                let fields = self.as_record(value)?.unwrap_or_default().into_iter();
+                let entry = |(name, value): (String, Value)| Ok((name.into(), owned(self.datum(&value, script)?)));
+                Datum::Record(fields.map(entry).collect::<Answer<_>>()?)
+            }
+            _ => Datum::Text(text(value)),
+        })
+    }
+
+    /// Sums up what a script would see of `value`, wherever the project lies: `root` is left out of paths.
+    pub fn fingerprint(&self, value: &Value, root: &[u8]) -> Answer<Digest> {
+        let mut digester = Digester::default();
+        match value.plain() {
+            Value::None => digester.number(0),
+            Value::Rows(_) => return self.fingerprint(&Value::List(self.list(value)?), root),
+            Value::List(list) => {
+                if let Some(known) = list.cache().and_then(|cache| cache.digest.get()) {
+                    return Ok(*known);
+                }
+                for item in &list.items {
+                    digester.digest(self.fingerprint(item, root)?);
+                }
+                let digest = digester.number(1).finish();
+                return Ok(list.cache().map_or(digest, |cache| *cache.digest.get_or_init(|| digest)));
+            }
+            Value::Listfile(listfile) => digester.digest(self.fingerprint(&Value::List(listfile.items.clone()), root)?),
+            Value::Record(_) | Value::Row(_) => {
+                for (name, value) in self.as_record(value)?.unwrap_or_default() {
+                    digester.bytes(name.as_bytes()).digest(self.fingerprint(&value, root)?);
+                }
+                digester.number(2)
+            }
+            single => {
+                let spelling = single.spelling().unwrap_or_default();
+                let within = spelling.strip_prefix(root).and_then(|rest| rest.strip_prefix(b"/"));
+                let plain = if *spelling == *root { b"." } else { within.unwrap_or(&spelling) };
+                digester.bytes(plain).number(3 + u64::from(single.bytes().is_some()))
+            }
+        };
+        Ok(digester.finish())
+    }
+}
+
+fn owned(datum: Datum<'_>) -> Datum<'static> {
+    match datum {
+        Datum::None => Datum::None,
+        Datum::Bool(truth) => Datum::Bool(truth),
+        Datum::Int(number) => Datum::Int(number),
+        Datum::Float(number) => Datum::Float(number),
+        Datum::Text(text) => Datum::Text(text.into_owned().into()),
+        Datum::Path(path) => Datum::Path(path.into_owned().into()),
+        Datum::List(items) => Datum::List(items.into_iter().map(owned).collect()),
+        Datum::Record(fields) => {
+            Datum::Record(fields.into_iter().map(|(name, value)| (name.into_owned().into(), owned(value))).collect())
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Expressions. The parser gives them with names; checking replaces each name by what it means.
+
+use std::rc::Rc;
+
+use super::function::Function;
+use super::{Fields, Setting, Span, Value};
+
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub struct Expr {
+    pub op: Op,
+    pub operands: Vec<Expr>,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Literal(Value),
+    /// Text with holes: the operands are its pieces.
+    Text,
+    List,
+    Record(Rc<Fields>),
+    Field(Name),
+    /// The thing, then one index or several keys.
+    Index,
+    /// The thing, start, end and stride.
+    Slice,
+    Not,
+    Negate,
+    Binary(Binary),
+    /// Condition, then, else.
+    If,
+    /// One `for` of a comprehension: list, condition, body. The body of all but the last is itself a list.
+    Each { names: Vec<Name>, flattens: bool },
+
+    // Only before checking.
+    Name(String),
+    /// The item that a key such as `.id` is taken from.
+    Item,
+    /// A function's name, and each argument's if it has one.
+    Call(Name, Vec<Option<Name>>),
+
+    // Only after checking.
+    Apply(Function),
+    Global(usize),
+    Column(usize),
+    /// A comprehension's variable or a key's item, counted from the innermost.
+    Bound(usize),
+    Step(usize),
+    Fact(Fact),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Or,
+    And,
+    In,
+    NotIn,
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Remainder,
+    Power,
+}
+
+impl Binary {
+    pub const SYMBOLS: [(&'static str, Binary); 17] = [
+        ("or", Self::Or),
+        ("and", Self::And),
+        ("in", Self::In),
+        ("not in", Self::NotIn),
+        ("==", Self::Equal),
+        ("!=", Self::NotEqual),
+        ("<", Self::Less),
+        ("<=", Self::LessOrEqual),
+        (">", Self::Greater),
+        (">=", Self::GreaterOrEqual),
+        ("+", Self::Add),
+        ("-", Self::Subtract),
+        ("*", Self::Multiply),
+        ("/", Self::Divide),
+        ("//", Self::FloorDivide),
+        ("%", Self::Remainder),
+        ("**", Self::Power),
+    ];
+
+    pub fn symbol(self) -> &'static str {
+        Self::SYMBOLS[self as usize].0
+    }
+
+    pub fn is_ordering(self) -> bool {
+        matches!(self, Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual)
+    }
+
+    pub fn is_comparison(self) -> bool {
+        self.is_ordering() || matches!(self, Self::Equal | Self::NotEqual)
+    }
+}
+
+/// What is known of a task only once it is about to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fact {
+    Setting(Setting),
+    Attempt,
+    Mpirun,
+    Tmp,
+    Checkpoint,
+}
+
+impl Fact {
+    pub const NAMES: [(&'static str, Fact); 4] =
+        [("attempt", Self::Attempt), ("mpirun", Self::Mpirun), ("tmp", Self::Tmp), ("checkpoint", Self::Checkpoint)];
+
+    pub fn named(name: &str) -> Option<Fact> {
+        let own = Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, fact)| *fact);
+        own.or_else(|| Setting::named(name).map(Self::Setting))
+    }
+}
+
+impl Expr {
+    pub fn new(op: Op, operands: Vec<Expr>, span: Span) -> Self {
+        Self { op, operands, span }
+    }
+
+    pub fn literal(value: Value, span: &Span) -> Self {
+        Self::new(Op::Literal(value), Vec::new(), span.clone())
+    }
+
+    pub fn applied(self, function: Function) -> Self {
+        let span = self.span.clone();
+        Self::new(Op::Apply(function), vec![self], span)
+    }
+
+    /// Whether `test` holds for it or for any part of it.
+    pub fn any(&self, test: &mut impl FnMut(&Op) -> bool) -> bool {
+        test(&self.op) || self.operands.iter().any(|operand| operand.any(test))
+    }
+
+    /// Whether its value is the same for every task. Checking has moved all such work into globals.
+    pub fn is_constant(&self) -> bool {
+        matches!(self.op, Op::Literal(_) | Op::Global(_) | Op::Step(_))
+    }
+
+    /// How many variables its operand number `index` sees that it does not see itself.
+    pub fn binds_for(&self, index: usize) -> usize {
+        match &self.op {
+            Op::Each { names, .. } if index > 0 => names.len(),
+            Op::Apply(function) if index == 1 && function.takes_key() => 1,
+            _ => 0,
+        }
+    }
+}

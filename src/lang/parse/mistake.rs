@@ -1,0 +1,127 @@
+//! Says what is wrong with a line that the grammar does not accept.
+
+use pest::Parser as _;
+use pest::error::{Error, InputLocation};
+
+use super::{Grammar, Reader, Rule};
+use crate::lang::{Diagnostic, Span, nearest};
+
+/// Each statement's first word and its form.
+const TOP_LEVEL: [(&str, &str); 6] = [
+    ("param", "param name: type = default"),
+    ("let", "let name = value"),
+    ("assert", "assert condition, \"message\""),
+    ("default", "default step, step"),
+    ("import", "import \"file.flow\" as name(param = value)"),
+    ("step", "step name:"),
+];
+const IN_STEP: [(&str, &str); 11] = [
+    ("for", "for item in list"),
+    ("when", "when condition"),
+    ("let", "let name = value"),
+    ("input", "input name = \"path\""),
+    ("output", "output name = \"path\""),
+    ("after", "after step"),
+    ("assert", "assert condition, \"message\""),
+    ("bash", "bash: command"),
+    ("python", "python:"),
+    ("R", "R:"),
+    ("script", "script \"julia\":"),
+];
+/// What other engines call them.
+const OTHER_WORDS: [(&str, &str); 7] = [
+    ("rule", "step"),
+    ("process", "step"),
+    ("parameter", "param"),
+    ("shell", "bash"),
+    ("sh", "bash"),
+    ("run", "bash"),
+    ("if", "when"),
+];
+
+fn form_of(statements: &[(&str, &'static str)], word: &str) -> Option<&'static str> {
+    statements.iter().find(|(keyword, _)| *keyword == word).map(|(_, form)| *form)
+}
+
+impl Reader<'_> {
+    /// `base` is where the text that pest was given starts.
+    pub(super) fn unexpected(&self, base: usize, error: &Error<Rule>) -> Diagnostic {
+        let (InputLocation::Pos(offset) | InputLocation::Span((offset, _))) = error.location;
+        let rest = self.source.text[base + offset..].lines().next().unwrap_or_default();
+        let start = base + offset + rest.len() - rest.trim_start().len();
+        let token: String = rest.split_whitespace().next().unwrap_or_default().chars().take(24).collect();
+        let span = Span::new(self.source, start, start + token.len());
+        span.error(if token.is_empty() { "the line ends too soon".into() } else { format!("unexpected `{token}`") })
+    }
+
+    pub(super) fn mistake_in(&self, statement: &Span, in_step: bool) -> Diagnostic {
+        let line = statement.text().lines().next().unwrap_or_default();
+        let text = line.trim_start();
+        let word = text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        let word_start = statement.start as usize + line.len() - text.len();
+        let at_word = Span::new(self.source, word_start, word_start + if word.is_empty() { text.len() } else { word.len() });
+        let (here, elsewhere): (&[_], &[_]) = if in_step { (&IN_STEP, &TOP_LEVEL) } else { (&TOP_LEVEL, &IN_STEP) };
+        let is_setting = !word.is_empty() && text[word.len()..].trim_start().starts_with('=');
+
+        if !in_step && text.len() < line.len() {
+            return at_word.error("this line is indented, but is not in a step").help("start it in the first column");
+        }
+        let Some(form) = form_of(here, word).or(is_setting.then_some("setting = value")) else {
+            if form_of(elsewhere, word).is_some() {
+                let (place, help) = match in_step {
+                    true => ("at the top level", "start it in the first column"),
+                    false => ("in a step", "indent it, below a line `step name:`"),
+                };
+                return at_word.error(format!("`{word}` belongs {place}")).help(help);
+            }
+            return not_a_statement(&at_word, text, here);
+        };
+
+        let rule = match word {
+            _ if in_step => Rule::step_line,
+            "step" => Rule::step_head,
+            _ => Rule::top_line,
+        };
+        let start = statement.start as usize;
+        let end = self.source.text[statement.end as usize..].find('\n').map(|rest| statement.end as usize + rest + 1);
+        let error = match Grammar::parse(rule, &self.source.text[start..end.unwrap_or(self.source.text.len())]) {
+            Err(error) => self.unexpected(start, &error),
+            Ok(_) => at_word.error("this line can't be read"),
+        };
+        error.help(slip_in(statement.text()).map_or(format!("the form is: {form}"), str::to_owned))
+    }
+}
+
+fn not_a_statement(at_word: &Span, line: &str, statements: &[(&str, &'static str)]) -> Diagnostic {
+    let word = at_word.text();
+    let error = at_word.error(format!("`{word}` does not start a statement"));
+    let renamed = OTHER_WORDS.iter().find(|(other, _)| *other == word).map(|(_, ours)| *ours);
+    let meant = renamed.or_else(|| nearest(word, statements.iter().map(|(keyword, _)| *keyword)));
+    if let Some(form) = meant.and_then(|meant| form_of(statements, meant)) {
+        return error.help(format!("did you mean `{form}`?"));
+    }
+    match crate::lang::Setting::meant_by(word).filter(|_| line[word.len()..].starts_with([':', ' '])) {
+        Some(setting) => error.help(format!("did you mean `{setting} = value`?")),
+        None => error.help("every line of a script, comments too, is indented more deeply than its `bash:`"),
+    }
+}
+
+/// Slips that explain a whole line better than the place where parsing stopped.
+fn slip_in(text: &str) -> Option<&'static str> {
+    let count = |characters: &[char]| text.matches(characters).count();
+    let mut depth = 0usize;
+    let mut nest = |c| {
+        depth = if "([{".contains(c) { depth + 1 } else { depth.saturating_sub(usize::from(")]}".contains(c))) };
+        depth
+    };
+    Some(match () {
+        _ if text.chars().any(|c| nest(c) > 48) => "brackets may be nested 48 deep",
+        _ if text.contains(['\u{201c}', '\u{201d}']) => "text goes in straight double quotes: \"like this\"",
+        _ if text.replace("\\\"", "").matches('"').count() % 2 == 1 => "a quote is not closed on its line",
+        _ if text.contains('\'') && !text.contains('"') => "text goes in double quotes: \"like this\"",
+        _ if text.matches("{{").count() > text.matches("}}").count() => "a hole is {{ expression }}; {{{{ is two braces",
+        _ if count(&['(', '[', '{']) != count(&[')', ']', '}']) => "the brackets don't match",
+        _ if text.contains("&&") || text.contains("||") => "write `and` and `or`",
+        _ => return None,
+    })
+}

@@ -1,0 +1,88 @@
+//! A step's script: its indent removed, and cut at its holes.
+
+use pest::Parser as _;
+use pest::iterators::Pair;
+
+use super::{Grammar, Reader, Rule, parts};
+use crate::lang::{Expr, Span};
+
+pub struct ScriptText {
+    pub span: Span,
+    /// Empty for bash.
+    pub interpreter: Vec<String>,
+    pub code: Vec<String>,
+    pub holes: Vec<(Expr, Span)>,
+}
+
+/// The blanks that every line with something on it starts with.
+fn common_indent(block: &str) -> &str {
+    let filled = block.lines().filter(|line| !line.trim().is_empty());
+    let indents = filled.map(|line| &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]);
+    let shared = indents.reduce(|a, b| &a[..a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()]);
+    shared.unwrap_or_default()
+}
+
+impl Reader<'_> {
+    pub(super) fn script(&mut self, head: Pair<Rule>, first: Pair<Rule>, block: Pair<Rule>) -> Option<ScriptText> {
+        let span = self.span(&head);
+        let interpreter = match head.as_str() {
+            "bash" => Vec::new(),
+            "python" => vec!["python3".to_owned()],
+            "R" => vec!["Rscript".to_owned()],
+            _ => {
+                let command = self.plain_text(parts(head).next()?)?;
+                let words = shlex::split(&command.text).filter(|words| !words.is_empty());
+                words.or_else(|| self.fail(command.span.error("this is not a command").help("write script \"julia\":")))?
+            }
+        };
+        let starts_below = first.as_str().is_empty() || first.as_str().starts_with('#');
+        let start = if starts_below { block.as_span().start() } else { first.as_span().start() };
+        if start == block.as_span().end() {
+            let help = "write it after the colon, or on the lines below, indented more deeply in the same way";
+            return self.fail(span.error("this script is empty").help(help));
+        }
+        let mut script = ScriptText { span, interpreter, code: Vec::new(), holes: Vec::new() };
+        self.cut_at_holes(&mut script, start, block.as_span().end(), common_indent(block.as_str()));
+        Some(script)
+    }
+
+    fn cut_at_holes(&mut self, script: &mut ScriptText, mut position: usize, end: usize, indent: &str) {
+        let source = self.source;
+        let mut code = String::new();
+        while position < end {
+            if source.text[..position].ends_with('\n') {
+                position += source.text[position..].bytes().zip(indent.bytes()).take_while(|(a, b)| a == b).count();
+            }
+            let rest = &source.text[position..end];
+            let mut plain = rest.find(['\n', '{']).map_or(rest.len(), |found| found.max(1));
+            if rest.starts_with("{{{{") {
+                (plain, position) = (2, position + 2);
+            } else if rest.starts_with("{{") {
+                match Grammar::parse(Rule::hole, rest).map(|mut pairs| pairs.next()) {
+                    Ok(Some(hole)) => {
+                        self.base = position;
+                        position += hole.as_span().end();
+                        let span = self.span(&hole);
+                        if let Some(expr) = parts(hole).next().and_then(|expr| self.expr(expr)) {
+                            script.holes.push((expr, span));
+                            script.code.push(std::mem::take(&mut code));
+                        }
+                        self.base = 0;
+                        continue;
+                    }
+                    // A brace of the script's own, right before a hole.
+                    _ if rest.starts_with("{{{") => {}
+                    _ => {
+                        let line = rest.lines().next().unwrap_or_default();
+                        plain = line.find("}}").map_or(line.len(), |close| close + 2);
+                        let error = Span::new(source, position, position + plain).error("this is not a hole");
+                        self.errors.push(error.help("a hole is {{ expression }}; write {{{{ for two plain braces"));
+                    }
+                }
+            }
+            code.push_str(&source.text[position..position + plain]);
+            position += plain;
+        }
+        script.code.push(code);
+    }
+}

@@ -1,0 +1,256 @@
+//! The values that a workflow computes with. Text is bytes, since file names need not be UTF-8.
+
+use std::borrow::Cow;
+use std::cell::{Cell, OnceCell};
+use std::fmt;
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+use flow_executors::units;
+use rustc_hash::FxHashSet;
+
+use crate::record::Digest;
+
+pub type Bytes = Rc<[u8]>;
+
+/// Names a row of a step, or a stretch of rows that is not known yet. The caller of the evaluator hands these out.
+pub type Id = u32;
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Size(u64),
+    Duration(u64),
+    /// Text that the workflow's author or its user typed.
+    Text(Bytes),
+    /// Text that came out of a file, and so may not steer an output.
+    Data(Bytes),
+    Phrase(Rc<Phrase>),
+    File(Bytes),
+    Dir(Bytes),
+    /// Text or a path with a piece of data in it that would take it somewhere else. It can't be an output.
+    Steered(Rc<Steered>),
+    Fileset(Rc<Fileset>),
+    Listfile(Rc<Listfile>),
+    List(Rc<List>),
+    Record(Rc<Record>),
+    Row(Id),
+    Rows(Rc<Rows>),
+}
+
+/// Text that remembers what it was made from, so that `"--in={{a.bam}}"` still depends on the file.
+#[derive(Debug)]
+pub struct Phrase {
+    pub text: Bytes,
+    pub files: Vec<Value>,
+}
+
+#[derive(Debug)]
+pub struct Steered {
+    pub value: Value,
+    pub by: Bytes,
+}
+
+#[derive(Debug)]
+pub struct Fileset {
+    pub prefix: Bytes,
+    pub members: Vec<Bytes>,
+}
+
+#[derive(Debug)]
+pub struct Listfile {
+    /// Named after its content.
+    pub path: Bytes,
+    pub content: Vec<u8>,
+    pub items: Rc<List>,
+}
+
+#[derive(Debug, Default)]
+pub struct List {
+    pub items: Vec<Value>,
+    cache: OnceCell<Box<ListCache>>,
+}
+
+/// What is worked out once for a long list, however many tasks use it.
+#[derive(Debug, Default)]
+pub struct ListCache {
+    pub digest: OnceCell<Digest>,
+    pub members: OnceCell<FxHashSet<Digest>>,
+    /// The plan's node that stands for all its files, for each way of using them.
+    pub barriers: [Cell<Option<Id>>; 3],
+    /// The plan's node that stands for all its rows.
+    pub after: Cell<Option<Id>>,
+    pub is_told_apart: Cell<bool>,
+}
+
+impl List {
+    /// From this length on, caching beats working it out again.
+    pub const LONG: usize = 32;
+
+    pub fn new(items: Vec<Value>) -> Rc<Self> {
+        Rc::new(Self { items, cache: OnceCell::new() })
+    }
+
+    /// `None` for a short list.
+    pub fn cache(&self) -> Option<&ListCache> {
+        (self.items.len() >= Self::LONG).then(|| &**self.cache.get_or_init(Box::default))
+    }
+}
+
+/// The field names that records share.
+#[derive(Debug)]
+pub struct Fields {
+    pub names: Vec<String>,
+    /// The file whose header they are. Such names match in any letter case.
+    pub sheet: Option<String>,
+}
+
+impl Fields {
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let exact = self.names.iter().position(|field| field == name);
+        let folded = |text: &'_ str| text.chars().flat_map(char::to_lowercase).collect::<String>();
+        exact.or_else(|| {
+            self.sheet.as_ref()?;
+            let in_ascii = self.names.iter().position(|field| field.eq_ignore_ascii_case(name));
+            in_ascii.or_else(|| self.names.iter().position(|field| folded(field) == folded(name)))
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Record {
+    pub fields: Rc<Fields>,
+    pub values: Box<[Value]>,
+    /// How many leading fields tell it apart from the records that it is looped over with.
+    pub telling_fields: Cell<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    Row(Id),
+    /// Any number of rows, known once this has been expanded.
+    Pending(Id),
+}
+
+/// Rows of a step, of which some may not be known yet.
+#[derive(Debug)]
+pub struct Rows {
+    pub step: usize,
+    /// All of the step's rows, which can be looked up by their loop values.
+    pub is_whole: bool,
+    pub slots: Vec<Slot>,
+    pub known: OnceCell<Rc<List>>,
+    /// What the last attempt to list them had to wait for.
+    pub awaited: Cell<Option<Id>>,
+}
+
+impl Rows {
+    pub fn new(step: usize, is_whole: bool, slots: Vec<Slot>) -> Rc<Self> {
+        Rc::new(Self { step, is_whole, slots, known: OnceCell::new(), awaited: Cell::new(None) })
+    }
+}
+
+impl Value {
+    pub fn text(text: impl AsRef<[u8]>) -> Self {
+        Self::Text(text.as_ref().into())
+    }
+
+    pub fn list(items: Vec<Value>) -> Self {
+        Self::List(List::new(items))
+    }
+
+    pub fn record(fields: Rc<Fields>, values: impl IntoIterator<Item = Value>) -> Self {
+        Self::Record(Rc::new(Record { fields, values: values.into_iter().collect(), telling_fields: Cell::new(1) }))
+    }
+
+    /// A path that is not itself an input, such as the task's scratch folder.
+    pub fn phrase(text: impl AsRef<[u8]>, files: Vec<Value>) -> Self {
+        Self::Phrase(Rc::new(Phrase { text: text.as_ref().into(), files }))
+    }
+
+    pub fn is_none(&self) -> bool {
+        matches!(self, Self::None)
+    }
+
+    /// The value itself, however it was steered.
+    pub fn plain(&self) -> &Value {
+        if let Self::Steered(steered) = self { &steered.value } else { self }
+    }
+
+    /// The bytes of any text or path.
+    pub fn bytes(&self) -> Option<&Bytes> {
+        match self {
+            Self::Text(bytes) | Self::Data(bytes) | Self::File(bytes) | Self::Dir(bytes) => Some(bytes),
+            Self::Phrase(phrase) => Some(&phrase.text),
+            Self::Steered(steered) => steered.value.bytes(),
+            Self::Fileset(fileset) => Some(&fileset.prefix),
+            Self::Listfile(listfile) => Some(&listfile.path),
+            _ => None,
+        }
+    }
+
+    /// How a single value reads in text. A size is `40G`, and a duration its seconds.
+    pub fn spelling(&self) -> Option<Cow<'_, [u8]>> {
+        let text = match self {
+            Self::Bool(truth) => truth.to_string(),
+            Self::Int(number) => number.to_string(),
+            Self::Float(number) => format!("{number:?}"),
+            Self::Size(bytes) => exact_size(*bytes),
+            Self::Duration(seconds) => seconds.to_string(),
+            _ => return self.bytes().map(|bytes| Cow::Borrowed(&**bytes)),
+        };
+        Some(Cow::Owned(text.into_bytes()))
+    }
+
+    /// What it is, for messages.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Bool(_) => "a bool",
+            Self::Int(_) => "an int",
+            Self::Float(_) => "a float",
+            Self::Size(_) => "a size",
+            Self::Duration(_) => "a duration",
+            Self::Text(_) | Self::Data(_) | Self::Phrase(_) => "text",
+            Self::File(_) | Self::Fileset(_) | Self::Listfile(_) => "a file",
+            Self::Dir(_) => "a dir",
+            Self::Steered(steered) => steered.value.kind(),
+            Self::List(_) | Self::Rows(_) => "a list",
+            Self::Record(_) => "a record",
+            Self::Row(_) => "a step's row",
+        }
+    }
+}
+
+/// A whole number of the largest unit that divides it, since few tools take `1.5G`.
+fn exact_size(bytes: u64) -> String {
+    let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() / 10).min(4) };
+    format!("{}{}", bytes >> (10 * power), ["", "K", "M", "G", "T"][power as usize])
+}
+
+/// For people: lists are cut short, and bytes that aren't text are replaced.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const MOST_SHOWN: usize = 4;
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Size(bytes) => f.write_str(&units::size(*bytes)),
+            Self::Duration(seconds) => f.write_str(&units::duration(*seconds)),
+            Self::List(list) => {
+                let shown: Vec<String> = list.items.iter().take(MOST_SHOWN).map(Value::to_string).collect();
+                write!(f, "[{}{}]", shown.join(", "), if list.items.len() > MOST_SHOWN { ", ..." } else { "" })
+            }
+            Self::Record(record) => {
+                let pairs = record.fields.names.iter().zip(&record.values);
+                write!(f, "{{{}}}", pairs.map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>().join(", "))
+            }
+            _ => match self.spelling() {
+                Some(bytes) => write!(f, "{}", bytes.as_bstr()),
+                None => f.write_str(self.kind()),
+            },
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! A workflow that has been checked: imports are folded in, and names are resolved.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::holes::{Language, Place};
+use super::{Diagnostic, Expr, Fact, Setting, Source, Span, Type};
+
+#[derive(Debug, Default)]
+pub struct Workflow {
+    /// The comment that the file starts with.
+    pub about: String,
+    /// The workflow's file, then each that it imports.
+    pub sources: Vec<Rc<Source>>,
+    pub params: Vec<Param>,
+    pub globals: Vec<Global>,
+    pub asserts: Vec<Assert>,
+    pub steps: Vec<Step>,
+    /// Each step after those that it names, except within a cycle.
+    pub order: Vec<usize>,
+    pub default_targets: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub struct Param {
+    pub name: String,
+    pub span: Span,
+    pub global: usize,
+    pub value_type: Type,
+    pub is_optional: bool,
+    /// As it is written.
+    pub default: Option<String>,
+    pub help: String,
+}
+
+impl Param {
+    pub fn option(&self) -> String {
+        format!("--{}", self.name)
+    }
+
+    pub fn missing(&self) -> Diagnostic {
+        let help = format!("give it with {} {}", self.option(), self.value_type.name().to_uppercase());
+        self.span.error(format!("the param `{}` needs a value", self.name)).help(help)
+    }
+}
+
+/// A value that is worked out once: a param, a `let`, or a part of an expression that no task changes.
+#[derive(Debug)]
+pub struct Global {
+    pub span: Span,
+    pub declared: Option<Type>,
+    /// `None` for a param without a default.
+    pub expr: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub struct Assert {
+    pub condition: Expr,
+    pub message: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub name: String,
+    pub span: Span,
+    pub columns: Vec<Column>,
+    pub clauses: Vec<Clause>,
+    pub asserts: Vec<Assert>,
+    pub after: Vec<Expr>,
+    /// The file's defaults, then the step's own.
+    pub settings: Vec<StepSetting>,
+    pub script: Script,
+    /// The loop variables that tell its tasks apart.
+    pub keys: Vec<usize>,
+    /// The steps, params and fields that it names, directly or through globals.
+    pub uses: Vec<usize>,
+    pub params: Vec<usize>,
+    pub fields: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StepSetting {
+    pub setting: Setting,
+    pub expr: Expr,
+    pub is_own: bool,
+}
+
+#[derive(Debug)]
+pub struct Column {
+    /// Empty for an input or output that has none.
+    pub name: String,
+    pub span: Span,
+    pub role: Role,
+    /// `None` for a loop variable.
+    pub expr: Option<Expr>,
+    /// It uses a [`Fact`], so only its own task can see it, and it is not kept.
+    pub uses_facts: bool,
+    /// An output that may turn out to be absent.
+    pub is_optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Loop,
+    Let,
+    Input,
+    Output,
+}
+
+#[derive(Debug)]
+pub enum Clause {
+    For { columns: Range<usize>, list: Expr },
+    When(Expr),
+}
+
+#[derive(Debug)]
+pub struct Script {
+    pub language: Language,
+    /// Empty for bash.
+    pub interpreter: Vec<String>,
+    /// The text around the holes.
+    pub code: Vec<String>,
+    pub holes: Vec<Hole>,
+}
+
+#[derive(Debug)]
+pub struct Hole {
+    pub expr: Expr,
+    pub span: Span,
+    /// `None` for `raw(...)`.
+    pub place: Option<Place>,
+    pub uses_facts: bool,
+}
+
+impl Workflow {
+    pub fn step_named(&self, name: &str) -> Result<usize, Diagnostic> {
+        self.steps.iter().position(|step| step.name == name).ok_or_else(|| {
+            let names = self.steps.iter().map(|step| &step.name);
+            Diagnostic::new(format!("there is no step `{name}`")).suggest(name, names)
+        })
+    }
+
+    /// For each step, whether it is one of `steps` or is named by one, however indirectly.
+    pub fn reached_from(&self, steps: impl IntoIterator<Item = usize>) -> Vec<bool> {
+        let mut reached = vec![false; self.steps.len()];
+        let mut unvisited: Vec<usize> = steps.into_iter().collect();
+        while let Some(step) = unvisited.pop() {
+            if !std::mem::replace(&mut reached[step], true) {
+                unvisited.extend(&self.steps[step].uses);
+            }
+        }
+        reached
+    }
+}
+
+impl Step {
+    pub fn has_loop(&self) -> bool {
+        self.columns.iter().any(|column| column.role == Role::Loop)
+    }
+
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name && !name.is_empty())
+    }
+
+    pub fn no_column(&self, name: &str) -> Diagnostic {
+        let names = self.columns.iter().map(|column| &column.name).filter(|name| !name.is_empty());
+        Diagnostic::new(format!("the step `{}` has no `{name}`", self.name)).suggest(name, names)
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = (usize, &Column)> {
+        self.columns.iter().enumerate().filter(move |(_, column)| column.role == role)
+    }
+
+    pub fn mentions(&self, fact: Fact) -> bool {
+        self.exprs().any(|expr| expr.any(&mut |op| matches!(op, super::Op::Fact(used) if *used == fact)))
+    }
+
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        let clauses = self.clauses.iter().map(|(Clause::For { list: expr, .. } | Clause::When(expr))| expr);
+        (self.columns.iter().filter_map(|column| column.expr.as_ref()))
+            .chain(clauses)
+            .chain(self.asserts.iter().flat_map(|assert| [&assert.condition].into_iter().chain(&assert.message)))
+            .chain(&self.after)
+            .chain(self.settings.iter().map(|setting| &setting.expr))
+            .chain(self.script.holes.iter().map(|hole| &hole.expr))
+    }
+
+    pub(super) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let clauses = self.clauses.iter_mut().map(|(Clause::For { list: expr, .. } | Clause::When(expr))| expr);
+        (self.columns.iter_mut().filter_map(|column| column.expr.as_mut()))
+            .chain(clauses)
+            .chain(self.asserts.iter_mut().flat_map(|it| [&mut it.condition].into_iter().chain(&mut it.message)))
+            .chain(&mut self.after)
+            .chain(self.settings.iter_mut().map(|setting| &mut setting.expr))
+            .chain(self.script.holes.iter_mut().map(|hole| &mut hole.expr))
+    }
+}

@@ -1,0 +1,248 @@
+//! Gives a task its dependencies, and finds what is wrong with it before it can run.
+
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+
+use super::dag::Kind;
+use super::paths::within;
+use super::survey::{Part, Use};
+use super::Plan;
+use crate::lang::eval::{Answer, Halt, Rendering, World};
+use crate::lang::{Bytes, Diagnostic, Fact, Id, List, Setting, Span, Value};
+
+/// Marks a long list that can have no barrier, since it holds outputs of the step that uses it.
+const UNSHARED: Id = Id::MAX;
+
+/// What linking a task finds.
+#[derive(Default)]
+pub struct Links {
+    /// With whether a temporary file comes from there.
+    dependencies: Vec<(Id, bool)>,
+    sources: Vec<(Bytes, Span)>,
+    faults: Vec<Diagnostic>,
+    is_incomplete: bool,
+}
+
+impl Links {
+    fn keep<T>(&mut self, answer: Answer<T>, span: &Span) -> Option<T> {
+        match answer {
+            Ok(value) => return Some(value),
+            Err(Halt::Fault(error)) => self.faults.push(error.at(span)),
+            Err(Halt::Wait(id)) => {
+                self.dependencies.push((id, false));
+                self.is_incomplete = true;
+            }
+        }
+        None
+    }
+}
+
+impl Plan {
+    /// Links the tasks that are new, and releases them.
+    pub(super) fn link_new_tasks(&mut self) {
+        let tasks = std::mem::take(&mut self.unlinked);
+        let mut sources = Vec::new();
+        let mut links = Links::default();
+        for task in &tasks {
+            self.find_links(*task, &mut links);
+            let step = self.ask_for(*task);
+            if links.is_incomplete {
+                self.incomplete.insert(*task);
+                self.incomplete_by_step[step] += 1;
+            }
+            self.apply(*task, &mut links, &mut sources);
+            self.is_first_of_step[step] &= std::mem::take(&mut links.is_incomplete);
+        }
+        sources.append(&mut self.shared_sources.take());
+        self.sources.look_up_all(sources.iter().map(|(_, path, _)| path));
+        for (node, path, span) in sources {
+            if self.sources.get(&path).is_none() {
+                self.missing.push((node, path, span));
+                self.project.dag.borrow_mut().finish(node, false);
+            }
+        }
+        let mut dag = self.project.dag.borrow_mut();
+        tasks.into_iter().chain(self.new_barriers.take()).for_each(|node| dag.release(node));
+    }
+
+    fn apply(&self, node: Id, links: &mut Links, sources: &mut Vec<(Id, Bytes, Span)>) {
+        let mut dag = self.project.dag.borrow_mut();
+        links.dependencies.sort_unstable_by_key(|(id, via_temp)| (*id, !via_temp));
+        links.dependencies.dedup_by_key(|(id, _)| *id);
+        links.dependencies.drain(..).for_each(|(on, via_temp)| dag.depend(node, on, via_temp));
+        if !links.faults.is_empty() {
+            dag.finish(node, false);
+            self.faults.borrow_mut().extend(links.faults.drain(..).map(|fault| (node, fault)));
+        }
+        // One that is known to exist need not be kept for the look-up.
+        let unknown = links.sources.drain(..).filter(|(path, _)| !self.sources.is_known_to_exist(path));
+        sources.extend(unknown.map(|(path, span)| (node, path, span)));
+    }
+
+    fn find_links(&self, task: Id, links: &mut Links) {
+        let index = self.ask_for(task);
+        let step = &self.workflow.steps[index];
+        for assert in &step.asserts {
+            links.keep(self.values.assert(assert, Some(task)), &assert.condition.span);
+        }
+        for after in &step.after {
+            let found = self.values.value(after, Some(task), None).and_then(|rows| self.link_rows(&rows, links));
+            links.keep(found, &after.span);
+        }
+        // If its settings must wait, what else it depends on is still worth knowing now.
+        let settled = links.keep(self.settled(task), &step.span);
+        let unset = Default::default();
+        let settings = settled.as_ref().map_or(&unset, |settled| &settled.values);
+        let Some(survey) = links.keep(self.survey(task, settings), &step.span) else {
+            return self.find_links_piecemeal(task, links);
+        };
+        for (part, span) in &survey.parts {
+            self.link_part(task, part, span, links);
+        }
+        let mut script = Rendering::default();
+        for (hole, value) in step.script.holes.iter().zip(&survey.holes) {
+            let is_surely_fine = matches!(value, Value::Int(0..)) && !self.is_first_of_step[index];
+            if !is_surely_fine && (self.is_first_of_step[index] || !hole.expr.is_constant()) {
+                script.text.clear();
+                links.keep(self.values.fill(hole, value, &mut script), &hole.span);
+            }
+        }
+        if let Some(settled) = settled.filter(|_| self.is_first_of_step[index]) {
+            let asked = [(Setting::Mem, settled.needs.resources.mem), (Setting::Walltime, settled.needs.resources.walltime)];
+            for (setting, _) in asked.into_iter().filter(|(_, amount)| amount.is_none()) {
+                let is_used = |op: &_| matches!(op, crate::lang::Op::Fact(Fact::Setting(used)) if *used == setting);
+                if let Some(expr) = step.exprs().find(|expr| expr.any(&mut |op| is_used(op))) {
+                    let error = expr.span.error(format!("`{}` is used, but is not set", setting.name()));
+                    links.faults.push(error.help(format!("set it in the step, or give --{}", setting.name())));
+                }
+            }
+        }
+    }
+
+    /// A survey stops at the first value that it can't have. This goes on, to find all dependencies and faults.
+    pub(super) fn find_links_piecemeal(&self, task: Id, links: &mut Links) {
+        let step = self.values.step_of(task);
+        let inputs = step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
+        let holes = step.script.holes.iter().filter(|hole| !hole.uses_facts).map(|hole| (&hole.expr, Use::Hole));
+        for (expr, how) in inputs.chain(holes) {
+            let mut parts = Vec::new();
+            let value = self.values.value(expr, Some(task), None);
+            links.keep(value.and_then(|value| self.parts_of(&value, how, &mut |part| parts.push(part))), &expr.span);
+            parts.iter().for_each(|part| self.link_part(task, part, &expr.span, links));
+        }
+    }
+
+    /// A step that is expanded only at run time still has its constant inputs checked now.
+    pub(super) fn check_constant_inputs(&mut self, index: usize) {
+        let (step, node) = (&self.workflow.steps[index], self.project.milestones[index].started);
+        self.project.asker.set(index);
+        let inputs = step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
+        let holes = step.script.holes.iter().map(|hole| (&hole.expr, Use::Hole));
+        for (expr, how) in inputs.chain(holes).filter(|(expr, _)| expr.is_constant()) {
+            let mut paths = Vec::new();
+            let found = self.values.value(expr, None, None).and_then(|it| self.paths_of(&List::new(vec![it]), how));
+            match found {
+                Ok(found) => paths = found,
+                Err(Halt::Fault(error)) => self.faults.borrow_mut().push((node, error)),
+                Err(Halt::Wait(_)) => {}
+            }
+            let may_be_own = |path: &[u8]| self.project.outlines.get().is_some_and(|all| all[index].iter().any(|it| it.is_specific() && it.may_cover(path)));
+            for (path, _) in paths.into_iter().filter(|(path, how)| how.is_required() && !may_be_own(path)) {
+                if matches!(self.project.writer_of(&path), Ok(None)) && self.sources.get(&path).is_none() {
+                    self.missing.push((node, path, expr.span.clone()));
+                }
+            }
+        }
+    }
+
+    fn link_rows(&self, rows: &Value, links: &mut Links) -> Answer<()> {
+        match rows {
+            Value::None => {}
+            Value::Row(row) => links.dependencies.push((*row, false)),
+            _ => {
+                let list = self.values.list(rows)?;
+                let Some(cache) = list.cache() else { return list.items.iter().try_for_each(|it| self.link_rows(it, links)) };
+                if cache.after.get().is_none() {
+                    let mut inner = Links::default();
+                    list.items.iter().try_for_each(|item| self.link_rows(item, &mut inner))?;
+                    cache.after.set(Some(self.project.gate(inner.dependencies.iter().map(|(id, _)| *id).collect(), false)));
+                }
+                links.dependencies.extend(cache.after.get().map(|gate| (gate, false)));
+            }
+        }
+        Ok(())
+    }
+
+    fn link_part(&self, task: Id, part: &Part, span: &Span, links: &mut Links) {
+        let linked = match part {
+            Part::Path(path, how) => self.link_path(task, path, *how, span, links),
+            Part::Shared(list, how) => self.link_list(task, list, *how, span, links),
+        };
+        links.keep(linked, span);
+    }
+
+    fn link_path(&self, task: Id, path: &Bytes, how: Use, span: &Span, links: &mut Links) -> Answer<()> {
+        let own_output = |what: &str| {
+            Diagnostic::new(format!("{what} both an input and an output of one task"))
+                .help("write the result to a path of its own; outputs are cleared before a task starts")
+        };
+        let outputs = self.project.outputs.borrow();
+        let is_source = match outputs.covering(path) {
+            Some(output) if output.task != task => {
+                links.dependencies.push((output.task, output.is_temp()));
+                false
+            }
+            Some(_) if how == Use::Input => return Err(own_output(&format!("{} is", path.as_bstr())).into()),
+            Some(_) => false,
+            None => how.is_required() && self.project.writer_of(path)?.is_none(),
+        };
+        if is_source && outputs.has_any_in(path) {
+            let is_inside = |inner: &[u8]| within(path, inner).is_some() || **path == *b"." && !inner.starts_with(b"/");
+            if let Some(own) = outputs.of(task).iter().find(|output| is_inside(&output.path)) {
+                return Err(own_output(&format!("{}, inside {}, is", own.path.as_bstr(), path.as_bstr())).into());
+            }
+            let writers = || outputs.all().iter().filter(|it| is_inside(&it.path)).map(|it| it.task).collect();
+            let mut gates = self.folder_gates.borrow_mut();
+            let gate = gates.entry(path.clone()).or_insert_with(|| self.project.gate(writers(), false));
+            links.dependencies.push((*gate, true));
+        } else if is_source {
+            links.sources.push((path.clone(), span.clone()));
+        }
+        Ok(())
+    }
+
+    fn link_list(&self, task: Id, list: &Rc<List>, how: Use, span: &Span, links: &mut Links) -> Answer<()> {
+        let Some(slot) = list.cache().map(|cache| &cache.barriers[how as usize]) else { return Ok(()) };
+        if let Some(barrier) = slot.get().filter(|barrier| *barrier != UNSHARED) {
+            links.dependencies.push((barrier, true));
+            return Ok(());
+        }
+        let mut inner = Links::default();
+        let mut holds_own = false;
+        for (path, how) in self.paths_of(list, how)? {
+            holds_own |= self.project.outputs.borrow().covering(&path).is_some_and(|output| output.task == task);
+            let linked = self.link_path(task, &path, how, span, &mut inner);
+            inner.keep(linked, span);
+        }
+        if holds_own || inner.is_incomplete || slot.get() == Some(UNSHARED) {
+            slot.set(holds_own.then_some(UNSHARED).or(slot.get()));
+            links.dependencies.append(&mut inner.dependencies);
+            links.sources.append(&mut inner.sources);
+            links.faults.append(&mut inner.faults);
+            links.is_incomplete |= inner.is_incomplete;
+            return Ok(());
+        }
+        let barrier = self.project.dag.borrow_mut().add(Kind::Barrier, self.project.asker.get(), 0.0);
+        self.apply(barrier, &mut inner, &mut self.shared_sources.borrow_mut());
+        self.new_barriers.borrow_mut().push(barrier);
+        slot.set(Some(barrier));
+        links.dependencies.push((barrier, true));
+        Ok(())
+    }
+
+    /// The barrier that stands for a shared list's files, if it has one.
+    pub fn barrier_of(&self, list: &List, how: Use) -> Option<Id> {
+        list.cache()?.barriers[how as usize].get().filter(|barrier| *barrier != UNSHARED)
+    }
+}

@@ -1,0 +1,359 @@
+//! From a workflow, its params and the config to tasks and their graph, which grows as the run goes on.
+
+mod dag;
+mod faults;
+mod grow;
+mod link;
+mod outline;
+mod outputs;
+mod paths;
+mod project;
+mod script;
+mod sources;
+mod survey;
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::config::{Needs, Pools, SettingValues, StepSettings};
+use crate::lang::eval::{Answer, Evaluator, World};
+use crate::lang::{Bytes, Diagnostic, Id, Setting, Span, Value, Workflow, describe};
+use crate::record::{Digest, Written};
+
+pub use dag::{Census, Dag, Dependents, Kind, State};
+pub use outputs::Output;
+pub use paths::{Root, folders_above, within};
+pub use script::Rendered;
+pub use sources::{Found, in_parallel};
+pub use survey::{Part, Survey, Use, is_file_of};
+
+/// What a run is asked to do.
+pub struct Request {
+    pub workflow: Rc<Workflow>,
+    pub params: Vec<(usize, Value)>,
+    pub settings: Vec<StepSettings>,
+    pub pools: Rc<Pools>,
+    /// Steps or paths. None: the workflow's default.
+    pub targets: Vec<Vec<u8>>,
+    /// Only this many tasks of each step may run.
+    pub limit: Option<usize>,
+}
+
+/// A task's settings, and what they come to.
+pub struct Settled {
+    pub values: SettingValues,
+    pub needs: Rc<Needs>,
+}
+
+pub struct Plan {
+    pub workflow: Rc<Workflow>,
+    pub values: Evaluator,
+    pub settings: Vec<StepSettings>,
+    pub pools: Rc<Pools>,
+    pub sources: sources::Sources,
+    project: Rc<project::Project>,
+    limit: Option<usize>,
+    is_target: Vec<bool>,
+    /// Whether the user or `default` named the targets, so that their temporary files stay.
+    are_targets_named: bool,
+    wanted_paths: Vec<Bytes>,
+    /// The files that params name.
+    given_files: Vec<Bytes>,
+    task_count: usize,
+    identities: FxHashSet<Digest>,
+    /// For the steps whose tasks all have the same.
+    uniform_settings: RefCell<Vec<Option<Answer<Rc<Settled>>>>>,
+    notes: RefCell<Vec<String>>,
+    faults: RefCell<Vec<(Id, Diagnostic)>>,
+    missing: Vec<(Id, Bytes, Span)>,
+
+    // What linking keeps.
+    unlinked: Vec<Id>,
+    /// Tasks that read a file to find what they depend on, and are linked again when it is there.
+    incomplete: FxHashSet<Id>,
+    incomplete_by_step: Vec<u32>,
+    /// No task of the step has been linked in full, so its constant holes are unchecked.
+    is_first_of_step: Vec<bool>,
+    new_barriers: RefCell<Vec<Id>>,
+    shared_sources: RefCell<Vec<(Id, Bytes, Span)>>,
+    folder_gates: RefCell<FxHashMap<Bytes, Id>>,
+}
+
+impl Plan {
+    /// Makes every task that can be known before the run, or gives all that is wrong.
+    pub fn new(request: Request) -> Result<Plan, Vec<Diagnostic>> {
+        let Request { workflow, params, settings, pools, targets, limit } = request;
+        let root = Root::current().map_err(|error| Diagnostic::new(format!("can't use this folder: {}", describe(&error))))?;
+        let project = Rc::new(project::Project::new(&workflow, root));
+        let own_files = workflow.sources.iter().map(|source| source.path.as_str()).chain(["config.yml"]);
+        project.read_sources.borrow_mut().extend(own_files.map(|path| project.root.normal(&path.as_bytes().into())));
+        let roots: Vec<Id> = project.milestones.iter().map(|milestones| milestones.started).collect();
+        let steps = workflow.steps.len();
+        let mut plan = Plan {
+            values: Evaluator::new(workflow.clone(), project.clone(), params, &roots),
+            workflow,
+            settings,
+            pools,
+            sources: Default::default(),
+            project,
+            limit,
+            is_target: vec![false; steps],
+            are_targets_named: !targets.is_empty(),
+            wanted_paths: Vec::new(),
+            given_files: Vec::new(),
+            task_count: 0,
+            identities: Default::default(),
+            uniform_settings: RefCell::new(vec![None; steps]),
+            notes: Default::default(),
+            faults: Default::default(),
+            missing: Vec::new(),
+            unlinked: Vec::new(),
+            incomplete: Default::default(),
+            incomplete_by_step: vec![0; steps],
+            is_first_of_step: vec![true; steps],
+            new_barriers: Default::default(),
+            shared_sources: Default::default(),
+            folder_gates: Default::default(),
+        };
+        plan.outline();
+        plan.choose_targets(&targets);
+        for step in &plan.workflow.order {
+            let mut dag = plan.project.dag.borrow_mut();
+            if plan.is_target[*step] {
+                dag.want(roots[*step]);
+            }
+            dag.release(roots[*step]);
+        }
+        plan.advance();
+        let mut errors = plan.check_wanted_paths();
+        errors.extend(plan.check_whole(&plan.weights()));
+        if errors.is_empty() { Ok(plan) } else { Err(errors) }
+    }
+
+    fn outline(&mut self) {
+        let outline = |(index, step)| {
+            self.project.asker.set(index);
+            outline::Outline::of_step(step, &self.values, &self.project.root)
+        };
+        let _ = self.project.outlines.set(self.workflow.steps.iter().enumerate().map(outline).collect());
+        for param in self.workflow.params.iter().filter(|param| param.value_type.name().contains("file")) {
+            let given = self.values.global(param.global).and_then(|it| self.paths_of(&crate::lang::List::new(vec![it]), Use::Input));
+            let existing = given.into_iter().flatten().map(|(path, _)| path);
+            self.given_files.extend(existing.take(1000).collect::<Vec<_>>());
+        }
+        // A param may also name a file in a folder that the run makes.
+        let is_written = |path: &Bytes| self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.is_exactly(path));
+        self.given_files = self.given_files.iter().filter(|path| !is_written(path)).cloned().collect();
+    }
+
+    fn choose_targets(&mut self, targets: &[Vec<u8>]) {
+        let steps = &self.workflow.steps;
+        if targets.is_empty() {
+            self.workflow.default_targets.iter().for_each(|step| self.is_target[*step] = true);
+            self.are_targets_named = self.workflow.default_targets.len() < steps.len();
+        }
+        for target in targets {
+            // An import's name stands for all its steps.
+            let is_named = |name: &str| name.as_bytes().strip_prefix(&target[..]).is_some_and(|rest| matches!(rest, [] | [b'.', ..]));
+            let named: Vec<usize> = (0..steps.len()).filter(|step| is_named(&steps[*step].name)).collect();
+            if named.is_empty() {
+                self.wanted_paths.push(self.project.root.normal(&target.as_slice().into()));
+            }
+            named.into_iter().for_each(|step| self.is_target[step] = true);
+        }
+    }
+
+    fn check_wanted_paths(&mut self) -> Vec<Diagnostic> {
+        let mut errors = Vec::new();
+        for path in &self.wanted_paths {
+            let outputs = self.project.outputs.borrow();
+            let outlines = self.project.outlines.get().into_iter().flatten();
+            let might_write = outlines.zip(&self.project.milestones).filter(|(outlines, milestones)| {
+                self.project.fate(milestones.expanded).is_none() && outlines.iter().any(|it| it.may_cover(path))
+            });
+            let mut wanted: Vec<Id> = might_write.map(|(_, milestones)| milestones.expanded).collect();
+            if let Some(writer) = outputs.covering(path) {
+                wanted = vec![writer.task];
+            } else if outputs.has_any_in(path) {
+                wanted.extend(outputs.all().iter().filter(|it| within(path, &it.path).is_some()).map(|it| it.task));
+            }
+            if wanted.is_empty() {
+                let error = Diagnostic::new(format!("`{}` is neither a step nor a path that a step writes", path.as_bstr()));
+                let paths = outputs.all().iter().take(10_000).map(|output| output.path.to_str_lossy().into_owned());
+                let steps: Vec<String> = self.workflow.steps.iter().map(|step| step.name.clone()).collect();
+                let known: Vec<String> = if path.contains(&b'/') || path.contains(&b'.') { paths.collect() } else { steps };
+                errors.push(error.suggest(&path.to_str_lossy(), known));
+            }
+            wanted.into_iter().for_each(|node| self.project.dag.borrow_mut().want(node));
+        }
+        errors
+    }
+
+    /// A step weighs its walltime, where it has one.
+    fn weights(&self) -> Vec<f32> {
+        let walltime = |step: usize| {
+            let first = self.values.rows_of(step).first().copied();
+            let settled = first.map_or_else(|| self.settled_for_step(step).ok_or(()), |task| Ok(self.settled(task)));
+            settled.ok()?.ok()?.needs.resources.walltime
+        };
+        (0..self.workflow.steps.len()).map(|step| walltime(step).map_or(1.0, |seconds| seconds as f32)).collect()
+    }
+
+    /// Says on whose behalf values are about to be evaluated, and gives that step.
+    fn ask_for(&self, node: Id) -> usize {
+        let step = self.step_of(node);
+        self.project.asker.set(step);
+        step
+    }
+
+    /// Does all that has become possible without running a task.
+    fn advance(&mut self) {
+        loop {
+            let next = self.project.dag.borrow_mut().next_ready(false);
+            match next {
+                Some(id) if self.project.dag.borrow()[id].kind == Kind::Expansion => self.expand(id),
+                Some(barrier) => self.project.dag.borrow_mut().finish(barrier, true),
+                None if self.unlinked.is_empty() => return,
+                None => self.link_new_tasks(),
+            }
+        }
+    }
+
+    /// A task whose dependencies are all done. It stays [`State::Active`] until [`Plan::finish`].
+    pub fn next_ready(&mut self) -> Option<Id> {
+        loop {
+            self.advance();
+            let task = self.project.dag.borrow_mut().next_ready(true)?;
+            if self.incomplete.is_empty() || !self.incomplete.remove(&task) {
+                return Some(task);
+            }
+            let step = self.step_of(task);
+            self.incomplete_by_step[step] -= 1;
+            self.project.dag.borrow_mut().hold(task);
+            self.unlinked.push(task);
+        }
+    }
+
+    pub fn finish(&mut self, task: Id, succeeded: bool) {
+        self.project.dag.borrow_mut().finish(task, succeeded);
+    }
+
+    /// Makes `task` wait while `producers`, which were done, run again.
+    pub fn wait_for_rerun(&mut self, task: Id, producers: &[Id]) {
+        let mut dag = self.project.dag.borrow_mut();
+        dag.hold(task);
+        for producer in producers {
+            dag.reopen(*producer);
+            for output in self.project.outputs.borrow().of(*producer) {
+                self.project.removed.borrow_mut().remove(&output.path);
+            }
+        }
+        dag.release(task);
+    }
+
+    /// Has a task that was handed out be handed out again.
+    pub fn requeue(&mut self, task: Id) {
+        self.wait_for_rerun(task, &[]);
+    }
+
+    pub fn dag(&self) -> Ref<'_, Dag> {
+        self.project.dag.borrow()
+    }
+
+    pub fn root(&self) -> &Root {
+        &self.project.root
+    }
+
+    pub fn step_of(&self, node: Id) -> usize {
+        self.dag()[node].step as usize
+    }
+
+    pub fn outputs(&self, task: Id) -> Ref<'_, [Output]> {
+        Ref::map(self.project.outputs.borrow(), |outputs| outputs.of(task))
+    }
+
+    /// The output that a normal path is or lies in.
+    pub fn writer_of(&self, path: &[u8]) -> Option<Output> {
+        self.project.outputs.borrow().covering(path).cloned()
+    }
+
+    /// What a task is known by across runs: its outputs or, without any, its step and loop values.
+    pub fn key(&self, task: Id) -> Digest {
+        let paths = self.outputs(task).iter().map(|output| Digest::of(&output.path)).reduce(Digest::plus);
+        paths.unwrap_or_else(|| self.values.identity(task))
+    }
+
+    /// Whether `--limit` keeps it from running.
+    pub fn is_beyond_limit(&self, task: Id) -> bool {
+        self.limit.is_some_and(|limit| self.values.rows_of(self.step_of(task)).get(limit).is_some_and(|first| task >= *first))
+    }
+
+    /// Whether its temporary outputs must stay, whatever becomes of their consumers.
+    pub fn keeps_temps(&self, task: Id) -> bool {
+        let is_asked_for = |output: &Output| self.wanted_paths.contains(&output.path);
+        self.are_targets_named && self.is_target[self.step_of(task)]
+            || self.outputs(task).iter().any(is_asked_for)
+            || self.project.consulted.borrow().contains(&task)
+    }
+
+    /// Whether every task that might use `column` of `step` has been made and linked.
+    pub fn are_users_known(&self, step: usize, column: Option<usize>) -> bool {
+        let field = column.map(|column| &self.workflow.steps[step].columns[column].name);
+        self.workflow.steps.iter().enumerate().all(|(index, other)| {
+            let is_known = self.values.is_expanded(index) && self.incomplete_by_step[index] == 0;
+            let might_use = || field.is_none_or(|field| field.is_empty() || other.fields.contains(field));
+            is_known || !might_use() || !self.project.is_upstream(step, index)
+        })
+    }
+
+    /// From now on, evaluation answers for this output from its record.
+    pub fn note_removed(&self, written: &Written) {
+        self.project.removed.borrow_mut().insert(written.path.as_slice().into(), written.clone());
+    }
+
+    pub fn is_removed(&self, output: &Output) -> bool {
+        output.is_temp() && self.project.removed.borrow().contains_key(&output.path)
+    }
+
+    /// Lines for the user about requests that were cut down to the machine.
+    pub fn notes(&self) -> Vec<String> {
+        self.notes.borrow().clone()
+    }
+
+    pub fn settled(&self, task: Id) -> Answer<Rc<Settled>> {
+        let step = self.ask_for(task);
+        self.settled_for_step(step).unwrap_or_else(|| self.settle(step, Some(task)))
+    }
+
+    /// `None` if the step's tasks differ.
+    pub fn settled_for_step(&self, step: usize) -> Option<Answer<Rc<Settled>>> {
+        if let Some(known) = &self.uniform_settings.borrow()[step] {
+            return Some(known.clone());
+        }
+        let settled = self.settings[step].are_uniform().then(|| self.settle(step, None))?;
+        if !matches!(settled, Err(crate::lang::eval::Halt::Wait(_))) {
+            self.uniform_settings.borrow_mut()[step] = Some(settled.clone());
+        }
+        Some(settled)
+    }
+
+    fn settle(&self, step: usize, task: Option<Id>) -> Answer<Rc<Settled>> {
+        let settings = &self.settings[step];
+        let values = settings.values(&self.values, task)?;
+        let mut notes = Vec::new();
+        let needs = Needs::work_out(&values, &self.pools, &mut notes).map_err(|(setting, error): (Setting, _)| {
+            match (settings.span(setting), settings.origin(setting)) {
+                (None, Some(origin)) => error.note(format!("its `{}` comes from: {origin}", setting.name())),
+                _ => error,
+            }
+            .at(settings.span(setting).unwrap_or(&self.workflow.steps[step].span))
+        })?;
+        let mut known = self.notes.borrow_mut();
+        notes.retain(|note| !known.contains(note));
+        known.extend(notes);
+        Ok(Rc::new(Settled { values, needs: Rc::new(needs) }))
+    }
+}

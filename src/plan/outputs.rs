@@ -1,0 +1,112 @@
+//! Which task writes which path.
+
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::paths::folders_above;
+use crate::lang::eval::Declared;
+use crate::lang::{Bytes, Id};
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// In its normal spelling.
+    pub path: Bytes,
+    pub task: Id,
+    pub column: u16,
+    flags: u8,
+}
+
+const FOLDER: u8 = 1;
+const TEMP: u8 = 2;
+const OPTIONAL: u8 = 4;
+
+impl Output {
+    pub fn is_folder(&self) -> bool {
+        self.flags & FOLDER != 0
+    }
+
+    pub fn is_temp(&self) -> bool {
+        self.flags & TEMP != 0
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.flags & OPTIONAL != 0
+    }
+}
+
+#[derive(Default)]
+pub struct Outputs {
+    /// Ordered by task.
+    all: Vec<Output>,
+    /// Where each node's outputs start.
+    starts: Vec<u32>,
+    /// Positions in `all`: a sixth of the room that a map with the paths as keys would take.
+    by_path: HashTable<u32>,
+    /// Each folder that holds outputs, with one of them and whether other tasks write there too.
+    parents: FxHashMap<Box<[u8]>, (u32, bool)>,
+    has_folders: bool,
+}
+
+impl Outputs {
+    /// Tasks must come in the order of their ids. Gives another task's output that this one collides with.
+    pub fn add(&mut self, task: Id, path: Bytes, declared: &Declared) -> Option<Output> {
+        self.starts.resize(task as usize + 1, self.all.len() as u32);
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let flags = flag(declared.is_folder, FOLDER) | flag(declared.is_temp, TEMP) | flag(declared.is_optional, OPTIONAL);
+        let (position, hash) = (self.all.len() as u32, FxBuildHasher.hash_one(&*path));
+        if let Some(same) = self.by_path.find(hash, |known| self.all[*known as usize].path == path) {
+            return Some(self.all[*same as usize].clone()).filter(|other| other.task != task);
+        }
+        let mut collision = self.parents.get(&*path).and_then(|(inside, is_shared)| {
+            let is_anothers = |other: &&Output| other.task != task && super::paths::within(&path, &other.path).is_some();
+            if *is_shared { self.all.iter().find(is_anothers) } else { Some(&self.all[*inside as usize]).filter(is_anothers) }
+        });
+        for folder in folders_above(&path) {
+            let is_settled = match self.parents.get_mut(folder) {
+                Some((_, true)) => true,
+                Some((first, is_shared)) => {
+                    *is_shared = self.all[*first as usize].task != task;
+                    false
+                }
+                None => self.parents.insert(folder.into(), (position, false)).is_some(),
+            };
+            // A folder that two tasks already write into has been checked, and so have those above it.
+            if is_settled {
+                break;
+            }
+            let above = self.by_path.find(FxBuildHasher.hash_one(folder), |known| *self.all[*known as usize].path == *folder);
+            collision = collision.or(above.map(|above| &self.all[*above as usize]).filter(|other| other.task != task));
+        }
+        let collision = collision.cloned();
+        self.has_folders |= declared.is_folder;
+        self.all.push(Output { path, task, column: declared.column as u16, flags });
+        self.by_path.insert_unique(hash, position, |known| FxBuildHasher.hash_one(&*self.all[*known as usize].path));
+        collision
+    }
+
+    pub fn of(&self, task: Id) -> &[Output] {
+        let start = |task: usize| self.starts.get(task).map_or(self.all.len(), |start| *start as usize);
+        &self.all[start(task as usize)..start(task as usize + 1)]
+    }
+
+    pub fn all(&self) -> &[Output] {
+        &self.all
+    }
+
+    fn exactly(&self, path: &[u8]) -> Option<&Output> {
+        let found = self.by_path.find(FxBuildHasher.hash_one(path), |known| *self.all[*known as usize].path == *path);
+        found.map(|position| &self.all[*position as usize])
+    }
+
+    /// The output that is `path`, or the folder that it lies in.
+    pub fn covering(&self, path: &[u8]) -> Option<&Output> {
+        let in_folder = || folders_above(path).find_map(|above| self.exactly(above).filter(|it| it.is_folder()));
+        self.exactly(path).or_else(|| self.has_folders.then(in_folder)?)
+    }
+
+    pub fn has_any_in(&self, folder: &[u8]) -> bool {
+        self.parents.contains_key(folder) || folder == b"." && !self.all.is_empty()
+    }
+}

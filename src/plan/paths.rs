@@ -1,0 +1,74 @@
+//! The one spelling by which a path is known.
+
+use bstr::ByteSlice;
+
+use crate::lang::Bytes;
+use crate::record::as_path;
+
+/// The folder where the run started.
+#[derive(Clone, Debug)]
+pub struct Root {
+    pub absolute: Vec<u8>,
+    /// As the user's shell spells it, where that goes through a link.
+    alias: Option<Vec<u8>>,
+}
+
+impl Root {
+    pub fn current() -> std::io::Result<Self> {
+        use std::os::unix::ffi::OsStringExt;
+        let absolute = std::env::current_dir()?;
+        let alias = std::env::var_os("PWD").map(std::path::PathBuf::from).filter(|alias| *alias != absolute);
+        let alias = alias.filter(|alias| alias.canonicalize().is_ok_and(|real| real == absolute));
+        let bytes = |path: std::path::PathBuf| path.into_os_string().into_vec();
+        Ok(Self { absolute: bytes(absolute), alias: alias.map(bytes) })
+    }
+
+    /// Relative if it is inside the root, and without `.`, doubled slashes or needless `..`. The root itself is `.`.
+    pub fn normal(&self, path: &Bytes) -> Bytes {
+        if path.split(|byte| *byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")) {
+            return path.clone();
+        }
+        let tidied = tidy(path);
+        let absolute = if tidied.starts_with(b"..") { self.resolve(&tidied) } else { tidied.clone() };
+        let inside = [Some(&self.absolute), self.alias.as_ref()].into_iter().flatten().find_map(|root| {
+            if absolute == *root { Some(b".".as_slice()) } else { within(root, &absolute) }
+        });
+        inside.unwrap_or(&tidied).into()
+    }
+
+    pub fn resolve(&self, path: &[u8]) -> Vec<u8> {
+        tidy(&if path.starts_with(b"/") { path.to_vec() } else { [&self.absolute, path].join(&b'/') })
+    }
+
+    /// Whether the normal `path` is the root or a folder above it.
+    pub fn is_under(&self, path: &[u8]) -> bool {
+        let is_outside = path.starts_with(b"/") || path.starts_with(b"..");
+        path == b"." || is_outside && within(&self.resolve(path), &self.absolute).is_some()
+    }
+}
+
+fn tidy(path: &[u8]) -> Vec<u8> {
+    let start: &[u8] = if path.starts_with(b"/") { b"/" } else { b"" };
+    let spelled = |parts: &[&[u8]]| [start, &parts.join(&b'/')].concat();
+    let mut parts: Vec<&[u8]> = Vec::new();
+    for part in path.split_str("/").filter(|part| !matches!(*part, b"" | b".")) {
+        // After a link, `..` leads somewhere that the text doesn't show.
+        let climbs = part == b".." && parts.last().is_some_and(|last| *last != b"..");
+        if climbs && !as_path(&spelled(&parts)).is_symlink() {
+            parts.pop();
+        } else {
+            parts.push(part);
+        }
+    }
+    if parts.is_empty() && start.is_empty() { b".".to_vec() } else { spelled(&parts) }
+}
+
+/// The rest of `path`, if it is inside `folder`.
+pub fn within<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
+    path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))?.strip_prefix(b"/")
+}
+
+/// The folders that `path` lies in, nearest first.
+pub fn folders_above(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.rfind_iter("/").filter(|slash| *slash > 0).map(|slash| &path[..slash])
+}

@@ -1,0 +1,242 @@
+//! The files of a project as evaluation sees them: what a task has yet to write is "not yet".
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::dag::{Dag, Kind, State};
+use super::outline::Outline;
+use super::outputs::{Output, Outputs};
+use super::paths::{Root, within};
+use crate::lang::eval::{Answer, Halt, Search, World};
+use crate::lang::{Bytes, Diagnostic, Id, Workflow, describe};
+use crate::record::{Stat, Written, as_path, entries_of};
+
+const LARGEST_READ: u64 = 1 << 30;
+
+/// The nodes that tell how far a step's tasks are known.
+pub struct Milestones {
+    /// The step's first expansion.
+    pub started: Id,
+    /// Ends when all its expansions have.
+    pub expanded: Id,
+}
+
+pub struct Project {
+    pub root: Root,
+    pub dag: RefCell<Dag>,
+    pub outputs: RefCell<Outputs>,
+    pub milestones: Vec<Milestones>,
+    pub outlines: OnceCell<Vec<Vec<Outline>>>,
+    pub asker: Cell<usize>,
+    /// For each step, the steps that it names or has had to wait for.
+    pub upstream: RefCell<Vec<Vec<usize>>>,
+    /// Temporary outputs that have been removed, as they were written.
+    pub removed: RefCell<FxHashMap<Bytes, Written>>,
+    /// Tasks whose outputs the workflow itself reads, which must therefore stay.
+    pub consulted: RefCell<FxHashSet<Id>>,
+    /// Files that were read, and patterns that were searched, as sources. No output may turn out to be among them.
+    pub read_sources: RefCell<FxHashSet<Bytes>>,
+    pub searches: RefCell<Vec<(Vec<u8>, Rc<Search>)>>,
+}
+
+fn unreadable(path: &[u8], error: &std::io::Error) -> Halt {
+    match error.kind() {
+        std::io::ErrorKind::NotFound => missing(path),
+        _ => Diagnostic::new(format!("can't read {}: {}", path.as_bstr(), describe(error))),
+    }
+    .into()
+}
+
+pub fn missing(path: &[u8]) -> Diagnostic {
+    const MOST_COMPARED: usize = 2000;
+    let error = Diagnostic::new(format!("{} does not exist, and no step writes it", path.as_bstr()));
+    let path = as_path(path);
+    let folder = path.with_file_name(".").read_dir().into_iter().flatten().flatten().take(MOST_COMPARED);
+    let siblings: Vec<String> = folder.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    match crate::lang::nearest(&name, siblings.iter().map(String::as_str)).filter(|near| *near != name) {
+        Some(near) => error.help(format!("did you mean {}?", path.with_file_name(near).display())),
+        None => error.help("paths start at the folder where flow runs; a file that the task writes is an `output`"),
+    }
+}
+
+impl Project {
+    pub fn new(workflow: &Workflow, root: Root) -> Self {
+        let mut dag = Dag::new(workflow.steps.len());
+        let milestones = |step| {
+            let (started, expanded) = (dag.add(Kind::Expansion, step, 0.0), dag.add(Kind::Lenient, step, 0.0));
+            dag.depend(expanded, started, false);
+            dag.release(expanded);
+            Milestones { started, expanded }
+        };
+        let milestones = (0..workflow.steps.len()).map(milestones).collect();
+        let upstream = RefCell::new(workflow.steps.iter().map(|step| step.uses.clone()).collect());
+        let (outputs, outlines, asker, removed, consulted, read_sources, searches) = Default::default();
+        let dag = RefCell::new(dag);
+        Self { root, dag, outputs, milestones, outlines, asker, upstream, removed, consulted, read_sources, searches }
+    }
+
+    pub fn is_upstream(&self, step: usize, of: usize) -> bool {
+        let upstream = self.upstream.borrow();
+        let (mut seen, mut unvisited) = (FxHashSet::default(), vec![of]);
+        while let Some(next) = unvisited.pop() {
+            if next == step {
+                return true;
+            }
+            unvisited.extend(upstream[next].iter().filter(|before| seen.insert(**before)));
+        }
+        false
+    }
+
+    fn wait_for(&self, id: Id) -> Halt {
+        let step = self.dag.borrow()[id].step as usize;
+        let upstream = &mut self.upstream.borrow_mut()[self.asker.get()];
+        if !upstream.contains(&step) {
+            upstream.push(step);
+        }
+        Halt::Wait(id)
+    }
+
+    /// Waits for the steps whose unknown tasks might write what `may_write` looks for.
+    fn await_unknown_writers(&self, may_write: impl Fn(&Outline) -> bool) -> Answer<()> {
+        for (step, outlines) in self.outlines.get().into_iter().flatten().enumerate() {
+            let Milestones { started, expanded } = self.milestones[step];
+            if self.fate(expanded).is_some() {
+                continue;
+            }
+            let awaited = outlines.iter().filter(|it| may_write(it)).map(|it| if it.is_specific() { expanded } else { started });
+            match awaited.max().filter(|awaited| self.fate(*awaited).is_none()) {
+                Some(awaited) if !self.is_upstream(self.asker.get(), step) => return Err(self.wait_for(awaited)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The output that the normal `path` is or lies in. `None`: it is a source.
+    pub fn writer_of(&self, path: &[u8]) -> Answer<Option<Output>> {
+        let known = self.outputs.borrow().covering(path).cloned();
+        if known.is_none() {
+            self.await_unknown_writers(|outline| outline.may_cover(path))?;
+        }
+        Ok(known)
+    }
+
+    /// As [`Project::writer_of`], once the file has been written.
+    fn await_file(&self, path: &[u8]) -> Answer<Option<Output>> {
+        match self.writer_of(&self.root.normal(&path.into()))? {
+            Some(output) if self.fate(output.task) != Some(true) => Err(self.wait_for(output.task)),
+            writer => Ok(writer),
+        }
+    }
+
+    /// The size of a removed temporary file, or of all that was in a removed folder. `None` if it is not removed.
+    fn removed_size(&self, path: &[u8], writer: Option<Output>) -> Option<Option<u64>> {
+        let (removed, path) = (self.removed.borrow(), self.root.normal(&path.into()));
+        let written = removed.get(&writer?.path)?;
+        let Some(inside) = within(&written.path, &path) else { return Some(Some(written.stamp.stat.size)) };
+        let entries = written.entries.as_deref().unwrap_or_default();
+        Some(entries.binary_search_by(|entry| entry.path.as_slice().cmp(inside)).ok().map(|at| entries[at].stamp.stat.size))
+    }
+
+    /// The tasks' outputs that a search of sources would meet, once they are written.
+    fn await_matching_outputs(&self, base: &[u8], search: &Search) -> Answer<Vec<Output>> {
+        let may_meet = |outline: &Outline| outline.may_meet(base, &search.ending);
+        self.await_unknown_writers(may_meet)?;
+        if !self.outlines.get().into_iter().flatten().flatten().any(may_meet) {
+            return Ok(Vec::new());
+        }
+        let is_met = |output: &&Output| {
+            output.path.strip_prefix(base).is_some_and(|rest| search.matches(rest) || output.is_folder() && search.enters(rest))
+        };
+        let met: Vec<Output> = self.outputs.borrow().all().iter().filter(is_met).cloned().collect();
+        let unwritten: Vec<Id> = met.iter().map(|it| it.task).filter(|task| self.fate(*task) != Some(true)).collect();
+        unwritten.iter().for_each(|task| drop(self.wait_for(*task)));
+        if unwritten.is_empty() { Ok(met) } else { Err(Halt::Wait(self.gate(unwritten, false))) }
+    }
+}
+
+impl World for Project {
+    fn read(&self, path: &[u8]) -> Answer<Vec<u8>> {
+        match self.await_file(path)? {
+            Some(output) if self.removed.borrow().contains_key(&output.path) => {
+                let error = Diagnostic::new(format!("{} was temporary, and has been removed", path.as_bstr()));
+                return Err(error.help("run its step again with --force STEP").into());
+            }
+            Some(output) => self.consulted.borrow_mut().insert(output.task),
+            None => self.read_sources.borrow_mut().insert(self.root.normal(&path.into())),
+        };
+        if Stat::of(path).is_some_and(|stat| stat.size > LARGEST_READ) {
+            let error = Diagnostic::new(format!("{} is larger than 1G, the most that a workflow reads", path.as_bstr()));
+            return Err(error.help("let a step read it").into());
+        }
+        let mut content = Vec::new();
+        let read = std::fs::File::open(as_path(path)).and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, LARGEST_READ), &mut content));
+        read.map(|_| content).map_err(|error| unreadable(path, &error))
+    }
+
+    fn size(&self, path: &[u8]) -> Answer<u64> {
+        if let Some(size) = self.removed_size(path, self.await_file(path)?) {
+            return size.ok_or_else(|| missing(path).into());
+        }
+        let size = std::fs::metadata(as_path(path)).and_then(|metadata| match metadata.is_dir() {
+            true => Ok(entries_of(path)?.iter().map(|(_, entry)| entry.len()).sum()),
+            false => Ok(metadata.len()),
+        });
+        size.map_err(|error| unreadable(path, &error))
+    }
+
+    fn exists(&self, path: &[u8]) -> Answer<bool> {
+        let removed = self.removed_size(path, self.await_file(path)?);
+        Ok(removed.map_or_else(|| Stat::of(path).is_some(), |size| size.is_some()))
+    }
+
+    fn find(&self, search: &Rc<Search>) -> Answer<Vec<Bytes>> {
+        let folder = self.root.normal(&[&search.base, b".".as_slice()].concat().into());
+        let base = if *folder == *b"." { Vec::new() } else { [folder.strip_suffix(b"/").unwrap_or(&folder), b"/"].concat() };
+        let writers = match self.await_file(&folder)? {
+            Some(writer) => vec![writer],
+            None => {
+                let writers = self.await_matching_outputs(&base, search)?;
+                let may_meet = |outline: &Outline| outline.may_meet(&base, &search.ending);
+                if self.outlines.get().is_none_or(|outlines| outlines.iter().flatten().any(may_meet)) {
+                    self.searches.borrow_mut().push((base.clone(), search.clone()));
+                }
+                writers
+            }
+        };
+        let mut found = search.walk().map_err(|error| unreadable(&folder, &error))?;
+        let removed = self.removed.borrow();
+        for (path, _) in writers.iter().filter_map(|writer| removed.get(&writer.path)).flat_map(Written::files) {
+            let Some(rest) = path.strip_prefix(&base[..]) else { continue };
+            let it_and_its_folders = [rest].into_iter().chain(super::paths::folders_above(rest));
+            found.extend(it_and_its_folders.filter(|rest| search.matches(rest)).map(<[u8]>::to_vec));
+        }
+        Ok(found.into_iter().map(|rest| [&search.base[..], &rest].concat().into()).collect())
+    }
+
+    fn fate(&self, id: Id) -> Option<bool> {
+        let node = &self.dag.borrow()[id];
+        node.has_ended().then_some(node.state == State::Done)
+    }
+
+    fn gate(&self, mut ids: Vec<Id>, despite_failures: bool) -> Id {
+        ids.sort_unstable();
+        ids.dedup();
+        if let ([only], false) = (&ids[..], despite_failures) {
+            return *only;
+        }
+        let mut dag = self.dag.borrow_mut();
+        let gate = dag.add(if despite_failures { Kind::Lenient } else { Kind::Barrier }, self.asker.get(), 0.0);
+        ids.into_iter().for_each(|id| dag.depend(gate, id, false));
+        dag.release(gate);
+        gate
+    }
+
+    fn asker(&self) -> usize {
+        self.asker.get()
+    }
+}

@@ -1,0 +1,157 @@
+//! A task's finished script, and the words of it that might name files.
+
+use std::rc::Rc;
+
+use bstr::{BString, ByteSlice};
+
+use super::Plan;
+use crate::config::{Needs, SettingValues};
+use crate::lang::eval::{Answer, Rendering};
+use crate::lang::{Fact, Id, Listfile, Setting, Value};
+use crate::record::{Script, Software, TMP_PLACEHOLDER};
+
+/// No file system takes a longer path.
+const LONGEST_WORD: usize = 4095;
+const MOST_WORDS: usize = 2000;
+
+pub struct Rendered {
+    pub script: Script,
+    pub listfiles: Vec<Rc<Listfile>>,
+    /// Each ended by a NUL.
+    pub words: BString,
+}
+
+impl Plan {
+    /// `needs` may have grown since the task's settings were worked out.
+    pub fn render(&self, task: Id, needs: &Needs, try_number: u32, checkpoint: &[u8]) -> Answer<Rendered> {
+        let settled = self.settled(task)?;
+        let script = &self.values.step_of(task).script;
+        let root = &self.root().absolute;
+        let root = Some(&root[..]).filter(|_| !settled.values.get(Setting::Workdir).is_none());
+        let facts = |fact| match fact {
+            Fact::Setting(setting) => as_granted(setting, needs, &settled.values),
+            Fact::Attempt => Value::Int(try_number.into()),
+            Fact::Mpirun => Value::list(self.launcher(needs).into_iter().map(Value::text).collect()),
+            Fact::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
+            Fact::Checkpoint => Value::phrase(root.map_or(checkpoint.to_vec(), |root| [root, checkpoint].join(&b'/')), Vec::new()),
+        };
+        let mut rendering = Rendering { root, ..Rendering::default() };
+        // The script with its values as they are, unquoted, and each text whole.
+        let (mut plain, mut texts) = (Vec::new(), Vec::new());
+        for (index, code) in script.code.iter().enumerate() {
+            rendering.text.extend_from_slice(code.as_bytes());
+            plain.extend_from_slice(code.as_bytes());
+            if let Some(hole) = script.holes.get(index) {
+                let value = self.values.value(&hole.expr, Some(task), Some(&facts))?;
+                self.values.fill(hole, &value, &mut rendering)?;
+                spell_plainly(&value, &mut plain, &mut texts);
+            }
+        }
+        let interpreter = script.interpreter.clone();
+        let script = Script { interpreter, extension: script.language.extension().to_owned(), text: rendering.text.into() };
+        Ok(Rendered { script, listfiles: rendering.listfiles, words: self.candidates(task, &plain, &texts) })
+    }
+
+    /// The words that start an MPI program. Without ranks there are none, so the program runs by itself.
+    fn launcher(&self, needs: &Needs) -> Vec<String> {
+        let Some(layout) = needs.resources.layout else { return Vec::new() };
+        let own = self.pools.config.mpirun.as_deref().filter(|_| needs.executor == self.pools.config.executor());
+        let Some(template) = own else {
+            let executor = &self.pools.get(needs.executor).executor;
+            return executor.as_ref().map_or(vec!["mpirun".to_owned()], |executor| executor.launcher(&layout));
+        };
+        let counts = [
+            ("{ranks}", layout.ranks),
+            ("{nodes}", layout.nodes),
+            ("{ranks_per_node}", layout.ranks_per_node),
+            ("{numThreads}", layout.threads),
+        ];
+        let filled = counts.iter().fold(template.to_owned(), |text, (name, count)| text.replace(name, &count.to_string()));
+        shlex::split(&filled).unwrap_or_else(|| vec![filled])
+    }
+
+    pub fn software(&self, settings: &SettingValues) -> Software {
+        let path = |setting| settings.get(setting).bytes().map(|bytes| BString::from(&**bytes));
+        let variable = |pair: &Value| {
+            let (name, value) = pair.bytes()?.split_once_str("=")?;
+            Some((name.to_str_lossy().into_owned(), value.into()))
+        };
+        Software {
+            setup: self.pools.config.setup.clone(),
+            modules: settings.words(Setting::Modules),
+            conda: path(Setting::Conda),
+            container: path(Setting::Container),
+            env: settings.items(Setting::Env).iter().filter_map(variable).collect(),
+        }
+    }
+
+    fn candidates(&self, task: Id, plain: &[u8], texts: &[Value]) -> BString {
+        let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()[]{}=,:@".contains(byte);
+        // A path may hold some of those, so the script is also cut more coarsely, and at its quotes.
+        let ends_shell_word = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()".contains(byte);
+        let code = || plain.lines().filter(|line| !line.trim_start().starts_with(b"#"));
+        let quoted = |quote: u8| code().flat_map(move |line| line.split(move |byte| *byte == quote).skip(1).step_by(2));
+        let words = code().flat_map(|line| line.split(is_separator).chain(line.split(ends_shell_word)));
+        let words = texts.iter().filter_map(Value::bytes).map(|text| &**text).chain(words).chain(quoted(b'"')).chain(quoted(b'\''));
+
+        let outputs = self.outputs(task);
+        let is_own = |word: &[u8]| match &outputs[..] {
+            [only] if *only.path == *word => true,
+            _ => self.writer_of(&self.root().normal(&word.into())).is_some_and(|output| output.task == task),
+        };
+        let could_be_path = |word: &&[u8]| {
+            let is_number = word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+            !is_number && word.len() <= LONGEST_WORD && !word.starts_with(b"-") && word.find_byteset(b"$*\0").is_none()
+        };
+        let mut words: Vec<&[u8]> = words.filter(could_be_path).collect();
+        words.sort_unstable();
+        words.dedup();
+        let mut joined = Vec::new();
+        for word in words.into_iter().filter(|word| !is_own(word)).take(MOST_WORDS) {
+            joined.extend_from_slice(&self.root().normal(&word.into()));
+            joined.push(0);
+        }
+        joined.into()
+    }
+}
+
+/// A setting as the task really gets it.
+fn as_granted(setting: Setting, needs: &Needs, settings: &SettingValues) -> Value {
+    let layout = needs.resources.layout;
+    let ranks = layout.map_or(1, |layout| layout.ranks);
+    match setting {
+        Setting::NumThreads => Value::Int(needs.threads.into()),
+        Setting::Ranks => Value::Int(ranks.into()),
+        Setting::Nodes => Value::Int(needs.nodes().into()),
+        Setting::Gpus => Value::Int((needs.gpus() * needs.nodes()).into()),
+        Setting::Mem => needs.total_mem().map_or(Value::None, Value::Size),
+        Setting::MemPerRank => {
+            let ranks_per_node = layout.map_or(1, |layout| layout.ranks_per_node);
+            needs.resources.mem.map_or(Value::None, |mem| Value::Size(mem / u64::from(ranks_per_node)))
+        }
+        Setting::Walltime => needs.resources.walltime.map_or(Value::None, Value::Duration),
+        Setting::Executor => Value::text(needs.executor.to_string()),
+        other => settings.or_default(other),
+    }
+}
+
+fn spell_plainly(value: &Value, plain: &mut Vec<u8>, texts: &mut Vec<Value>) {
+    match value.plain() {
+        // Files are declared already, and a long list of them would only cost time.
+        Value::List(list) if list.cache().is_some() && matches!(list.items[0], Value::File(_)) => plain.push(b' '),
+        Value::List(list) => list.items.iter().take(MOST_WORDS).for_each(|item| {
+            plain.push(b' ');
+            spell_plainly(item, plain, texts);
+        }),
+        Value::Record(record) => spell_plainly(&Value::list(record.values.to_vec()), plain, texts),
+        single => {
+            plain.extend_from_slice(&single.spelling().unwrap_or_default());
+            if matches!(single, Value::Text(_) | Value::Data(_) | Value::Phrase(_)) {
+                texts.push(single.clone());
+            }
+            if let Value::Phrase(phrase) = single {
+                texts.extend(phrase.files.iter().take(MOST_WORDS).cloned());
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The one walk over a task that finds its holes' values and the files that it uses.
+//! Dependencies, the fingerprint and the reason for a rerun all come from it.
+
+use std::rc::Rc;
+
+use super::Plan;
+use crate::config::SettingValues;
+use crate::lang::eval::Answer;
+use crate::lang::{Bytes, Fact, Id, List, Role, Setting, Span, Value};
+use crate::record::{STATE_FOLDER, TMP_PLACEHOLDER};
+
+/// How a task uses a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// Declared as an input, or a file in a hole: it must exist.
+    Input,
+    Hole,
+    /// Inside a text, or a folder in a hole: it counts only if a step writes it.
+    Mention,
+}
+
+impl Use {
+    pub fn is_required(self) -> bool {
+        self != Use::Mention
+    }
+}
+
+/// What a value holds that a task may depend on.
+pub enum Part {
+    Path(Bytes, Use),
+    /// A long list, which is dealt with once however many tasks use it.
+    Shared(Rc<List>, Use),
+}
+
+#[derive(Default)]
+pub struct Survey<'a> {
+    /// With stand-ins for resources, which are no part of what a task computes.
+    pub holes: Vec<Value>,
+    pub parts: Vec<(Part, &'a Span)>,
+}
+
+/// Values that no arithmetic is likely to trip over.
+fn stand_in(fact: Fact, settings: &SettingValues) -> Value {
+    match fact {
+        Fact::Setting(setting) if setting.is_software() => settings.get(setting).clone(),
+        Fact::Setting(Setting::Mem | Setting::MemPerRank) => Value::Size(1 << 40),
+        Fact::Setting(Setting::Walltime) => Value::Duration(1 << 24),
+        Fact::Setting(setting) if setting.is_flag() => Value::Bool(false),
+        Fact::Setting(Setting::Executor | Setting::Queue | Setting::Account | Setting::Constraint) => Value::text("x"),
+        Fact::Setting(Setting::Options | Setting::Nodelist) | Fact::Mpirun => Value::list(vec![Value::text("x")]),
+        Fact::Setting(_) => Value::Int(16),
+        Fact::Attempt => Value::Int(1),
+        Fact::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
+        Fact::Checkpoint => Value::phrase(STATE_FOLDER, Vec::new()),
+    }
+}
+
+impl Plan {
+    pub fn survey(&self, task: Id, settings: &SettingValues) -> Answer<Survey<'_>> {
+        let index = self.ask_for(task);
+        let step = &self.workflow.steps[index];
+        let mut survey = Survey::default();
+        for (index, column) in step.with_role(Role::Input) {
+            self.parts_of(&self.values.column(task, index)?, Use::Input, &mut |part| survey.parts.push((part, &column.span)))?;
+        }
+        for hole in &step.script.holes {
+            let value = match self.values.value(&hole.expr, Some(task), Some(&|fact| stand_in(fact, settings))) {
+                // Such as a list indexed by `numThreads`: the real value decides, when the task is rendered.
+                Err(crate::lang::eval::Halt::Fault(_)) if hole.uses_facts => Value::text(hole.span.text()),
+                answer => answer?,
+            };
+            self.parts_of(&value, Use::Hole, &mut |part| survey.parts.push((part, &hole.expr.span)))?;
+            survey.holes.push(value);
+        }
+        for setting in [Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir] {
+            let (value, span) = (settings.get(setting), self.settings[index].span(setting).unwrap_or(&step.span));
+            match value.bytes().filter(|path| is_file_of(setting, path)) {
+                Some(path) => survey.parts.push((Part::Path(self.project.root.normal(path), Use::Input), span)),
+                None => self.parts_of(value, Use::Mention, &mut |part| survey.parts.push((part, span)))?,
+            }
+        }
+        Ok(survey)
+    }
+
+    pub fn parts_of(&self, value: &Value, how: Use, found: &mut dyn FnMut(Part)) -> Answer<()> {
+        let mut path = |path: &Bytes, how| found(Part::Path(self.project.root.normal(path), how));
+        match value.plain() {
+            Value::File(file) => path(file, how),
+            Value::Dir(folder) => path(folder, if how == Use::Input { how } else { Use::Mention }),
+            Value::Fileset(set) => set.members.iter().for_each(|member| path(member, how)),
+            Value::Phrase(phrase) => phrase.files.iter().try_for_each(|file| self.parts_of(file, Use::Mention, found))?,
+            Value::Listfile(listfile) => self.parts_of(&Value::List(listfile.items.clone()), Use::Hole, found)?,
+            Value::List(list) if list.cache().is_some() => found(Part::Shared(list.clone(), how)),
+            Value::List(list) => list.items.iter().try_for_each(|item| self.parts_of(item, how, found))?,
+            Value::Rows(_) => self.parts_of(&Value::List(self.values.list(value)?), how, found)?,
+            Value::Record(record) => record.values.iter().try_for_each(|field| self.parts_of(field, how, found))?,
+            Value::Row(_) => {
+                let fields = self.values.as_record(value)?.unwrap_or_default();
+                fields.iter().try_for_each(|(_, field)| self.parts_of(field, how, found))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Every path in a shared list, at any depth.
+    pub fn paths_of(&self, list: &List, how: Use) -> Answer<Vec<(Bytes, Use)>> {
+        let (mut paths, mut inner) = (Vec::with_capacity(list.items.len()), Vec::new());
+        for item in &list.items {
+            self.parts_of(item, how, &mut |part| match part {
+                Part::Path(path, how) => paths.push((path, how)),
+                Part::Shared(list, how) => inner.push((list, how)),
+            })?;
+        }
+        for (list, how) in inner {
+            paths.extend(self.paths_of(&list, how)?);
+        }
+        Ok(paths)
+    }
+}
+
+/// Whether a software setting names a file, whose content then decides the task's result too.
+pub fn is_file_of(setting: Setting, value: &[u8]) -> bool {
+    use bstr::ByteSlice;
+    match setting {
+        Setting::Conda => value.ends_with(b".yml") || value.ends_with(b".yaml"),
+        Setting::Container => !value.contains_str("://"),
+        _ => false,
+    }
+}

@@ -1,0 +1,123 @@
+//! What passes between a manager and the worker of one job, and the files that carry it.
+
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use super::{Attempt, Digest, InputSpec, STATE_FOLDER, TaskResult, TaskSpec};
+
+/// Counts a project's jobs, across runs.
+pub type JobNumber = u32;
+
+/// What a job has, and how it should behave.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub number: JobNumber,
+    /// How many tasks may run at once.
+    pub slots: u32,
+    pub cores: u32,
+    pub gpus: u32,
+    pub mem: Option<u64>,
+    pub walltime: Option<u64>,
+    /// The walltime was cut to the longest that is allowed.
+    pub at_ceiling: bool,
+    /// Runs beside its manager: it is woken through a pipe, and ends when that closes.
+    pub is_local: bool,
+    /// How long another machine's silence, or its files' absence, is put up with.
+    pub patience_ms: u64,
+}
+
+impl Terms {
+    pub fn heartbeat_ms(&self) -> u64 {
+        self.patience_ms / 30
+    }
+}
+
+/// A record of an inbox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// Always the first.
+    Open(Terms),
+    InputSet(Digest, Vec<InputSpec>),
+    Run(Box<TaskSpec>),
+    /// Give this task back, unless it has started.
+    Recall(Attempt),
+    /// End this task, which is a service or has lost one.
+    Stop(Attempt),
+    /// No more tasks will come.
+    Close,
+    /// End all tasks and leave.
+    Cancel,
+    /// The job has been given up: leave at once, and touch no file.
+    Revoke,
+}
+
+/// A record of a journal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// Always the first.
+    Hello { node: String, at_ms: u64 },
+    Started { attempt: Attempt, at_ms: u64 },
+    /// A service's outputs exist.
+    Serving(Attempt),
+    Finished(Box<TaskResult>),
+    /// It was never started. `for_time`: too little of the job's time was left.
+    Returned { attempt: Attempt, for_time: bool },
+    /// A sign of life, with the peak memory of the running tasks.
+    Beat(Vec<(Attempt, u64)>),
+    /// Always the last. `signalled`: it was told to end from outside, and only the scheduler knows why.
+    Goodbye { signalled: bool },
+}
+
+/// A record of a job's log: some of what a task printed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub attempt: Attempt,
+    pub bytes: BString,
+}
+
+/// Whether a task may start in a job that has run others and has `remaining` seconds left.
+/// `longest` is the longest run seen of its step.
+pub fn fits_in_time(remaining: f64, walltime: Option<u64>, at_ceiling: bool, longest: Option<f64>) -> bool {
+    const SAFETY_FACTOR: f64 = 3.0;
+    let likely_fits = |longest: f64| remaining >= SAFETY_FACTOR * longest;
+    match walltime {
+        Some(walltime) => remaining >= walltime as f64 || at_ceiling && longest.is_some_and(likely_fits),
+        None => longest.is_none_or(likely_fits),
+    }
+}
+
+/// One job's files. Paths are relative, so that they stay right if the project is moved.
+#[derive(Clone, Debug)]
+pub struct JobFiles {
+    stem: String,
+}
+
+impl JobFiles {
+    pub fn folder() -> PathBuf {
+        Path::new(STATE_FOLDER).join("jobs")
+    }
+
+    pub fn log_folder() -> PathBuf {
+        Path::new(STATE_FOLDER).join("logs")
+    }
+
+    /// What the job's tasks printed. It outlives the job's other files.
+    pub fn log(number: JobNumber) -> PathBuf {
+        Self::log_folder().join(format!("{number}.log"))
+    }
+
+    pub fn new(submission: &str, index: u32) -> Self {
+        Self { stem: format!("{submission}.{index}") }
+    }
+
+    /// Each manager that writes to the job starts a segment of its own.
+    pub fn inbox(&self, segment: u32) -> PathBuf {
+        Self::folder().join(format!("{}.inbox{segment}", self.stem))
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        Self::folder().join(format!("{}.journal", self.stem))
+    }
+}
