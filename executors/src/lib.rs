@@ -53,6 +53,11 @@ pub trait Executor: Send + Sync {
     fn cancel(&self, jobs: &[JobRef]) -> Result<(), Unanswered>;
 }
 
+/// Keeps the manual's example compiling.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/adding-a-scheduler.md")]
+struct AddingAScheduler;
+
 /// What executors keep behind a lock is sound after every change, so another thread's panic is no reason to stop.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

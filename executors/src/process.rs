@@ -133,9 +133,23 @@ fn marked(variable: &str, value: &str) -> impl Iterator<Item = i32> {
     pids().filter(move |pid| {
         *pid != own
             && fs::metadata(format!("/proc/{pid}")).is_ok_and(|folder| folder.uid() == user)
-            && fs::read(format!("/proc/{pid}/environ"))
-                .is_ok_and(|environment| environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes()))
+            && environment(*pid).split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
     })
+}
+
+fn environment(pid: i32) -> Vec<u8> {
+    let read = || fs::read(format!("/proc/{pid}/environ"));
+    for _ in 0..20 {
+        match read() {
+            // A process shows none while it is in the middle of an exec, and then it isn't asleep.
+            Ok(none) if none.is_empty() && stat(pid).is_some_and(|(it, _)| matches!(it.state, b'R' | b'D')) => {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            Ok(none) if none.is_empty() => break,
+            environment => return environment.unwrap_or_default(),
+        }
+    }
+    read().unwrap_or_default()
 }
 
 fn own_pid() -> i32 {

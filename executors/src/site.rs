@@ -37,7 +37,7 @@ impl Site {
         self.queues.iter().filter(move |queue| named.map_or(queue.is_default, |names| is_named(queue, names)))
     }
 
-    /// Refuses a request that could never start, with what was asked, the most there is, and a queue that could take it.
+    /// Refuses a request that could never start, with what was asked, the most there is, and a queue that would do.
     pub fn admit(&self, resources: &Resources) -> Result<(), String> {
         let named = resources.queue.as_deref();
         let is_pattern = named.is_some_and(|name| name.contains(['@', '*', '?', '[', '|', '!']));

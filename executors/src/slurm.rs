@@ -145,7 +145,7 @@ impl Scheduler for Slurm {
             // Or srun warns that the last node has fewer ranks.
             script.setup("unset SLURM_NTASKS_PER_NODE".into());
         }
-        Ok(script.finish("$SLURM_ARRAY_TASK_ID", self.submit_call(submission)))
+        script.finish("$SLURM_ARRAY_TASK_ID", self.submit_call(submission))
     }
 
     fn accepted(&self, reply: &Reply, count: u32) -> Option<Vec<JobId>> {

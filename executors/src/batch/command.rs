@@ -145,7 +145,7 @@ impl Runner for Processes {
         let program = call.program();
         let mut child = spawn(call).map_err(|error| Unanswered(format!("can't run `{program}`: {error}")))?;
         self.collect(&mut child, &program).map_err(|error| {
-            // Its group may be empty by now. The wait is left to a thread, since a hung file system can outlast SIGKILL.
+            // Its group may be empty by now. A thread does the waiting, since a hung file system can outlast SIGKILL.
             let _ = process::send(-child.id().cast_signed(), libc::SIGKILL);
             let _ = std::thread::Builder::new().spawn(move || child.wait());
             Unanswered(format!("`{program}`: {error}"))

@@ -75,8 +75,11 @@ impl Batch {
         let Some(ids) = scheduler.accepted(&reply, submission.count) else {
             return Err(refusal(&reply, &scheduler.refusals(), submission.count));
         };
-        lock(&self.sightings)
-            .extend((0..submission.count).map(|index| ((submission.name.clone(), index), Sighting::default())));
+        let Submission { name, count, folder, resources, .. } = submission.clone();
+        lock(&self.sightings).extend((0..count).map(|index| ((name.clone(), index), Sighting::default())));
+        if let Some(id) = ids.last().cloned() {
+            scheduler.await_listing(&*self.runner, &JobRef { id, name, index: count - 1, folder, resources });
+        }
         Ok(ids)
     }
 
@@ -224,6 +227,10 @@ fn refusal(reply: &Reply, refusals: &[Refusals], count: u32) -> SubmitError {
     let says = |phrases: fn(&Refusals) -> &[&str]| refusals.iter().any(|known| reply.mentions(phrases(known)));
     match reply.code {
         0 => reply.unreadable().into(),
+        // Whatever else was said, such as a site's warning, the request may have got through.
+        _ if reply.mentions(&["timed out", "unable to contact", "cannot connect", "commlib error"]) => {
+            SubmitError::Uncertain(reply.words())
+        }
         _ if count > 1 && says(|known| known.array_too_large) => SubmitError::ArrayTooLarge(reply.words()),
         _ if says(|known| known.quota) => SubmitError::Quota(reply.words()),
         _ if says(|known| known.permanent) => SubmitError::Refused(reply.words()),

@@ -27,6 +27,9 @@ pub trait Scheduler: Send + Sync {
     /// Ends jobs that were lately in the queue. `jobs` is never empty.
     fn cancel(&self, runner: &dyn Runner, jobs: &[&JobRef]) -> Result<(), Unanswered>;
 
+    /// Returns once the last job of a submission that was just accepted shows in listings, if that takes time.
+    fn await_listing(&self, _runner: &dyn Runner, _last: &JobRef) {}
+
     /// How the job ended, from the scheduler's records of finished jobs.
     fn accounting(&self, _runner: &dyn Runner, _job: &JobRef) -> Option<Ending> {
         None

@@ -37,7 +37,10 @@ impl<'a> Script<'a> {
     }
 
     /// `array_index` is the shell's expression for an element's index, from 0. `submit` hands the script over.
-    pub fn finish(self, array_index: &str, submit: Call) -> Prepared {
+    pub fn finish(self, array_index: &str, submit: Call) -> Result<Prepared, SubmitError> {
+        if let Some(line) = self.header.iter().find(|line| shell::has_control(line)) {
+            return Err(SubmitError::Refused(format!("the header line {line:?} has a control character")));
+        }
         let Submission { count, command, workdir, .. } = self.submission;
         let log = format!("{}\"${INDEX_VARIABLE}\".out", shell::quote(self.submission.file("")));
         let opening = vec![
@@ -56,7 +59,7 @@ impl<'a> Script<'a> {
             self.setup,
             vec![format!("cd {} || exit 1", shell::quote(workdir)), format!("exec {}\n", shell::join(command))],
         ];
-        Prepared { script: lines.concat().join("\n"), submit }
+        Ok(Prepared { script: lines.concat().join("\n"), submit })
     }
 }
 

@@ -1,13 +1,14 @@
 //! SoS's template language: text with Python expressions in braces, as in an f-string.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use minijinja::formatting::{FormatStyle, format};
 use minijinja::value::{Rest, Value};
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, filters};
+use regex_lite::Regex;
 
-const FUNCTIONS: [&str; 6] = ["int", "float", "str", "round", "min", "max"];
+const RESERVED: &str = "int float str round min max if else and or not in True False None";
 
 /// Jinja's expressions are Python's, as far as templates go.
 static PYTHON: LazyLock<Environment> = LazyLock::new(|| {
@@ -77,11 +78,13 @@ fn split_outside<'a>(text: &'a str, mark: &str) -> Option<(&'a str, &'a str)> {
 }
 
 impl Hole<'_> {
-    pub fn variables(&self) -> Result<HashSet<String>, String> {
-        let mut names =
-            PYTHON.compile_expression(self.expression).map_err(|it| self.blame(it))?.undeclared_variables(false);
-        names.retain(|name| !FUNCTIONS.contains(&name.as_str()));
-        Ok(names)
+    /// Picked from the text, because minijinja's own list misses a name that is sliced.
+    pub fn variables(&self) -> BTreeSet<String> {
+        static WORD: LazyLock<Result<Regex, regex_lite::Error>> =
+            LazyLock::new(|| Regex::new(r#"'[^']*'|"[^"]*"|\.?\w+"#));
+        let words = WORD.iter().flat_map(|word| word.find_iter(self.expression)).map(|word| word.as_str());
+        let is_name = |word: &&str| word.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
+        words.filter(is_name).filter(|name| !RESERVED.split(' ').any(|word| word == *name)).map(String::from).collect()
     }
 
     pub fn evaluate(&self, variables: &BTreeMap<String, Value>) -> Result<String, String> {

@@ -75,7 +75,7 @@ impl Scope<'_> {
     /// The hole's text, and whether it may hold a name or path. `None` if it needs a variable that is unset.
     fn compute(&self, hole: &Hole, depth: usize) -> Result<Option<(String, bool)>, String> {
         let (mut variables, mut has_text, mut has_unset) = (BTreeMap::new(), false, false);
-        for name in hole.variables()? {
+        for name in hole.variables() {
             let value = match (self.given.get(name.as_str()), self.host.get(&name)) {
                 (Some(Given::Number(number)), _) => Value::from(*number),
                 (Some(Given::Shell(words)), _) => Value::from(words),
@@ -105,10 +105,10 @@ impl Scope<'_> {
         let copes = [" if ", " or "].iter().any(|word| hole.expression.contains(word));
         let text = match self.given.get("mem") {
             _ if has_unset && !copes => return Ok(None),
-            Some(Given::Number(mem)) if variables.contains_key("mem") => rounded_up(hole, *mem, variables)?,
-            _ => hole.evaluate(&variables)?,
+            Some(Given::Number(mem)) if variables.contains_key("mem") => rounded_up(hole, *mem, variables),
+            _ => hole.evaluate(&variables),
         };
-        Ok(Some((text, has_text)))
+        if has_unset && text.is_err() { Ok(None) } else { Ok(Some((text?, has_text))) }
     }
 
     fn push_value(&self, value: &OsStr, text: &mut String) -> Result<(), String> {

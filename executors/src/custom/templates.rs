@@ -26,6 +26,7 @@ pub struct Templates {
     /// Prints the id of the job called `{job_name}`, or nothing.
     pub find_cmd: Option<String>,
     /// The host's other keys. Their values may hold templates too.
+    #[serde(default)]
     pub variables: BTreeMap<String, String>,
 }
 
@@ -81,7 +82,7 @@ impl Templates {
         while let Some(template) = pending.pop() {
             for piece in language::parse(&template).unwrap_or_default() {
                 let Piece::Hole(hole) = piece else { continue };
-                for name in hole.variables().unwrap_or_default() {
+                for name in hole.variables() {
                     let definition = self.variables.get(&name).cloned();
                     pending.extend(definition.filter(|_| !reached.contains(&name)));
                     reached.insert(name);

@@ -5,6 +5,7 @@ mod site;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +64,9 @@ pub(crate) const REMARKS: [(&str, Ending); 6] = [
     ("Cgroup mem", Ending::OutOfMemory),
     ("PBS: job killed: node", Ending::NodeLost),
 ];
+
+/// Torque 6.1 makes only this many waiting elements of an array, by default. The rest could not be seen or cancelled.
+const TORQUE_MAX_ARRAY: u32 = 300;
 
 /// The executor for whichever dialect the commands turn out to speak.
 pub fn executor(options: &PbsOptions, runner: impl Runner + 'static) -> Batch {
@@ -247,6 +251,19 @@ impl Scheduler for Pbs {
         let gone = ["Unknown Job Id", "nonexistent job id", "Job has finished", "invalid for state of job"];
         let is_gone = |line: &str| gone.iter().any(|phrase| line.contains(phrase));
         if !reply.stderr.is_empty() && reply.stderr.lines().all(is_gone) { Ok(()) } else { reply.output().map(drop) }
+    }
+
+    /// Torque makes an array's elements after it has replied, and one that isn't there yet looks like one that is over.
+    fn await_listing(&self, runner: &dyn Runner, last: &JobRef) {
+        if *self == Pbs::Torque && last.index > 0 {
+            let is_missing = |reply: Reply| reply.mentions(&["Unknown Job Id"]) && !last.log().exists();
+            for pause in (0..10).map(|attempt| Duration::from_millis(50 << attempt)) {
+                if !runner.run(&Call::new("qstat").with([&last.id])).is_ok_and(is_missing) {
+                    break;
+                }
+                std::thread::sleep(pause);
+            }
+        }
     }
 
     fn accounting(&self, runner: &dyn Runner, job: &JobRef) -> Option<Ending> {

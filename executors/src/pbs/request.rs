@@ -1,12 +1,17 @@
 //! A job's header, in each family's own terms.
 
-use super::Pbs;
+use super::{Pbs, TORQUE_MAX_ARRAY};
 use crate::batch::{Call, Prepared, Script};
 use crate::units::{clock, whole_size};
 use crate::{Resources, Submission, SubmitError, shell};
 
 pub(super) fn prepare(pbs: Pbs, submission: &Submission) -> Result<Prepared, SubmitError> {
     let Submission { name, count, resources, .. } = submission;
+    if pbs == Pbs::Torque && *count > TORQUE_MAX_ARRAY {
+        return Err(SubmitError::ArrayTooLarge(format!(
+            "Torque lists only {TORQUE_MAX_ARRAY} waiting jobs of an array"
+        )));
+    }
     if resources.wanted_gpus().is_some_and(|gpus| gpus.model.is_some()) {
         let words = "PBS has no common way to name a GPU model; use `constraint` or `queue` for it";
         return Err(SubmitError::Refused(words.into()));
@@ -34,12 +39,18 @@ pub(super) fn prepare(pbs: Pbs, submission: &Submission) -> Result<Prepared, Sub
     // OpenPBS refuses an array that may not be run again.
     script.optional("-r ", (!is_array || pbs == Pbs::Torque).then_some("n"));
     script.directive("-S /bin/bash -V -m n");
+    if resources.layout.is_some() {
+        // An Open MPI that was built without PBS support doesn't look for the job's nodes by itself.
+        script.setup(
+            "export OMPI_MCA_orte_default_hostfile=$PBS_NODEFILE PRTE_MCA_prte_default_hostfile=$PBS_NODEFILE".into(),
+        );
+    }
     // `-f` keeps OpenPBS's qsub from leaving a daemon behind. The script comes on standard input, and the folder is
     // the root, because both paths would otherwise go into comma-separated lists.
     let submit =
         Call::new(if pbs == Pbs::Open { "qsub -f" } else { "qsub" }).with(&resources.options).with(["-N", name]);
     let submit = Call { folder: Some("/".into()), input: Some(submission.file("sh")), ..submit };
-    Ok(script.finish(if pbs == Pbs::Open { "$PBS_ARRAY_INDEX" } else { "$PBS_ARRAYID" }, submit))
+    script.finish(if pbs == Pbs::Open { "$PBS_ARRAY_INDEX" } else { "$PBS_ARRAYID" }, submit)
 }
 
 fn size(bytes: u64) -> String {

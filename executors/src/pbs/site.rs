@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Pbs, Record, records};
+use super::{Pbs, Record, TORQUE_MAX_ARRAY, records};
 use crate::batch::{Call, Runner};
 use crate::units::{parse_clock, parse_size};
 use crate::{NodeKind, Queue, Site, Unanswered};
@@ -31,8 +31,13 @@ pub(super) fn discover(pbs: Pbs, runner: &dyn Runner) -> Result<Site, Unanswered
         }
         queue
     };
-    let max_array =
-        server.get("max_array_size").or(server.get("max_job_array_size")).and_then(|most| most.parse().ok());
+    let count = |key: &str| server.get(key).and_then(|most| most.parse::<u32>().ok());
+    let max_array = match pbs {
+        Pbs::Open => count("max_array_size"),
+        Pbs::Torque => {
+            [count("max_job_array_size"), count("idle_slot_limit"), Some(TORQUE_MAX_ARRAY)].into_iter().flatten().min()
+        }
+    };
     Ok(Site { queues: records(&queues, "Queue:").into_iter().map(queue).collect(), max_array })
 }
 

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, Script, cached, is_number};
 use crate::units::{clock, parse_clock, parse_size, whole_size};
-use crate::{Ending, JobId, JobRef, JobState, Resources, Site, Submission, SubmitError, Unanswered, shell};
+use crate::{
+    Ending, INDEX_VARIABLE, JobId, JobRef, JobState, Resources, Site, Submission, SubmitError, Unanswered, shell,
+};
 
 mod cluster;
 
@@ -99,11 +101,11 @@ impl Scheduler for Sge {
         if let Some(threads) = resources.layout.map(|layout| layout.threads).filter(|threads| *threads > 1) {
             // mpirun starts a rank on each slot of the host file. Slots left over on one host carry to the next.
             let ranks = format!("{{ slots += $2; $2 = int(slots / {threads}); slots %= {threads} }} $2");
-            let file = format!("{}\"$FLOW_JOB_INDEX\".hosts", shell::quote(submission.file("")));
+            let file = format!("{}\"${INDEX_VARIABLE}\".hosts", shell::quote(submission.file("")));
             script.setup(format!("(umask go-w; awk '{ranks}' \"$PE_HOSTFILE\" >{file}) && export PE_HOSTFILE={file}"));
         }
         let submit = Call::new("qsub -terse -C #$").with(&resources.options).with(["-N", name, &format!("{name}.sh")]);
-        Ok(script.finish("$((SGE_TASK_ID - 1))", Call { folder: Some(folder.clone()), ..submit }))
+        script.finish("$((SGE_TASK_ID - 1))", Call { folder: Some(folder.clone()), ..submit })
     }
 
     fn accepted(&self, reply: &Reply, count: u32) -> Option<Vec<JobId>> {

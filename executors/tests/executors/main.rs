@@ -1,0 +1,10 @@
+//! Every executor against scripted or recorded replies. Nothing here needs root or a cluster.
+
+mod commands;
+mod custom;
+mod local;
+mod pbs;
+mod sge;
+mod site;
+mod slurm;
+mod support;
