@@ -159,7 +159,8 @@ fn interpret(entries: &[Entry], user_path: Option<&str>, errors: &mut Vec<Diagno
         };
         found.extend(result.err().map(|error| error.at(&entry.span)));
     }
-    if let (Some(templates), Some(entry)) = (&mut templates, entries.iter().find(|entry| entry.key == "task_template")) {
+    if let (Some(templates), Some(entry)) = (&mut templates, entries.iter().find(|entry| entry.key == "task_template"))
+    {
         let placed = config.defaults.iter().filter(|(setting, _)| matches!(setting, Setting::Queue | Setting::Account));
         templates.variables.extend(placed.map(|(setting, value)| (setting.name().to_owned(), value.to_string())));
         found.extend(templates.check().into_iter().map(|problem| entry.span.error(problem)));
@@ -174,7 +175,8 @@ fn interpret(entries: &[Entry], user_path: Option<&str>, errors: &mut Vec<Diagno
 }
 
 fn templates(entries: &[Entry]) -> Option<Templates> {
-    let text = |key: &str| entries.iter().find(|entry| entry.key == key).and_then(|it| it.text().ok()).map(str::to_owned);
+    let text =
+        |key: &str| entries.iter().find(|entry| entry.key == key).and_then(|it| it.text().ok()).map(str::to_owned);
     let is_variable = |entry: &&Entry| !entry.key.contains("_cmd") && entry.key != "task_template";
     let variable = |entry: &Entry| match &entry.value {
         Node::Null => Some((entry.key.clone(), String::new())),
@@ -213,7 +215,8 @@ fn set(config: &mut Config, entry: &Entry, templates: Option<&Templates>) -> Res
         "max_silence" => limits.max_silence = Duration::from_secs(above_zero(parse_duration(entry.text()?)?)?),
         "status_check_interval" => {
             let seconds = entry.text()?.parse().or_else(|_| parse_seconds(entry.text()?))?;
-            let interval = Duration::try_from_secs_f64(seconds).ok().filter(|it| (0.1..1e9).contains(&it.as_secs_f64()));
+            let interval =
+                Duration::try_from_secs_f64(seconds).ok().filter(|it| (0.1..1e9).contains(&it.as_secs_f64()));
             limits.status_check_interval = interval.ok_or_else(|| too_small(&entry.key))?;
         }
         "setup" => config.setup = Some(entry.text()?.to_owned()),
@@ -277,7 +280,9 @@ fn unknown_key(key: &str) -> Diagnostic {
     match (nearest(&dashless, KEYS.into_iter().chain(PLACEMENT_KEYS)), Setting::meant_by(&dashless)) {
         (_, Some(setting)) if PLACEMENT_KEYS.contains(&setting) => error.help(format!("did you mean `{setting}`?")),
         (Some(meant), _) => error.help(format!("did you mean `{meant}`?")),
-        (_, Some(setting)) => error.help(format!("a setting goes under `defaults:`, as in defaults: {{{setting}: ...}}")),
+        (_, Some(setting)) => {
+            error.help(format!("a setting goes under `defaults:`, as in defaults: {{{setting}: ...}}"))
+        }
         _ => error.note("a workflow's params go in a file of their own, given with --params").suggest("", KEYS),
     }
 }

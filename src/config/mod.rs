@@ -14,7 +14,7 @@ use flow_executors::Kind;
 use crate::lang::{Setting, Span, Value};
 
 pub use needs::{Ceiling, Needs};
-pub use params::{Assignment, bind_params};
+pub use params::{Assignment, bind_params, names_in_params_file};
 pub use pools::{Pool, Pools};
 pub use settings::{Chosen, Origin, Overrides, SettingValues, StepSettings};
 

@@ -48,7 +48,18 @@ impl Needs {
     pub fn of(executor: Kind, resources: Resources) -> Self {
         let (job_size, retries, max_parallel, chain, is_service, ceiling) = Default::default();
         let threads = resources.cores;
-        Self { executor, resources, threads, job_size, trunk_workers: 1, retries, max_parallel, chain, is_service, ceiling }
+        Self {
+            executor,
+            resources,
+            threads,
+            job_size,
+            trunk_workers: 1,
+            retries,
+            max_parallel,
+            chain,
+            is_service,
+            ceiling,
+        }
     }
 
     pub fn nodes(&self) -> u32 {
@@ -96,7 +107,10 @@ impl Needs {
             ..Self::of(pool.kind, resources)
         };
         if needs.chain.is_some() && needs.resources.walltime.is_none() {
-            return Err((Setting::Chain, Diagnostic::new("`chain` needs a `walltime`").help("set the length of each link")));
+            return Err((
+                Setting::Chain,
+                Diagnostic::new("`chain` needs a `walltime`").help("set the length of each link"),
+            ));
         }
         if needs.chain.is_some() || needs.is_service {
             (needs.job_size, needs.trunk_workers) = (Some(1), 1);
@@ -130,20 +144,24 @@ impl Needs {
             let large_enough = kinds.iter().filter(|kind| holds(kind) >= ranks.div_ceil(*nodes));
             large_enough.fold(0, |count: u32, kind| count.saturating_add(kind.count)) >= *nodes
         };
-        let fewest = kinds.iter().map(holds).filter(|each| *each > 0).map(|each| ranks.div_ceil(each)).filter(is_possible);
+        let fewest =
+            kinds.iter().map(holds).filter(|each| *each > 0).map(|each| ranks.div_ceil(each)).filter(is_possible);
         let nodes = asked_nodes.or(fewest.min()).or(kinds.is_empty().then_some(1)).ok_or_else(|| {
             let most = kinds.iter().map(|kind| u64::from(kind.count) * u64::from(holds(kind))).sum::<u64>();
             let each = mem_of_each.map(|mem| format!(" and {}", units::size(mem))).unwrap_or_default();
-            Diagnostic::new(format!("{ranks} ranks of {threads} cores{each} each can't be spread evenly over the nodes"))
-                .note(format!("all nodes together hold {most} such ranks"))
-                .help("ask for less, or choose another `queue`")
+            Diagnostic::new(format!(
+                "{ranks} ranks of {threads} cores{each} each can't be spread evenly over the nodes"
+            ))
+            .note(format!("all nodes together hold {most} such ranks"))
+            .help("ask for less, or choose another `queue`")
         })?;
         if nodes > ranks {
             return Err(Diagnostic::new(format!("{ranks} ranks can't fill {nodes} nodes")).help("lower `nodes`"));
         }
         let ranks_per_node = ranks.div_ceil(nodes);
         self.resources.cores = ranks_per_node.saturating_mul(threads);
-        self.resources.mem = mem.map(|total| (u128::from(total) * u128::from(ranks_per_node)).div_ceil(ranks.into()) as u64);
+        self.resources.mem =
+            mem.map(|total| (u128::from(total) * u128::from(ranks_per_node)).div_ceil(ranks.into()) as u64);
         self.resources.gpus.iter_mut().for_each(|gpus| gpus.count = gpus.count.div_ceil(nodes));
         self.resources.layout = Some(Layout { ranks, nodes, ranks_per_node, threads });
         self.trunk_workers = 1;
@@ -155,14 +173,23 @@ impl Needs {
         let cores: fn(u64) -> String = |count| format!("{count} cores");
         let checks = [
             (Setting::NumThreads, "max_cores", Some(asked.cores.into()), limits.max_cores.map(u64::from), cores),
-            (Setting::NumThreads, "max_total_cores", Some(self.total_cores().into()), limits.max_total_cores.map(u64::from), cores),
+            (
+                Setting::NumThreads,
+                "max_total_cores",
+                Some(self.total_cores().into()),
+                limits.max_total_cores.map(u64::from),
+                cores,
+            ),
             (Setting::Mem, "max_mem", asked.mem, limits.max_mem, units::size),
             (Setting::Walltime, "max_walltime", asked.walltime, limits.max_walltime, units::duration),
         ];
         for (setting, key, asked, limit, show) in checks {
             if let Some((asked, limit)) = asked.zip(limit).filter(|(asked, limit)| asked > limit) {
                 let error = Diagnostic::new(format!("a task asks for {}, but `{key}` is {}", show(asked), show(limit)));
-                return Err((setting, error.help(format!("lower `{}`, or raise `{key}` in the config", setting.name()))));
+                return Err((
+                    setting,
+                    error.help(format!("lower `{}`, or raise `{key}` in the config", setting.name())),
+                ));
             }
         }
         Ok(())
@@ -170,7 +197,8 @@ impl Needs {
 
     fn fit_machine(&mut self, machine: &NodeKind, notes: &mut Vec<String>) {
         let asked = &mut self.resources;
-        let mut note = |has: String| notes.push(format!("this machine has {has}; a task that asks for more gets all of it"));
+        let mut note =
+            |has: String| notes.push(format!("this machine has {has}; a task that asks for more gets all of it"));
         if asked.cores > machine.cores {
             note(format!("{} cores", machine.cores));
             asked.cores = machine.cores;
@@ -244,7 +272,8 @@ fn nodes_of(pool: &Pool, asked: &Resources) -> Vec<NodeKind> {
     let limits = &pool.limits;
     let queues = pool.site().queues_for(asked.queue.as_deref());
     // Queues share nodes, so those of the largest stand for all.
-    let size = |nodes: &&Vec<NodeKind>| nodes.iter().map(|kind| u64::from(kind.count) * u64::from(kind.cores)).sum::<u64>();
+    let size =
+        |nodes: &&Vec<NodeKind>| nodes.iter().map(|kind| u64::from(kind.count) * u64::from(kind.cores)).sum::<u64>();
     let mut kinds: Vec<NodeKind> = queues.map(|queue| &queue.nodes).max_by_key(size).cloned().unwrap_or_default();
     if kinds.is_empty() && (limits.max_cores.is_some() || limits.max_mem.is_some()) {
         kinds.push(NodeKind { count: u32::MAX, cores: u32::MAX, mem: None, gpus: None });

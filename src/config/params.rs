@@ -40,6 +40,11 @@ pub fn bind_params(
     from_files.chain(assigned).filter_map(|bound| bound.map_err(|error| errors.push(error)).ok()).collect()
 }
 
+/// A file that can't be read has none; [`bind_params`] reports it.
+pub fn names_in_params_file(path: &Path) -> Vec<String> {
+    yaml::read(path).unwrap_or_default().into_iter().map(|entry| entry.key.replace('-', "_")).collect()
+}
+
 fn from_file(workflow: &Workflow, path: &Path) -> Vec<Result<(usize, Value), Diagnostic>> {
     let bind = |entry: &yaml::Entry| {
         let index = find(workflow, &entry.key)?;
@@ -50,7 +55,9 @@ fn from_file(workflow: &Workflow, path: &Path) -> Vec<Result<(usize, Value), Dia
         }
     };
     match yaml::read(path) {
-        Ok(entries) => entries.iter().map(|entry| bind(entry).map_err(|error: Diagnostic| error.at(&entry.span))).collect(),
+        Ok(entries) => {
+            entries.iter().map(|entry| bind(entry).map_err(|error: Diagnostic| error.at(&entry.span))).collect()
+        }
         Err(error) => vec![Err(error)],
     }
 }

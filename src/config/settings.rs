@@ -35,14 +35,32 @@ impl fmt::Display for Origin {
 
 /// Settings from the command line.
 #[derive(Clone, Debug, Default)]
-pub struct Overrides {
-    pub for_all: Vec<(Setting, Value)>,
-    pub for_step: Vec<(String, Setting, Value)>,
+pub struct Overrides(Vec<Override>);
+
+#[derive(Clone, Debug)]
+struct Override {
+    /// `None`: every step.
+    step: Option<String>,
+    setting: Setting,
+    typed: Vec<u8>,
+    value: Value,
 }
 
 impl Overrides {
+    /// Replaces an earlier value for the same step and setting.
+    pub fn set(&mut self, step: Option<String>, setting: Setting, typed: &[u8]) -> Result<(), Diagnostic> {
+        let value = setting.accept(Value::text(typed))?;
+        self.0.retain(|earlier| (&earlier.step, earlier.setting) != (&step, setting));
+        self.0.push(Override { step, setting, typed: typed.to_vec(), value });
+        Ok(())
+    }
+
+    pub fn as_typed(&self) -> impl Iterator<Item = (Option<&str>, Setting, &[u8])> {
+        self.0.iter().map(|given| (given.step.as_deref(), given.setting, &given.typed[..]))
+    }
+
     pub fn executor(&self) -> Option<Kind> {
-        self.for_all.iter().rfind(|(setting, _)| *setting == Setting::Executor).and_then(|(_, value)| kind_of(value))
+        self.0.iter().find(|it| it.step.is_none() && it.setting == Setting::Executor).and_then(|it| kind_of(&it.value))
     }
 }
 
@@ -121,7 +139,12 @@ impl SettingValues {
 
 impl StepSettings {
     /// One for each step of the workflow.
-    pub fn choose(workflow: &Workflow, config: &Config, overrides: &Overrides, errors: &mut Vec<Diagnostic>) -> Vec<Self> {
+    pub fn choose(
+        workflow: &Workflow,
+        config: &Config,
+        overrides: &Overrides,
+        errors: &mut Vec<Diagnostic>,
+    ) -> Vec<Self> {
         let mut all = vec![Self::default(); workflow.steps.len()];
         let mut offer = |step: usize, setting: Setting, origin: Origin, given: Given| {
             all[step].offer(Chosen { setting, origin, given });
@@ -144,11 +167,12 @@ impl StepSettings {
             }
         }
         for step in 0..workflow.steps.len() {
-            for (setting, value) in &overrides.for_all {
+            for Override { setting, value, .. } in overrides.0.iter().filter(|given| given.step.is_none()) {
                 offer(step, *setting, Origin::Option, Given::Value(value.clone()));
             }
         }
-        for (name, setting, value) in &overrides.for_step {
+        for Override { step, setting, value, .. } in &overrides.0 {
+            let Some(name) = step else { continue };
             match workflow.step_named(name) {
                 Ok(step) => offer(step, *setting, Origin::Set, Given::Value(value.clone())),
                 Err(error) => errors.push(error.note(format!("in --set {name}.{}", setting.name()))),
@@ -179,7 +203,9 @@ impl StepSettings {
     }
 
     fn choose_between_memories(&mut self) -> Result<(), Diagnostic> {
-        let (Some(total), Some(each)) = (self.origin(Setting::Mem), self.origin(Setting::MemPerRank)) else { return Ok(()) };
+        let (Some(total), Some(each)) = (self.origin(Setting::Mem), self.origin(Setting::MemPerRank)) else {
+            return Ok(());
+        };
         if total == each {
             return Err(Diagnostic::new("`mem` and `mem_per_rank` are both set, in the same place").help("keep one"));
         }

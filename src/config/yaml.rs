@@ -107,7 +107,9 @@ impl Reader<'_> {
         let is_key = |start: &usize| {
             let line = text[..*start].rsplit('\n').next().unwrap_or_default();
             let starts_word = line.is_empty() || line.ends_with([' ', '{', ',', '"', '\'']);
-            starts_word && !line.contains('#') && text[start + key.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
+            starts_word
+                && !line.contains('#')
+                && text[start + key.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
         };
         let start = text[from..].match_indices(key).map(|(offset, _)| from + offset).find(is_key)?;
         Some(Span::new(self.source, start, start + key.len()))

@@ -36,7 +36,10 @@ pub enum Op {
     /// Condition, then, else.
     If,
     /// One `for` of a comprehension: list, condition, body. The body of all but the last is itself a list.
-    Each { names: Vec<Name>, flattens: bool },
+    Each {
+        names: Vec<Name>,
+        flattens: bool,
+    },
 
     // Only before checking.
     Name(String),

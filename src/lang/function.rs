@@ -60,7 +60,13 @@ pub struct Signature {
     pub usage: &'static str,
 }
 
-const fn signature(function: Function, name: &'static str, least: usize, most: usize, usage: &'static str) -> Signature {
+const fn signature(
+    function: Function,
+    name: &'static str,
+    least: usize,
+    most: usize,
+    usage: &'static str,
+) -> Signature {
     Signature { function, name, least, most, flag: None, usage }
 }
 
@@ -71,7 +77,10 @@ pub static SIGNATURES: [Signature; 38] = [
     signature(Function::Lines, "lines", 1, 1, "lines(file)"),
     signature(Function::Text, "text", 1, 1, "text(file)"),
     signature(Function::Json, "json", 1, 1, "json(file)"),
-    Signature { flag: Some("empty"), ..signature(Function::Glob, "glob", 1, 2, "glob(pattern) or glob(folder, pattern)") },
+    Signature {
+        flag: Some("empty"),
+        ..signature(Function::Glob, "glob", 1, 2, "glob(pattern) or glob(folder, pattern)")
+    },
     Signature { flag: Some("empty"), ..signature(Function::Match, "match", 1, 2, "match(\"data/<id>.fq\")") },
     signature(Function::Range, "range", 1, 3, "range(n), range(a, b) or range(a, b, stride)"),
     signature(Function::Len, "len", 1, 1, "len(list)"),

@@ -157,7 +157,8 @@ impl Setting {
     /// Checks a value for this setting, and reads it if it is text.
     pub fn accept(self, value: Value) -> Result<Value, Diagnostic> {
         let name = self.name();
-        let wrong = |wanted: &str| Diagnostic::new(format!("`{name}` must be {wanted}, but is {}: {value}", value.kind()));
+        let wrong =
+            |wanted: &str| Diagnostic::new(format!("`{name}` must be {wanted}, but is {}: {value}", value.kind()));
         let text = value.bytes().map(|bytes| String::from_utf8_lossy(bytes));
         match (self.takes(), &value, text.as_deref()) {
             (_, Value::None, _) => Ok(value),
@@ -179,7 +180,9 @@ impl Setting {
             (Takes::Count, ..) => Err(wrong("a whole number from 1 to ten million")),
             (Takes::CountOrAuto, ..) => Err(wrong("`auto`, or a whole number from 1 to ten million")),
             (Takes::CountOrZero | Takes::Gpus, ..) => Err(wrong("a whole number from 0 to ten million")),
-            (Takes::Size | Takes::Duration, Value::Int(number @ 1..), _) => self.accept(Value::text(number.to_string())),
+            (Takes::Size | Takes::Duration, Value::Int(number @ 1..), _) => {
+                self.accept(Value::text(number.to_string()))
+            }
             (Takes::Size, ..) => Err(wrong("a size above zero").help("write it like 512M or 40G")),
             (Takes::Duration, ..) => Err(wrong("a duration above zero").help("write it like 30m or 12h")),
             (Takes::Flag, ..) => Err(wrong("true or false")),
@@ -242,5 +245,7 @@ fn assignments(value: &Value) -> Option<Value> {
         let name = pair.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
         name > 0 && pair.get(name) == Some(&b'=') && !pair.contains(&0)
     };
-    pairs.filter(|pairs| pairs.iter().all(is_assignment)).map(|pairs| Value::list(pairs.iter().map(Value::text).collect()))
+    pairs
+        .filter(|pairs| pairs.iter().all(is_assignment))
+        .map(|pairs| Value::list(pairs.iter().map(Value::text).collect()))
 }

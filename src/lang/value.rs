@@ -197,7 +197,7 @@ impl Value {
         let text = match self {
             Self::Bool(truth) => truth.to_string(),
             Self::Int(number) => number.to_string(),
-            Self::Float(number) => format!("{number:?}"),
+            Self::Float(number) => format!("{number:?}").trim_end_matches(".0").to_owned(),
             Self::Size(bytes) => exact_size(*bytes),
             Self::Duration(seconds) => seconds.to_string(),
             _ => return self.bytes().map(|bytes| Cow::Borrowed(&**bytes)),
@@ -245,7 +245,11 @@ impl fmt::Display for Value {
             }
             Self::Record(record) => {
                 let pairs = record.fields.names.iter().zip(&record.values);
-                write!(f, "{{{}}}", pairs.map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>().join(", "))
+                write!(
+                    f,
+                    "{{{}}}",
+                    pairs.map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>().join(", ")
+                )
             }
             _ => match self.spelling() {
                 Some(bytes) => write!(f, "{}", bytes.as_bstr()),

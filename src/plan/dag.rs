@@ -181,6 +181,11 @@ impl Dag {
         self.ready_tasks.iter().copied()
     }
 
+    /// Whether something that it depends on has been reopened since it was handed out.
+    pub fn is_overtaken(&self, id: Id) -> bool {
+        self[id].waiting > 0
+    }
+
     /// A success does not count if a dependency was reopened meanwhile: the node waits, and is handed out again.
     pub fn finish(&mut self, id: Id, succeeded: bool) {
         match self[id].has_ended() {

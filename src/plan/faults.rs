@@ -16,7 +16,12 @@ struct Report {
 
 impl Report {
     /// `error` is made only if it will be shown.
-    fn add(&mut self, span: Option<&Span>, error: impl FnOnce() -> Diagnostic, is_repeat: impl Fn(&Diagnostic) -> bool) {
+    fn add(
+        &mut self,
+        span: Option<&Span>,
+        error: impl FnOnce() -> Diagnostic,
+        is_repeat: impl Fn(&Diagnostic) -> bool,
+    ) {
         let known = self.places.iter().rposition(|(place, ..)| place.as_ref() == span);
         let position = known.unwrap_or_else(|| {
             self.places.push((span.cloned(), Vec::new(), 0));
@@ -62,7 +67,7 @@ impl Plan {
         report.finish()
     }
 
-    fn in_task(&self, node: Id, error: Diagnostic) -> Diagnostic {
+    pub fn in_task(&self, node: Id, error: Diagnostic) -> Diagnostic {
         let has_row = matches!(self.project.dag.borrow()[node].kind, Kind::Task | Kind::Expansion);
         let name = has_row.then(|| self.values.name(node));
         match name.filter(|name| name.contains('[') && !error.message.contains(name.as_str())) {

@@ -35,7 +35,11 @@ impl Plan {
             self.refuse_twins(&tasks);
         }
         self.task_count += tasks.len();
-        if self.unlinked.is_empty() { self.unlinked = tasks } else { self.unlinked.extend(tasks) }
+        if self.unlinked.is_empty() {
+            self.unlinked = tasks
+        } else {
+            self.unlinked.extend(tasks)
+        }
         self.project.dag.borrow_mut().finish(id, true);
     }
 
@@ -52,8 +56,10 @@ impl Plan {
                 .help("their loop has the same values twice: remove one, or use unique()"),
             true => Diagnostic::new(format!("{theirs} and {ours} both write {path}"))
                 .help("put what tells the tasks apart into the path"),
-            false => Diagnostic::new(format!("{ours} writes {path} and {theirs} writes {other_path}, one inside the other"))
-                .help("a folder that is an output belongs to its task alone"),
+            false => {
+                Diagnostic::new(format!("{ours} writes {path} and {theirs} writes {other_path}, one inside the other"))
+                    .help("a folder that is an output belongs to its task alone")
+            }
         };
         let error = error.at(&self.values.step_of(task).columns[column as usize].span);
         // Whichever of the two the targets need, it must not run.
@@ -64,8 +70,12 @@ impl Plan {
     fn refuse_twins(&mut self, tasks: &[Id]) {
         for task in tasks {
             if !self.identities.insert(self.values.identity(*task)) {
-                let error = self.values.step_of(*task).span.error(format!("two tasks are both {}", self.values.name(*task)));
-                self.refuse(*task, error.help("loop over values that differ, for example with unique() or enumerate()"));
+                let error =
+                    self.values.step_of(*task).span.error(format!("two tasks are both {}", self.values.name(*task)));
+                self.refuse(
+                    *task,
+                    error.help("loop over values that differ, for example with unique() or enumerate()"),
+                );
             }
         }
     }
@@ -85,7 +95,8 @@ impl Growth<'_> {
     fn check(&self, path: &[u8], is_folder: bool) -> Result<(), Diagnostic> {
         let project = &self.plan.project;
         let refusal = |what: String| {
-            Err(Diagnostic::new(format!("the output {} {what}", path.as_bstr())).help("give the output a path of its own"))
+            Err(Diagnostic::new(format!("the output {} {what}", path.as_bstr()))
+                .help("give the output a path of its own"))
         };
         if project.root.is_under(path) {
             return refusal("is or holds the folder of the run".into());
@@ -93,7 +104,9 @@ impl Growth<'_> {
         if path == STATE_FOLDER.as_bytes() || within(STATE_FOLDER.as_bytes(), path).is_some() {
             return refusal("is in flow's own folder".into());
         }
-        if [b"/dev".as_slice(), b"/proc", b"/sys"].iter().any(|system| within(system, path).is_some()) && !path.starts_with(b"/dev/shm/") {
+        if [b"/dev".as_slice(), b"/proc", b"/sys"].iter().any(|system| within(system, path).is_some())
+            && !path.starts_with(b"/dev/shm/")
+        {
             return refusal("is not a file that a task can own".into());
         }
         let read = project.read_sources.borrow();
@@ -121,7 +134,10 @@ impl Builder for Growth<'_> {
         for declared in outputs {
             let path = project.root.normal(&declared.path);
             if let Err(error) = self.check(&path, declared.is_folder) {
-                self.plan.refuse(task, error.at(&self.plan.workflow.steps[self.step].columns[declared.column as usize].span));
+                self.plan.refuse(
+                    task,
+                    error.at(&self.plan.workflow.steps[self.step].columns[declared.column as usize].span),
+                );
                 continue;
             }
             if self.plan.wanted_paths.iter().any(|wanted| *wanted == path || within(&path, wanted).is_some()) {

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
+use super::Plan;
 use super::dag::Kind;
 use super::paths::within;
 use super::survey::{Part, Use};
-use super::Plan;
 use crate::lang::eval::{Answer, Halt, Rendering, World};
 use crate::lang::{Bytes, Diagnostic, Fact, Id, List, Setting, Span, Value};
 
@@ -109,7 +109,8 @@ impl Plan {
             }
         }
         if let Some(settled) = settled.filter(|_| self.is_first_of_step[index]) {
-            let asked = [(Setting::Mem, settled.needs.resources.mem), (Setting::Walltime, settled.needs.resources.walltime)];
+            let asked =
+                [(Setting::Mem, settled.needs.resources.mem), (Setting::Walltime, settled.needs.resources.walltime)];
             for (setting, _) in asked.into_iter().filter(|(_, amount)| amount.is_none()) {
                 let is_used = |op: &_| matches!(op, crate::lang::Op::Fact(Fact::Setting(used)) if *used == setting);
                 if let Some(expr) = step.exprs().find(|expr| expr.any(&mut |op| is_used(op))) {
@@ -123,7 +124,8 @@ impl Plan {
     /// A survey stops at the first value that it can't have. This goes on, to find all dependencies and faults.
     pub(super) fn find_links_piecemeal(&self, task: Id, links: &mut Links) {
         let step = self.values.step_of(task);
-        let inputs = step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
+        let inputs =
+            step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
         let holes = step.script.holes.iter().filter(|hole| !hole.uses_facts).map(|hole| (&hole.expr, Use::Hole));
         for (expr, how) in inputs.chain(holes) {
             let mut parts = Vec::new();
@@ -133,11 +135,15 @@ impl Plan {
         }
     }
 
-    /// A step that is expanded only at run time still has its constant inputs checked now.
+    /// A step that is expanded only at run time still has its constant settings and inputs checked now.
     pub(super) fn check_constant_inputs(&mut self, index: usize) {
         let (step, node) = (&self.workflow.steps[index], self.project.milestones[index].started);
         self.project.asker.set(index);
-        let inputs = step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
+        if let Some(Err(Halt::Fault(error))) = self.settled_for_step(index) {
+            self.faults.borrow_mut().push((node, error));
+        }
+        let inputs =
+            step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
         let holes = step.script.holes.iter().map(|hole| (&hole.expr, Use::Hole));
         for (expr, how) in inputs.chain(holes).filter(|(expr, _)| expr.is_constant()) {
             let mut paths = Vec::new();
@@ -147,7 +153,12 @@ impl Plan {
                 Err(Halt::Fault(error)) => self.faults.borrow_mut().push((node, error)),
                 Err(Halt::Wait(_)) => {}
             }
-            let may_be_own = |path: &[u8]| self.project.outlines.get().is_some_and(|all| all[index].iter().any(|it| it.is_specific() && it.may_cover(path)));
+            let may_be_own = |path: &[u8]| {
+                self.project
+                    .outlines
+                    .get()
+                    .is_some_and(|all| all[index].iter().any(|it| it.is_specific() && it.may_cover(path)))
+            };
             for (path, _) in paths.into_iter().filter(|(path, how)| how.is_required() && !may_be_own(path)) {
                 if matches!(self.project.writer_of(&path), Ok(None)) && self.sources.get(&path).is_none() {
                     self.missing.push((node, path, expr.span.clone()));
@@ -162,11 +173,15 @@ impl Plan {
             Value::Row(row) => links.dependencies.push((*row, false)),
             _ => {
                 let list = self.values.list(rows)?;
-                let Some(cache) = list.cache() else { return list.items.iter().try_for_each(|it| self.link_rows(it, links)) };
+                let Some(cache) = list.cache() else {
+                    return list.items.iter().try_for_each(|it| self.link_rows(it, links));
+                };
                 if cache.after.get().is_none() {
                     let mut inner = Links::default();
                     list.items.iter().try_for_each(|item| self.link_rows(item, &mut inner))?;
-                    cache.after.set(Some(self.project.gate(inner.dependencies.iter().map(|(id, _)| *id).collect(), false)));
+                    cache
+                        .after
+                        .set(Some(self.project.gate(inner.dependencies.iter().map(|(id, _)| *id).collect(), false)));
                 }
                 links.dependencies.extend(cache.after.get().map(|gate| (gate, false)));
             }

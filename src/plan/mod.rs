@@ -9,6 +9,7 @@ mod outputs;
 mod paths;
 mod project;
 mod script;
+mod services;
 mod sources;
 mod survey;
 
@@ -86,7 +87,8 @@ impl Plan {
     /// Makes every task that can be known before the run, or gives all that is wrong.
     pub fn new(request: Request) -> Result<Plan, Vec<Diagnostic>> {
         let Request { workflow, params, settings, pools, targets, limit } = request;
-        let root = Root::current().map_err(|error| Diagnostic::new(format!("can't use this folder: {}", describe(&error))))?;
+        let root =
+            Root::current().map_err(|error| Diagnostic::new(format!("can't use this folder: {}", describe(&error))))?;
         let project = Rc::new(project::Project::new(&workflow, root));
         let own_files = workflow.sources.iter().map(|source| source.path.as_str()).chain(["config.yml"]);
         project.read_sources.borrow_mut().extend(own_files.map(|path| project.root.normal(&path.as_bytes().into())));
@@ -130,6 +132,7 @@ impl Plan {
         plan.advance();
         let mut errors = plan.check_wanted_paths();
         errors.extend(plan.check_whole(&plan.weights()));
+        errors.extend(plan.check_services());
         if errors.is_empty() { Ok(plan) } else { Err(errors) }
     }
 
@@ -140,12 +143,16 @@ impl Plan {
         };
         let _ = self.project.outlines.set(self.workflow.steps.iter().enumerate().map(outline).collect());
         for param in self.workflow.params.iter().filter(|param| param.value_type.name().contains("file")) {
-            let given = self.values.global(param.global).and_then(|it| self.paths_of(&crate::lang::List::new(vec![it]), Use::Input));
+            let given = self
+                .values
+                .global(param.global)
+                .and_then(|it| self.paths_of(&crate::lang::List::new(vec![it]), Use::Input));
             let existing = given.into_iter().flatten().map(|(path, _)| path);
             self.given_files.extend(existing.take(1000).collect::<Vec<_>>());
         }
         // A param may also name a file in a folder that the run makes.
-        let is_written = |path: &Bytes| self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.is_exactly(path));
+        let is_written =
+            |path: &Bytes| self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.is_exactly(path));
         self.given_files = self.given_files.iter().filter(|path| !is_written(path)).cloned().collect();
     }
 
@@ -157,7 +164,9 @@ impl Plan {
         }
         for target in targets {
             // An import's name stands for all its steps.
-            let is_named = |name: &str| name.as_bytes().strip_prefix(&target[..]).is_some_and(|rest| matches!(rest, [] | [b'.', ..]));
+            let is_named = |name: &str| {
+                name.as_bytes().strip_prefix(&target[..]).is_some_and(|rest| matches!(rest, [] | [b'.', ..]))
+            };
             let named: Vec<usize> = (0..steps.len()).filter(|step| is_named(&steps[*step].name)).collect();
             if named.is_empty() {
                 self.wanted_paths.push(self.project.root.normal(&target.as_slice().into()));
@@ -181,10 +190,12 @@ impl Plan {
                 wanted.extend(outputs.all().iter().filter(|it| within(path, &it.path).is_some()).map(|it| it.task));
             }
             if wanted.is_empty() {
-                let error = Diagnostic::new(format!("`{}` is neither a step nor a path that a step writes", path.as_bstr()));
+                let error =
+                    Diagnostic::new(format!("`{}` is neither a step nor a path that a step writes", path.as_bstr()));
                 let paths = outputs.all().iter().take(10_000).map(|output| output.path.to_str_lossy().into_owned());
                 let steps: Vec<String> = self.workflow.steps.iter().map(|step| step.name.clone()).collect();
-                let known: Vec<String> = if path.contains(&b'/') || path.contains(&b'.') { paths.collect() } else { steps };
+                let known: Vec<String> =
+                    if path.contains(&b'/') || path.contains(&b'.') { paths.collect() } else { steps };
                 errors.push(error.suggest(&path.to_str_lossy(), known));
             }
             wanted.into_iter().for_each(|node| self.project.dag.borrow_mut().want(node));
@@ -194,11 +205,7 @@ impl Plan {
 
     /// A step weighs its walltime, where it has one.
     fn weights(&self) -> Vec<f32> {
-        let walltime = |step: usize| {
-            let first = self.values.rows_of(step).first().copied();
-            let settled = first.map_or_else(|| self.settled_for_step(step).ok_or(()), |task| Ok(self.settled(task)));
-            settled.ok()?.ok()?.needs.resources.walltime
-        };
+        let walltime = |step: usize| self.typical_settings(step)?.needs.resources.walltime;
         (0..self.workflow.steps.len()).map(|step| walltime(step).map_or(1.0, |seconds| seconds as f32)).collect()
     }
 
@@ -254,6 +261,14 @@ impl Plan {
         dag.release(task);
     }
 
+    /// Makes a task that was handed out wait for one more node.
+    pub fn wait_for(&mut self, task: Id, awaited: Id) {
+        let mut dag = self.project.dag.borrow_mut();
+        dag.hold(task);
+        dag.depend(task, awaited, false);
+        dag.release(task);
+    }
+
     /// Has a task that was handed out be handed out again.
     pub fn requeue(&mut self, task: Id) {
         self.wait_for_rerun(task, &[]);
@@ -275,9 +290,8 @@ impl Plan {
         Ref::map(self.project.outputs.borrow(), |outputs| outputs.of(task))
     }
 
-    /// The output that a normal path is or lies in.
-    pub fn writer_of(&self, path: &[u8]) -> Option<Output> {
-        self.project.outputs.borrow().covering(path).cloned()
+    pub fn all_outputs(&self) -> Ref<'_, outputs::Outputs> {
+        self.project.outputs.borrow()
     }
 
     /// What a task is known by across runs: its outputs or, without any, its step and loop values.
@@ -286,25 +300,37 @@ impl Plan {
         paths.unwrap_or_else(|| self.values.identity(task))
     }
 
+    pub fn is_limited(&self) -> bool {
+        self.limit.is_some()
+    }
+
     /// Whether `--limit` keeps it from running.
     pub fn is_beyond_limit(&self, task: Id) -> bool {
-        self.limit.is_some_and(|limit| self.values.rows_of(self.step_of(task)).get(limit).is_some_and(|first| task >= *first))
+        self.limit
+            .is_some_and(|limit| self.values.rows_of(self.step_of(task)).get(limit).is_some_and(|first| task >= *first))
+    }
+
+    /// Whether it was named as a target.
+    pub fn is_asked_for(&self, task: Id) -> bool {
+        let is_wanted = |output: &Output| self.wanted_paths.contains(&output.path);
+        self.are_targets_named && self.is_target[self.step_of(task)] || self.outputs(task).iter().any(is_wanted)
     }
 
     /// Whether its temporary outputs must stay, whatever becomes of their consumers.
     pub fn keeps_temps(&self, task: Id) -> bool {
-        let is_asked_for = |output: &Output| self.wanted_paths.contains(&output.path);
-        self.are_targets_named && self.is_target[self.step_of(task)]
-            || self.outputs(task).iter().any(is_asked_for)
-            || self.project.consulted.borrow().contains(&task)
+        self.is_asked_for(task) || self.project.consulted.borrow().contains(&task)
+    }
+
+    pub fn has_removed(&self) -> bool {
+        !self.project.removed.borrow().is_empty()
     }
 
     /// Whether every task that might use `column` of `step` has been made and linked.
-    pub fn are_users_known(&self, step: usize, column: Option<usize>) -> bool {
-        let field = column.map(|column| &self.workflow.steps[step].columns[column].name);
+    pub fn are_users_known(&self, step: usize, column: usize) -> bool {
+        let field = &self.workflow.steps[step].columns[column].name;
         self.workflow.steps.iter().enumerate().all(|(index, other)| {
             let is_known = self.values.is_expanded(index) && self.incomplete_by_step[index] == 0;
-            let might_use = || field.is_none_or(|field| field.is_empty() || other.fields.contains(field));
+            let might_use = || field.is_empty() || other.fields.contains(field);
             is_known || !might_use() || !self.project.is_upstream(step, index)
         })
     }
@@ -319,13 +345,35 @@ impl Plan {
     }
 
     /// Lines for the user about requests that were cut down to the machine.
-    pub fn notes(&self) -> Vec<String> {
-        self.notes.borrow().clone()
+    pub fn notes_from(&self, first: usize) -> Vec<String> {
+        self.notes.borrow()[first..].to_vec()
+    }
+
+    /// For each step, the others that it depends on: by name, or by a path that its first task uses.
+    pub fn steps_before(&self) -> Vec<Vec<u32>> {
+        let dag = self.dag();
+        let before = |(index, step): (usize, &crate::lang::Step)| {
+            let first = self.values.rows_of(index).first().copied();
+            let by_path =
+                first.into_iter().flat_map(|task| dag.tasks_before(task, |_| true)).map(|task| dag[task].step);
+            let mut steps: Vec<u32> = step.uses.iter().map(|used| *used as u32).chain(by_path).collect();
+            steps.retain(|step| *step as usize != index);
+            steps.sort_unstable();
+            steps.dedup();
+            steps
+        };
+        self.workflow.steps.iter().enumerate().map(before).collect()
     }
 
     pub fn settled(&self, task: Id) -> Answer<Rc<Settled>> {
         let step = self.ask_for(task);
         self.settled_for_step(step).unwrap_or_else(|| self.settle(step, Some(task)))
+    }
+
+    /// Those of its first task, or of all.
+    pub fn typical_settings(&self, step: usize) -> Option<Rc<Settled>> {
+        let first = self.values.rows_of(step).first().copied();
+        first.map(|task| self.settled(task)).or_else(|| self.settled_for_step(step))?.ok()
     }
 
     /// `None` if the step's tasks differ.

@@ -82,18 +82,26 @@ impl Sketcher<'_> {
         let inner = |expr| self.sketch(expr, depth + 1);
         let outlines = match (&expr.op, &expr.operands[..]) {
             _ if depth > 8 => Vec::new(),
-            (Op::Literal(_) | Op::Global(_), _) => self.evaluator.value(expr, None, None).map(|it| known(&it)).unwrap_or_default(),
+            (Op::Literal(_) | Op::Global(_), _) => {
+                self.evaluator.value(expr, None, None).map(|it| known(&it)).unwrap_or_default()
+            }
             (Op::Column(column), _) => self.step.columns[*column].expr.iter().flat_map(inner).collect(),
             (Op::Text | Op::Binary(Binary::Add), pieces) => joined(pieces.iter().map(inner)),
             (Op::Binary(Binary::Divide), [folder, name]) => {
                 joined([inner(folder), vec![Outline::exactly(b"/")], inner(name)].into_iter())
             }
-            (Op::Apply(Function::Fileset), [prefix, _]) => joined([inner(prefix), vec![Outline::anything()]].into_iter()),
-            (Op::Apply(Function::Dir), [path]) => inner(path).into_iter().map(|it| Outline { is_folder: true, ..it }).collect(),
+            (Op::Apply(Function::Fileset), [prefix, _]) => {
+                joined([inner(prefix), vec![Outline::anything()]].into_iter())
+            }
+            (Op::Apply(Function::Dir), [path]) => {
+                inner(path).into_iter().map(|it| Outline { is_folder: true, ..it }).collect()
+            }
             (Op::Apply(Function::Temp | Function::OptionalOutput | Function::File), paths) | (Op::List, paths) => {
                 paths.iter().flat_map(inner).collect()
             }
-            (Op::If, [_, branches @ ..]) | (Op::Each { .. }, [_, _, branches @ ..]) => branches.iter().flat_map(inner).collect(),
+            (Op::If, [_, branches @ ..]) | (Op::Each { .. }, [_, _, branches @ ..]) => {
+                branches.iter().flat_map(inner).collect()
+            }
             _ => Vec::new(),
         };
         if (1..=MOST_ALTERNATIVES).contains(&outlines.len()) { outlines } else { vec![Outline::anything()] }

@@ -54,14 +54,20 @@ impl Outputs {
     pub fn add(&mut self, task: Id, path: Bytes, declared: &Declared) -> Option<Output> {
         self.starts.resize(task as usize + 1, self.all.len() as u32);
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
-        let flags = flag(declared.is_folder, FOLDER) | flag(declared.is_temp, TEMP) | flag(declared.is_optional, OPTIONAL);
+        let flags =
+            flag(declared.is_folder, FOLDER) | flag(declared.is_temp, TEMP) | flag(declared.is_optional, OPTIONAL);
         let (position, hash) = (self.all.len() as u32, FxBuildHasher.hash_one(&*path));
         if let Some(same) = self.by_path.find(hash, |known| self.all[*known as usize].path == path) {
             return Some(self.all[*same as usize].clone()).filter(|other| other.task != task);
         }
         let mut collision = self.parents.get(&*path).and_then(|(inside, is_shared)| {
-            let is_anothers = |other: &&Output| other.task != task && super::paths::within(&path, &other.path).is_some();
-            if *is_shared { self.all.iter().find(is_anothers) } else { Some(&self.all[*inside as usize]).filter(is_anothers) }
+            let is_anothers =
+                |other: &&Output| other.task != task && super::paths::within(&path, &other.path).is_some();
+            if *is_shared {
+                self.all.iter().find(is_anothers)
+            } else {
+                Some(&self.all[*inside as usize]).filter(is_anothers)
+            }
         });
         for folder in folders_above(&path) {
             let is_settled = match self.parents.get_mut(folder) {
@@ -76,8 +82,7 @@ impl Outputs {
             if is_settled {
                 break;
             }
-            let above = self.by_path.find(FxBuildHasher.hash_one(folder), |known| *self.all[*known as usize].path == *folder);
-            collision = collision.or(above.map(|above| &self.all[*above as usize]).filter(|other| other.task != task));
+            collision = collision.or(self.exactly(folder).map(|above| &self.all[above]).filter(|it| it.task != task));
         }
         let collision = collision.cloned();
         self.has_folders |= declared.is_folder;
@@ -87,23 +92,31 @@ impl Outputs {
     }
 
     pub fn of(&self, task: Id) -> &[Output] {
-        let start = |task: usize| self.starts.get(task).map_or(self.all.len(), |start| *start as usize);
-        &self.all[start(task as usize)..start(task as usize + 1)]
+        &self.all[self.start_of(task)..self.start_of(task + 1)]
+    }
+
+    pub fn start_of(&self, task: Id) -> usize {
+        self.starts.get(task as usize).map_or(self.all.len(), |start| *start as usize)
     }
 
     pub fn all(&self) -> &[Output] {
         &self.all
     }
 
-    fn exactly(&self, path: &[u8]) -> Option<&Output> {
+    fn exactly(&self, path: &[u8]) -> Option<usize> {
         let found = self.by_path.find(FxBuildHasher.hash_one(path), |known| *self.all[*known as usize].path == *path);
-        found.map(|position| &self.all[*position as usize])
+        found.map(|position| *position as usize)
     }
 
-    /// The output that is `path`, or the folder that it lies in.
-    pub fn covering(&self, path: &[u8]) -> Option<&Output> {
-        let in_folder = || folders_above(path).find_map(|above| self.exactly(above).filter(|it| it.is_folder()));
+    /// Where in [`Outputs::all`] the output is that is `path`, or is the folder that it lies in.
+    pub fn position(&self, path: &[u8]) -> Option<usize> {
+        let in_folder =
+            || folders_above(path).find_map(|above| self.exactly(above).filter(|at| self.all[*at].is_folder()));
         self.exactly(path).or_else(|| self.has_folders.then(in_folder)?)
+    }
+
+    pub fn covering(&self, path: &[u8]) -> Option<&Output> {
+        self.position(path).map(|position| &self.all[position])
     }
 
     pub fn has_any_in(&self, folder: &[u8]) -> bool {

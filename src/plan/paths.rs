@@ -30,9 +30,10 @@ impl Root {
         }
         let tidied = tidy(path);
         let absolute = if tidied.starts_with(b"..") { self.resolve(&tidied) } else { tidied.clone() };
-        let inside = [Some(&self.absolute), self.alias.as_ref()].into_iter().flatten().find_map(|root| {
-            if absolute == *root { Some(b".".as_slice()) } else { within(root, &absolute) }
-        });
+        let inside = [Some(&self.absolute), self.alias.as_ref()]
+            .into_iter()
+            .flatten()
+            .find_map(|root| if absolute == *root { Some(b".".as_slice()) } else { within(root, &absolute) });
         inside.unwrap_or(&tidied).into()
     }
 

@@ -107,7 +107,8 @@ impl Project {
             if self.fate(expanded).is_some() {
                 continue;
             }
-            let awaited = outlines.iter().filter(|it| may_write(it)).map(|it| if it.is_specific() { expanded } else { started });
+            let awaited =
+                outlines.iter().filter(|it| may_write(it)).map(|it| if it.is_specific() { expanded } else { started });
             match awaited.max().filter(|awaited| self.fate(*awaited).is_none()) {
                 Some(awaited) if !self.is_upstream(self.asker.get(), step) => return Err(self.wait_for(awaited)),
                 _ => {}
@@ -139,7 +140,12 @@ impl Project {
         let written = removed.get(&writer?.path)?;
         let Some(inside) = within(&written.path, &path) else { return Some(Some(written.stamp.stat.size)) };
         let entries = written.entries.as_deref().unwrap_or_default();
-        Some(entries.binary_search_by(|entry| entry.path.as_slice().cmp(inside)).ok().map(|at| entries[at].stamp.stat.size))
+        Some(
+            entries
+                .binary_search_by(|entry| entry.path.as_slice().cmp(inside))
+                .ok()
+                .map(|at| entries[at].stamp.stat.size),
+        )
     }
 
     /// The tasks' outputs that a search of sources would meet, once they are written.
@@ -150,7 +156,10 @@ impl Project {
             return Ok(Vec::new());
         }
         let is_met = |output: &&Output| {
-            output.path.strip_prefix(base).is_some_and(|rest| search.matches(rest) || output.is_folder() && search.enters(rest))
+            output
+                .path
+                .strip_prefix(base)
+                .is_some_and(|rest| search.matches(rest) || output.is_folder() && search.enters(rest))
         };
         let met: Vec<Output> = self.outputs.borrow().all().iter().filter(is_met).cloned().collect();
         let unwritten: Vec<Id> = met.iter().map(|it| it.task).filter(|task| self.fate(*task) != Some(true)).collect();
@@ -170,11 +179,13 @@ impl World for Project {
             None => self.read_sources.borrow_mut().insert(self.root.normal(&path.into())),
         };
         if Stat::of(path).is_some_and(|stat| stat.size > LARGEST_READ) {
-            let error = Diagnostic::new(format!("{} is larger than 1G, the most that a workflow reads", path.as_bstr()));
+            let error =
+                Diagnostic::new(format!("{} is larger than 1G, the most that a workflow reads", path.as_bstr()));
             return Err(error.help("let a step read it").into());
         }
         let mut content = Vec::new();
-        let read = std::fs::File::open(as_path(path)).and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, LARGEST_READ), &mut content));
+        let read = std::fs::File::open(as_path(path))
+            .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, LARGEST_READ), &mut content));
         read.map(|_| content).map_err(|error| unreadable(path, &error))
     }
 
@@ -196,7 +207,8 @@ impl World for Project {
 
     fn find(&self, search: &Rc<Search>) -> Answer<Vec<Bytes>> {
         let folder = self.root.normal(&[&search.base, b".".as_slice()].concat().into());
-        let base = if *folder == *b"." { Vec::new() } else { [folder.strip_suffix(b"/").unwrap_or(&folder), b"/"].concat() };
+        let base =
+            if *folder == *b"." { Vec::new() } else { [folder.strip_suffix(b"/").unwrap_or(&folder), b"/"].concat() };
         let writers = match self.await_file(&folder)? {
             Some(writer) => vec![writer],
             None => {

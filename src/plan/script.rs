@@ -33,7 +33,9 @@ impl Plan {
             Fact::Attempt => Value::Int(try_number.into()),
             Fact::Mpirun => Value::list(self.launcher(needs).into_iter().map(Value::text).collect()),
             Fact::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
-            Fact::Checkpoint => Value::phrase(root.map_or(checkpoint.to_vec(), |root| [root, checkpoint].join(&b'/')), Vec::new()),
+            Fact::Checkpoint => {
+                Value::phrase(root.map_or(checkpoint.to_vec(), |root| [root, checkpoint].join(&b'/')), Vec::new())
+            }
         };
         let mut rendering = Rendering { root, ..Rendering::default() };
         // The script with its values as they are, unquoted, and each text whole.
@@ -48,7 +50,8 @@ impl Plan {
             }
         }
         let interpreter = script.interpreter.clone();
-        let script = Script { interpreter, extension: script.language.extension().to_owned(), text: rendering.text.into() };
+        let script =
+            Script { interpreter, extension: script.language.extension().to_owned(), text: rendering.text.into() };
         Ok(Rendered { script, listfiles: rendering.listfiles, words: self.candidates(task, &plain, &texts) })
     }
 
@@ -66,7 +69,8 @@ impl Plan {
             ("{ranks_per_node}", layout.ranks_per_node),
             ("{numThreads}", layout.threads),
         ];
-        let filled = counts.iter().fold(template.to_owned(), |text, (name, count)| text.replace(name, &count.to_string()));
+        let filled =
+            counts.iter().fold(template.to_owned(), |text, (name, count)| text.replace(name, &count.to_string()));
         shlex::split(&filled).unwrap_or_else(|| vec![filled])
     }
 
@@ -92,12 +96,20 @@ impl Plan {
         let code = || plain.lines().filter(|line| !line.trim_start().starts_with(b"#"));
         let quoted = |quote: u8| code().flat_map(move |line| line.split(move |byte| *byte == quote).skip(1).step_by(2));
         let words = code().flat_map(|line| line.split(is_separator).chain(line.split(ends_shell_word)));
-        let words = texts.iter().filter_map(Value::bytes).map(|text| &**text).chain(words).chain(quoted(b'"')).chain(quoted(b'\''));
+        let words = texts
+            .iter()
+            .filter_map(Value::bytes)
+            .map(|text| &**text)
+            .chain(words)
+            .chain(quoted(b'"'))
+            .chain(quoted(b'\''));
 
         let outputs = self.outputs(task);
         let is_own = |word: &[u8]| match &outputs[..] {
             [only] if *only.path == *word => true,
-            _ => self.writer_of(&self.root().normal(&word.into())).is_some_and(|output| output.task == task),
+            _ => {
+                self.all_outputs().covering(&self.root().normal(&word.into())).is_some_and(|output| output.task == task)
+            }
         };
         let could_be_path = |word: &&[u8]| {
             let is_number = word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');

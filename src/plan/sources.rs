@@ -18,11 +18,13 @@ const SLOW_CALL: std::time::Duration = std::time::Duration::from_micros(100);
 pub struct Found {
     pub stat: Stat,
     pub is_folder: bool,
+    /// Not a folder, a pipe or a device.
+    pub is_plain: bool,
 }
 
 impl From<Metadata> for Found {
     fn from(metadata: Metadata) -> Self {
-        Self { stat: Stat::from(&metadata), is_folder: metadata.is_dir() }
+        Self { stat: Stat::from(&metadata), is_folder: metadata.is_dir(), is_plain: metadata.is_file() }
     }
 }
 
@@ -40,7 +42,8 @@ pub fn in_parallel<T: Sync, U: Send>(items: &[T], call: impl Fn(&T) -> U + Sync)
     let work = |share: &[T]| share.iter().map(&call).collect::<Vec<U>>();
     std::thread::scope(|scope| {
         let own = shares.next().unwrap_or_default();
-        let start = |share| (share, std::thread::Builder::new().stack_size(256 << 10).spawn_scoped(scope, move || work(share)));
+        let start =
+            |share| (share, std::thread::Builder::new().stack_size(256 << 10).spawn_scoped(scope, move || work(share)));
         let others: Vec<_> = shares.map(start).collect();
         results.extend(work(own));
         for (share, thread) in others {

@@ -61,7 +61,9 @@ impl Plan {
         let step = &self.workflow.steps[index];
         let mut survey = Survey::default();
         for (index, column) in step.with_role(Role::Input) {
-            self.parts_of(&self.values.column(task, index)?, Use::Input, &mut |part| survey.parts.push((part, &column.span)))?;
+            self.parts_of(&self.values.column(task, index)?, Use::Input, &mut |part| {
+                survey.parts.push((part, &column.span))
+            })?;
         }
         for hole in &step.script.holes {
             let value = match self.values.value(&hole.expr, Some(task), Some(&|fact| stand_in(fact, settings))) {
@@ -88,7 +90,9 @@ impl Plan {
             Value::File(file) => path(file, how),
             Value::Dir(folder) => path(folder, if how == Use::Input { how } else { Use::Mention }),
             Value::Fileset(set) => set.members.iter().for_each(|member| path(member, how)),
-            Value::Phrase(phrase) => phrase.files.iter().try_for_each(|file| self.parts_of(file, Use::Mention, found))?,
+            Value::Phrase(phrase) => {
+                phrase.files.iter().try_for_each(|file| self.parts_of(file, Use::Mention, found))?
+            }
             Value::Listfile(listfile) => self.parts_of(&Value::List(listfile.items.clone()), Use::Hole, found)?,
             Value::List(list) if list.cache().is_some() => found(Part::Shared(list.clone(), how)),
             Value::List(list) => list.items.iter().try_for_each(|item| self.parts_of(item, how, found))?,

@@ -36,9 +36,10 @@ pub fn frame_at(bytes: &[u8]) -> Option<(&[u8], usize)> {
     whole.then_some((payload, HEADER + payload.len()))
 }
 
-/// The one writer of a file.
+/// The one writer of a file. By default it has none yet, and only collects records.
+#[derive(Default)]
 pub struct Appender {
-    file: File,
+    file: Option<File>,
     written: u64,
     pending: Vec<u8>,
     unsynced: bool,
@@ -47,8 +48,26 @@ pub struct Appender {
 impl Appender {
     /// Fails if the file exists, which is how a second writer finds out.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let file = private_file().create_new(true).open(path)?;
-        Ok(Self { file, written: 0, pending: Vec::new(), unsynced: false })
+        let mut appender = Self::default();
+        appender.attach(path).map(|()| appender)
+    }
+
+    /// As [`Appender::create`], keeping the records collected so far.
+    pub fn attach(&mut self, path: &Path) -> io::Result<()> {
+        self.file = Some(private_file().create_new(true).open(path)?);
+        Ok(())
+    }
+
+    /// Writes what is pending to `path`, and keeps no file open. Closing is what shows data to other machines.
+    pub fn deliver(&mut self, path: &Path) -> io::Result<()> {
+        self.file = Some(private_file().create(self.written == 0).open(path)?);
+        let flushed = self.flush();
+        self.file = None;
+        flushed
+    }
+
+    pub fn file(&self) -> Option<&File> {
+        self.file.as_ref()
     }
 
     /// Where the next record will start.
@@ -67,9 +86,18 @@ impl Appender {
 
     /// Buffers a record until the next [`Appender::flush`].
     pub fn push(&mut self, record: &impl Serialize) {
+        self.frame(|buffer| _ = postcard::to_io(record, buffer).expect("records hold only what postcard encodes"));
+    }
+
+    /// As [`Appender::push`], for a record that is encoded already.
+    pub fn push_payload(&mut self, payload: &[u8]) {
+        self.frame(|buffer| buffer.extend_from_slice(payload));
+    }
+
+    fn frame(&mut self, write_payload: impl FnOnce(&mut Vec<u8>)) {
         let start = self.pending.len();
         self.pending.extend_from_slice(&[0; HEADER]);
-        postcard::to_io(record, &mut self.pending).expect("records hold only what postcard can encode");
+        write_payload(&mut self.pending);
         let (header, payload) = self.pending[start..].split_at_mut(HEADER);
         header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
         header[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
@@ -77,8 +105,8 @@ impl Appender {
 
     /// After a failure the records stay buffered, and a later flush writes them at the same place.
     pub fn flush(&mut self) -> io::Result<()> {
-        if !self.pending.is_empty() {
-            self.file.write_all_at(&self.pending, self.written)?;
+        if let Some(file) = self.file.as_ref().filter(|_| !self.pending.is_empty()) {
+            file.write_all_at(&self.pending, self.written)?;
             self.written += self.pending.len() as u64;
             self.pending.clear();
             self.unsynced = true;
@@ -94,8 +122,8 @@ impl Appender {
     /// Makes the records durable, and visible to other machines.
     pub fn sync(&mut self) -> io::Result<()> {
         self.flush()?;
-        if self.unsynced {
-            self.file.sync_data()?;
+        if let Some(file) = self.file.as_ref().filter(|_| self.unsynced) {
+            file.sync_data()?;
             self.unsynced = false;
         }
         Ok(())
@@ -103,7 +131,7 @@ impl Appender {
 
     /// A handle on which the caller can sync what was flushed, without holding up further records.
     pub fn take_unsynced(&mut self) -> Option<File> {
-        std::mem::take(&mut self.unsynced).then(|| self.file.try_clone().ok()).flatten()
+        std::mem::take(&mut self.unsynced).then(|| self.file.as_ref()?.try_clone().ok()).flatten()
     }
 }
 
@@ -146,6 +174,24 @@ impl Follower {
             buffer.drain(..used);
         }
         Ok(Some(length))
+    }
+
+    /// As [`Follower::scan`], but goes on after a record that the disk has spoiled, so that it costs no others.
+    pub fn scan_past_damage(&mut self, mut visit: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<Option<u64>> {
+        loop {
+            let length = self.scan(&mut visit)?;
+            if length.is_none_or(|length| length == self.offset) {
+                return Ok(length);
+            }
+            let mut rest = Vec::new();
+            let mut file = File::open(&self.path)?;
+            file.seek(SeekFrom::Start(self.offset))?;
+            file.take(READ_SIZE).read_to_end(&mut rest)?;
+            match (0..rest.len()).find(|skipped| frame_at(&rest[*skipped..]).is_some()) {
+                Some(skipped) => self.offset += skipped as u64,
+                None => return Ok(length),
+            }
+        }
     }
 
     /// The records that have appeared since the last call, or `None` if the file isn't there.
@@ -201,6 +247,24 @@ mod tests {
             std::fs::write(&path, damaged).unwrap();
             let seen: Vec<String> = Follower::new(path.clone()).read().unwrap().unwrap();
             assert!(seen.len() < records.len() && records.starts_with(&seen));
+        }
+    }
+
+    #[test]
+    fn damage_costs_only_the_record_that_it_is_in() {
+        let (folder, records, bytes) = written();
+        let path = folder.path().join("damaged");
+        for position in 0..bytes.len() {
+            let mut damaged = bytes.clone();
+            damaged[position] ^= 0x10;
+            std::fs::write(&path, damaged).unwrap();
+            let mut seen: Vec<String> = Vec::new();
+            let keep = |payload: &[u8], _| {
+                seen.push(postcard::from_bytes(payload).unwrap());
+                Ok(())
+            };
+            Follower::new(path.clone()).scan_past_damage(keep).unwrap();
+            assert!(seen.len() == records.len() - 1 && seen.iter().all(|record| records.contains(record)));
         }
     }
 

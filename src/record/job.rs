@@ -57,17 +57,28 @@ pub enum Order {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
     /// Always the first.
-    Hello { node: String, at_ms: u64 },
-    Started { attempt: Attempt, at_ms: u64 },
+    Hello {
+        node: String,
+        at_ms: u64,
+    },
+    Started {
+        attempt: Attempt,
+        at_ms: u64,
+    },
     /// A service's outputs exist.
     Serving(Attempt),
     Finished(Box<TaskResult>),
     /// It was never started. `for_time`: too little of the job's time was left.
-    Returned { attempt: Attempt, for_time: bool },
+    Returned {
+        attempt: Attempt,
+        for_time: bool,
+    },
     /// A sign of life, with the peak memory of the running tasks.
     Beat(Vec<(Attempt, u64)>),
     /// Always the last. `signalled`: it was told to end from outside, and only the scheduler knows why.
-    Goodbye { signalled: bool },
+    Goodbye {
+        signalled: bool,
+    },
 }
 
 /// A record of a job's log: some of what a task printed.

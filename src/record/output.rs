@@ -54,9 +54,13 @@ pub struct Written {
 
 impl Written {
     /// Hashes what is at `path`. A link to a file is a source in all but name, and is stamped as one.
-    pub fn stamp(path: &[u8]) -> io::Result<Self> {
+    pub fn stamp(path: &[u8], as_source: bool) -> io::Result<Self> {
         let stamp_file = |path: &[u8], own: Metadata| {
-            if own.is_symlink() { Stamp::of_source(path, &Stat::metadata(path)?) } else { Stamp::by_content(path, &own) }
+            if as_source || own.is_symlink() {
+                Stamp::of_source(path, &Stat::metadata(path)?)
+            } else {
+                Stamp::by_content(path, &own)
+            }
         };
         let own = fs::symlink_metadata(as_path(path))?;
         if !own.is_dir() {

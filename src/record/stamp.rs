@@ -99,9 +99,18 @@ impl Stamp {
         if stat.is_small() {
             return Self::by_content(path, metadata);
         }
+        Ok(Self::by_time(stat))
+    }
+
+    fn by_time(stat: Stat) -> Self {
         // Whole seconds, since copying to another file system may keep no more.
-        let content = Digester::default().number(stat.size).number(metadata.mtime() as u64).finish();
-        Ok(Self { stat, content })
+        let seconds = stat.mtime.div_euclid(1_000_000_000);
+        Self { stat, content: Digester::default().number(stat.size).number(seconds as u64).finish() }
+    }
+
+    /// Whether its content was never read.
+    pub fn is_by_time(&self) -> bool {
+        *self == Self::by_time(self.stat)
     }
 
     /// Whether `now` shows the same file without a look inside.

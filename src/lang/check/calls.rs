@@ -32,7 +32,10 @@ impl Typer<'_> {
             F::Listfile => plain(&[Type::list(Type::Any)], Type::File),
             F::Str | F::Int | F::Float => {
                 self.expect_single(first);
-                [(F::Int, Type::Int), (F::Float, Type::Float)].into_iter().find(|it| it.0 == function).map_or(Type::Text, |it| it.1)
+                [(F::Int, Type::Int), (F::Float, Type::Float)]
+                    .into_iter()
+                    .find(|it| it.0 == function)
+                    .map_or(Type::Text, |it| it.1)
             }
             F::Size => {
                 self.paths(first);
@@ -47,7 +50,9 @@ impl Typer<'_> {
                 Type::Row(step) => Type::list(Type::Row(step)),
                 given => match given.item() {
                     Some(item @ (Type::Row(_) | Type::Any)) => Type::list(item),
-                    _ => self.refuse(first.span.error(format!("`ok` takes a step, not {given}")).help("write ok(step).name")),
+                    _ => self.refuse(
+                        first.span.error(format!("`ok` takes a step, not {given}")).help("write ok(step).name"),
+                    ),
                 },
             },
             F::Zip => Type::list(Type::Tuple(operands.iter().map(|list| self.item_of(list)).collect())),

@@ -147,7 +147,15 @@ impl Loader {
                     workflow.globals[global].declared = declared;
                     if index == 0 {
                         let (name, span, value_type) = (name.text, name.span, Type::Any);
-                        workflow.params.push(Param { name, span, global, value_type, is_optional, default: written, help });
+                        workflow.params.push(Param {
+                            name,
+                            span,
+                            global,
+                            value_type,
+                            is_optional,
+                            default: written,
+                            help,
+                        });
                     }
                 }
                 Statement::Column { name: Some(name), expr, .. } => {

@@ -209,17 +209,25 @@ impl<'a> Resolver<'a> {
         }
         if let Some(index) = self.columns.iter().position(|column| column.name == name) {
             let is_planning = matches!(self.context, Context::Planning | Context::Output);
-            return if is_planning && self.columns[index].uses_facts { Err(too_early()) } else { Ok(Op::Column(index)) };
+            return if is_planning && self.columns[index].uses_facts {
+                Err(too_early())
+            } else {
+                Ok(Op::Column(index))
+            };
         }
         if name == "here" {
             return Ok(Op::Literal(self.own.here.clone()));
         }
         if self.later.iter().any(|later| later == name) {
-            return Err(span.error(format!("`{name}` is used before it is defined")).help("move its line above this one"));
+            return Err(span
+                .error(format!("`{name}` is used before it is defined"))
+                .help("move its line above this one"));
         }
         match (Fact::named(name), self.context) {
             (Some(fact), Context::Running) | (Some(fact @ Fact::Tmp), Context::Setting(_)) => Ok(Op::Fact(fact)),
-            (Some(Fact::Setting(used)), Context::Setting(setting)) if used < setting => Ok(Op::Fact(Fact::Setting(used))),
+            (Some(Fact::Setting(used)), Context::Setting(setting)) if used < setting => {
+                Ok(Op::Fact(Fact::Setting(used)))
+            }
             (Some(_), Context::Setting(setting)) => {
                 let error = span.error(format!("`{}` can't depend on `{name}`", setting.name()));
                 Err(error.help("`retries` already doubles the memory or time that ran out; share values with `let`"))

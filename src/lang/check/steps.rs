@@ -47,7 +47,20 @@ pub fn define(resolver: &mut Resolver, name: Name, body: Vec<Statement>, mut set
     let script = define_script(resolver, script);
     let columns = std::mem::take(&mut resolver.columns);
     let (keys, uses, params, fields) = Default::default();
-    Step { name: name.text, span: name.span, columns, clauses, asserts, after, settings, script, keys, uses, params, fields }
+    Step {
+        name: name.text,
+        span: name.span,
+        columns,
+        clauses,
+        asserts,
+        after,
+        settings,
+        script,
+        keys,
+        uses,
+        params,
+        fields,
+    }
 }
 
 fn names_defined_by(statement: &Statement) -> &[Name] {
@@ -64,7 +77,14 @@ fn add_loop(resolver: &mut Resolver, clauses: &mut Vec<Clause>, names: Vec<Name>
     for name in names {
         resolver.check_new_name(&name);
         let Name { text: name, span } = name;
-        resolver.columns.push(Column { name, span, role: Role::Loop, expr: None, uses_facts: false, is_optional: false });
+        resolver.columns.push(Column {
+            name,
+            span,
+            role: Role::Loop,
+            expr: None,
+            uses_facts: false,
+            is_optional: false,
+        });
     }
     let columns = first..resolver.columns.len();
     let mut has_members = None;
@@ -98,14 +118,22 @@ fn add_column(resolver: &mut Resolver, role: Role, name: Option<Name>, expr: Exp
     resolver.columns.push(Column { name, span, role, expr: Some(expr), uses_facts, is_optional });
 }
 
-pub fn add_setting(resolver: &mut Resolver, settings: &mut Vec<StepSetting>, name: &Name, mut expr: Expr, is_own: bool) {
+pub fn add_setting(
+    resolver: &mut Resolver,
+    settings: &mut Vec<StepSetting>,
+    name: &Name,
+    mut expr: Expr,
+    is_own: bool,
+) {
     let setting = match Setting::lookup(&name.text) {
         Ok(setting) => setting,
         Err(error) => {
             let error = error.at(&name.span);
             return resolver.report(match name.text.as_str() {
                 word @ ("input" | "output") => error.help(format!("write {word} name = ...")),
-                other if Setting::meant_by(other).is_none() => error.note(format!("a value of your own is `let {other}`")),
+                other if Setting::meant_by(other).is_none() => {
+                    error.note(format!("a value of your own is `let {other}`"))
+                }
                 _ => error,
             });
         }
@@ -128,7 +156,8 @@ pub fn add_setting(resolver: &mut Resolver, settings: &mut Vec<StepSetting>, nam
 
 fn define_script(resolver: &mut Resolver, script: ScriptText) -> Script {
     let ScriptText { interpreter, code, holes, .. } = script;
-    let language = if interpreter.is_empty() { Language::Bash } else { Language::of_interpreter(&interpreter.join(" ")) };
+    let language =
+        if interpreter.is_empty() { Language::Bash } else { Language::of_interpreter(&interpreter.join(" ")) };
     let places = holes::places(language, &code.iter().map(String::as_str).collect::<Vec<_>>());
     let define_hole = |((mut expr, span), place): ((Expr, _), _)| {
         let is_raw = matches!(&expr.op, Op::Call(function, names) if function.text == "raw" && names.len() == 1);

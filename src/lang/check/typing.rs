@@ -185,7 +185,9 @@ impl Typer<'_> {
             let error = list.span.error(format!("expected a list, but this is {given}"));
             self.refuse(match given {
                 Type::Int => error.help(format!("to count, write range({})", list.span.text())),
-                Type::Text | Type::File => error.help("table(f) and lines(f) read a file, and glob(pattern) finds files"),
+                Type::Text | Type::File => {
+                    error.help("table(f) and lines(f) read a file, and glob(pattern) finds files")
+                }
                 Type::Row(_) => error.help("a step with no `for` has one task: use its outputs as step.name"),
                 _ => error,
             })
@@ -244,7 +246,9 @@ impl Typer<'_> {
                 match self.type_of(owner) {
                     Type::Any => Type::Any,
                     given if given.is_textual() => Type::Text,
-                    given => given.item().map_or_else(|| self.refuse(expr.span.error(format!("{given} can't be sliced"))), Type::list),
+                    given => given
+                        .item()
+                        .map_or_else(|| self.refuse(expr.span.error(format!("{given} can't be sliced"))), Type::list),
                 }
             }
             (Op::Not, [operand]) => {
@@ -364,7 +368,13 @@ impl Typer<'_> {
                 Ok(result) => Type::of(&result),
                 Err(error) => self.refuse(error.at(span)),
             },
-            _ if left == Type::Any || right == Type::Any => if is_test { Type::Bool } else { Type::Any },
+            _ if left == Type::Any || right == Type::Any => {
+                if is_test {
+                    Type::Bool
+                } else {
+                    Type::Any
+                }
+            }
             _ if operator.is_comparison() && compound(&left) && compound(&right) => Type::Bool,
             (Binary::Add, ..) if left.is_list() && right.is_list() => {
                 Type::list(left.join(right).item().unwrap_or(Type::Any))

@@ -56,8 +56,11 @@ impl Evaluator {
                 let step = &self.workflow.steps[rows.step];
                 let row = self.look_up(rows.step, keys)?.ok_or_else(|| {
                     let names: Vec<&str> = step.keys.iter().map(|column| step.columns[*column].name.as_str()).collect();
-                    Diagnostic::new(format!("there is no task {}", self.name_with(step, keys)))
-                        .help(format!("a task is looked up by its loop values: {}[{}]", step.name, names.join(", ")))
+                    Diagnostic::new(format!("there is no task {}", self.name_with(step, keys))).help(format!(
+                        "a task is looked up by its loop values: {}[{}]",
+                        step.name,
+                        names.join(", ")
+                    ))
                 })?;
                 Ok(Value::Row(row))
             }
@@ -92,7 +95,9 @@ impl Evaluator {
             }
             (F::Len, [value]) => {
                 let in_text = value.bytes().map(|text| Ok(text.chars().count()));
-                return Ok(Value::Int(in_text.unwrap_or_else(|| self.list(value).map(|list| list.items.len()))? as i64));
+                return Ok(
+                    Value::Int(in_text.unwrap_or_else(|| self.list(value).map(|list| list.items.len()))? as i64),
+                );
             }
             (F::Sum, [list]) => {
                 let list = self.list(list)?;
@@ -100,7 +105,9 @@ impl Evaluator {
                 if first.bytes().is_some() {
                     return expected("numbers", first);
                 }
-                return Ok(rest.iter().try_fold(first.clone(), |sum, item| apply_to_scalars(Binary::Add, &sum, item))?);
+                return Ok(rest
+                    .iter()
+                    .try_fold(first.clone(), |sum, item| apply_to_scalars(Binary::Add, &sum, item))?);
             }
             (F::Enumerate, [list]) => {
                 let pair = |(item, index): (&Value, i64)| Value::list(vec![Value::Int(index), item.clone()]);
@@ -112,16 +119,25 @@ impl Evaluator {
                 if lengths.iter().any(|length| *length != lengths[0]) {
                     return fault(format!("`zip` needs lists of one length, but these have {lengths:?} items"));
                 }
-                (0..lengths[0]).map(|at| Value::list(lists.iter().map(|list| list.items[at].clone()).collect())).collect()
+                (0..lengths[0])
+                    .map(|at| Value::list(lists.iter().map(|list| list.items[at].clone()).collect()))
+                    .collect()
             }
             (F::Chunks, [list, size]) => match usize::try_from(integer(size)?) {
-                Ok(size @ 1..) => self.list(list)?.items.chunks(size).map(|chunk| Value::list(chunk.to_vec())).collect(),
+                Ok(size @ 1..) => {
+                    self.list(list)?.items.chunks(size).map(|chunk| Value::list(chunk.to_vec())).collect()
+                }
                 _ => return fault("a chunk must have at least 1 item"),
             },
             (F::Unique, [list]) => {
                 let (list, mut seen) = (self.list(list)?, FxHashSet::default());
                 let digests = self.each(&list.items, |item| self.digest(item))?;
-                list.items.iter().zip(digests).filter(|(_, it)| seen.insert(*it)).map(|(item, _)| item.clone()).collect()
+                list.items
+                    .iter()
+                    .zip(digests)
+                    .filter(|(_, it)| seen.insert(*it))
+                    .map(|(item, _)| item.clone())
+                    .collect()
             }
             (F::Flatten, [list]) => {
                 let mut flat = Vec::new();

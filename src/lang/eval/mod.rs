@@ -20,7 +20,7 @@ use super::function::Function;
 use super::{Assert, Bytes, Diagnostic, Expr, Fact, Id, Op, Value, Workflow};
 
 pub use expand::{Builder, Declared};
-pub use operators::apply_to_scalars;
+pub use operators::{apply_to_scalars, compare};
 pub use render::Rendering;
 pub use search::{Search, capture_names};
 

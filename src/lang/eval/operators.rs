@@ -39,7 +39,9 @@ impl Evaluator {
             Value::Record(record) => Ok(record.fields.position(&bytes(part)?.to_str_lossy()).is_some()),
             Value::List(_) | Value::Rows(_) => {
                 let (list, wanted) = (self.list(whole)?, self.digest(part)?);
-                if let Some(first) = list.items.first().filter(|first| first.spelling().is_some() && part.spelling().is_some()) {
+                if let Some(first) =
+                    list.items.first().filter(|first| first.spelling().is_some() && part.spelling().is_some())
+                {
                     // Text is never among numbers, and an author who asks has forgotten int().
                     apply_to_scalars(Binary::Equal, part, first)?;
                 }
@@ -78,7 +80,8 @@ pub fn compare(left: &Value, right: &Value) -> Option<Ordering> {
         (Value::Size(a), Value::Size(b)) | (Value::Duration(a), Value::Duration(b)) => Some(a.cmp(b)),
         (Value::Size(a) | Value::Duration(a), Value::Int(0)) => Some(a.cmp(&0)),
         (Value::List(a), Value::List(b)) => {
-            let first_difference = a.items.iter().zip(&b.items).map(|(a, b)| compare(a, b)).find(|it| *it != Some(Ordering::Equal));
+            let first_difference =
+                a.items.iter().zip(&b.items).map(|(a, b)| compare(a, b)).find(|it| *it != Some(Ordering::Equal));
             first_difference.unwrap_or(Some(a.items.len().cmp(&b.items.len())))
         }
         _ => match (number(left), number(right)) {
@@ -91,7 +94,8 @@ pub fn compare(left: &Value, right: &Value) -> Option<Ordering> {
 
 pub fn apply_to_scalars(operator: Binary, left: &Value, right: &Value) -> Result<Value, Diagnostic> {
     let mismatch = || {
-        let error = Diagnostic::new(format!("`{}` does not work on {} and {}", operator.symbol(), left.kind(), right.kind()));
+        let error =
+            Diagnostic::new(format!("`{}` does not work on {} and {}", operator.symbol(), left.kind(), right.kind()));
         match (left.bytes().is_some() != right.bytes().is_some(), left) {
             (true, _) => error.help("a table's cells are text: convert with int(), float() or str()"),
             (_, Value::Size(_) | Value::Duration(_)) => error.help("give the number a unit, as in 1G or 30m"),

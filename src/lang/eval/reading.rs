@@ -63,9 +63,13 @@ impl Evaluator {
 
     pub(super) fn as_output(&self, paths: Value) -> Answer<Value> {
         if let Some(data) = text::steering(&paths) {
-            let error = Diagnostic::new(format!("the value {:?} would steer the output {paths} elsewhere", data.as_bstr()));
+            let error =
+                Diagnostic::new(format!("the value {:?} would steer the output {paths} elsewhere", data.as_bstr()));
             let help = "correct it where it was read from; if such paths are meant, write file(...) around it";
-            return Err(error.note("data in an output's path can't start with /, hold .., or be empty").help(help).into());
+            return Err(error
+                .note("data in an output's path can't start with /, hold .., or be empty")
+                .help(help)
+                .into());
         }
         match paths {
             Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.as_output(item.clone()))?)),
@@ -88,7 +92,8 @@ impl Evaluator {
     pub(super) fn listfile(&self, items: Rc<List>, root: Option<&[u8]>) -> Answer<Value> {
         let spell = |item: &Value| match item {
             Value::None => Ok(Vec::new()),
-            _ => super::render::located(item, root).map_or_else(|| expected("a single value", item), |it| Ok(it.into_owned())),
+            _ => super::render::located(item, root)
+                .map_or_else(|| expected("a single value", item), |it| Ok(it.into_owned())),
         };
         let records = self.each(&items.items, |item| self.as_record(item))?;
         let (mut content, mut ending) = (Vec::new(), "txt");
@@ -108,7 +113,10 @@ impl Evaluator {
             for item in flat.items.iter().filter(|item| !item.is_none()) {
                 let line = spell(item)?;
                 if line.contains(&b'\n') {
-                    return fault(format!("{:?} has a line break, so it can't be a line of a listfile", line.as_bstr()));
+                    return fault(format!(
+                        "{:?} has a line break, so it can't be a line of a listfile",
+                        line.as_bstr()
+                    ));
                 }
                 content.extend(line.into_iter().chain([b'\n']));
             }
@@ -120,7 +128,9 @@ impl Evaluator {
     /// The fields of a record, or the named columns of a row.
     pub fn as_record(&self, value: &Value) -> Answer<Option<Vec<(String, Value)>>> {
         Ok(match value {
-            Value::Record(record) => Some(record.fields.names.iter().cloned().zip(record.values.iter().cloned()).collect()),
+            Value::Record(record) => {
+                Some(record.fields.names.iter().cloned().zip(record.values.iter().cloned()).collect())
+            }
             Value::Row(row) => {
                 let columns = self.step_of(*row).columns.iter().filter(|it| !it.name.is_empty() && !it.uses_facts);
                 let names: Vec<&String> = columns.map(|column| &column.name).collect();
@@ -136,7 +146,8 @@ pub fn fileset(prefix: &Value, endings: &[Value]) -> Answer<Value> {
         return Ok(Value::None);
     }
     let start = bytes(prefix)?;
-    let members = endings.iter().map(|ending| Ok([&**start, &**bytes(ending)?].concat().into())).collect::<Answer<_>>()?;
+    let members =
+        endings.iter().map(|ending| Ok([&**start, &**bytes(ending)?].concat().into())).collect::<Answer<_>>()?;
     Ok(text::steered(Value::Fileset(Rc::new(Fileset { prefix: start.clone(), members })), text::steering(prefix)))
 }
 

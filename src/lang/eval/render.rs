@@ -82,11 +82,14 @@ impl Evaluator {
                 Datum::Path(text(value))
             }
             Value::Phrase(phrase) => {
-                let inside = phrase.files.iter().filter_map(|it| if let Value::Listfile(it) = it { Some(it) } else { None });
+                let inside =
+                    phrase.files.iter().filter_map(|it| if let Value::Listfile(it) = it { Some(it) } else { None });
                 script.listfiles.extend(inside.cloned());
                 Datum::Text(text(value))
             }
-            Value::List(list) => Datum::List(list.items.iter().map(|item| self.datum(item, script)).collect::<Answer<_>>()?),
+            Value::List(list) => {
+                Datum::List(list.items.iter().map(|item| self.datum(item, script)).collect::<Answer<_>>()?)
+            }
             Value::Rows(_) => owned(self.datum(&Value::List(self.list(value)?), script)?),
             Value::Record(_) | Value::Row(_) => {
                 let fields = self.as_record(value)?.unwrap_or_default().into_iter();

@@ -210,7 +210,8 @@ impl Evaluator {
 
     /// `ok(rows)`: those that succeeded, once all have ended.
     pub(super) fn succeeded(&self, rows: &Value) -> Answer<Value> {
-        let slot = |item: &Value| if let Value::Row(row) = item { Ok(Slot::Row(*row)) } else { expected("a step", item) };
+        let slot =
+            |item: &Value| if let Value::Row(row) = item { Ok(Slot::Row(*row)) } else { expected("a step", item) };
         let slots = match rows {
             Value::Rows(rows) => self.store.resolve(&rows.slots),
             Value::List(list) => self.each(&list.items, slot)?,
@@ -229,7 +230,9 @@ impl Evaluator {
         let (step, table) = (&self.workflow.steps[index], &self.store.tables[index]);
         let loops: Vec<usize> = step.with_role(crate::lang::Role::Loop).map(|(column, _)| column).collect();
         let keys: Vec<Value> = match keys.len() == loops.len() {
-            true => loops.iter().zip(keys).filter(|(at, _)| step.keys.contains(at)).map(|(_, key)| key.clone()).collect(),
+            true => {
+                loops.iter().zip(keys).filter(|(at, _)| step.keys.contains(at)).map(|(_, key)| key.clone()).collect()
+            }
             false => keys.to_vec(),
         };
         let find = |index: &RefCell<Index>, wanted: Digest, digest_of: &dyn Fn(Id) -> Answer<Digest>| -> Answer<_> {
@@ -242,7 +245,9 @@ impl Evaluator {
         };
         let mut found = find(&table.by_key, self.digest_of_keys(&keys)?, &|row| self.digest(&Value::Row(row)))?;
         if found.is_none() && keys.iter().all(|key| key.spelling().is_some()) {
-            found = find(&table.by_name, self.digest_of_labels(&keys), &|row| Ok(self.digest_of_labels(&[Value::Row(row)])))?;
+            found = find(&table.by_name, self.digest_of_labels(&keys), &|row| {
+                Ok(self.digest_of_labels(&[Value::Row(row)]))
+            })?;
         }
         match found {
             Some(None) => Err(Diagnostic::new(format!("several tasks are {}", self.name_with(step, &keys)))

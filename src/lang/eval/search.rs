@@ -118,14 +118,22 @@ impl Evaluator {
         let marked = CAPTURE.as_ref().filter(|_| captures).map(|it| it.replace_all(pattern, CAPTURE_MARK.as_bytes()));
         let bad = |error: &dyn std::fmt::Display| Diagnostic::new(format!("this is not a pattern: {error}"));
         let text = marked.as_deref().unwrap_or(pattern).to_str_lossy();
-        let glob = globset::GlobBuilder::new(&text).literal_separator(true).build().map_err(|error| bad(error.kind()))?;
+        let glob =
+            globset::GlobBuilder::new(&text).literal_separator(true).build().map_err(|error| bad(error.kind()))?;
         let expression = glob.regex().replace(CAPTURE_MARK, "([^/]+)");
-        let matcher = Rc::new(RegexBuilder::new(&expression).dot_matches_new_line(true).build().map_err(|it| bad(&it))?);
+        let matcher =
+            Rc::new(RegexBuilder::new(&expression).dot_matches_new_line(true).build().map_err(|it| bad(&it))?);
         self.matchers.borrow_mut().insert(key, matcher.clone());
         Ok(matcher)
     }
 
-    pub(super) fn search(&self, function: Function, folder: &Value, pattern: &Value, may_be_empty: bool) -> Answer<Value> {
+    pub(super) fn search(
+        &self,
+        function: Function,
+        folder: &Value,
+        pattern: &Value,
+        may_be_empty: bool,
+    ) -> Answer<Value> {
         let (typed, captures) = (bytes(pattern)?, function == Function::Match);
         let typed = typed.strip_suffix(b"/").unwrap_or(typed);
         // A folder that was put into the pattern is a name, whatever characters it has.
@@ -158,7 +166,9 @@ impl Evaluator {
         let found = if captures { records(&search, rest, paths) } else { paths.into_iter().map(Value::File).collect() };
         if found.is_empty() && !may_be_empty {
             let error = Diagnostic::new(format!("no file matches {}", search.shown));
-            return Err(error.help("paths start at the folder where flow runs; if none is fine, add `empty = true`").into());
+            return Err(error
+                .help("paths start at the folder where flow runs; if none is fine, add `empty = true`")
+                .into());
         }
         Ok(Value::list(found))
     }
@@ -170,7 +180,8 @@ fn records(search: &Search, pattern: &[u8], paths: Vec<Bytes>) -> Vec<Value> {
     let record = |path: Bytes| {
         let captured = search.whole.captures(&path[search.base.len()..])?;
         let value = |name: &String| {
-            let mut values = uses.iter().zip(captured.iter().skip(1)).filter(|(used, _)| *used == name).map(|(_, it)| it);
+            let mut values =
+                uses.iter().zip(captured.iter().skip(1)).filter(|(used, _)| *used == name).map(|(_, it)| it);
             let first = values.next()??.as_bytes();
             values.all(|other| other.is_some_and(|other| other.as_bytes() == first)).then(|| Value::Data(first.into()))
         };

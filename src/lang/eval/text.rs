@@ -29,7 +29,9 @@ pub fn concatenate(pieces: &[Value], separator: Option<&Value>) -> Answer<Value>
         match piece.spelling() {
             Some(spelling) => text.extend_from_slice(&spelling),
             None if piece.is_none() => {
-                return Err(Diagnostic::new("none can't be part of a text").help("write `x if x != none else ...`").into());
+                return Err(Diagnostic::new("none can't be part of a text")
+                    .help("write `x if x != none else ...`")
+                    .into());
             }
             None => return expected("a single value", piece),
         }
@@ -41,7 +43,8 @@ pub fn concatenate(pieces: &[Value], separator: Option<&Value>) -> Answer<Value>
         }
         files.extend_from_slice(files_in(piece));
     }
-    let steered_by = steered_by.or_else(|| data.into_iter().find(|(at, _)| steers(&text, at)).map(|(_, by)| by.clone()));
+    let steered_by =
+        steered_by.or_else(|| data.into_iter().find(|(at, _)| steers(&text, at)).map(|(_, by)| by.clone()));
     Ok(steered(if files.is_empty() { Value::text(text) } else { Value::phrase(text, files) }, steered_by))
 }
 
@@ -63,7 +66,9 @@ fn steers(path: &[u8], place: &Range<usize>) -> bool {
     let end = path[place.end..].find_byte(b'/').map_or(path.len(), |slash| place.end + slash);
     let touched = &path[start..end];
     let is_nowhere = touched == b"." || touched.ends_with(b"/.");
-    is_nowhere || path[place.clone()].starts_with(b"/") || touched.split_str("/").any(|part| matches!(part, b"" | b".."))
+    is_nowhere
+        || path[place.clone()].starts_with(b"/")
+        || touched.split_str("/").any(|part| matches!(part, b"" | b".."))
 }
 
 /// The data that would steer `value` if it were a path.
@@ -122,7 +127,10 @@ fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
 /// The name without its ending, where `.fq.gz` counts as one.
 fn stem(name: &[u8]) -> &[u8] {
     let plain = COMPRESSION_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending.as_bytes())).unwrap_or(name);
-    [plain.rfind_byte(b'.').map_or(plain, |dot| &plain[..dot]), plain, name].into_iter().find(|it| !it.is_empty()).unwrap_or(name)
+    [plain.rfind_byte(b'.').map_or(plain, |dot| &plain[..dot]), plain, name]
+        .into_iter()
+        .find(|it| !it.is_empty())
+        .unwrap_or(name)
 }
 
 pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
@@ -144,7 +152,9 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
         (F::Dir, [path]) => steered(Value::Dir(bytes(path)?.clone()), steering(path)),
         (F::Name, [path]) => Value::Data(split_name(bytes(path)?).1.into()),
         (F::Stem, [path]) => Value::Data(stem(split_name(bytes(path)?).1).into()),
-        (F::Parent, [path]) => steered(Value::phrase(split_name(bytes(path)?).0, files_in(path).to_vec()), steering(path)),
+        (F::Parent, [path]) => {
+            steered(Value::phrase(split_name(bytes(path)?).0, files_in(path).to_vec()), steering(path))
+        }
         (F::Replace, [text, old, new]) => {
             let (source, old, replacement) = (bytes(text)?, bytes(old)?, bytes(new)?);
             check_length(source.find_iter(old).count().saturating_mul(replacement.len()))?;
@@ -164,7 +174,8 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
         }
         (F::Env, [name, fallback @ ..]) => {
             let found = std::env::var_os(std::ffi::OsStr::from_bytes(bytes(name)?));
-            let error = || Diagnostic::new(format!("the variable {name} is not set")).help("env(name, fallback) has a default");
+            let error =
+                || Diagnostic::new(format!("the variable {name} is not set")).help("env(name, fallback) has a default");
             found.map(|value| Value::text(value.as_bytes())).or(fallback.first().cloned()).ok_or_else(error)?
         }
         _ => return fault("these are not the arguments that this function takes"),

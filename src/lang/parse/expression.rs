@@ -69,7 +69,11 @@ impl Reader<'_> {
             .map_prefix(|prefix, operand: Option<Expr>| {
                 let operand = operand?;
                 let span = reader.borrow().span(&prefix).to(&operand.span);
-                Some(Expr::new(if prefix.as_rule() == Rule::negate { Op::Negate } else { Op::Not }, vec![operand], span))
+                Some(Expr::new(
+                    if prefix.as_rule() == Rule::negate { Op::Negate } else { Op::Not },
+                    vec![operand],
+                    span,
+                ))
             })
             .map_postfix(|operand, postfix| reader.borrow_mut().postfix(operand?, postfix))
             .map_infix(|left, infix, right| {
@@ -240,7 +244,8 @@ fn unescape(escape: &str) -> Vec<u8> {
 fn quantity(typed: &str) -> Result<Value, Diagnostic> {
     let digits = typed.replace('_', "");
     if digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        let too_large = || Diagnostic::new(format!("{typed} is too large for an int")).help("quote it, to make it text");
+        let too_large =
+            || Diagnostic::new(format!("{typed} is too large for an int")).help("quote it, to make it text");
         return digits.parse().map(Value::Int).map_err(|_| too_large());
     }
     if let Ok(number) = digits.parse() {

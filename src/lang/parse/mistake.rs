@@ -59,7 +59,8 @@ impl Reader<'_> {
         let text = line.trim_start();
         let word = text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
         let word_start = statement.start as usize + line.len() - text.len();
-        let at_word = Span::new(self.source, word_start, word_start + if word.is_empty() { text.len() } else { word.len() });
+        let at_word =
+            Span::new(self.source, word_start, word_start + if word.is_empty() { text.len() } else { word.len() });
         let (here, elsewhere): (&[_], &[_]) = if in_step { (&IN_STEP, &TOP_LEVEL) } else { (&TOP_LEVEL, &IN_STEP) };
         let is_setting = !word.is_empty() && text[word.len()..].trim_start().starts_with('=');
 
@@ -119,7 +120,9 @@ fn slip_in(text: &str) -> Option<&'static str> {
         _ if text.contains(['\u{201c}', '\u{201d}']) => "text goes in straight double quotes: \"like this\"",
         _ if text.replace("\\\"", "").matches('"').count() % 2 == 1 => "a quote is not closed on its line",
         _ if text.contains('\'') && !text.contains('"') => "text goes in double quotes: \"like this\"",
-        _ if text.matches("{{").count() > text.matches("}}").count() => "a hole is {{ expression }}; {{{{ is two braces",
+        _ if text.matches("{{").count() > text.matches("}}").count() => {
+            "a hole is {{ expression }}; {{{{ is two braces"
+        }
         _ if count(&['(', '[', '{']) != count(&[')', ']', '}']) => "the brackets don't match",
         _ if text.contains("&&") || text.contains("||") => "write `and` and `or`",
         _ => return None,

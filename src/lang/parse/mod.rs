@@ -19,12 +19,29 @@ pub use script::ScriptText;
 struct Grammar;
 
 pub enum Statement {
-    Param { name: Name, declared: Option<Type>, is_optional: bool, default: Option<Expr>, help: String },
+    Param {
+        name: Name,
+        declared: Option<Type>,
+        is_optional: bool,
+        default: Option<Expr>,
+        help: String,
+    },
     Default(Vec<Name>),
-    Import { path: Name, alias: Name, arguments: Vec<(Option<Name>, Expr)> },
-    Step { name: Name, body: Vec<Statement> },
+    Import {
+        path: Name,
+        alias: Name,
+        arguments: Vec<(Option<Name>, Expr)>,
+    },
+    Step {
+        name: Name,
+        body: Vec<Statement>,
+    },
     /// A `let`, `input` or `output`.
-    Column { role: Role, name: Option<Name>, expr: Expr },
+    Column {
+        role: Role,
+        name: Option<Name>,
+        expr: Expr,
+    },
     Setting(Name, Expr),
     Assert(Assert),
     For(Vec<Name>, Expr),

@@ -32,7 +32,9 @@ impl Reader<'_> {
             _ => {
                 let command = self.plain_text(parts(head).next()?)?;
                 let words = shlex::split(&command.text).filter(|words| !words.is_empty());
-                words.or_else(|| self.fail(command.span.error("this is not a command").help("write script \"julia\":")))?
+                words.or_else(|| {
+                    self.fail(command.span.error("this is not a command").help("write script \"julia\":"))
+                })?
             }
         };
         let starts_below = first.as_str().is_empty() || first.as_str().starts_with('#');

@@ -1,0 +1,189 @@
+//! A workflow with the options that it was given, and the way from there to a plan.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use clap::{ArgMatches, Command};
+
+use super::options::{negation_id, param_id, with_params};
+use super::{Exit, parse, usage_exit};
+use crate::config::{Assignment, names_in_params_file};
+use crate::lang::{Diagnostic, Setting, Type, Workflow};
+use crate::manager::{Launch, Setup};
+use crate::state::Ledger;
+use crate::view::{self, Verbosity};
+
+pub struct Invocation {
+    pub file: PathBuf,
+    pub matches: ArgMatches,
+    pub setup: Setup,
+    pub verbosity: Verbosity,
+    workflow: Workflow,
+    /// What has been found wrong so far.
+    errors: Vec<Diagnostic>,
+}
+
+/// The workflow must be read before its options can be, so it is picked out by its looks.
+fn find_file<'a>(command: &Command, arguments: &'a [OsString]) -> Option<&'a OsString> {
+    let is_option = |word: &OsString| word.as_bytes().starts_with(b"-");
+    let takes_value = |word: &OsString| {
+        let is_named = |arg: &&clap::Arg| {
+            arg.get_long().is_some_and(|it| *word == *format!("--{it}"))
+                || arg.get_short().is_some_and(|it| *word == *format!("-{it}"))
+        };
+        let is_whole = word.as_bytes().contains(&b'=') || !word.as_bytes().starts_with(b"--") && word.len() > 2;
+        is_option(word)
+            && !is_whole
+            && command.get_arguments().find(is_named).is_none_or(|arg| arg.get_action().takes_values())
+    };
+    let is_free = |(at, word): &(usize, &OsString)| !is_option(word) && (*at == 0 || !takes_value(&arguments[at - 1]));
+    let first_free = arguments.iter().enumerate().find(is_free).map(|(_, word)| word);
+    let by_ending = arguments.iter().find(|word| !is_option(word) && word.as_bytes().ends_with(b".flow"));
+    first_free.filter(|word| Path::new(word).is_file() || by_ending.is_none()).or(by_ending)
+}
+
+impl Invocation {
+    /// `Err` is the command's end: help was printed, or the workflow or the options can't even be read.
+    pub fn parse(command: Command, arguments: &[OsString]) -> Result<Self, Exit> {
+        match find_file(&command, arguments) {
+            Some(file) => Self::read(command, Path::new(file), None, arguments),
+            None => Err(parse(command, arguments).map_or_else(|error| usage_exit(&error), |_| Ok(super::REFUSED))),
+        }
+    }
+
+    /// The invocation of an earlier run, with further options over it. `command` takes no file.
+    pub fn repeat(command: Command, earlier: &[BString], arguments: &[OsString]) -> Result<Self, Exit> {
+        let earlier: Vec<OsString> = earlier.iter().map(|word| OsString::from_vec(word.to_vec())).collect();
+        let (file, options) = earlier.split_first().ok_or(Ok(super::REFUSED))?;
+        Self::read(command, Path::new(file), Some(options), arguments)
+    }
+
+    fn read(command: Command, file: &Path, earlier: Option<&[OsString]>, arguments: &[OsString]) -> Result<Self, Exit> {
+        let (workflow, mut errors) = Workflow::load_despite_errors(file).map_err(Err)?;
+        let command = with_params(command, &workflow, &mut errors);
+        let mut setup = Setup::default();
+        let mut matches = ArgMatches::default();
+        for words in earlier.into_iter().chain([arguments]) {
+            matches = parse(command.clone(), words).map_err(|error| {
+                view::tell_errors(if error.use_stderr() { &errors } else { &[] });
+                usage_exit(&error)
+            })?;
+            add_options(&mut setup, &matches, &workflow, &mut errors);
+        }
+        let verbosity = [("quiet", Verbosity::Quiet), ("verbose", Verbosity::Verbose)]
+            .into_iter()
+            .find(|it| matches.get_flag(it.0));
+        let verbosity = verbosity.map_or(Verbosity::Normal, |(_, verbosity)| verbosity);
+        setup.options.arguments = lasting_arguments(file, &setup, &workflow);
+        Ok(Self { file: file.to_owned(), matches, setup, verbosity, workflow, errors })
+    }
+
+    /// Whether the command has this option, and it was given.
+    pub fn has_flag(&self, name: &str) -> bool {
+        self.matches.try_get_one::<bool>(name).is_ok_and(|flag| flag == Some(&true))
+    }
+
+    /// Plans the run and holds it against the ledger, which `load` gives once there is a plan.
+    pub fn launch(self, load: impl FnOnce() -> Result<Ledger, Diagnostic>) -> Result<Launch, Vec<Diagnostic>> {
+        let plan = self.setup.plan(self.workflow, self.errors)?;
+        Ok(self.setup.judge(plan, load()?)?)
+    }
+}
+
+fn add_options(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow, errors: &mut Vec<Diagnostic>) {
+    let all = |id: &str| {
+        matches
+            .try_get_many::<OsString>(id)
+            .ok()
+            .flatten()
+            .map(|words| words.map(|it| it.as_bytes().to_vec()).collect::<Vec<_>>())
+    };
+    let one = |id: &str| matches.get_one::<OsString>(id);
+    let count = |id: &str| matches.get_one::<u32>(id).copied();
+    setup.targets = all("targets").unwrap_or(std::mem::take(&mut setup.targets));
+    setup.config = one("config").map(PathBuf::from).or(setup.config.take());
+    setup.host = one("host").map(|host| host.to_string_lossy().into_owned()).or(setup.host.take());
+    setup.max_running_jobs = count("max_running_jobs").or(setup.max_running_jobs);
+    setup.local_cores = count("cores").or(setup.local_cores);
+    setup.limit = count("limit").map(|limit| limit as usize).or(setup.limit);
+    setup.options.fail_fast |= matches.get_flag("fail-fast");
+
+    let signatures = matches.get_one::<String>("signatures").map(String::as_str);
+    let forced = all("force").unwrap_or_default();
+    setup.forced_steps =
+        forced.iter().flat_map(|steps| steps.split_str(",")).map(|step| step.to_str_lossy().into_owned()).collect();
+    setup.policy.forced_steps = (0..workflow.steps.len()).filter(|_| signatures == Some("force")).collect();
+    setup.policy.overwrite = matches.get_flag("overwrite");
+    setup.policy.adopt = matches.get_flag("adopt") || signatures == Some("build");
+
+    for file in all("params").unwrap_or_default().into_iter().map(|file| PathBuf::from(OsString::from_vec(file))) {
+        let names = names_in_params_file(&file);
+        setup.assignments.retain(|earlier| !names.contains(&earlier.name));
+        setup.params_files.retain(|earlier| *earlier != file);
+        setup.params_files.push(file);
+    }
+    let mut assign = |name: &str, words: Vec<Vec<u8>>| {
+        setup.assignments.retain(|earlier| earlier.name != name);
+        setup.assignments.push(Assignment { name: name.to_owned(), words });
+    };
+    for param in &workflow.params {
+        let is_negated = matches.try_get_one::<bool>(&negation_id(param)).is_ok_and(|flag| flag == Some(&true));
+        let words = if is_negated { Some(vec![b"false".to_vec()]) } else { all(&param_id(param)) };
+        words.into_iter().for_each(|words| assign(&param.name, words));
+    }
+    let mut settings: Vec<(Option<String>, Setting, Vec<u8>)> = Vec::new();
+    settings.extend(Setting::all().filter_map(|it| Some((None, it, one(it.name())?.as_bytes().to_vec()))));
+    for assignment in all("set").unwrap_or_default() {
+        let Some((name, value)) = assignment.split_once_str("=") else {
+            let error = Diagnostic::new(format!("--set {} has no value", assignment.as_bstr()));
+            errors.push(error.help("write --set name=value, or --set step.setting=value"));
+            continue;
+        };
+        let name = name.to_str_lossy().replace('-', "_");
+        let is_list = |param: &crate::lang::Param| param.name == name && matches!(param.value_type, Type::List(_));
+        match (name.rsplit_once('.'), Setting::named(&name)) {
+            (Some((step, setting)), _) => match Setting::lookup(setting) {
+                Ok(setting) => settings.push((Some(step.to_owned()), setting, value.to_vec())),
+                Err(error) => errors.push(error.note(format!("in --set {name}"))),
+            },
+            (None, Some(setting)) => settings.push((None, setting, value.to_vec())),
+            _ if workflow.params.iter().any(is_list) => {
+                assign(&name, shlex::bytes::split(value).unwrap_or(vec![value.to_vec()]))
+            }
+            _ => assign(&name, vec![value.to_vec()]),
+        }
+    }
+    for (step, setting, typed) in settings {
+        let origin =
+            step.as_ref().map_or(format!("--{}", setting.name()), |step| format!("--set {step}.{}", setting.name()));
+        errors.extend(
+            setup.overrides.set(step, setting, &typed).err().map(|error| error.note(format!("after {origin}"))),
+        );
+    }
+}
+
+/// The file, then all that `flow resume` repeats. `--force`, `--overwrite` and `--adopt` apply once.
+fn lasting_arguments(file: &Path, setup: &Setup, workflow: &Workflow) -> Vec<BString> {
+    let mut words: Vec<BString> = vec![file.as_os_str().as_bytes().into()];
+    let mut add = |option: &str, value: &[u8]| words.push([option.as_bytes(), value].concat().into());
+    setup.config.iter().for_each(|path| add("--config=", path.as_os_str().as_bytes()));
+    setup.host.iter().for_each(|host| add("-q", host.as_bytes()));
+    setup.max_running_jobs.iter().for_each(|count| add("-J", count.to_string().as_bytes()));
+    setup.local_cores.iter().for_each(|count| add("-j", count.to_string().as_bytes()));
+    setup.limit.iter().for_each(|count| add("--limit=", count.to_string().as_bytes()));
+    setup.params_files.iter().for_each(|path| add("--params=", path.as_os_str().as_bytes()));
+    for Assignment { name, words } in
+        setup.assignments.iter().filter(|it| workflow.params.iter().any(|param| param.name == it.name))
+    {
+        words.iter().for_each(|word| add(&format!("--{name}="), word));
+        words.is_empty().then(|| add(&format!("--set={name}="), b""));
+    }
+    for (step, setting, typed) in setup.overrides.as_typed() {
+        add(&step.map_or(format!("--{}=", setting.name()), |step| format!("--set={step}.{}=", setting.name())), typed);
+    }
+    setup.options.fail_fast.then(|| add("--fail-fast", b""));
+    setup.targets.iter().for_each(|target| add(if target.starts_with(b"-") { "./" } else { "" }, target));
+    words
+}

@@ -1,0 +1,36 @@
+//! `flow resume`
+
+use std::ffi::OsString;
+
+use clap::Command;
+
+use super::invocation::Invocation;
+use super::{Exit, parse, run, usage_exit};
+use crate::lang::Diagnostic;
+use crate::state::Ledger;
+
+pub fn command() -> Command {
+    run::with_running(Command::new("resume"))
+        .about("Runs the last run again, with its file, params and options; further options override those")
+        .after_help("Examples:\n  flow resume\n  flow resume --set align.mem=64G")
+}
+
+pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
+    last_invocation(command, arguments).map_or_else(|exit| exit, run::carry_out)
+}
+
+/// The last run's, with `arguments` over it.
+pub fn last_invocation(command: Command, arguments: &[OsString]) -> Result<Invocation, Exit> {
+    match Ledger::last_arguments().map_err(|error| Err(error.into()))? {
+        Some(earlier) => Invocation::repeat(command, &earlier, arguments),
+        None => Err(match parse(command, arguments) {
+            Err(help) if !help.use_stderr() => usage_exit(&help),
+            _ => Err(no_run_yet().into()),
+        }),
+    }
+}
+
+pub fn no_run_yet() -> Diagnostic {
+    Diagnostic::new("there has been no run in this folder")
+        .help("start one with `flow run FILE`, or go to the folder where it was started")
+}

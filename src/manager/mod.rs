@@ -1,0 +1,369 @@
+//! The loop that joins the schedule to the executors and the state.
+
+mod calls;
+mod conda;
+mod files;
+mod jobs;
+mod notify;
+mod observer;
+mod progress;
+mod services;
+mod setup;
+mod takeover;
+mod tasks;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use bstr::BString;
+use flow_executors::Kind;
+use rustc_hash::FxHashMap;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::lang::{Diagnostic, Id};
+use crate::plan::{Plan, State};
+use crate::record::{Attempt, JobNumber, Order, now_ms};
+use crate::schedule::{Action, Dispatcher, Seconds};
+use crate::state::{Conclusion, Entry, Heartbeat, Judge, OpenJob, Preflight, Run, RunEnd, RunStart, run_file, trouble};
+
+pub use files::install_binary;
+pub use observer::{Event, Observer};
+pub use setup::Setup;
+pub use takeover::quota_of;
+
+/// The longest that the loop sleeps.
+const TICK: Duration = Duration::from_millis(250);
+/// How often the hold, the request to cancel and the ledger's sync are seen to.
+const CHORE_PERIOD: Duration = Duration::from_millis(500);
+
+/// A run that has passed every check, and has touched nothing yet.
+pub struct Launch {
+    pub plan: Plan,
+    pub judge: Judge,
+    pub preflight: Preflight,
+    pub inherited: Vec<OpenJob>,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// What `flow resume` repeats.
+    pub arguments: Vec<BString>,
+    pub fail_fast: bool,
+    /// Only end the jobs of earlier managers.
+    pub cancels: bool,
+    /// Leave after this long, as if told to: the manager's own job is about to end.
+    pub time_limit: Option<Duration>,
+    /// Cluster jobs that the manager itself takes, which count against `max_running_jobs`.
+    pub own_jobs: u32,
+    /// The program that jobs run as `PROGRAM worker NAME`. By default, this one.
+    pub worker: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Working,
+    /// Letting go of the jobs, until they are gone or the time is up.
+    Ending {
+        conclusion: Conclusion,
+        until: Instant,
+    },
+}
+
+/// A task in a job.
+struct Flight {
+    task: Id,
+    listfiles: Vec<BString>,
+}
+
+struct Manager<'a> {
+    plan: Plan,
+    judge: Judge,
+    dispatcher: Dispatcher,
+    options: Options,
+    observer: &'a mut dyn Observer,
+    mode: Mode,
+    began: Instant,
+    last_activity: Instant,
+    last_chores: Instant,
+    links: Vec<calls::Link>,
+    replies: mpsc::UnboundedSender<calls::Reply>,
+    jobs: BTreeMap<JobNumber, jobs::Tracked>,
+    flights: FxHashMap<Attempt, Flight>,
+    attempts: FxHashMap<Id, (JobNumber, Attempt)>,
+    /// The plan's tasks that wait for an inherited attempt to end.
+    awaiting: FxHashMap<Attempt, Vec<Id>>,
+    services: services::Services,
+    environments: conda::Environments,
+    files: files::Files,
+    tally: progress::Tally,
+    has_failed: bool,
+}
+
+/// Runs until all is done that can be. Fails only if the run could not begin, or its state can't be kept.
+pub fn run(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(1 << 20).build();
+    let runtime = runtime.map_err(trouble)?;
+    let result = runtime.block_on(manage(launch, observer));
+    // A scheduler's command may still be hanging.
+    runtime.shutdown_background();
+    result
+}
+
+/// `nohup` ignores a hang-up on our behalf, which listening for it would undo.
+fn listen(number: i32) -> Option<Signal> {
+    // SAFETY: all zeros is a valid `sigaction`, and with a null new action the call only reads.
+    let is_ignored = unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(number, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    };
+    (!is_ignored || number != libc::SIGHUP).then(|| signal(SignalKind::from_raw(number)).ok())?
+}
+
+async fn arrival(signal: &mut Option<Signal>) {
+    match signal {
+        Some(signal) => _ = signal.recv().await,
+        None => std::future::pending().await,
+    }
+}
+
+async fn manage(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
+    let Launch { plan, mut judge, preflight, inherited, options } = launch;
+    let [mut interrupt, mut terminate, mut hang_up, mut notice] =
+        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR2].map(listen);
+    let number = judge.ledger.own_number();
+    if !judge
+        .ledger
+        .begin(RunStart::here(number, options.arguments.clone(), progress::particulars(&plan)))
+        .map_err(trouble)?
+    {
+        return Err(Diagnostic::new("another run has just started in this folder").help("`flow status` shows it"));
+    }
+    let _heartbeat = Heartbeat::start(number).map_err(trouble)?;
+    let (replies, mut answers) = mpsc::unbounded_channel();
+    let now = Instant::now();
+    let mut manager = Manager {
+        dispatcher: Dispatcher::new(plan.workflow.steps.len(), judge.ledger.next_job_number()),
+        tally: progress::Tally::new(&plan),
+        services: services::Services::new(&plan),
+        plan,
+        judge,
+        options,
+        observer,
+        mode: Mode::Working,
+        began: now,
+        last_activity: now,
+        last_chores: now,
+        links: Vec::new(),
+        replies,
+        jobs: BTreeMap::new(),
+        flights: FxHashMap::default(),
+        attempts: FxHashMap::default(),
+        awaiting: FxHashMap::default(),
+        environments: conda::Environments::default(),
+        files: files::Files::default(),
+        has_failed: false,
+    };
+    let mut outcome = manager.start(inherited, preflight).and_then(|()| manager.turn());
+    while let Ok(None) = outcome {
+        let pause = (manager.last_activity.elapsed() / 8).clamp(Duration::from_millis(10), TICK);
+        tokio::select! {
+            biased;
+            () = arrival(&mut interrupt) => manager.interrupt(),
+            () = arrival(&mut terminate) => manager.end(Conclusion::Left),
+            () = arrival(&mut hang_up) => manager.end(Conclusion::Left),
+            () = arrival(&mut notice) => manager.end(Conclusion::Left),
+            Some(reply) = answers.recv() => manager.receive(reply),
+            () = jobs::stirring(&mut manager.jobs) => {}
+            () = tokio::time::sleep(pause) => {}
+        }
+        outcome = manager.turn();
+    }
+    match outcome {
+        Ok(conclusion) => manager.conclude(conclusion.unwrap_or(Conclusion::Left)),
+        Err(error) => Err(manager.abandon(error)),
+    }
+}
+
+impl Manager<'_> {
+    fn now(&self) -> Seconds {
+        self.began.elapsed().as_secs_f64()
+    }
+
+    fn start(&mut self, inherited: Vec<OpenJob>, preflight: Preflight) -> Result<(), Diagnostic> {
+        self.remember_durations();
+        self.take_over(inherited)?;
+        if self.options.cancels {
+            self.end(Conclusion::Cancelled);
+            return Ok(());
+        }
+        preflight.stale.into_iter().for_each(|task| self.enqueue(task));
+        preflight.others.into_iter().for_each(|(task, verdict)| self.follow(task, verdict));
+        self.observer.observe(Event::Began(&self.plan));
+        Ok(())
+    }
+
+    /// Does all that can be done without waiting. Gives the conclusion once the run is over.
+    fn turn(&mut self) -> Result<Option<Conclusion>, Diagnostic> {
+        if self.last_chores.elapsed() >= CHORE_PERIOD {
+            self.do_chores()?;
+        }
+        self.poll_jobs().map_err(trouble)?;
+        self.review_jobs().map_err(trouble)?;
+        // An action can hand a task back, or fail it, which makes for further ones.
+        while self.mode == Mode::Working {
+            self.examine_ready();
+            self.review_services();
+            self.note_outlook();
+            let actions = self.dispatcher.decide(self.now());
+            if actions.is_empty() {
+                break;
+            }
+            self.perform(actions).map_err(trouble)?;
+        }
+        if self.mode == Mode::Working && self.dispatcher.is_idle() && !self.environments.is_building() {
+            self.finish_work();
+        }
+        self.deliver_orders().map_err(trouble)?;
+        self.call_schedulers();
+        self.report_progress(false);
+        self.judge.ledger.appender().flush().map_err(trouble)?;
+        Ok(match self.mode {
+            Mode::Ending { conclusion, until } if Instant::now() >= until || self.may_leave(conclusion) => {
+                Some(conclusion)
+            }
+            _ => None,
+        })
+    }
+
+    fn perform(&mut self, actions: Vec<Action>) -> std::io::Result<()> {
+        let mut submissions = Vec::new();
+        for action in actions {
+            match action {
+                Action::Submit { first, count, shape, step } => {
+                    submissions.extend(self.open_jobs(first, count, &shape, step))
+                }
+                Action::Assign { job, ticket, is_unproven } => self.assign(job, &ticket, is_unproven)?,
+                Action::Recall { job, task } => {
+                    let attempt = self.attempts.get(&task).map(|(_, attempt)| *attempt);
+                    attempt.into_iter().for_each(|attempt| self.order(job, &Order::Recall(attempt)));
+                }
+                Action::Close(job) => self.order(job, &Order::Close),
+                Action::Cancel(job) => self.cancel_job(job),
+                Action::Fail { task, outcome } => self.fail_unstarted(task, outcome),
+            }
+        }
+        // Its inbox and its name must be on disk before a job can exist.
+        self.deliver_orders()?;
+        submissions.into_iter().try_for_each(|first| self.submit(first))
+    }
+
+    fn do_chores(&mut self) -> Result<(), Diagnostic> {
+        self.last_chores = Instant::now();
+        self.judge.ledger.check_hold()?;
+        let is_cancelling = matches!(self.mode, Mode::Ending { conclusion: Conclusion::Cancelled, .. });
+        if !is_cancelling && run_file(self.judge.ledger.own_number(), "cancel").exists() {
+            self.end(Conclusion::Cancelled);
+        }
+        if self.options.time_limit.is_some_and(|limit| self.began.elapsed() >= limit) {
+            self.end(Conclusion::Left);
+        }
+        self.tidy(false).map_err(trouble)
+    }
+
+    /// Nothing more can run.
+    fn finish_work(&mut self) {
+        let dag = self.plan.dag();
+        let is_unfinished = dag.census.iter().any(|census| census.count(State::Waiting) + census.unexpanded > 0);
+        drop(dag);
+        if let Some(cycle) = is_unfinished.then(|| self.plan.cycle()).flatten() {
+            self.has_failed = true;
+            self.observer.observe(Event::Error(&cycle));
+        }
+        self.end(if self.has_failed { Conclusion::Failed } else { Conclusion::Done });
+    }
+
+    /// The first Ctrl-C cancels the jobs, and the second does not wait for that.
+    fn interrupt(&mut self) {
+        match &mut self.mode {
+            Mode::Ending { conclusion: Conclusion::Cancelled, until } => *until = Instant::now(),
+            _ => self.end(Conclusion::Cancelled),
+        }
+    }
+
+    fn end(&mut self, conclusion: Conclusion) {
+        if self.mode != Mode::Working && conclusion != Conclusion::Cancelled {
+            return;
+        }
+        // Long enough for a scheduler's command to time out.
+        let patience = Duration::from_secs(if conclusion == Conclusion::Left { 5 } else { 75 });
+        self.mode = Mode::Ending { conclusion, until: Instant::now() + patience };
+        self.last_activity = Instant::now();
+        self.dispatcher.stop();
+        for number in Vec::from_iter(self.jobs.keys().copied()) {
+            let Some(job) = self.jobs.get(&number).map(|tracked| &tracked.job) else { continue };
+            let is_local = job.batch.executor == Kind::Local;
+            if conclusion == Conclusion::Left && !is_local {
+                continue;
+            }
+            let is_spare = job.has_started && job.held.is_empty() && conclusion != Conclusion::Cancelled;
+            if is_spare || is_local && job.held.is_empty() {
+                self.order(number, &Order::Close)
+            } else {
+                self.cancel_job(number)
+            }
+        }
+    }
+
+    fn may_leave(&self, conclusion: Conclusion) -> bool {
+        let quiet_for = self.last_activity.elapsed();
+        self.jobs.values().all(|tracked| match tracked.job.batch.executor {
+            Kind::Local => tracked.is_drained && tracked.pipes.is_none(),
+            _ => conclusion == Conclusion::Left || tracked.is_let_go(quiet_for),
+        })
+    }
+
+    fn conclude(mut self, conclusion: Conclusion) -> Result<Run, Diagnostic> {
+        let left = self.jobs.values().filter(|tracked| !tracked.is_let_go(Duration::MAX)).count();
+        if left > 0 && conclusion != Conclusion::Left {
+            let warning =
+                format!("{left} jobs could not be cancelled yet; they will start nothing. `flow cancel` tries again");
+            self.observer.observe(Event::Warning(&warning));
+        }
+        self.report_progress(true);
+        self.tidy(true).map_err(trouble)?;
+        let ledger = &mut self.judge.ledger;
+        if ledger.is_worth_compacting()
+            && conclusion != Conclusion::Left
+            && let Err(error) = ledger.compact()
+        {
+            self.observer.observe(Event::Warning(&format!("old runs were not compacted: {error}")));
+        }
+        ledger.add(Entry::RunEnded(RunEnd { at_ms: now_ms(), conclusion }));
+        ledger.appender().flush().map_err(trouble)?;
+        let _ = std::fs::remove_file(run_file(ledger.own_number(), "cancel"));
+        let run = ledger.runs.pop().ok_or_else(|| Diagnostic::new("the run was not recorded"))?;
+        if conclusion != Conclusion::Left
+            && let Some(notify) = self.plan.pools.config.notify.as_ref().filter(|_| run.has_news())
+            && let Err(problem) = notify::send(notify, &run)
+        {
+            self.observer.observe(Event::Warning(&problem));
+        }
+        self.observer.observe(Event::Ended(&run));
+        // Freeing millions of small values one by one would only keep the user waiting.
+        self.observer.is_last_run().then(|| std::mem::forget((self.plan, self.judge)));
+        Ok(run)
+    }
+
+    /// The state can't be kept. Local tasks end with their pipe; cluster jobs go on, unless nobody could ever find them.
+    fn abandon(self, error: Diagnostic) -> Diagnostic {
+        if !run_file(self.judge.ledger.own_number(), "run").exists() {
+            self.cancel_all_now();
+        }
+        self.observer.observe(Event::Abandoned);
+        error
+    }
+}

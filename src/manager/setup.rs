@@ -1,0 +1,110 @@
+//! From what the user asked for to a run that is ready to start. Nothing here changes a file.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use flow_executors::Executor;
+
+use super::{Launch, Options};
+use crate::config::{Assignment, Config, Overrides, Pools, StepSettings, bind_params};
+use crate::lang::{Diagnostic, Workflow};
+use crate::plan::{Plan, Request, State};
+use crate::state::{Judge, Ledger, OpenJob, Policy, trouble};
+
+/// The options of `flow run`.
+#[derive(Clone, Default)]
+pub struct Setup {
+    /// Steps or paths.
+    pub targets: Vec<Vec<u8>>,
+    pub config: Option<PathBuf>,
+    pub host: Option<String>,
+    pub overrides: Overrides,
+    pub params_files: Vec<PathBuf>,
+    pub assignments: Vec<Assignment>,
+    pub max_running_jobs: Option<u32>,
+    pub local_cores: Option<u32>,
+    pub limit: Option<usize>,
+    pub forced_steps: Vec<String>,
+    /// Its `forced_steps` are filled in from the names above.
+    pub policy: Policy,
+    /// Serves as the executor `custom`.
+    pub executor: Option<Arc<dyn Executor>>,
+    pub options: Options,
+}
+
+impl Setup {
+    /// `errors` are those that the workflow and the options are known to have. The result has them and all others.
+    pub fn plan(&self, workflow: Workflow, mut errors: Vec<Diagnostic>) -> Result<Plan, Vec<Diagnostic>> {
+        // A mistake in the config or in an option need not hide a missing input. One in the workflow or a param must.
+        let (is_sound, known) =
+            (errors.iter().all(|error| error.span.is_none()) && !workflow.steps.is_empty(), errors.len());
+        let params = bind_params(&workflow, &self.params_files, &self.assignments, &mut errors);
+        let can_be_planned = is_sound && errors.len() == known;
+        let config = Config::load(self.config.as_deref(), self.host.as_deref()).map_err(|found| errors.extend(found));
+        let config = config.unwrap_or_default();
+        let settings = StepSettings::choose(&workflow, &config, &self.overrides, &mut errors);
+        errors.extend(
+            self.forced_steps.iter().filter_map(|name| Some(workflow.step_named(name).err()?.note("after --force"))),
+        );
+        if !can_be_planned {
+            return Err(errors);
+        }
+        let mut pools = Pools::new(config, self.overrides.executor());
+        (pools.max_running_jobs, pools.local_cores) = (self.max_running_jobs, self.local_cores);
+        pools.registered = self.executor.clone();
+        let (workflow, pools, targets) = (Rc::new(workflow), Rc::new(pools), self.targets.clone());
+        match Plan::new(Request { workflow, params, settings, pools, targets, limit: self.limit }) {
+            Ok(plan) if errors.is_empty() => Ok(plan),
+            planned => Err(errors.into_iter().chain(planned.err().into_iter().flatten()).collect()),
+        }
+    }
+
+    /// Holds the plan against what is on record. What stands in the run's way is in the launch's `preflight`.
+    pub fn judge(&self, mut plan: Plan, mut ledger: Ledger) -> Result<Launch, Diagnostic> {
+        let mut policy = self.policy.clone();
+        policy.forced_steps.extend(self.forced_steps.iter().filter_map(|name| plan.workflow.step_named(name).ok()));
+        let inherited = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
+        let mut judge = Judge::new(ledger, policy, &inherited)?;
+        let preflight = judge.preflight(&mut plan);
+        Ok(Launch { plan, judge, preflight, inherited, options: self.options.clone() })
+    }
+}
+
+impl Launch {
+    /// A run of nothing, which takes over the jobs on record in order to cancel them.
+    pub fn to_cancel(mut ledger: Ledger) -> Result<Self, Vec<Diagnostic>> {
+        let (workflow, pools) = (Rc::default(), Rc::new(Pools::new(Config::default(), None)));
+        let plan = Plan::new(Request {
+            workflow,
+            params: Vec::new(),
+            settings: Vec::new(),
+            pools,
+            targets: Vec::new(),
+            limit: None,
+        })?;
+        let inherited = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
+        let judge = Judge::new(ledger, Policy::default(), &inherited)?;
+        Ok(Self {
+            plan,
+            judge,
+            preflight: Default::default(),
+            inherited,
+            options: Options { cancels: true, ..Options::default() },
+        })
+    }
+
+    /// All that forbids starting: what the preflight found, and executors that are needed but absent.
+    pub fn obstacles(&self) -> Vec<Diagnostic> {
+        let mut errors = self.preflight.errors.clone();
+        let census = self.plan.dag().census.clone();
+        for (step, census) in census.iter().enumerate() {
+            let has_work = census.count(State::Waiting) + census.count(State::Active) + census.unexpanded > 0;
+            let settled = self.plan.typical_settings(step).filter(|_| has_work);
+            let problem =
+                settled.and_then(|settled| self.plan.pools.get(settled.needs.executor).executor.clone().err());
+            errors.extend(problem.map(Diagnostic::new).filter(|error| !errors.contains(error)));
+        }
+        errors
+    }
+}

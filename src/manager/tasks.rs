@@ -1,0 +1,210 @@
+//! A task's way through the manager: judged, queued, written to an inbox, and ended.
+
+use flow_executors::Kind;
+
+use super::{Event, Flight, Manager, Mode, quota_of};
+use crate::lang::eval::Halt;
+use crate::lang::{Diagnostic, Id};
+use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, TaskResult, TaskSpec, now_ms};
+use crate::schedule::{FAILURES_THAT_HALT, Fate, Ticket};
+use crate::state::{Conclusion, Entry, Failure, Grant, Held, Verdict};
+
+impl Manager<'_> {
+    pub(super) fn examine_ready(&mut self) {
+        while let Some(task) = self.plan.next_ready() {
+            let verdict = self.judge.examine(&mut self.plan, task);
+            self.follow(task, verdict);
+        }
+        for fault in self.plan.take_faults() {
+            self.report_error(None, &fault);
+        }
+        self.report_findings();
+    }
+
+    pub(super) fn follow(&mut self, task: Id, verdict: Verdict) {
+        match verdict {
+            Verdict::Done | Verdict::Postponed => {}
+            Verdict::Stale(_) => self.enqueue(task),
+            Verdict::InFlight(attempt) => self.awaiting.entry(attempt).or_default().push(task),
+            Verdict::Failed(result) => self.fail(task, &result),
+            Verdict::Broken(error) => self.fail_with(task, error),
+        }
+    }
+
+    /// Hands a task that must run to the dispatcher, once its software is built and its services are up.
+    pub(super) fn enqueue(&mut self, task: Id) {
+        if self.plan.is_beyond_limit(task) {
+            return;
+        }
+        let settled = match self.plan.settled(task) {
+            Ok(settled) => settled,
+            Err(halt) => return self.set_back(task, halt),
+        };
+        let pool = self.plan.pools.get(settled.needs.executor);
+        if let Err(problem) = &pool.executor {
+            return self.fail_unstarted(task, Outcome::NoSoftware(problem.clone()));
+        }
+        if !self.await_environment(task, &settled.values) || !self.await_services(task) {
+            return;
+        }
+        if !self.dispatcher.has_quota(pool.kind) {
+            let recent = self.recent_submissions(pool.kind);
+            self.dispatcher.allow(quota_of(&pool, self.options.own_jobs), recent);
+        }
+        let (step, height) = (self.plan.step_of(task), self.plan.dag()[task].height);
+        // Longest path first, and services before all, since others wait for them.
+        let priority = if settled.needs.is_service { f32::MAX } else { height };
+        self.dispatcher.enqueue(Ticket::new(task, step as u32, priority, settled.needs.clone()), self.now());
+    }
+
+    fn set_back(&mut self, task: Id, halt: Halt) {
+        match halt {
+            Halt::Wait(awaited) => self.plan.wait_for(task, awaited),
+            Halt::Fault(error) => self.fail_with(task, error),
+        }
+    }
+
+    pub(super) fn assign(&mut self, number: JobNumber, ticket: &Ticket, is_unproven: bool) -> std::io::Result<()> {
+        let task = ticket.task;
+        if !ticket.needs.is_service && self.plan.dag().is_overtaken(task) {
+            self.dispatcher.withdraw(number, task, self.now());
+            self.plan.requeue(task);
+            return Ok(());
+        }
+        let grant = Grant { needs: &ticket.needs, try_number: ticket.try_number, is_unproven };
+        let prepared = match self.services.lost_by(task) {
+            Some(error) => Err(error.into()),
+            None => self.judge.prepare(&self.plan, task, &grant),
+        };
+        let mut prepared = match prepared {
+            Ok(prepared) => prepared,
+            Err(halt) => {
+                self.dispatcher.withdraw(number, task, self.now());
+                self.set_back(task, halt);
+                return Ok(());
+            }
+        };
+        self.environments.substitute(&mut prepared.spec.software);
+        let listfiles = self.files.write_lists(&prepared.listfiles)?;
+        if ticket.needs.executor != Kind::Local {
+            // So that the worker waits for them to show.
+            let inputs = listfiles.iter().map(|path| crate::record::InputSpec { path: path.clone(), stat: None });
+            prepared.spec.inputs.extend(inputs);
+        }
+        let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
+        for (digest, files) in prepared.input_sets(|digest| !tracked.sent_sets.insert(digest)) {
+            tracked.inbox.push(&Order::InputSet(digest, files));
+        }
+        let (attempt, key) = (prepared.spec.attempt, prepared.spec.key);
+        tracing::debug!(task = prepared.spec.name, job = number, "assigned");
+        tracked.job.held.insert(attempt, Held { key, ..Held::default() });
+        tracked.inbox.push(&Order::Run(Box::new(prepared.spec)));
+        tracked.note_activity();
+        self.flights.insert(attempt, Flight { task, listfiles });
+        self.attempts.insert(task, (number, attempt));
+        Ok(())
+    }
+
+    /// The attempt is out of its job, one way or another. Gives its task, as the dispatcher knows it.
+    pub(super) fn land(&mut self, attempt: Attempt) -> Option<Id> {
+        let flight = self.flights.remove(&attempt)?;
+        self.attempts.remove(&flight.task);
+        self.files.release_lists(flight.listfiles);
+        if attempt.run < self.judge.ledger.own_number() {
+            self.judge.landed(attempt);
+            self.services.landed(attempt);
+            self.awaiting.remove(&attempt).into_iter().flatten().for_each(|task| self.plan.requeue(task));
+        }
+        Some(flight.task)
+    }
+
+    pub(super) fn take_result(&mut self, number: JobNumber, result: TaskResult) {
+        let Some(task) = self.land(result.attempt) else { return self.judge.ledger.add_result(result) };
+        let outcome = &result.ended.outcome;
+        tracing::debug!(task = result.name, job = number, %outcome, "ended");
+        if let Some(error) = self.services.lost_by(task).filter(|_| !result.succeeded()) {
+            self.dispatcher.withdraw(number, task, self.now());
+            self.judge.ledger.add_result(result);
+            return self.fail_unstarted(task, Outcome::Unrunnable(error.message.clone()));
+        }
+        let fate = self.dispatcher.task_ended(number, task, outcome, &result.ended.usage, self.now());
+        if result.succeeded() {
+            self.tally.add(&result);
+            self.observer.observe(Event::Succeeded(&result));
+        }
+        if let Some(path) = result.ended.changed_input.as_ref().filter(|_| self.tally.is_first_disturbance(&result)) {
+            self.observer.observe(Event::Warning(&format!(
+                "{path} changed while {} ran, so that will run again next time",
+                result.name
+            )));
+        }
+        if *outcome == Outcome::DiskFull && !std::mem::replace(&mut self.tally.is_disk_full, true) {
+            self.dispatcher.stop();
+            let error = Diagnostic::new(format!(
+                "the disk is full, so {} could not finish, and nothing more is started",
+                result.name
+            ));
+            self.report_error(None, &error.help("free some space, then run `flow resume`"));
+        }
+        match fate {
+            Fate::Done if self.services.has(task) => self.services.stopped(task),
+            Fate::Done => return self.judge.accept(&mut self.plan, task, result),
+            Fate::Again(needs) if self.mode == Mode::Working && !self.tally.is_disk_full => {
+                self.observer.observe(Event::Retrying(&result, &needs));
+            }
+            Fate::Failed if self.mode == Mode::Working || outcome.is_blamed() && *outcome != Outcome::Cancelled => {
+                self.fail(task, &result);
+            }
+            _ => {}
+        }
+        self.judge.ledger.add_result(result);
+    }
+
+    /// For a task that never got as far as a worker. Its last result stays as it is.
+    pub(super) fn fail_unstarted(&mut self, task: Id, outcome: Outcome) {
+        let spec = TaskSpec { key: self.plan.key(task), name: self.plan.values.name(task), ..TaskSpec::default() };
+        self.fail(task, &spec.result(None, Ended::new(outcome, now_ms())));
+    }
+
+    fn fail(&mut self, task: Id, result: &TaskResult) {
+        let last_line = result.ended.tail.to_string().lines().rfind(|line| !line.trim().is_empty()).map(str::to_owned);
+        let message = last_line.unwrap_or_default().trim().chars().take(300).collect();
+        let (key, name, cause) = (result.key, result.name.clone(), result.ended.outcome.to_string());
+        self.observer.observe(Event::Failed(result));
+        self.service_failed(task, &cause);
+        self.note_failure(Some(task), Failure { key, name, cause, message });
+
+        let step = self.plan.step_of(task);
+        let state = &self.dispatcher.steps[step];
+        if state.is_halted() && state.queued + state.coming > 0 && self.tally.is_first_halt(step) {
+            let why = match result.ended.outcome {
+                Outcome::NoSoftware(_) => "its software can't be set up".to_owned(),
+                _ => format!("its first {FAILURES_THAT_HALT} tasks have all failed"),
+            };
+            self.observer.observe(Event::Warning(&format!("no more tasks of `{}` are started: {why}", result.step())));
+        }
+    }
+
+    fn fail_with(&mut self, task: Id, error: Diagnostic) {
+        self.service_failed(task, &error.message);
+        let error = self.plan.in_task(task, error);
+        self.report_error(Some(task), &error);
+    }
+
+    pub(super) fn report_error(&mut self, task: Option<Id>, error: &Diagnostic) {
+        if self.tally.is_worth_showing(error) {
+            self.observer.observe(Event::Error(error));
+        }
+        let (key, name) = task.map(|task| (self.plan.key(task), self.plan.values.name(task))).unwrap_or_default();
+        self.note_failure(task, Failure { key, name, cause: error.message.clone(), message: String::new() });
+    }
+
+    fn note_failure(&mut self, task: Option<Id>, failure: Failure) {
+        self.has_failed = true;
+        self.judge.ledger.add(Entry::Failure(failure));
+        task.into_iter().for_each(|task| self.plan.finish(task, false));
+        if self.options.fail_fast {
+            self.end(Conclusion::Failed);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Decides when a job is over, and what that means for its tasks.
+//!
+//! Journals say what happened. The scheduler says only whether a job still exists and, if it vanished, why.
+//! Neither is believed at once, since files show late and schedulers give wrong answers.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use flow_executors::{Ending, JobState};
+use rustc_hash::FxHashMap;
+
+use super::jobs::{Cancellation, Tracked};
+use super::{Event, Manager, Mode};
+use crate::record::{Attempt, JobNumber, Order, Outcome, now_ms};
+use crate::schedule::Casualty;
+use crate::state::Entry;
+
+/// For a dying job's last records to arrive.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+/// A job may be held for this many times `max_silence`: an hour, by default.
+const HOLD_PATIENCE: u32 = 12;
+
+enum Step {
+    Wait,
+    AskWhy,
+    /// It is alive as far as the scheduler knows, but is of no use.
+    GiveUp(String),
+    Drain(Ending),
+    Forget,
+}
+
+impl Tracked {
+    fn is_unlisted(&self) -> bool {
+        self.state.as_ref().is_some_and(|(state, _)| state.is_gone()) || self.id.is_none() && !self.is_submitting
+    }
+
+    fn next_step(&self, patience: Duration, is_ending: bool) -> Step {
+        let (job, silence) = (&self.job, self.last_heard.elapsed());
+        let is_written_off = self.revoked.is_some_and(|revoked| revoked.elapsed() > patience);
+        if self.is_drained {
+            let is_stuck_in_queue = silence > HOLD_PATIENCE * patience;
+            let is_settled =
+                matches!(self.cancellation, Cancellation::Unwanted | Cancellation::Granted(_)) || self.is_unlisted();
+            let is_gone = self.is_unlisted() || is_written_off || self.is_foreign || is_stuck_in_queue;
+            return if is_gone && is_settled && !self.is_submitting || self.is_foreign {
+                Step::Forget
+            } else {
+                Step::Wait
+            };
+        }
+        let is_ours_to_end = self.cancellation != Cancellation::Unwanted && self.trouble.is_none();
+        match job.farewell {
+            _ if self.is_foreign => return Step::Drain(Ending::Preempted),
+            Some(signalled) if !signalled || self.interrupted.is_empty() || is_ours_to_end => {
+                return Step::Drain(if signalled && !is_ours_to_end { Ending::Unknown } else { Ending::Exited(0) });
+            }
+            _ if is_written_off => return Step::Drain(Ending::NodeLost),
+            _ => {}
+        }
+        if let Cancellation::Granted(when) = self.cancellation
+            && !job.has_started
+            && !self.is_local()
+            && (job.held.is_empty() || when.elapsed() > LAST_WORDS)
+        {
+            return Step::Drain(Ending::Cancelled);
+        }
+        if self.is_unlisted() {
+            return self.step_for_unlisted(patience, is_ending);
+        }
+        let listed_for = self.state.as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed());
+        match self.state.as_ref().map(|(state, _)| state) {
+            _ if self.revoked.is_some() || self.pipes.is_some() => Step::Wait,
+            Some(JobState::Suspended) => Step::Wait,
+            _ if job.has_started && silence > patience => Step::GiveUp("it fell silent".into()),
+            _ if job.has_started => Step::Wait,
+            Some(JobState::Running) if listed_for > patience => {
+                Step::GiveUp("it showed no sign of life; is this folder shared with the nodes?".into())
+            }
+            Some(JobState::Stuck(why)) => Step::GiveUp(why.clone()),
+            Some(JobState::Held(why) | JobState::Unfamiliar(why)) if listed_for > HOLD_PATIENCE * patience => {
+                Step::GiveUp(format!("it was held for too long: {why}"))
+            }
+            _ => Step::Wait,
+        }
+    }
+
+    fn step_for_unlisted(&self, patience: Duration, is_ending: bool) -> Step {
+        let job = &self.job;
+        let Some((ending, learned)) = &self.ending else {
+            return if self.is_asking_why { Step::Wait } else { Step::AskWhy };
+        };
+        let is_confirmed = matches!(self.state, Some((JobState::Ended, _))) || *ending != Ending::Unknown;
+        let is_doubted = !is_confirmed && self.absences < 2 && self.id.is_some() && !is_ending;
+        let waited = learned.elapsed().min(self.last_heard.elapsed());
+        let delay = match ending {
+            _ if job.farewell.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
+            _ if self.revoked.is_some() || self.cancellation != Cancellation::Unwanted && is_confirmed => LAST_WORDS,
+            // It left by itself, so its goodbye is on its way.
+            Ending::Exited(0) if !job.held.is_empty() => patience,
+            _ if is_confirmed => LAST_WORDS,
+            // Only its silence for several heartbeats shows that the scheduler's list was right.
+            _ if job.has_started => Duration::from_millis(3 * job.terms.heartbeat_ms()) + LAST_WORDS,
+            _ if job.held.is_empty() && self.id.is_some() => Duration::ZERO,
+            _ => patience,
+        };
+        if waited < delay || is_doubted && job.farewell.is_none() && !self.is_local() {
+            Step::Wait
+        } else {
+            Step::Drain(ending.clone())
+        }
+    }
+}
+
+impl Manager<'_> {
+    pub(super) fn review_jobs(&mut self) -> io::Result<()> {
+        self.check_local_jobs();
+        let (patience, is_ending) = (self.plan.pools.config.limits.max_silence, self.mode != Mode::Working);
+        let steps = self.jobs.iter().map(|(number, tracked)| {
+            // An inherited worker beats at the pace that it was given.
+            let patience = patience.max(Duration::from_millis(tracked.job.terms.patience_ms));
+            (*number, tracked.next_step(patience, is_ending))
+        });
+        let steps: Vec<_> = steps.filter(|(_, step)| !matches!(step, Step::Wait)).collect();
+        for (number, step) in steps {
+            match step {
+                Step::Wait => {}
+                Step::AskWhy => self.ask_why(number),
+                Step::GiveUp(why) => self.give_up(number, why),
+                Step::Drain(ending) => self.drain(number, ending)?,
+                Step::Forget => {
+                    self.jobs.remove(&number);
+                    self.judge.ledger.add(Entry::JobGone(number));
+                    self.dispatcher.job_gone(number, self.now());
+                    self.files.is_sweep_due = true;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn give_up(&mut self, number: JobNumber, why: String) {
+        self.order(number, &Order::Revoke);
+        let Some(tracked) = self.jobs.get_mut(&number) else { return };
+        let warning = format!("giving up job {}: {why}", tracked.id.as_ref().unwrap_or(&tracked.job.batch.name));
+        (tracked.revoked, tracked.trouble, tracked.cancellation) =
+            (Some(Instant::now()), Some(why), Cancellation::Wanted);
+        self.dispatcher.close(number);
+        self.warn_once_a_while(&warning);
+    }
+
+    /// Accounts for all of the job's tasks.
+    fn drain(&mut self, number: JobNumber, mut ending: Ending) -> io::Result<()> {
+        self.files.refresh_listing();
+        let heard = self.jobs.get(&number).map(|tracked| tracked.last_heard);
+        self.poll_job(number)?;
+        let now = self.now();
+        // Whatever it has just said changes the picture.
+        let is_unchanged = |tracked: &&mut Tracked| Some(tracked.last_heard) == heard || tracked.is_foreign;
+        let Some(tracked) = self.jobs.get_mut(&number).filter(is_unchanged) else { return Ok(()) };
+        let is_on_our_word = tracked.cancellation != Cancellation::Unwanted && tracked.trouble.is_none();
+        let is_orderly = is_on_our_word || tracked.is_foreign || tracked.job.farewell == Some(false);
+        if tracked.revoked.is_some() || tracked.is_local() && !is_orderly {
+            ending = Ending::NodeLost;
+        }
+        let trouble = (!is_orderly)
+            .then(|| tracked.trouble.take().unwrap_or_else(|| describe(&ending, &tracked.job.last_words())));
+
+        let interrupted = std::mem::take(&mut tracked.interrupted);
+        let running = tracked
+            .job
+            .held
+            .iter()
+            .filter(|(_, held)| held.started_ms.is_some())
+            .map(|(it, held)| (*it, held.peak_mem));
+        let struck: Vec<(Attempt, u64)> =
+            running.chain(interrupted.iter().map(|it| (it.attempt, it.ended.usage.peak_mem))).collect();
+        let casualty = |(attempt, peak_mem): &(Attempt, u64)| Casualty {
+            task: self.flights.get(attempt).map_or(u32::MAX, |flight| flight.task),
+            peak_mem: *peak_mem,
+        };
+        let casualties: Vec<Casualty> = struck.iter().map(casualty).collect();
+        let outcomes = if is_orderly { Vec::new() } else { self.dispatcher.blame(number, &ending, &casualties, now) };
+        let outcomes: FxHashMap<Attempt, Outcome> = struck.iter().map(|(attempt, _)| *attempt).zip(outcomes).collect();
+        let outcome_of = |attempt: Attempt| outcomes.get(&attempt).cloned().unwrap_or(Outcome::Interrupted);
+
+        // A job that was only missing from a list may yet turn up, and must then do nothing.
+        if tracked.job.farewell.is_none() && tracked.id.is_some() && ending == Ending::Unknown && !tracked.is_local() {
+            tracked.cancellation = Cancellation::Wanted;
+        }
+        let mut results = tracked.job.salvage(|spec, _| outcome_of(spec.attempt))?;
+        results.extend(interrupted.into_iter().map(|mut result| {
+            result.ended.outcome = outcome_of(result.attempt);
+            result
+        }));
+        let held: Vec<Attempt> = std::mem::take(&mut tracked.job.held).into_keys().collect();
+        tracked.is_drained = true;
+        tracing::info!(job = number, id = tracked.id, ?ending, trouble, "job ended");
+        if tracked.job.farewell.is_none() && !tracked.is_foreign {
+            self.files.revoke(&tracked.job);
+        }
+        results.into_iter().for_each(|result| self.take_result(number, result));
+        held.into_iter().for_each(|attempt| _ = self.land(attempt));
+        self.dispatcher.job_drained(number, trouble.as_deref(), now);
+        self.judge.ledger.add(Entry::JobDrained { number, at_ms: now_ms() });
+        self.files.is_sweep_due = true;
+        self.last_activity = Instant::now();
+        Ok(())
+    }
+
+    pub(super) fn warn_once_a_while(&mut self, warning: &str) {
+        tracing::warn!(warning);
+        if self.tally.is_warning_due() {
+            self.observer.observe(Event::Warning(warning));
+        }
+    }
+}
+
+fn describe(ending: &Ending, last_words: &str) -> String {
+    let what = match ending {
+        Ending::Exited(status) => format!("the job ended with status {status}"),
+        Ending::OutOfMemory => "the job ran out of memory".into(),
+        Ending::OutOfTime => "the job ran out of time".into(),
+        Ending::Cancelled => "the job was cancelled".into(),
+        Ending::NodeLost => "the job's node or its worker was lost".into(),
+        Ending::Preempted => "the job was pre-empted".into(),
+        Ending::NeverStarted(why) => why.clone(),
+        Ending::Unknown => "the job vanished".into(),
+    };
+    if last_words.is_empty() { what } else { format!("{what} ({last_words})") }
+}

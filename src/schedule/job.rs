@@ -1,0 +1,207 @@
+//! A job, as far as scheduling knows it: what it has, and what it holds.
+
+use std::rc::Rc;
+
+use flow_executors::{Kind, Resources};
+use rustc_hash::FxHashMap;
+
+use super::lane::{Lane, Ticket};
+use super::{Seconds, have_same_place};
+use crate::config::Needs;
+use crate::lang::Id;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape {
+    pub executor: Kind,
+    pub resources: Resources,
+    /// How many tasks run at once.
+    pub slots: u32,
+    /// Its walltime was cut to the longest allowed.
+    pub at_ceiling: bool,
+}
+
+impl Shape {
+    pub fn total_cores(&self) -> u32 {
+        self.resources.cores.saturating_mul(self.resources.layout.map_or(1, |layout| layout.nodes))
+    }
+
+    pub fn gpus(&self) -> u32 {
+        self.resources.gpus.as_ref().map_or(0, |gpus| gpus.count)
+    }
+
+    /// Whether such a job is large enough for the task, and in the right place.
+    pub(super) fn could_be_for(&self, needs: &Needs) -> bool {
+        let (has, asked) = (&self.resources, &needs.resources);
+        let is_large_enough = asked.cores <= has.cores && asked.mem <= has.mem && needs.gpus() <= self.gpus();
+        self.executor == needs.executor
+            && (self.executor == Kind::Local
+                || is_large_enough && asked.walltime <= has.walltime && have_same_place(has, asked))
+    }
+
+    /// Whether an open job of this shape should take the lane's tasks: they fit, and would not leave most of it idle.
+    pub(super) fn suits(&self, lane: &Lane) -> bool {
+        let (has, asked, slots) = (&self.resources, &lane.needs.resources, u64::from(self.slots));
+        let uses_enough = || {
+            u64::from(has.cores) <= 2 * slots * u64::from(asked.cores)
+                && has.mem.zip(asked.mem).is_none_or(|(has, asked)| has <= (4 * slots).saturating_mul(asked))
+                && self.slots <= lane.needs.trunk_workers
+        };
+        lane.job_size().is_none() && self.could_be_for(&lane.needs) && (self.executor == Kind::Local || uses_enough())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The scheduler may or may not have it yet.
+    Submitting,
+    Queued,
+    Running,
+    /// It runs nothing more, but counts against the limits until the scheduler lets it go.
+    Drained,
+}
+
+pub struct Held {
+    pub ticket: Ticket,
+    pub started: Option<Seconds>,
+    pub is_recalled: bool,
+    /// It counts towards `max_parallel` by itself, and not through its job.
+    pub occupies: bool,
+    /// It was among the first that the job started, and so had all of the job's time.
+    pub is_first: bool,
+    /// How much of the job's time it is expected to take.
+    load: Seconds,
+}
+
+#[derive(Default)]
+struct Claimed {
+    tasks: u32,
+    cores: u64,
+    mem: u128,
+    gpus: u64,
+}
+
+pub struct Job {
+    pub shape: Rc<Shape>,
+    /// The step that it was submitted for.
+    pub step: u32,
+    pub phase: Phase,
+    pub is_open: bool,
+    pub node: String,
+    /// `None` if it was inherited.
+    pub submitted: Option<Seconds>,
+    pub started: Seconds,
+    pub idle_since: Seconds,
+    /// Since when it has been queued with no work in sight for it.
+    pub surplus_since: Option<Seconds>,
+    /// How many barren rounds came before it.
+    pub round: u32,
+    /// What it counts towards its step's `max_parallel`.
+    pub charge: u32,
+    pub held: FxHashMap<Id, Held>,
+    pub given_tasks: u32,
+    pub started_tasks: u32,
+    pub running: Vec<Id>,
+    /// The expected time of the tasks that it has not started.
+    pub backlog: Seconds,
+    claimed: Claimed,
+}
+
+impl Job {
+    pub fn new(shape: Rc<Shape>, step: u32, is_open: bool, submitted: Option<Seconds>) -> Self {
+        let (node, started, idle_since, surplus_since, round, charge) = Default::default();
+        let (held, given_tasks, started_tasks, running, backlog, claimed) = Default::default();
+        let phase = Phase::Submitting;
+        Self {
+            shape,
+            step,
+            phase,
+            is_open,
+            node,
+            submitted,
+            started,
+            idle_since,
+            surplus_since,
+            round,
+            charge,
+            held,
+            given_tasks,
+            started_tasks,
+            running,
+            backlog,
+            claimed,
+        }
+    }
+
+    pub fn unstarted(&self) -> u32 {
+        (self.held.len() - self.running.len()) as u32
+    }
+
+    pub fn has_free_slot(&self) -> bool {
+        self.claimed.tasks < self.shape.slots
+    }
+
+    /// Whether the task could start at once, beside all that the job holds.
+    pub fn has_room_for(&self, needs: &Needs) -> bool {
+        let (has, asked, claimed) = (&self.shape.resources, &needs.resources, &self.claimed);
+        self.is_weightless(needs)
+            || self.has_free_slot()
+                && claimed.cores + u64::from(asked.cores) <= has.cores.into()
+                && claimed.gpus + u64::from(needs.gpus()) <= self.shape.gpus().into()
+                && has.mem.is_none_or(|has| claimed.mem + u128::from(asked.mem.unwrap_or(0)) <= has.into())
+    }
+
+    /// A local service mostly waits for its users, and counting it could keep them from ever starting.
+    fn is_weightless(&self, needs: &Needs) -> bool {
+        needs.is_service && self.shape.executor == Kind::Local
+    }
+
+    fn claim(&mut self, needs: &Needs, sign: i8) {
+        if !self.is_weightless(needs) {
+            let claimed = &mut self.claimed;
+            claimed.tasks = claimed.tasks.wrapping_add_signed(sign.into());
+            claimed.cores = claimed.cores.wrapping_add_signed(i64::from(sign) * i64::from(needs.resources.cores));
+            claimed.gpus = claimed.gpus.wrapping_add_signed(i64::from(sign) * i64::from(needs.gpus()));
+            claimed.mem =
+                claimed.mem.wrapping_add_signed(i128::from(sign) * i128::from(needs.resources.mem.unwrap_or(0)));
+        }
+    }
+
+    /// How much of this job's time a task of `duration` takes, given that others run beside it.
+    pub fn load_of(&self, needs: &Needs, duration: Seconds) -> Seconds {
+        let has = &self.shape.resources;
+        let by_mem = needs.resources.mem.zip(has.mem).map_or(0.0, |(asked, has)| asked as f64 / has as f64);
+        let by_cores = f64::from(needs.resources.cores) / f64::from(has.cores.max(1));
+        duration * by_cores.max(by_mem).max(1.0 / f64::from(self.shape.slots))
+    }
+
+    pub fn add(&mut self, ticket: Ticket, load: Seconds) {
+        self.claim(&ticket.needs, 1);
+        self.backlog += load;
+        self.given_tasks += 1;
+        let held = Held { ticket, started: None, is_recalled: false, occupies: self.is_open, is_first: false, load };
+        self.held.insert(held.ticket.task, held);
+    }
+
+    /// Gives the task's step, unless it was known to have started.
+    pub fn start(&mut self, task: Id, now: Seconds) -> Option<u32> {
+        let held = self.held.get_mut(&task).filter(|held| held.started.is_none())?;
+        (held.started, held.is_first) = (Some(now), self.started_tasks < self.shape.slots);
+        self.started_tasks += 1;
+        self.backlog -= held.load;
+        self.running.push(task);
+        Some(held.ticket.step)
+    }
+
+    pub fn remove(&mut self, task: Id, now: Seconds) -> Option<Held> {
+        let held = self.held.remove(&task)?;
+        self.claim(&held.ticket.needs, -1);
+        match held.started {
+            Some(_) => self.running.retain(|running| *running != task),
+            None => self.backlog -= held.load,
+        }
+        if self.held.is_empty() {
+            (self.idle_since, self.backlog) = (now, 0.0);
+        }
+        Some(held)
+    }
+}

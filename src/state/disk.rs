@@ -1,0 +1,110 @@
+//! Files as they are now, with no more looking inside them than is needed.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+
+use rustc_hash::FxHashMap;
+
+use super::{Entry, Ledger};
+use crate::lang::Bytes;
+use crate::plan::{folders_above, in_parallel};
+use crate::record::{Digest, STATE_FOLDER, Seen, Stamp, Stat, Written, as_path, entries_of, now_ms};
+
+/// A file this fresh could change again within its file system's tick, and keep its times.
+const RACY_NANOSECONDS: i64 = 2_000_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    pub stat: Stat,
+    pub is_folder: bool,
+    /// A symbolic or hard link, whose data has another name and can change through that.
+    pub is_link: bool,
+}
+
+impl Sighting {
+    pub fn of(path: &[u8]) -> Option<Self> {
+        let own = std::fs::symlink_metadata(as_path(path)).ok()?;
+        let stat = if own.is_symlink() { Stat::of(path)? } else { Stat::from(&own) };
+        Some(Self { stat, is_folder: own.is_dir(), is_link: own.is_symlink() || own.is_file() && own.nlink() > 1 })
+    }
+}
+
+#[derive(Default)]
+pub struct Disk {
+    prefetched: FxHashMap<Bytes, Option<Sighting>>,
+    /// Folders that were looked for. While nothing runs, all below one that is absent is absent too.
+    folders: Option<FxHashMap<Box<[u8]>, bool>>,
+}
+
+impl Disk {
+    /// Says whether files may be changing because tasks run.
+    pub fn set_still(&mut self, is_still: bool) {
+        *self = Self { folders: is_still.then(FxHashMap::default), ..Self::default() };
+    }
+
+    fn is_surely_absent(&mut self, path: &[u8]) -> bool {
+        fn is_absent(folders: &mut FxHashMap<Box<[u8]>, bool>, folder: &[u8]) -> bool {
+            if let Some(known) = folders.get(folder) {
+                return *known;
+            }
+            let is_parent_absent = folders_above(folder).next().is_some_and(|parent| is_absent(folders, parent));
+            // Only near the top is a folder likely to hold enough outputs to be worth a call of its own.
+            let is_near_top = folders_above(folder).nth(1).is_none() || folders.len() < 64;
+            if is_parent_absent || !is_near_top {
+                return is_parent_absent;
+            }
+            *folders.entry(folder.into()).or_insert(!as_path(folder).exists())
+        }
+        let parent = folders_above(path).next().filter(|_| path.len() < 4096);
+        self.folders.as_mut().zip(parent).is_some_and(|(folders, parent)| is_absent(folders, parent))
+    }
+
+    /// Looks at many paths at once, for the calls to [`Disk::look`] that follow.
+    pub fn prefetch(&mut self, mut paths: Vec<Bytes>) {
+        paths.retain(|path| !self.is_surely_absent(path));
+        let plain: Vec<&[u8]> = paths.iter().map(|path| &**path).collect();
+        let sightings = in_parallel(&plain, |path| Sighting::of(path));
+        self.prefetched.clear();
+        self.prefetched.extend(paths.into_iter().zip(sightings));
+    }
+
+    pub fn look(&mut self, path: &[u8]) -> Option<Sighting> {
+        match self.prefetched.get(path) {
+            Some(known) => *known,
+            None => (!self.is_surely_absent(path)).then(|| Sighting::of(path))?,
+        }
+    }
+}
+
+/// The stamp of a file that looks like `now`. `recorded` is an earlier one, whose content it may still have.
+pub fn stamp_of(ledger: &mut Ledger, path: &[u8], now: Stat, recorded: Option<&Stamp>) -> io::Result<Stamp> {
+    let vouches = |stamp: &&Stamp| stamp.vouches_for(&now);
+    if let Some(known) = recorded.filter(vouches).or_else(|| ledger.seen.get(&Digest::of(path)).filter(vouches)) {
+        return Ok(Stamp { stat: now, content: known.content });
+    }
+    let metadata = Stat::metadata(path)?;
+    let mut stamp = Stamp::of_source(path, &metadata)?;
+    // A large output was hashed by its worker, so only its content can show that it is still the same.
+    let may_be_same = |old: &&Stamp| old.stat.size == now.size && old.content != stamp.content && !old.is_by_time();
+    if recorded.filter(may_be_same).is_some() && !now.is_small() {
+        stamp = Stamp::by_content(path, &metadata)?;
+    }
+    let is_racy = now.is_small() && (now_ms() as i64 * 1_000_000).abs_diff(stamp.stat.ctime) < RACY_NANOSECONDS as u64;
+    if !is_racy {
+        ledger.add(Entry::Seen(Seen { path: path.into(), stamp }));
+    }
+    Ok(stamp)
+}
+
+/// The stamp of all that is in a folder.
+pub fn stamp_of_folder(ledger: &mut Ledger, folder: &[u8]) -> io::Result<Stamp> {
+    let mut entries = Vec::new();
+    for (name, own) in entries_of(folder)? {
+        let path = [folder, &name].join(&b'/');
+        if crate::plan::within(STATE_FOLDER.as_bytes(), &name).is_none() {
+            let now = if own.is_symlink() { Stat::from(&Stat::metadata(&path)?) } else { Stat::from(&own) };
+            entries.push(Seen { path: name, stamp: stamp_of(ledger, &path, now, None)? });
+        }
+    }
+    Ok(Written::folder_stamp(&entries))
+}

@@ -1,0 +1,172 @@
+//! A job in flight, as its inbox and journal show it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+
+use bstr::BString;
+
+use super::{Batch, Entry, Ledger};
+use crate::record::{
+    Attempt, Chunk, Digest, Ended, Follower, JobFiles, JobNumber, Order, Outcome, Report, Stat, TaskResult, TaskSpec,
+    Terms, now_ms, set_aside,
+};
+
+const TAIL_BYTES: usize = 4096;
+
+/// A task that a job was given and has not answered for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Held {
+    pub key: Digest,
+    pub started_ms: Option<u64>,
+    pub peak_mem: u64,
+    pub is_serving: bool,
+}
+
+pub struct OpenJob {
+    pub number: JobNumber,
+    pub batch: Rc<Batch>,
+    pub files: JobFiles,
+    pub terms: Terms,
+    pub held: BTreeMap<Attempt, Held>,
+    /// How many inbox segments there are.
+    pub segments: u32,
+    /// It has been told that no more tasks will come.
+    pub is_closed: bool,
+    pub has_started: bool,
+    /// Whether it was signalled, once it has said goodbye.
+    pub farewell: Option<bool>,
+    journal: Follower,
+}
+
+impl OpenJob {
+    pub fn new(number: JobNumber, batch: Rc<Batch>, terms: Terms) -> Self {
+        let files = JobFiles::new(&batch.name, number - batch.first);
+        let journal = Follower::new(files.journal());
+        let (held, segments, is_closed, has_started, farewell) = Default::default();
+        Self { number, batch, files, terms, held, segments, is_closed, has_started, farewell, journal }
+    }
+
+    /// The jobs that earlier managers left undrained. Their results so far are added to the ledger.
+    pub fn recover_all(ledger: &mut Ledger) -> io::Result<Vec<OpenJob>> {
+        let undrained = ledger.jobs.iter().filter(|(_, job)| job.drained_ms.is_none());
+        let mut jobs: Vec<_> =
+            undrained.map(|(number, job)| Self::new(*number, job.batch.clone(), Terms::default())).collect();
+        for job in &mut jobs {
+            let (mut terms, mut held, mut is_closed) = (Terms::default(), BTreeMap::new(), false);
+            job.segments = job.each_order(|order| match order {
+                Order::Open(opened) => terms = opened,
+                Order::Run(spec) => drop(held.insert(spec.attempt, Held { key: spec.key, ..Held::default() })),
+                Order::Close | Order::Cancel | Order::Revoke => is_closed = true,
+                _ => {}
+            })?;
+            (job.terms, job.held, job.is_closed) = (terms, held, is_closed);
+            for report in job.poll(ledger)? {
+                if let Report::Finished(result) = report {
+                    ledger.add_result(*result);
+                }
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// Gives the number of segments.
+    fn each_order(&self, mut visit: impl FnMut(Order)) -> io::Result<u32> {
+        let mut segments = 0;
+        let mut take = |payload: &[u8], _| postcard::from_bytes(payload).map(&mut visit).map_err(io::Error::other);
+        while Follower::new(self.files.inbox(segments)).scan(&mut take)?.is_some() {
+            segments += 1;
+        }
+        Ok(segments)
+    }
+
+    /// Read from the inbox again, since they are seldom needed and would be large to keep.
+    pub fn held_specs(&self) -> io::Result<Vec<TaskSpec>> {
+        let mut specs = Vec::new();
+        if !self.held.is_empty() {
+            self.each_order(|order| match order {
+                Order::Run(spec) if self.held.contains_key(&spec.attempt) => specs.push(*spec),
+                _ => {}
+            })?;
+        }
+        Ok(specs)
+    }
+
+    /// What the worker has said since the last call.
+    pub fn poll(&mut self, ledger: &mut Ledger) -> io::Result<Vec<Report>> {
+        let reports: Vec<Report> = self.journal.read()?.unwrap_or_default();
+        for report in &reports {
+            match report {
+                Report::Hello { node, at_ms } => {
+                    self.has_started = true;
+                    if ledger.jobs.get(&self.number).is_some_and(|job| job.node.is_none()) {
+                        ledger.add(Entry::JobStarted { number: self.number, node: node.clone(), at_ms: *at_ms });
+                    }
+                }
+                Report::Started { attempt, at_ms } => {
+                    self.held.entry(*attempt).and_modify(|held| held.started_ms = Some(*at_ms));
+                }
+                Report::Finished(result) => drop(self.held.remove(&result.attempt)),
+                Report::Returned { attempt, .. } => drop(self.held.remove(attempt)),
+                Report::Beat(peaks) => peaks.iter().for_each(|(attempt, peak)| {
+                    self.held.entry(*attempt).and_modify(|held| held.peak_mem = *peak);
+                }),
+                Report::Goodbye { signalled } => self.farewell = Some(*signalled),
+                Report::Serving(attempt) => _ = self.held.entry(*attempt).and_modify(|held| held.is_serving = true),
+            }
+        }
+        Ok(reports)
+    }
+
+    /// For a job that died: moves aside what its tasks left, and gives a result for each that had started.
+    ///
+    /// The last records of a crashed node may be lost, so even tasks that are not known to have started are looked at.
+    pub fn salvage(&self, outcome_of: impl Fn(&TaskSpec, &Held) -> Outcome) -> io::Result<Vec<TaskResult>> {
+        if !self.has_started || self.farewell.is_some() {
+            return Ok(Vec::new());
+        }
+        let last_sign = Stat::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |stat| stat.mtime);
+        let latest_own = last_sign.saturating_add(3_000_000 * self.terms.heartbeat_ms() as i64);
+        let mut results = Vec::new();
+        for spec in self.held_specs()? {
+            let held = self.held.get(&spec.attempt).copied().unwrap_or_default();
+            let mut leftovers = set_aside(&spec.outputs);
+            if held.started_ms.is_none() && leftovers.is_empty() {
+                continue;
+            }
+            // What changed long after the job fell silent is somebody's work, which the next attempt must not remove.
+            leftovers.retain(|(path, _)| Stat::of(path).is_some_and(|stat| stat.mtime <= latest_own));
+            let outcome = if held.started_ms.is_some() { outcome_of(&spec, &held) } else { Outcome::Interrupted };
+            let mut ended = Ended { leftovers, ..Ended::new(outcome, held.started_ms.unwrap_or_else(now_ms)) };
+            ended.usage.wall_us = (last_sign as u64 / 1000).saturating_sub(ended.started_ms * 1000);
+            ended.usage.peak_mem = held.peak_mem;
+            read_log(&mut Follower::new(JobFiles::log(self.number)), spec.attempt, |bytes| {
+                ended.log_offset = Some(0);
+                ended.tail.extend_from_slice(bytes);
+                ended.tail = BString::from(&ended.tail[ended.tail.len().saturating_sub(TAIL_BYTES)..]);
+            })?;
+            results.push(spec.result(Some(self.number), ended));
+        }
+        Ok(results)
+    }
+
+    /// The end of what the job itself printed, and the scheduler's remarks on it.
+    pub fn last_words(&self) -> String {
+        let path = JobFiles::folder().join(format!("{}.{}.out", self.batch.name, self.number - self.batch.first));
+        let text = String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+        lines[lines.len().saturating_sub(3)..].join("; ")
+    }
+}
+
+/// Hands over what one attempt has printed since `log` was last read.
+pub fn read_log(log: &mut Follower, attempt: Attempt, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+    let take = |payload: &[u8], _| {
+        let chunk: Chunk = postcard::from_bytes(payload).map_err(io::Error::other)?;
+        if chunk.attempt == attempt {
+            visit(&chunk.bytes);
+        }
+        Ok(())
+    };
+    log.scan(take).map(drop)
+}

@@ -1,0 +1,340 @@
+//! The managers' own journals, one for each run, read as one history.
+//!
+//! Results stay on disk. Memory holds only where each task's last one is.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use flow_executors::JobId;
+use rustc_hash::FxHashMap;
+
+use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, StepUsage, folder, run_file, trouble};
+use crate::lang::Diagnostic;
+use crate::record::{
+    Appender, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, Stamp, TaskResult, create_folder, frame_at,
+};
+
+pub const FORMAT: u32 = 1;
+const READ_AHEAD: usize = 32 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub start: RunStart,
+    pub steps: Vec<StepProgress>,
+    pub jobs: JobCounts,
+    pub failures: Vec<Failure>,
+    pub end: Option<RunEnd>,
+}
+
+impl Run {
+    /// All steps together.
+    pub fn total(&self) -> StepProgress {
+        StepProgress::sum(&self.steps)
+    }
+
+    /// Whether anything happened that its user would want to hear of.
+    pub fn has_news(&self) -> bool {
+        self.total().usage.ran > 0 || !self.failures.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct JobRecord {
+    pub batch: Rc<Batch>,
+    pub id: Option<JobId>,
+    pub node: Option<String>,
+    pub started_ms: Option<u64>,
+    pub drained_ms: Option<u64>,
+    pub is_gone: bool,
+}
+
+/// A file's position among the ledger's, and an offset in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Location(u64);
+
+impl Location {
+    pub fn new(file: usize, offset: u64) -> Self {
+        Self((file as u64) << 44 | offset)
+    }
+
+    fn split(self) -> (usize, u64) {
+        ((self.0 >> 44) as usize, self.0 & ((1 << 44) - 1))
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Oldest first. The run that is about to start, or has, comes after them.
+    pub(super) files: Vec<(PathBuf, File)>,
+    /// Of the newest file.
+    pub(super) last_number: u32,
+    pub(super) results: FxHashMap<Digest, Location>,
+    /// How many results a later one has replaced.
+    pub(super) superseded: usize,
+    pub(super) seen: FxHashMap<Digest, Stamp>,
+    pub scripts: FxHashMap<u32, String>,
+    pub runs: Vec<Run>,
+    pub jobs: BTreeMap<JobNumber, JobRecord>,
+    pub(super) own: Appender,
+    /// Tasks are mostly looked up in the order in which they were written.
+    window: RefCell<(usize, u64, Vec<u8>)>,
+}
+
+/// The newest compacted file and the runs after it, with the highest number among them.
+pub(super) fn current_files() -> io::Result<(Vec<PathBuf>, u32)> {
+    let mut found = Vec::new();
+    let entries = match fs::read_dir(folder("runs")) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Default::default()),
+        listed => listed?,
+    };
+    for entry in entries {
+        let name = entry?.file_name();
+        if let Some((number, ending @ ("run" | "base"))) = name.to_str().and_then(|name| name.split_once('.')) {
+            found.extend(number.parse::<u32>().ok().map(|number| (number, ending == "base")));
+        }
+    }
+    found.sort_unstable();
+    let current = &found[found.iter().rposition(|(_, is_base)| *is_base).unwrap_or(0)..];
+    let paths = current.iter().map(|(number, is_base)| run_file(*number, if *is_base { "base" } else { "run" }));
+    Ok((paths.collect(), current.last().map_or(0, |(number, _)| *number)))
+}
+
+fn check_format() -> Result<(), Diagnostic> {
+    match fs::read_to_string(folder("format")) {
+        Ok(text) if text.trim().is_empty() || text.trim() == FORMAT.to_string() => Ok(()),
+        Ok(text) => Err(Diagnostic::new(format!("{STATE_FOLDER} has format {}, from a newer flow", text.trim()))
+            .help(format!("this flow reads format {FORMAT}, and has changed nothing; use the newer one"))),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(trouble(error)),
+    }
+}
+
+/// The key of a result, without decoding the rest.
+pub(super) fn key_in(payload: &[u8]) -> Option<Digest> {
+    postcard::take_from_bytes(payload.strip_prefix(&[0])?).ok().map(|(key, _)| key)
+}
+
+impl Ledger {
+    /// Reads the project's history. Changes nothing.
+    pub fn load() -> Result<Ledger, Diagnostic> {
+        check_format()?;
+        // A file can vanish under us if a manager is compacting.
+        let mut attempts = (0..5).map(|_| Self::read_files());
+        let settled = attempts.find(|read| !read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        settled.unwrap_or_else(Self::read_files).map_err(trouble)
+    }
+
+    /// What the last run was started with, without the cost of indexing its results.
+    pub fn last_arguments() -> Result<Option<Vec<bstr::BString>>, Diagnostic> {
+        check_format()?;
+        for path in current_files().map_err(trouble)?.0.into_iter().rev() {
+            let mut found = None;
+            let scanned = Follower::new(path).scan_past_damage(|payload, _| {
+                if let Some(Ok(Entry::RunStarted(start))) =
+                    key_in(payload).is_none().then(|| postcard::from_bytes(payload))
+                {
+                    found = Some(start.arguments).filter(|arguments| !arguments.is_empty()).or(found.take());
+                }
+                Ok(())
+            });
+            if scanned.map(|_| found.is_some()).map_err(trouble)? {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_files() -> io::Result<Ledger> {
+        let (paths, last_number) = current_files()?;
+        let mut ledger = Ledger { last_number, ..Ledger::default() };
+        for (index, path) in paths.into_iter().enumerate() {
+            let file = File::open(&path)?;
+            let found = Follower::new(path.clone()).scan_past_damage(|payload, offset| {
+                match key_in(payload) {
+                    Some(key) => ledger.index(key, Location::new(index, offset)),
+                    None => ledger.apply(postcard::from_bytes(payload).map_err(io::Error::other)?),
+                }
+                Ok(())
+            })?;
+            found.ok_or(ErrorKind::NotFound)?;
+            ledger.files.push((path, file));
+        }
+        Ok(ledger)
+    }
+
+    fn index(&mut self, key: Digest, location: Location) {
+        self.superseded += usize::from(self.results.insert(key, location).is_some());
+    }
+
+    fn apply(&mut self, entry: Entry) {
+        let run = self.runs.last_mut();
+        match entry {
+            Entry::Result(_) => {}
+            Entry::Seen(seen) => drop(self.seen.insert(Digest::of(&seen.path), seen.stamp)),
+            Entry::Script(digest, text) => drop(self.scripts.insert(digest, text)),
+            Entry::RunStarted(start) => {
+                let (steps, jobs, failures, end) = Default::default();
+                self.runs.push(Run { start, steps, jobs, failures, end });
+            }
+            Entry::Progress(progress) => run.into_iter().for_each(|run| {
+                run.jobs = progress.jobs.clone();
+                for (index, step) in &progress.steps {
+                    run.steps.resize(run.steps.len().max(*index as usize + 1), StepProgress::default());
+                    run.steps[*index as usize] = step.clone();
+                }
+            }),
+            Entry::Failure(failure) => run.into_iter().for_each(|run| run.failures.push(failure.clone())),
+            Entry::RunEnded(end) => run.into_iter().for_each(|run| run.end = Some(end)),
+            Entry::Submitting(batch) => {
+                let (id, node, started_ms, drained_ms, is_gone) = Default::default();
+                let record = JobRecord { batch: Rc::new(batch), id, node, started_ms, drained_ms, is_gone };
+                let numbers = record.batch.first..record.batch.first + record.batch.count;
+                self.jobs.extend(numbers.map(|number| (number, record.clone())));
+            }
+            Entry::Submitted(first, ids) => {
+                self.jobs.range_mut(first..).zip(ids).for_each(|((_, job), id)| job.id = Some(id));
+            }
+            Entry::JobStarted { number, node, at_ms } => {
+                self.change_job(number, |job| (job.node, job.started_ms) = (Some(node), Some(at_ms)));
+            }
+            Entry::JobDrained { number, at_ms } => self.change_job(number, |job| job.drained_ms = Some(at_ms)),
+            Entry::JobGone(number) => self.change_job(number, |job| job.is_gone = true),
+        }
+    }
+
+    fn change_job(&mut self, number: JobNumber, edit: impl FnOnce(&mut JobRecord)) {
+        self.jobs.get_mut(&number).map(edit);
+    }
+
+    /// The number of the run that this process would be, or is.
+    pub fn own_number(&self) -> u32 {
+        self.last_number + 1
+    }
+
+    pub fn next_job_number(&self) -> JobNumber {
+        self.jobs.last_key_value().map_or(1, |(number, _)| number + 1)
+    }
+
+    /// Adds to the history. Until [`Ledger::begin`], only in memory.
+    pub fn add(&mut self, entry: Entry) {
+        let location = Location::new(self.files.len(), self.own.position());
+        self.own.push(&entry);
+        match entry {
+            Entry::Result(result) => self.index(result.key, location),
+            other => self.apply(other),
+        }
+    }
+
+    /// Adds a result, unless that of a later attempt is known.
+    pub fn add_result(&mut self, mut result: TaskResult) {
+        if let Some(known) = self.result(result.key) {
+            if known.attempt >= result.attempt {
+                return;
+            }
+            // An attempt can fail before it clears the old outputs, which are then still flow's own.
+            if !result.succeeded() {
+                result.ended.outputs = known.ended.outputs;
+            }
+        }
+        self.add(Entry::Result(Box::new(result)));
+    }
+
+    /// Creates this run's file, which takes the hold. `Ok(false)`: another manager got there first.
+    pub fn begin(&mut self, start: RunStart) -> io::Result<bool> {
+        self.add(Entry::RunStarted(start));
+        [folder("runs"), JobFiles::folder(), JobFiles::log_folder()].iter().try_for_each(|path| create_folder(path))?;
+        if fs::metadata(folder("format")).map_or(true, |format| format.len() == 0) {
+            for (name, text) in [(".gitignore", "*\n".to_owned()), ("format", format!("{FORMAT}\n"))] {
+                crate::record::private_file().create(true).open(folder(name))?.write_all_at(text.as_bytes(), 0)?;
+            }
+        }
+        let path = run_file(self.own_number(), "run");
+        match self.own.attach(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+            attached => attached?,
+        }
+        // Compaction frees old numbers, so a very slow starter could have taken one of those.
+        let begun = current_files().and_then(|(_, last)| self.own.flush().map(|()| last == self.own_number()));
+        if !matches!(begun, Ok(true)) {
+            let _ = fs::remove_file(path);
+        }
+        begun
+    }
+
+    pub fn appender(&mut self) -> &mut Appender {
+        &mut self.own
+    }
+
+    pub fn has_earlier_runs(&self) -> bool {
+        self.last_number > 0
+    }
+
+    pub fn has_result(&self, key: Digest) -> bool {
+        self.results.contains_key(&key)
+    }
+
+    /// The task's last result.
+    pub fn result(&self, key: Digest) -> Option<TaskResult> {
+        let (index, offset) = self.results.get(&key)?.split();
+        let decode = |bytes: &[u8]| postcard::from_bytes(frame_at(bytes)?.0.get(1..)?).ok();
+        if let Some(bytes) = self.own.pending_from(offset).filter(|_| index == self.files.len()) {
+            return decode(bytes);
+        }
+        let (held_index, start, bytes) = &mut *self.window.borrow_mut();
+        let in_window = offset.checked_sub(*start).filter(|_| *held_index == index);
+        if let Some(result) = in_window.and_then(|skipped| decode(bytes.get(skipped as usize..)?)) {
+            return Some(result);
+        }
+        // Reading ahead pays only while the lookups stay close together.
+        let is_near = *held_index == index && offset.abs_diff(*start) < 2 * READ_AHEAD as u64;
+        let file = self.files.get(index).map(|(_, file)| file).or(self.own.file())?;
+        (*held_index, *start) = (index, offset);
+        bytes.resize(if is_near { READ_AHEAD } else { 1024 }, 0);
+        let count = file.read_at(bytes, offset).ok()?;
+        bytes.truncate(count);
+        decode(bytes).or_else(|| {
+            bytes.resize(8 + u32::from_le_bytes(*bytes.first_chunk()?) as usize, 0);
+            file.read_exact_at(bytes, offset).ok()?;
+            decode(bytes)
+        })
+    }
+
+    /// Every result on record, oldest first, with whether it is its task's last.
+    pub fn each_result(&self, mut visit: impl FnMut(TaskResult, bool)) -> io::Result<()> {
+        let mut take = |payload: &[u8], location| {
+            if let Some(key) = key_in(payload) {
+                visit(
+                    postcard::from_bytes(&payload[1..]).map_err(io::Error::other)?,
+                    self.results.get(&key) == Some(&location),
+                );
+            }
+            Ok(())
+        };
+        let own = self.own.file().map(|_| run_file(self.own_number(), "run"));
+        for (index, path) in self.files.iter().map(|(path, _)| path.clone()).chain(own).enumerate() {
+            Follower::new(path).scan_past_damage(|payload, offset| take(payload, Location::new(index, offset)))?;
+        }
+        let mut offset = self.own.position() - self.own.pending_bytes() as u64;
+        while let Some((payload, size)) = self.own.pending_from(offset).and_then(frame_at) {
+            take(payload, Location::new(self.files.len(), offset))?;
+            offset += size as u64;
+        }
+        Ok(())
+    }
+
+    /// The newest run that was asked to do work.
+    pub fn last_run(&self) -> Option<&Run> {
+        self.runs.iter().rfind(|run| !run.start.arguments.is_empty())
+    }
+
+    /// For each step's name, what its tasks used when any last ran.
+    pub fn usage_by_step(&self) -> FxHashMap<&str, StepUsage> {
+        let steps = self.runs.iter().flat_map(|run| &run.steps).filter(|step| step.usage.ran > 0);
+        steps.map(|step| (step.name.as_str(), step.usage)).collect()
+    }
+}

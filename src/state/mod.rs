@@ -1,0 +1,51 @@
+//! `.flow/` on disk: the ledger, the hold, jobs in flight, and what is stale and why.
+
+mod compact;
+mod disk;
+mod entry;
+mod fingerprint;
+mod hold;
+mod jobs;
+mod judge;
+mod ledger;
+mod ownership;
+mod preflight;
+mod spec;
+mod temps;
+
+use std::path::{Path, PathBuf};
+
+use crate::lang::{Diagnostic, describe};
+use crate::record::STATE_FOLDER;
+
+pub use entry::{Batch, Conclusion, Entry, Failure, JobCounts, Progress, RunEnd, RunStart, StepProgress, StepUsage};
+pub use fingerprint::Reason;
+pub use hold::{Heartbeat, Liveness};
+pub use jobs::{Held, OpenJob, read_log};
+pub use judge::{Judge, Policy, Verdict};
+pub use ledger::{JobRecord, Ledger, Run};
+pub use ownership::Conflict;
+pub use preflight::Preflight;
+pub use spec::{Grant, Prepared};
+pub use temps::Temps;
+
+pub fn folder(name: &str) -> PathBuf {
+    Path::new(STATE_FOLDER).join(name)
+}
+
+/// One of a run's files, by its ending.
+pub fn run_file(number: u32, ending: &str) -> PathBuf {
+    folder("runs").join(format!("{number}.{ending}"))
+}
+
+/// For a failure to read or write flow's own files.
+pub fn trouble(error: std::io::Error) -> Diagnostic {
+    let diagnostic =
+        Diagnostic::new(format!("can't use {STATE_FOLDER}, where flow keeps its state: {}", describe(&error)));
+    match error.kind() {
+        std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => {
+            diagnostic.help("free some space, then run `flow resume`; nothing that was recorded is lost")
+        }
+        _ => diagnostic.help("run flow in a folder that you can write to"),
+    }
+}

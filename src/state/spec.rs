@@ -1,0 +1,97 @@
+//! Writes a task down for a worker, with all that it needs to run without the workflow.
+
+use std::rc::Rc;
+
+use super::fingerprint::{Inputs, text_of};
+use super::{Conflict, Entry, Judge};
+use crate::config::Needs;
+use crate::lang::eval::Answer;
+use crate::lang::{Diagnostic, Fact, Id, Listfile, Setting, describe};
+use crate::plan::Plan;
+use crate::record::{Digest, InputSpec, OutputKind, OutputSpec, STATE_FOLDER, TaskSpec};
+
+/// What the scheduler has decided for one attempt.
+pub struct Grant<'a> {
+    pub needs: &'a Needs,
+    pub try_number: u32,
+    pub is_unproven: bool,
+}
+
+pub struct Prepared {
+    pub spec: TaskSpec,
+    pub listfiles: Vec<Rc<Listfile>>,
+    input_sets: Vec<Rc<Inputs>>,
+}
+
+impl Prepared {
+    /// The spec's long lists of inputs, but for those that `is_known`.
+    pub fn input_sets(&self, mut is_known: impl FnMut(Digest) -> bool) -> Vec<(Digest, Vec<InputSpec>)> {
+        let sets = self.spec.input_sets.iter().zip(&self.input_sets);
+        sets.filter(|(digest, _)| !is_known(**digest)).map(|(digest, set)| (*digest, set.specs())).collect()
+    }
+}
+
+impl Judge {
+    pub fn prepare(&mut self, plan: &Plan, task: Id, grant: &Grant) -> Answer<Prepared> {
+        let (key, name, needs) = (plan.key(task), plan.values.name(task), grant.needs);
+        let settled = plan.settled(task)?;
+        let walk = self.contents.walk(plan, &mut self.ledger, task)?;
+        let checkpoint = (plan.values.step_of(task).mentions(Fact::Checkpoint))
+            .then(|| format!("{STATE_FOLDER}/checkpoints/{key}/{}", walk.fingerprint.whole));
+        let rendered =
+            plan.render(task, needs, grant.try_number, checkpoint.as_deref().unwrap_or_default().as_bytes())?;
+
+        // A task that has never run had nothing in its way when it was planned, and its worker looks again.
+        let record = self.ledger.result(key);
+        let may_replace = record.is_some() || self.policy.overwrite || self.ledger.has_earlier_runs();
+        let mut outputs = Vec::new();
+        for output in plan.outputs(task).iter() {
+            let unreadable = |error| Diagnostic::new(format!("can't look at its output: {}", describe(&error)));
+            let replaces = if may_replace { OutputSpec::survey(&output.path).map_err(unreadable)? } else { None };
+            let kind = if output.is_folder() { OutputKind::Folder } else { OutputKind::File };
+            outputs.push(OutputSpec { path: (*output.path).into(), kind, optional: output.is_optional(), replaces });
+        }
+        if !self.policy.overwrite
+            && outputs.iter().any(|output| output.replaces.is_some())
+            && let Some(conflict) = self.conflict(plan, task)?
+        {
+            return Err(Conflict::refusal(&[(name, conflict)]).into());
+        }
+
+        let input_sets: Vec<Rc<Inputs>> = walk.shared.iter().map(|(set, _)| set.clone()).collect();
+        let spec = TaskSpec {
+            attempt: self.next_attempt(),
+            key,
+            name,
+            try_number: grant.try_number,
+            script: rendered.script,
+            software: plan.software(&settled.values),
+            workdir: settled.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),
+            threads: needs.threads,
+            cores: needs.resources.cores,
+            gpus: needs.gpus(),
+            mem: needs.resources.mem,
+            walltime: needs.resources.walltime,
+            is_chained: needs.chain.is_some(),
+            is_service: needs.is_service,
+            is_unproven: grant.is_unproven,
+            inputs: walk.own.specs(),
+            input_sets: input_sets.iter().map(|set| set.sum.plus(set.times)).collect(),
+            fingerprint: walk.fingerprint,
+            outputs,
+            leftovers: record.map(|record| record.ended.leftovers).unwrap_or_default(),
+            words: rendered.words,
+            checkpoint: checkpoint.map(Into::into),
+        };
+        self.note_script(plan, task, &spec);
+        Ok(Prepared { spec, listfiles: rendered.listfiles, input_sets })
+    }
+
+    /// Keeps the step's script, so that a later run can say which line changed.
+    pub(super) fn note_script(&mut self, plan: &Plan, task: Id, spec: &TaskSpec) {
+        let digest = spec.fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes);
+        if let Some(digest) = digest.filter(|digest| !self.ledger.scripts.contains_key(digest)) {
+            self.ledger.add(Entry::Script(digest, text_of(&plan.values.step_of(task).script)));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What is said about tasks that failed: one in full, or many in groups.
+
+use bstr::ByteSlice;
+use console::Style;
+use flow_executors::units;
+
+use super::{counted, harmless, painted, quoted};
+use crate::record::{Outcome, TaskResult};
+use crate::state::Failure;
+
+const LINES_SHOWN: usize = 12;
+const LONGEST_LINE: usize = 300;
+const MOST_GROUPS: usize = 10;
+
+/// The task, the cause, the end of its output, and what to try.
+pub fn in_full(result: &TaskResult) -> String {
+    let ended = &result.ended;
+    let label = painted("failed", Style::new().red().bold());
+    let mut lines = vec![format!("{label}: {}: {}", result.name, cause(result))];
+    let output = ended.tail.to_str_lossy();
+    let printed: Vec<&str> = output.trim_end().lines().collect();
+    let shown = printed[printed.len().saturating_sub(LINES_SHOWN)..].iter();
+    lines.extend(shown.map(|line| format!("  | {}", console::truncate_str(&harmless(line), LONGEST_LINE, "..."))));
+    lines.extend(ended.leftovers.iter().take(3).map(|(path, _)| format!("  = what it wrote is in {path}")));
+    lines.extend(hint(result).map(|hint| format!("  = help: {hint}")));
+    if ended.log_offset.is_some() {
+        lines.push(format!("  = all its output: flow logs {}", quoted(&result.name)));
+    }
+    lines.join("\n")
+}
+
+/// With the limit that it ran into, and the attempt if it was not the first.
+pub fn cause(result: &TaskResult) -> String {
+    let outcome = &result.ended.outcome;
+    let limit = match outcome {
+        Outcome::OutOfMemory => result.mem.map(|mem| format!(" (mem = {})", units::size(mem))),
+        Outcome::OutOfTime => result.walltime.map(|walltime| format!(" (walltime = {})", units::duration(walltime))),
+        _ => None,
+    };
+    let attempt = (result.try_number > 1).then(|| format!(", at attempt {}", result.try_number));
+    format!("{outcome}{}{}", limit.unwrap_or_default(), attempt.unwrap_or_default())
+}
+
+fn hint(result: &TaskResult) -> Option<String> {
+    let said = |words: &str| result.ended.tail.contains_str(words);
+    let raise = |setting: &str, value: Option<String>, example: &str| {
+        let value = value.unwrap_or_else(|| example.to_owned());
+        format!("give it more: flow resume --set {}.{setting}={value}", result.step())
+    };
+    Some(match &result.ended.outcome {
+        Outcome::OutOfMemory => raise("mem", result.mem.map(|mem| units::size(mem.saturating_mul(2))), "16G"),
+        Outcome::OutOfTime => {
+            raise("walltime", result.walltime.map(|time| units::duration(time.saturating_mul(2))), "12h")
+        }
+        Outcome::Continues => "raise `chain`, or run `flow resume`: it goes on from its checkpoint".into(),
+        Outcome::NodeLost | Outcome::Preempted => {
+            "this happened three times, so the task itself may be the cause".into()
+        }
+        Outcome::MissingOutput(_) => {
+            "write it through its hole, as in > {{name}}, or declare it as optional(...)".into()
+        }
+        _ if said("Argument list too long") => {
+            "the list is too long for a command line; write {{listfile(list)}} to pass a file with an item a line"
+                .into()
+        }
+        Outcome::Exited(141) | Outcome::Signalled(libc::SIGPIPE) => {
+            "that is SIGPIPE: a reader such as `head` closed its pipe early, and scripts run with `pipefail`. \
+             If that is meant, write `{ writer || [ $? = 141 ]; } | head`"
+                .into()
+        }
+        Outcome::Exited(137) | Outcome::Signalled(libc::SIGKILL) => {
+            "something killed it, most often for using too much memory".into()
+        }
+        Outcome::Exited(127) => {
+            "install the command, or name it in the step's `modules`, `conda` or `container`".into()
+        }
+        _ if said("unbound variable") => {
+            "scripts run with `set -u`; a value of the workflow is written {{name}}, not $name".into()
+        }
+        Outcome::Exited(_) if result.ended.tail.is_empty() && result.job.is_some() => {
+            "it printed nothing. A bash script stops at the first command that fails, such as a grep that finds nothing"
+                .into()
+        }
+        _ => return None,
+    })
+}
+
+/// Failures that differ only in their task, or in the numbers and paths of their message, are alike.
+pub fn likeness(name: &str, cause: &str, message: &str) -> String {
+    let (step, labels) = name.split_once('[').unwrap_or((name, ""));
+    let labels: Vec<&str> = labels.trim_end_matches(']').split(',').filter(|label| !label.is_empty()).collect();
+    let is_general = |word: &&str| {
+        let bare = word.trim_matches(|c: char| !c.is_alphanumeric());
+        !word.contains(|c: char| c.is_ascii_digit() || c == '/')
+            && !labels.iter().any(|label| bare.split('.').any(|it| it == *label))
+    };
+    let general = |text: &str| text.split_whitespace().filter(is_general).collect::<Vec<_>>().join(" ");
+    let cause =
+        if cause.starts_with("exit status") || cause.starts_with("killed") { cause.to_owned() } else { general(cause) };
+    format!("{step}\n{cause}\n{}", general(message))
+}
+
+/// The largest first.
+pub fn groups(failures: &[Failure]) -> Vec<Vec<&Failure>> {
+    let mut positions = rustc_hash::FxHashMap::default();
+    let mut groups: Vec<Vec<&Failure>> = Vec::new();
+    for failure in failures {
+        let position =
+            *positions.entry(likeness(&failure.name, &failure.cause, &failure.message)).or_insert(groups.len());
+        groups.resize(groups.len().max(position + 1), Vec::new());
+        groups[position].push(failure);
+    }
+    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+    groups
+}
+
+/// A line or two for each group.
+pub fn summary(failures: &[Failure]) -> String {
+    let groups = groups(failures);
+    let mut text = String::new();
+    for group in groups.iter().take(MOST_GROUPS) {
+        let names: Vec<&str> =
+            group.iter().take(3).map(|failure| failure.name.as_str()).filter(|it| !it.is_empty()).collect();
+        let others = if group.len() > 3 { format!(" and {} more", group.len() - 3) } else { String::new() };
+        let subject = if names.is_empty() { String::new() } else { format!("{}{others}: ", names.join(", ")) };
+        text += &format!("  {subject}{}\n", harmless(&group[0].cause));
+        if !group[0].message.is_empty() {
+            text += &format!("    | {}\n", harmless(&group[0].message));
+        }
+    }
+    let rest: usize = groups.iter().skip(MOST_GROUPS).map(Vec::len).sum();
+    if rest > 0 {
+        text += &format!("  and {} with other causes: flow status --failed\n", counted(rest as u64, "task"));
+    }
+    text
+}

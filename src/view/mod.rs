@@ -1,0 +1,78 @@
+//! What people and programs are shown. It reads state, and changes nothing.
+
+mod advice;
+mod display;
+mod failure;
+pub mod forecast;
+pub mod logs;
+pub mod status;
+mod table;
+
+use std::io::Write;
+
+use console::Style;
+
+use crate::lang::Diagnostic;
+
+pub use display::{Display, Verbosity, lowered_settings};
+
+/// Whether messages, which go to standard error, may be coloured.
+fn is_coloured() -> bool {
+    console::colors_enabled_stderr()
+}
+
+fn painted(text: &str, style: Style) -> String {
+    style.for_stderr().apply_to(text).to_string()
+}
+
+/// Writes a line to standard error. A terminal that has gone away must not end the run.
+pub fn tell(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: impl AsRef<[u8]>) {
+    let mut output = std::io::stdout();
+    let _ = output.write_all(text.as_ref()).and_then(|()| output.flush());
+}
+
+pub fn tell_errors(errors: &[Diagnostic]) {
+    const MOST_SHOWN: usize = 50;
+    errors.iter().take(MOST_SHOWN).for_each(|error| tell(&format!("{}\n", error.render(is_coloured()))));
+    if errors.len() > 1 {
+        let unshown = if errors.len() > MOST_SHOWN {
+            format!(", of which the first {MOST_SHOWN} are shown")
+        } else {
+            String::new()
+        };
+        tell(&format!("{} errors{unshown}", errors.len()));
+    }
+}
+
+/// `1 task`, `2 tasks`.
+pub fn counted(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// For how long something took or will take: exact when short, and rounder the longer it is.
+pub fn roughly(seconds: f64) -> String {
+    let unit = match seconds {
+        ..10.0 => return format!("{seconds:.1}s"),
+        ..3600.0 => 1.0,
+        ..172_800.0 => 60.0,
+        _ => 3600.0,
+    };
+    flow_executors::units::duration(((seconds / unit).round() * unit) as u64)
+}
+
+/// Text from a task or a file, with nothing left in it that a terminal would act on.
+pub fn harmless(text: &str) -> String {
+    let last_state = text.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
+    console::strip_ansi_codes(last_state).chars().filter(|c| !c.is_control() || *c == '\t').collect()
+}
+
+/// As a shell must be given it.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.to_owned(), |quoted| quoted.into_owned())
+}

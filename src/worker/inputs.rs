@@ -1,0 +1,119 @@
+//! Looks at a task's inputs before and after it runs, and at the files that words of its script name.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bstr::{BString, ByteSlice};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::lock;
+use crate::record::{Digest, InputSpec, STATE_FOLDER, Seen, Stamp, Stat, TaskSpec, as_path};
+
+/// How long a word that named no file is taken to name none. `cat` and `echo` would otherwise cost a call each time.
+const ABSENCE_HOLDS: Duration = Duration::from_millis(250);
+const MOST_REMEMBERED: usize = 4096;
+
+#[derive(Default)]
+pub struct Files {
+    /// With whether each has been seen to be there.
+    sets: Mutex<FxHashMap<Digest, (Arc<[InputSpec]>, bool)>>,
+    stamps: Mutex<FxHashMap<BString, Stamp>>,
+    /// For each word, how often in a row and when last it was found to name no file.
+    absences: Mutex<FxHashMap<BString, (u32, Instant)>>,
+}
+
+/// A task's files as they were when it started.
+pub struct Before {
+    inputs: Vec<(BString, Stat)>,
+    undeclared: Vec<Seen>,
+    changed: Option<BString>,
+}
+
+impl Files {
+    pub fn add_set(&self, digest: Digest, files: Vec<InputSpec>) {
+        lock(&self.sets).entry(digest).or_insert((files.into(), false));
+    }
+
+    /// Waits, for at most `patience` and while `goes_on`, until this node shows what the inputs' writers wrote.
+    pub fn before(&self, spec: &TaskSpec, patience: Duration, goes_on: impl Fn() -> bool) -> Before {
+        // A set that many tasks share is looked at for the first of them only; the fingerprint covers the rest.
+        let unseen =
+            |digest| lock(&self.sets).get(digest).filter(|(_, is_seen)| !is_seen).map(|(files, _)| files.clone());
+        let sets: Vec<Arc<[InputSpec]>> = spec.input_sets.iter().filter_map(unseen).collect();
+        let mut before = Before { inputs: Vec::new(), undeclared: Vec::new(), changed: None };
+        let since = Instant::now();
+        for input in spec.inputs.iter().chain(sets.iter().flat_map(|set| set.iter())) {
+            let mut now = Stat::of(&input.path);
+            let is_behind = |now: &Option<Stat>| match (now, input.stat) {
+                (Some(now), Some(written)) => now.mtime < written.mtime && now.ctime < written.ctime,
+                (now, _) => now.is_none(),
+            };
+            while is_behind(&now) && since.elapsed() < patience && goes_on() {
+                std::thread::sleep((since.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1)));
+                super::inbox::refresh(&as_path(&input.path).with_file_name("."));
+                // Opening a file is what makes NFS ask the server about it again.
+                let _ = input.stat.map(|_| std::fs::File::open(as_path(&input.path)));
+                now = Stat::of(&input.path);
+            }
+            match (now, input.stat) {
+                (Some(now), Some(expected)) if now.looks_like(&expected) => {
+                    before.inputs.push((input.path.clone(), now))
+                }
+                (_, Some(_)) => before.changed = Some(input.path.clone()),
+                _ => {}
+            }
+        }
+        if before.changed.is_none() {
+            spec.input_sets
+                .iter()
+                .for_each(|digest| _ = lock(&self.sets).entry(*digest).and_modify(|set| set.1 = true));
+        }
+        let declared: FxHashSet<&[u8]> = spec.inputs.iter().map(|input| input.path.as_slice()).collect();
+        let words = spec.words.split_str("\0").filter(|word| !word.is_empty() && !declared.contains(word));
+        before.undeclared = words.filter_map(|word| self.named_by(word)).collect();
+        before
+    }
+
+    fn named_by(&self, word: &[u8]) -> Option<Seen> {
+        const ABSENCES_THAT_CONVINCE: u32 = 16;
+        let is_volatile =
+            ["/proc/", "/sys/", "/dev/", STATE_FOLDER].iter().any(|start| word.starts_with(start.as_bytes()));
+        let is_convinced =
+            |(count, when): &(u32, Instant)| *count >= ABSENCES_THAT_CONVINCE && when.elapsed() < ABSENCE_HOLDS;
+        let could_be_program = word.find_byteset(b"./").is_none();
+        if is_volatile || could_be_program && lock(&self.absences).get(word.as_bstr()).is_some_and(is_convinced) {
+            return None;
+        }
+        let Some(metadata) = std::fs::metadata(as_path(word)).ok().filter(|metadata| metadata.is_file()) else {
+            if could_be_program {
+                let mut absences = lock(&self.absences);
+                let count = absences.get(word.as_bstr()).map_or(0, |(count, _)| count.saturating_add(1));
+                remember(&mut absences, word, (count, Instant::now()));
+            }
+            return None;
+        };
+        let known = lock(&self.stamps).get(word.as_bstr()).copied().filter(|known| known.stat == Stat::from(&metadata));
+        let stamp = known.or_else(|| Stamp::of_source(word, &metadata).ok())?;
+        remember(&mut lock(&self.stamps), word, stamp);
+        Some(Seen { path: word.into(), stamp })
+    }
+}
+
+fn remember<T>(memory: &mut FxHashMap<BString, T>, word: &[u8], value: T) {
+    if memory.len() >= MOST_REMEMBERED {
+        memory.clear();
+    }
+    memory.insert(word.into(), value);
+}
+
+impl Before {
+    /// Gives an input that is not what the fingerprint says, and the named files that the task left unchanged.
+    pub fn after(mut self) -> (Option<BString>, Vec<Seen>) {
+        let is_unchanged = |path: &[u8], then: &Stat| Stat::of(path).is_some_and(|now| now.looks_like(then));
+        let changed = self
+            .changed
+            .or_else(|| self.inputs.into_iter().find(|(path, then)| !is_unchanged(path, then)).map(|it| it.0));
+        self.undeclared.retain(|seen| is_unchanged(&seen.path, &seen.stamp.stat));
+        (changed, self.undeclared)
+    }
+}
