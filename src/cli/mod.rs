@@ -2,13 +2,23 @@
 
 mod cancel;
 mod check;
+mod clean;
+mod completions;
+mod debug;
+mod doctor;
+mod graph;
+mod init;
 mod invocation;
 mod logs;
+mod manage;
 mod options;
 mod plan;
+mod report;
 mod resume;
 mod run;
 mod status;
+mod submit;
+mod why;
 mod worker;
 
 use std::ffi::OsString;
@@ -32,20 +42,30 @@ enum Handler {
     Raw(fn(Command, &[OsString]) -> Exit),
 }
 
-fn commands() -> Vec<(fn() -> Command, &'static str, Handler)> {
-    use Handler::{Parsed, Raw};
-    vec![
-        (run::command, "run", Raw(run::execute)),
-        (resume::command, "resume", Raw(resume::execute)),
-        (check::command, "check", Raw(check::execute)),
-        (plan::command, "plan", Raw(plan::execute)),
-        (status::command, "status", Parsed(status::execute)),
-        (logs::command, "logs", Parsed(logs::execute)),
-        (cancel::command, "cancel", Parsed(cancel::execute)),
-        (worker::command, "worker", Parsed(worker::execute)),
-        (worker::guard_command, "guard", Parsed(worker::guard)),
-    ]
-}
+/// Its name, its options, and what it does.
+type Subcommand = (&'static str, fn() -> Command, Handler);
+
+const COMMANDS: &[Subcommand] = &[
+    ("run", run::command, Handler::Raw(run::execute)),
+    ("resume", resume::command, Handler::Raw(resume::execute)),
+    ("submit", submit::command, Handler::Raw(submit::execute)),
+    ("check", check::command, Handler::Raw(check::execute)),
+    ("plan", plan::command, Handler::Raw(plan::execute)),
+    ("status", status::command, Handler::Parsed(status::execute)),
+    ("logs", logs::command, Handler::Parsed(logs::execute)),
+    ("why", why::command, Handler::Raw(why::execute)),
+    ("debug", debug::command, Handler::Raw(debug::execute)),
+    ("graph", graph::command, Handler::Raw(graph::execute)),
+    ("report", report::command, Handler::Parsed(report::execute)),
+    ("cancel", cancel::command, Handler::Parsed(cancel::execute)),
+    ("clean", clean::command, Handler::Parsed(clean::execute)),
+    ("init", init::command, Handler::Parsed(init::execute)),
+    ("doctor", doctor::command, Handler::Parsed(doctor::execute)),
+    ("completions", completions::command, Handler::Parsed(completions::execute)),
+    ("manage", manage::command, Handler::Parsed(manage::execute)),
+    ("worker", worker::command, Handler::Parsed(worker::execute)),
+    ("guard", worker::guard_command, Handler::Parsed(worker::guard)),
+];
 
 /// The whole interface, but for workflows' params.
 pub fn command() -> Command {
@@ -55,7 +75,7 @@ pub fn command() -> Command {
         .after_help("Example:\n  flow run workflow.flow --mem 40G --walltime 12h\n\n`flow COMMAND --help` says more.")
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands(commands().into_iter().map(|(build, ..)| build()))
+        .subcommands(COMMANDS.iter().map(|(_, build, _)| build()))
 }
 
 /// Prints clap's own message, which is help or a usage error, and gives the exit status for it.
@@ -71,10 +91,10 @@ fn parse(command: Command, arguments: &[OsString]) -> Result<ArgMatches, clap::E
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let chosen = commands().into_iter().find(|(_, name, _)| arguments.first().is_some_and(|first| first == name));
+    let chosen = COMMANDS.iter().find(|(name, ..)| arguments.first().is_some_and(|first| first == name));
     let exit = match chosen {
-        Some((build, _, Handler::Raw(execute))) => execute(build(), &arguments[1..]),
-        Some((build, _, Handler::Parsed(execute))) => {
+        Some((_, build, Handler::Raw(execute))) => execute(build(), &arguments[1..]),
+        Some((_, build, Handler::Parsed(execute))) => {
             parse(build(), &arguments[1..]).map_or_else(|it| usage_exit(&it), |it| execute(&it))
         }
         None if let Some(file) = arguments.first().filter(|first| first.as_encoded_bytes().ends_with(b".flow")) => {

@@ -197,7 +197,7 @@ impl Value {
         let text = match self {
             Self::Bool(truth) => truth.to_string(),
             Self::Int(number) => number.to_string(),
-            Self::Float(number) => format!("{number:?}").trim_end_matches(".0").to_owned(),
+            Self::Float(number) => format!("{number:?}"),
             Self::Size(bytes) => exact_size(*bytes),
             Self::Duration(seconds) => seconds.to_string(),
             _ => return self.bytes().map(|bytes| Cow::Borrowed(&**bytes)),

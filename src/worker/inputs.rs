@@ -15,8 +15,8 @@ const MOST_REMEMBERED: usize = 4096;
 
 #[derive(Default)]
 pub struct Files {
-    /// With whether each has been seen to be there.
-    sets: Mutex<FxHashMap<Digest, (Arc<[InputSpec]>, bool)>>,
+    /// Emptied once its files have been seen to be there.
+    sets: Mutex<FxHashMap<Digest, Arc<[InputSpec]>>>,
     stamps: Mutex<FxHashMap<BString, Stamp>>,
     /// For each word, how often in a row and when last it was found to name no file.
     absences: Mutex<FxHashMap<BString, (u32, Instant)>>,
@@ -31,14 +31,13 @@ pub struct Before {
 
 impl Files {
     pub fn add_set(&self, digest: Digest, files: Vec<InputSpec>) {
-        lock(&self.sets).entry(digest).or_insert((files.into(), false));
+        lock(&self.sets).entry(digest).or_insert(files.into());
     }
 
     /// Waits, for at most `patience` and while `goes_on`, until this node shows what the inputs' writers wrote.
     pub fn before(&self, spec: &TaskSpec, patience: Duration, goes_on: impl Fn() -> bool) -> Before {
         // A set that many tasks share is looked at for the first of them only; the fingerprint covers the rest.
-        let unseen =
-            |digest| lock(&self.sets).get(digest).filter(|(_, is_seen)| !is_seen).map(|(files, _)| files.clone());
+        let unseen = |digest| lock(&self.sets).get(digest).cloned();
         let sets: Vec<Arc<[InputSpec]>> = spec.input_sets.iter().filter_map(unseen).collect();
         let mut before = Before { inputs: Vec::new(), undeclared: Vec::new(), changed: None };
         let since = Instant::now();
@@ -64,9 +63,7 @@ impl Files {
             }
         }
         if before.changed.is_none() {
-            spec.input_sets
-                .iter()
-                .for_each(|digest| _ = lock(&self.sets).entry(*digest).and_modify(|set| set.1 = true));
+            spec.input_sets.iter().for_each(|digest| _ = lock(&self.sets).insert(*digest, Arc::default()));
         }
         let declared: FxHashSet<&[u8]> = spec.inputs.iter().map(|input| input.path.as_slice()).collect();
         let words = spec.words.split_str("\0").filter(|word| !word.is_empty() && !declared.contains(word));

@@ -29,8 +29,7 @@ impl Datum<'_> {
             Datum::Bool(truth) => truth.to_string(),
             Datum::Int(number) => number.to_string(),
             Datum::Float(number) if number.is_nan() => "nan".to_owned(),
-            // Without `.0`, a whole quotient such as `mem / 1G` suits options that want an integer.
-            Datum::Float(number) => format!("{number:?}").trim_end_matches(".0").to_owned(),
+            Datum::Float(number) => format!("{number:?}"),
         };
         Some(Cow::Owned(text.into_bytes()))
     }

@@ -1,0 +1,1 @@
+//! MPI, GPUs, services, chains and software, on real schedulers.
