@@ -38,6 +38,9 @@ pub struct Resources {
     pub options: Vec<String>,
     /// Nodes to stay away from, where the scheduler has a way to say so.
     pub avoid_nodes: Vec<String>,
+    /// Start only once this job has ended, however it ended. One that is over or forgotten holds nothing up.
+    /// It must not be an element of an array. The local and custom executors refuse it.
+    pub after: Option<JobId>,
 }
 
 impl Resources {
@@ -117,7 +120,7 @@ impl JobRef {
 pub enum JobState {
     /// With the scheduler's reason, where it gives one.
     Queued(Option<String>),
-    /// Waits until somebody releases it.
+    /// Waits until somebody releases it. On Grid Engine and PBS, also while [`Resources::after`] holds it.
     Held(String),
     /// Still listed, but will never start: the caller should cancel it.
     Stuck(String),

@@ -139,6 +139,7 @@ impl Scheduler for Slurm {
         script.optional("--account=", resources.account.as_ref());
         script.optional("--constraint=", resources.constraint.as_ref());
         script.optional("--", resources.exclusive.then_some("exclusive"));
+        script.optional("--dependency=afterany:", resources.after.as_ref());
         script.optional("--", placement(runner, resources)?);
         script.directive("--export=ALL --no-requeue --open-mode=append");
         if resources.layout.is_some_and(|layout| layout.ranks != ranks.saturating_mul(layout.nodes)) {
@@ -179,6 +180,12 @@ impl Scheduler for Slurm {
         let reply = runner.run(&query("scancel").with(jobs.iter().map(|job| &job.id)))?;
         let is_gone = |line: &str| line.contains("Invalid job id") || line.contains("already completing or completed");
         if !reply.stderr.is_empty() && reply.stderr.lines().all(is_gone) { Ok(()) } else { reply.output().map(drop) }
+    }
+
+    fn is_over(&self, runner: &dyn Runner, id: &str) -> bool {
+        // Without `--states`, a finished job is not listed.
+        let reply = runner.run(&query("squeue --noheader --format=%i --jobs").with([id]));
+        reply.is_ok_and(|reply| reply.output().is_ok_and(str::is_empty) || reply.mentions(&["Invalid job id"]))
     }
 
     fn accounting(&self, runner: &dyn Runner, job: &JobRef) -> Option<Ending> {

@@ -83,6 +83,25 @@ impl Batch {
         Ok(ids)
     }
 
+    /// Some schedulers refuse a job that waits for a forgotten one, and OpenPBS accepts it and then drops it.
+    fn submit_after(&self, submission: &Submission, earlier: &str) -> Result<Vec<JobId>, SubmitError> {
+        let scheduler = self.scheduler()?;
+        let is_over = |id: &str| scheduler.is_over(&*self.runner, id);
+        if !is_over(earlier) {
+            let outcome = self.submit_once(submission);
+            let is_lost = match &outcome {
+                Ok(ids) => ids.iter().all(|id| is_over(id)) && !submission.file("0.out").exists(),
+                Err(error) => matches!(error, SubmitError::Refused(_)),
+            };
+            if !is_lost || !is_over(earlier) {
+                return outcome;
+            }
+        }
+        let mut at_once = submission.clone();
+        at_once.resources.after = None;
+        self.submit_once(&at_once)
+    }
+
     fn sighting(&self, job: &JobRef) -> Option<Sighting> {
         lock(&self.sightings).get(&(job.name.clone(), job.index)).cloned()
     }
@@ -121,6 +140,9 @@ impl Executor for Batch {
     }
 
     fn submit(&self, submission: &Submission) -> Result<Vec<JobId>, SubmitError> {
+        if let Some(earlier) = &submission.resources.after {
+            return self.submit_after(submission, earlier);
+        }
         match self.submit_once(submission) {
             // Avoiding nodes is a wish. It may leave none, or use a name that the scheduler doesn't.
             Err(SubmitError::Refused(_)) if !submission.resources.avoid_nodes.is_empty() => {

@@ -30,6 +30,11 @@ pub trait Scheduler: Send + Sync {
     /// Returns once the last job of a submission that was just accepted shows in listings, if that takes time.
     fn await_listing(&self, _runner: &dyn Runner, _last: &JobRef) {}
 
+    /// Whether the job is known to have left the queue. Needed where [`crate::Resources::after`] can't name such a job.
+    fn is_over(&self, _runner: &dyn Runner, _id: &str) -> bool {
+        false
+    }
+
     /// How the job ended, from the scheduler's records of finished jobs.
     fn accounting(&self, _runner: &dyn Runner, _job: &JobRef) -> Option<Ending> {
         None

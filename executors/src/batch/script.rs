@@ -82,6 +82,7 @@ pub(super) fn check(submission: &Submission) -> Result<(), SubmitError> {
         ("queue", resources.queue.as_ref()),
         ("account", resources.account.as_ref()),
         ("constraint", resources.constraint.as_ref()),
+        ("job to wait for", resources.after.as_ref()),
         ("GPU model", resources.gpus.as_ref().and_then(|gpus| gpus.model.as_ref())),
     ];
     let settings = settings.into_iter().filter_map(|(setting, value)| Some((setting, value?)));

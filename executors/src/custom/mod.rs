@@ -123,6 +123,9 @@ impl Scheduler for Custom {
         if submission.count > 1 {
             return Err(SubmitError::ArrayTooLarge("the custom executor submits one job at a time".into()));
         }
+        if submission.resources.after.is_some() {
+            return Err(SubmitError::Refused("the custom executor can't make a job wait for another".into()));
+        }
         self.templates.prepare(submission).map_err(SubmitError::Refused)
     }
 

@@ -95,6 +95,9 @@ impl Executor for Local {
         if submission.count > 1 {
             return Err(SubmitError::ArrayTooLarge("the local executor starts one job at a time".into()));
         }
+        if submission.resources.after.is_some() {
+            return Err(SubmitError::Refused("the local executor can't make a job wait for another".into()));
+        }
         let (program, arguments) =
             command.split_first().ok_or(SubmitError::Refused("the job has no command".into()))?;
         let mut command = Command::new(program);

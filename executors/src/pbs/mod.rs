@@ -53,6 +53,7 @@ pub(crate) const REFUSALS: Refusals = Refusals {
         "cannot be used with",
         "directive error",
         "cannot send environment",
+        "Invalid Job Dependency",
     ],
 };
 
@@ -251,6 +252,14 @@ impl Scheduler for Pbs {
         let gone = ["Unknown Job Id", "nonexistent job id", "Job has finished", "invalid for state of job"];
         let is_gone = |line: &str| gone.iter().any(|phrase| line.contains(phrase));
         if !reply.stderr.is_empty() && reply.stderr.lines().all(is_gone) { Ok(()) } else { reply.output().map(drop) }
+    }
+
+    fn is_over(&self, runner: &dyn Runner, id: &str) -> bool {
+        runner.run(&self.qstat().with([id])).is_ok_and(|reply| {
+            let is_finished = |(_, job): &(&str, Record)| job.get("job_state") == Some(&"C");
+            reply.mentions(&["Unknown Job Id", "Job has finished"])
+                || records(&reply.stdout, "Job Id:").iter().any(is_finished)
+        })
     }
 
     /// Torque makes an array's elements after it has replied, and one that isn't there yet looks like one that is over.

@@ -31,6 +31,7 @@ pub(super) fn prepare(pbs: Pbs, submission: &Submission) -> Result<Prepared, Sub
     script.optional("-l walltime=", resources.walltime.map(clock));
     script.optional("-q ", resources.queue.as_ref());
     script.optional("-A ", resources.account.as_ref());
+    script.optional("-W depend=afterany:", resources.after.as_ref());
     // PBS copies this file back when the job ends, with its reason for a kill. An odd path loses it, and Torque adds
     // the index by itself.
     let index = if is_array && pbs == Pbs::Open { "-^array_index^" } else { "" };

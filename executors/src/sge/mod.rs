@@ -91,6 +91,7 @@ impl Scheduler for Sge {
         script.optional("-l hostname=", hosts(resources));
         script.optional("-q ", resources.queue.as_ref());
         script.optional("-A ", resources.account.as_ref());
+        script.optional("-hold_jid ", resources.after.as_ref());
         // Otherwise a request that nothing could satisfy is accepted, and waits for ever.
         script.optional("-w ", cluster.can_verify().then_some("e"));
         // Grid Engine gives `$`, `:` and `,` in a path a meaning, and refuses other bytes. The script needs neither
