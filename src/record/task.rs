@@ -57,6 +57,8 @@ pub struct TaskSpec {
     pub name: String,
     /// Counts from 1; only failures that use up `retries` raise it.
     pub try_number: u32,
+    /// Why it runs. Empty the first time.
+    pub reason: String,
     pub fingerprint: Fingerprint,
     pub script: Script,
     pub software: Software,
@@ -202,6 +204,8 @@ pub struct TaskResult {
     pub job: Option<JobNumber>,
     pub name: String,
     pub try_number: u32,
+    /// Why it ran. Empty the first time.
+    pub reason: String,
     pub fingerprint: Fingerprint,
     pub cores: u32,
     pub mem: Option<u64>,
@@ -225,6 +229,7 @@ impl TaskSpec {
             job,
             name: self.name.clone(),
             try_number: self.try_number,
+            reason: self.reason.clone(),
             fingerprint: self.fingerprint.clone(),
             cores: self.cores,
             mem: self.mem,

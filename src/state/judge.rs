@@ -8,8 +8,8 @@ use super::fingerprint::{Contents, Reason, Walk};
 use super::ownership::{Conflict, Ownership, Standing};
 use super::{Ledger, OpenJob, Temps, trouble};
 use crate::lang::eval::{Answer, Halt};
-use crate::lang::{Diagnostic, Id, describe};
-use crate::plan::Plan;
+use crate::lang::{Bytes, Diagnostic, Id, describe};
+use crate::plan::{Part, Plan};
 use crate::record::{Attempt, Digest, Ended, Outcome, Stamp, TaskResult, TaskSpec, Written, now_ms};
 
 /// What the user allows, for this run only.
@@ -37,6 +37,7 @@ pub enum Verdict {
     Broken(Diagnostic),
 }
 
+#[derive(Default)]
 pub struct Judge {
     pub ledger: Ledger,
     pub policy: Policy,
@@ -52,6 +53,8 @@ pub struct Judge {
     inherited: FxHashSet<Attempt>,
     /// Tasks that must run again to bring a temporary file back.
     revived: FxHashSet<Id>,
+    /// For the tasks that must run again.
+    pub(super) reasons: FxHashMap<Id, Reason>,
     serial: u32,
 }
 
@@ -61,22 +64,7 @@ fn halt(error: std::io::Error) -> Halt {
 
 impl Judge {
     pub fn new(ledger: Ledger, policy: Policy, jobs: &[OpenJob]) -> Result<Self, Diagnostic> {
-        let (temps, edited, adopted, disk, contents, ownership, in_flight, inherited, revived, serial) =
-            Default::default();
-        let mut judge = Self {
-            ledger,
-            policy,
-            temps,
-            edited,
-            adopted,
-            disk,
-            contents,
-            ownership,
-            in_flight,
-            inherited,
-            revived,
-            serial,
-        };
+        let mut judge = Self { ledger, policy, ..Self::default() };
         for job in jobs {
             for spec in job.held_specs().map_err(trouble)? {
                 judge.inherited.insert(spec.attempt);
@@ -159,6 +147,7 @@ impl Judge {
         }
         let producers = walk.removed_producers();
         if producers.is_empty() || plan.is_beyond_limit(task) {
+            self.reasons.extend((reason != Reason::New).then(|| (task, reason.clone())));
             return Ok(Verdict::Stale(reason));
         }
         self.revived.extend(&producers);
@@ -243,12 +232,27 @@ impl Judge {
         if self.revived.remove(&task) {
             self.contents.forget(None);
         }
+        self.reasons.remove(&task);
         self.temps.watch(plan, task);
         plan.finish(task, true);
     }
 
     pub fn fingerprint(&mut self, plan: &Plan, task: Id) -> Answer<Digest> {
         Ok(self.contents.walk(plan, &mut self.ledger, task)?.fingerprint.whole)
+    }
+
+    /// Every file that the task is declared to depend on.
+    pub fn uses(&self, plan: &Plan, task: Id) -> Answer<Vec<Bytes>> {
+        let mut paths = Vec::new();
+        for (part, _) in plan.survey(task, &plan.settled(task)?.values)?.parts {
+            match part {
+                Part::Path(path, how) => paths.push((path, how)),
+                Part::Shared(list, how) => paths.extend(plan.paths_of(&list, how)?),
+            }
+        }
+        let (outputs, mut seen) = (plan.all_outputs(), FxHashSet::default());
+        paths.retain(|(path, how)| outputs.covering(path).map_or(how.is_required(), |output| output.task != task));
+        Ok(paths.into_iter().map(|(path, _)| path).filter(|path| seen.insert(path.clone())).collect())
     }
 
     /// Takes a success of this run's own.

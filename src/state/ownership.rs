@@ -154,6 +154,19 @@ impl Ownership {
     }
 }
 
+impl Ledger {
+    /// Whether the output is there, unedited, and with nothing added to it.
+    pub fn is_as_written(&mut self, written: &Written) -> bool {
+        let is_same_kind = Sighting::of(&written.path).is_some_and(|now| now.is_folder == written.entries.is_some());
+        let has_no_others = |entries: &Vec<Seen>| entries_of(&written.path).is_ok_and(|now| now.len() == entries.len());
+        let is_unedited = |(path, stamp): (BString, Stamp)| {
+            let now = Sighting::of(&path).and_then(|now| stamp_of(self, &path, now.stat, Some(&stamp)).ok());
+            now.is_some_and(|now| now.content == stamp.content)
+        };
+        is_same_kind && written.entries.as_ref().is_none_or(has_no_others) && written.files().all(is_unedited)
+    }
+}
+
 /// A node that crashed soon after a task ended can leave its output shorter than it was, with a time from within
 /// the task's run. An edit would have a later one.
 fn is_cut_short(now: &Stamp, recorded: &Stamp, result: &TaskResult) -> bool {

@@ -64,6 +64,7 @@ impl Judge {
             key,
             name,
             try_number: grant.try_number,
+            reason: self.reasons.get(&task).map(ToString::to_string).unwrap_or_default(),
             script: rendered.script,
             software: plan.software(&settled.values),
             workdir: settled.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),

@@ -3,10 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::Judge;
-use super::disk::Sighting;
 use crate::lang::Id;
 use crate::plan::{Dag, Dependents, Kind, Plan, State};
-use crate::record::{Written, as_path, remove_tree};
+use crate::record::{Written, remove_tree};
 
 /// A task that is done and whose temporary outputs are still there.
 struct Watched {
@@ -103,25 +102,11 @@ impl Judge {
             let is_temp =
                 |written: &&Written| plan.all_outputs().covering(&written.path).is_some_and(|it| it.is_temp());
             for written in record.ended.outputs.iter().filter(is_temp) {
-                if self.remove_if_unedited(written) {
+                if self.ledger.is_as_written(written) && remove_tree(&written.path).is_ok() {
                     plan.note_removed(written);
                     self.contents.forget(None);
                 }
             }
         }
-    }
-
-    fn remove_if_unedited(&mut self, written: &Written) -> bool {
-        let mut is_as_written = |(path, stamp): (bstr::BString, _)| {
-            let now =
-                Sighting::of(&path).map(|now| super::disk::stamp_of(&mut self.ledger, &path, now.stat, Some(&stamp)));
-            now.is_some_and(|now| now.is_ok_and(|now| now.content == stamp.content))
-        };
-        let has_others =
-            |entries: &Vec<_>| crate::record::entries_of(&written.path).map_or(true, |now| now.len() != entries.len());
-        written.files().all(&mut is_as_written)
-            && !written.entries.as_ref().is_some_and(has_others)
-            && as_path(&written.path).symlink_metadata().is_ok()
-            && remove_tree(&written.path).is_ok()
     }
 }
