@@ -1,0 +1,1 @@
+//! Large and unattended runs, on a real scheduler.
