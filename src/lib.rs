@@ -8,5 +8,6 @@ pub mod plan;
 pub mod record;
 pub mod schedule;
 pub mod state;
+pub mod steward;
 pub mod view;
 pub mod worker;
