@@ -1,18 +1,35 @@
 //! `flow logs`
 
-use clap::{Arg, ArgMatches, Command};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use clap::{Arg, ArgMatches, Command, value_parser};
 
 use super::Exit;
-use crate::view;
+use super::options::flag;
+use crate::view::logs::{self, Request, Which};
+use crate::view::names::Wanted;
 
 pub fn command() -> Command {
+    let task = Arg::new("task").value_name("TASK").num_args(1..).value_parser(value_parser!(OsString));
+    let attempt = Arg::new("attempt").long("attempt").value_name("N").value_parser(value_parser!(u32).range(1..));
     Command::new("logs")
         .about("Prints what a task printed")
-        .arg(Arg::new("task").value_name("TASK").required(true).help("A task, or a step for all its tasks"))
-        .after_help("Example:\n  flow logs 'align[NA12878]'")
+        .arg(task.help("A task, a step for all its tasks, or a path that one writes [default: the tasks that failed]"))
+        .arg(flag("follow", "Go on printing until it ends").short('f').requires("task"))
+        .arg(attempt.conflicts_with_all(["all", "follow"]).help("An earlier attempt; the first on record is 1"))
+        .arg(flag("all", "Every attempt on record"))
+        .after_help("Examples:\n  flow logs 'align[NA12878]'\n  flow logs align NA12878 -f\n  flow logs results/a.bam")
 }
 
 pub fn execute(matches: &ArgMatches) -> Exit {
-    view::logs::print(matches.get_one::<String>("task").map_or("", String::as_str))?;
+    let words = matches.get_many::<OsString>("task");
+    let wanted = words.map(|words| Wanted::new(&bstr::join(" ", words.map(|word| word.as_bytes()))));
+    let which = match matches.get_one::<u32>("attempt") {
+        Some(number) => Which::Attempt(*number as usize),
+        None if matches.get_flag("all") => Which::All,
+        None => Which::Last,
+    };
+    logs::show(&Request { wanted, which, follows: matches.get_flag("follow") })?;
     Ok(0)
 }

@@ -8,7 +8,7 @@ use flow_executors::units;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{advice, counted, failure, is_coloured, painted, print, roughly, status, tell};
+use super::{advice, counted, failure, is_coloured, painted, print, progress, roughly, tell};
 use crate::config::Needs;
 use crate::lang::{Setting, Value};
 use crate::manager::{Event, Observer};
@@ -39,12 +39,16 @@ pub struct Display {
     next_line: Instant,
     interval: Duration,
     finished_steps: FxHashSet<usize>,
-    remark: Option<String>,
+    has_told_of_queue: bool,
     kinds_of_failure: FxHashSet<String>,
     retries_told: u32,
     /// What each task has printed since its last line break.
     unfinished_lines: FxHashMap<String, Vec<u8>>,
     is_limited: bool,
+    remarks_told: FxHashSet<String>,
+    /// The steps that one line in the config can't describe.
+    irregular_steps: FxHashSet<String>,
+    is_on_cluster: bool,
 }
 
 impl Display {
@@ -54,21 +58,21 @@ impl Display {
             let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
             ProgressBar::with_draw_target(None, target).with_style(style)
         });
-        let (finished_steps, remark, kinds_of_failure, retries_told, unfinished_lines, is_limited) = Default::default();
-        let (began, interval) = (Instant::now(), FIRST_INTERVAL);
-        let next_line = began + interval;
         Self {
             verbosity,
             live,
-            began,
-            next_line,
-            interval,
-            finished_steps,
-            remark,
-            kinds_of_failure,
-            retries_told,
-            unfinished_lines,
-            is_limited,
+            began: Instant::now(),
+            next_line: Instant::now() + FIRST_INTERVAL,
+            interval: FIRST_INTERVAL,
+            finished_steps: FxHashSet::default(),
+            has_told_of_queue: false,
+            kinds_of_failure: FxHashSet::default(),
+            retries_told: 0,
+            unfinished_lines: FxHashMap::default(),
+            is_limited: false,
+            remarks_told: FxHashSet::default(),
+            irregular_steps: FxHashSet::default(),
+            is_on_cluster: false,
         }
     }
 
@@ -85,7 +89,14 @@ impl Display {
         }
     }
 
+    fn say_once(&mut self, label: &str, style: Style, remark: &str) {
+        if self.remarks_told.insert(remark.to_owned()) {
+            self.say(&format!("{}: {remark}", painted(label, style.bold())));
+        }
+    }
+
     fn begin(&mut self, plan: &Plan) {
+        self.irregular_steps = advice::irregular_steps(plan);
         self.is_limited = plan.is_limited();
         lowered_settings(plan).into_iter().for_each(|line| self.observe(Event::Note(&line)));
         let census = plan.dag().census.clone();
@@ -102,25 +113,23 @@ impl Display {
 
     fn show_progress(&mut self, steps: &[StepProgress], jobs: &JobCounts) {
         let elapsed = self.began.elapsed().as_secs_f64();
+        self.is_on_cluster |= jobs.limit > 0;
         if let Some(live) = &self.live {
             let (height, width) = Term::stderr().size();
-            return live.set_message(status::bars(steps, jobs, elapsed, height.into(), width.into()));
+            return live.set_message(progress::bars(steps, jobs, elapsed, height.into(), width.into()));
         }
         for (index, step) in steps.iter().enumerate() {
             let has_finished = step.remaining() == 0 && !step.is_growing && step.usage.ran + step.failed > 0;
             if has_finished && steps.len() <= 50 && self.finished_steps.insert(index) {
-                self.say(&format!("{}: {}", step.name, status::counts(step)));
+                self.say(&format!("{}: {}", step.name, progress::counts(step)));
             }
         }
-        let kind =
-            |remark: &Option<String>| remark.as_ref().map(|it| it.rsplit(": ").next().unwrap_or_default().to_owned());
-        let is_new_remark =
-            jobs.remark.as_ref().is_some_and(|it| it.starts_with("job ")) && kind(&jobs.remark) != kind(&self.remark);
-        if Instant::now() >= self.next_line || is_new_remark && self.remark.is_none() {
+        let is_held_up = jobs.remark.as_ref().is_some_and(|remark| remark.starts_with("job "));
+        if Instant::now() >= self.next_line || is_held_up && !self.has_told_of_queue {
             self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
             self.next_line = Instant::now() + self.interval;
-            self.remark = jobs.remark.clone();
-            self.say(&format!("[{}] {}", roughly(elapsed), status::headline(steps, jobs, elapsed)));
+            self.has_told_of_queue |= is_held_up;
+            self.say(&format!("[{}] {}", roughly(elapsed), progress::headline(steps, jobs, elapsed)));
         }
     }
 
@@ -163,12 +172,7 @@ impl Display {
     }
 
     fn show_failure(&mut self, result: &TaskResult) {
-        let tail = result.ended.tail.to_str_lossy();
-        let likeness = failure::likeness(
-            &result.name,
-            &result.ended.outcome.to_string(),
-            tail.trim_end().lines().last().unwrap_or(""),
-        );
+        let likeness = failure::likeness(&result.name, &result.ended.outcome.to_string(), &failure::last_line(result));
         if self.kinds_of_failure.len() < MOST_FAILURES_IN_FULL && self.kinds_of_failure.insert(likeness) {
             self.above_bars(|| tell(&failure::in_full(result)));
         }
@@ -178,13 +182,14 @@ impl Display {
         if let Some(live) = self.live.take() {
             live.finish_and_clear();
             if run.has_news() {
-                self.say(status::table(&run.steps).trim_end());
+                self.say(progress::table(&run.steps).trim_end());
             }
         }
         let (total, took) = (run.total(), roughly(self.began.elapsed().as_secs_f64()));
         let (green, red) = (Style::new().green().bold(), Style::new().red().bold());
         let fresh = total.done.saturating_sub(total.usage.ran);
         let tally = match (total.usage.ran, fresh) {
+            (0, 0) => "nothing ran".to_owned(),
             (0, _) => format!("nothing ran; {} up to date", counted(fresh, "task")),
             (ran, 0) => format!("{} ran in {took}", counted(ran, "task")),
             (ran, _) => format!("{} ran in {took}; {fresh} up to date", counted(ran, "task")),
@@ -197,7 +202,9 @@ impl Display {
                     String::new()
                 };
                 self.say(&format!("{}: {tally}{waiting}", painted("done", green)));
-                advice::on_requests(&run.steps).into_iter().for_each(|advice| self.say(&advice));
+                if let Some(advice) = advice::on_requests(run, &self.irregular_steps, self.is_on_cluster) {
+                    self.say(&advice);
+                }
             }
             Conclusion::Failed => {
                 let unrun = total.remaining() + total.blocked;
@@ -264,10 +271,8 @@ impl Observer for Display {
         }
         match event {
             Event::Began(plan) => self.begin(plan),
-            Event::Note(note) => self.say(&format!("{}: {note}", painted("note", Style::new().cyan().bold()))),
-            Event::Warning(warning) => {
-                self.say(&format!("{}: {warning}", painted("warning", Style::new().yellow().bold())))
-            }
+            Event::Note(note) => self.say_once("note", Style::new().cyan(), note),
+            Event::Warning(warning) => self.say_once("warning", Style::new().yellow(), warning),
             Event::Error(error) => self.above_bars(|| tell(&error.render(is_coloured()))),
             Event::Succeeded(_) => {}
             Event::Retrying(result, needs) => self.show_retry(result, needs),

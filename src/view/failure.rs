@@ -6,7 +6,7 @@ use flow_executors::units;
 
 use super::{counted, harmless, painted, quoted};
 use crate::record::{Outcome, TaskResult};
-use crate::state::Failure;
+use crate::state::{Failure, Ledger, Run};
 
 const LINES_SHOWN: usize = 12;
 const LONGEST_LINE: usize = 300;
@@ -17,16 +17,31 @@ pub fn in_full(result: &TaskResult) -> String {
     let ended = &result.ended;
     let label = painted("failed", Style::new().red().bold());
     let mut lines = vec![format!("{label}: {}: {}", result.name, cause(result))];
-    let output = ended.tail.to_str_lossy();
-    let printed: Vec<&str> = output.trim_end().lines().collect();
-    let shown = printed[printed.len().saturating_sub(LINES_SHOWN)..].iter();
-    lines.extend(shown.map(|line| format!("  | {}", console::truncate_str(&harmless(line), LONGEST_LINE, "..."))));
-    lines.extend(ended.leftovers.iter().take(3).map(|(path, _)| format!("  = what it wrote is in {path}")));
+    lines.extend(last_lines(result, LINES_SHOWN).iter().map(|line| format!("  | {line}")));
+    lines.extend(ended.leftovers.iter().take(3).map(|(path, _)| harmless(&format!("  = what it wrote is in {path}"))));
     lines.extend(hint(result).map(|hint| format!("  = help: {hint}")));
     if ended.log_offset.is_some() {
         lines.push(format!("  = all its output: flow logs {}", quoted(&result.name)));
     }
     lines.join("\n")
+}
+
+/// The attempt behind a failure of `run`, unless the task never started or has run again since.
+pub fn result_of(ledger: &Ledger, run: &Run, failure: &Failure) -> Option<TaskResult> {
+    let result = ledger.result(failure.key)?;
+    (result.attempt.run <= run.start.number && result.ended.outcome.to_string() == failure.cause).then_some(result)
+}
+
+/// The end of what a failed attempt printed.
+pub fn last_lines(result: &TaskResult, count: usize) -> Vec<String> {
+    let output = result.ended.tail.to_str_lossy();
+    let printed: Vec<&str> = output.trim_end().lines().collect();
+    let shown = printed[printed.len().saturating_sub(count)..].iter();
+    shown.map(|line| console::truncate_str(&harmless(line), LONGEST_LINE, "...").into_owned()).collect()
+}
+
+pub fn last_line(result: &TaskResult) -> String {
+    last_lines(result, 1).concat().trim().to_owned()
 }
 
 /// With the limit that it ran into, and the attempt if it was not the first.
@@ -38,10 +53,10 @@ pub fn cause(result: &TaskResult) -> String {
         _ => None,
     };
     let attempt = (result.try_number > 1).then(|| format!(", at attempt {}", result.try_number));
-    format!("{outcome}{}{}", limit.unwrap_or_default(), attempt.unwrap_or_default())
+    harmless(&format!("{outcome}{}{}", limit.unwrap_or_default(), attempt.unwrap_or_default()))
 }
 
-fn hint(result: &TaskResult) -> Option<String> {
+pub fn hint(result: &TaskResult) -> Option<String> {
     let said = |words: &str| result.ended.tail.contains_str(words);
     let raise = |setting: &str, value: Option<String>, example: &str| {
         let value = value.unwrap_or_else(|| example.to_owned());

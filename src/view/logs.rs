@@ -1,64 +1,277 @@
 //! Finds what tasks printed.
 
-use crate::lang::Diagnostic;
-use crate::record::{Attempt, Follower, JobFiles, JobNumber};
-use crate::state::{Ledger, OpenJob, read_log, trouble};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
-/// One attempt's place in its job's log.
-struct Place {
-    name: String,
-    attempt: Attempt,
-    job: Option<JobNumber>,
-    offset: Option<u64>,
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::history::{History, going_jobs, is_live, no_run_yet};
+use super::names::{Fit, Matches, Wanted};
+use super::{counted, failure, print, quoted, tell};
+use crate::lang::Diagnostic;
+use crate::record::{Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, frame_at};
+use crate::state::trouble;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+/// More than a record's header takes.
+const FRAME_MARGIN: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Which {
+    Last,
+    /// Counted from 1, among those on record.
+    Attempt(usize),
+    All,
 }
 
-/// Prints the last attempt's output for the task called `wanted`, or for each task of that step.
-pub fn print(wanted: &str) -> Result<(), Diagnostic> {
-    let mut ledger = Ledger::load()?;
-    let jobs = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
-    let is_wanted = |name: &str| name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('['));
-    let (mut places, mut others) = (Vec::new(), Vec::new());
-    let found = ledger.each_result(|result, is_last| match is_wanted(&result.name) {
-        true if is_last => places.push(Place {
-            name: result.name,
-            attempt: result.attempt,
-            job: result.job,
-            offset: result.ended.log_offset,
-        }),
-        false if others.len() < 10_000 => others.push(result.name),
-        _ => {}
-    });
-    found.map_err(trouble)?;
-    for job in &jobs {
-        let running =
-            job.held_specs().map_err(trouble)?.into_iter().filter(|spec| job.held[&spec.attempt].started_ms.is_some());
-        let place = |spec: crate::record::TaskSpec| Place {
-            name: spec.name,
-            attempt: spec.attempt,
-            job: Some(job.number),
-            offset: Some(0),
+pub struct Request {
+    /// `None`: the tasks that failed in the last run.
+    pub wanted: Option<Wanted>,
+    pub which: Which,
+    pub follows: bool,
+}
+
+/// One attempt, and its place in its job's log.
+struct Place {
+    key: Digest,
+    name: String,
+    attempt: Attempt,
+    /// `None` while it runs.
+    ending: Option<String>,
+    has_succeeded: bool,
+    /// `None` if it printed nothing.
+    log: Option<(JobNumber, u64)>,
+}
+
+/// Each task's attempts, oldest first.
+type Tasks = Vec<Vec<Place>>;
+
+fn find(history: &History, wanted: Option<&Wanted>) -> Result<Matches<Place>, Diagnostic> {
+    let run = history.run(None)?;
+    let failed: FxHashSet<Digest> = run.failures.iter().map(|failure| failure.key).collect();
+    let mut matches = Matches::default();
+    let read = history.ledger.each_result(|result, _| {
+        let fit = match wanted {
+            Some(wanted) => wanted.fit_of_result(&result),
+            None => failed.contains(&result.key).then_some(Fit::Step),
         };
-        places.extend(running.filter(|spec| is_wanted(&spec.name)).map(place));
-    }
-    places.sort_by(|a, b| a.name.cmp(&b.name).then(b.attempt.cmp(&a.attempt)));
-    places.dedup_by(|earlier, later| earlier.name == later.name);
-    if places.is_empty() {
-        return Err(Diagnostic::new(format!("no task called `{wanted}` has run here")).suggest(wanted, others));
-    }
-    for place in &places {
-        if places.len() > 1 && place.offset.is_some() {
-            super::print(format!("==> {} <==\n", place.name));
+        matches.offer(&result.name, fit, || Place {
+            key: result.key,
+            name: result.name.clone(),
+            attempt: result.attempt,
+            ending: Some(failure::cause(&result)),
+            has_succeeded: result.succeeded(),
+            log: result.job.zip(result.ended.log_offset),
+        });
+    });
+    read.map_err(trouble)?;
+    // A task whose job has died leaves a log, though no result yet.
+    let going: FxHashSet<JobNumber> = going_jobs(&history.ledger, &history.jobs).iter().map(|job| job.number).collect();
+    for job in history.jobs.iter().filter(|job| job.held.values().any(|held| held.started_ms.is_some())) {
+        for spec in job.held_specs().map_err(trouble)? {
+            let has_started = job.held.get(&spec.attempt).is_some_and(|held| held.started_ms.is_some());
+            let Some(wanted) = wanted.filter(|_| has_started) else { continue };
+            let fit = wanted.fit(&spec.name, spec.outputs.iter().map(|output| output.path.as_slice()));
+            matches.offer(&spec.name, fit, || Place {
+                key: spec.key,
+                name: spec.name.clone(),
+                attempt: spec.attempt,
+                ending: (!going.contains(&job.number)).then(|| "interrupted".to_owned()),
+                has_succeeded: false,
+                log: Some((job.number, 0)),
+            });
         }
-        match place.job.zip(place.offset) {
-            Some((job, offset)) => {
-                read_log(&mut Follower { path: JobFiles::log(job), offset }, place.attempt, |bytes| {
-                    super::print(bytes)
-                })
-                .map_err(trouble)?;
+    }
+    Ok(matches)
+}
+
+/// In the order in which they first ran.
+fn by_task(mut places: Vec<Place>) -> Tasks {
+    places.reverse();
+    places.sort_by_key(|place| place.attempt);
+    places.dedup_by_key(|place| place.attempt);
+    let (mut tasks, mut positions): (Tasks, FxHashMap<String, usize>) = Default::default();
+    for place in places {
+        let position = *positions.entry(place.name.clone()).or_insert(tasks.len());
+        tasks.resize_with(tasks.len().max(position + 1), Vec::new);
+        tasks[position].push(place);
+    }
+    tasks
+}
+
+/// Prints attempts' output, and remembers how far it has come.
+#[derive(Default)]
+struct Printer {
+    has_headings: bool,
+    current: Option<Attempt>,
+    is_mid_line: bool,
+    /// For each attempt, the offset up to which its job's log has been read.
+    read_to: FxHashMap<Attempt, u64>,
+}
+
+impl Printer {
+    /// Reads each job's log once, however many of the attempts are in it. Each comes with its heading.
+    fn show(&mut self, places: &[(&Place, String)]) -> io::Result<()> {
+        let mut starts: BTreeMap<JobNumber, FxHashMap<Attempt, u64>> = BTreeMap::new();
+        for (place, _) in places {
+            if let Some((job, offset)) = place.log {
+                let start = self.read_to.get(&place.attempt).copied().unwrap_or(offset);
+                starts.entry(job).or_default().insert(place.attempt, start);
             }
-            None if places.len() == 1 => super::tell(&format!("{} printed nothing", place.name)),
-            None => {}
         }
+        let mut frames: FxHashMap<Attempt, Vec<(u64, usize)>> = FxHashMap::default();
+        for (job, starts) in starts {
+            let mut log = Follower { path: JobFiles::log(job), offset: starts.values().copied().min().unwrap_or(0) };
+            log.scan_past_damage(|payload, offset| {
+                let (attempt, _) = postcard::take_from_bytes::<Attempt>(payload).map_err(io::Error::other)?;
+                if starts.get(&attempt).is_some_and(|start| offset >= *start) {
+                    frames.entry(attempt).or_default().push((offset, payload.len() + FRAME_MARGIN));
+                }
+                Ok(())
+            })?;
+            self.read_to.extend(starts.keys().map(|attempt| (*attempt, log.offset)));
+        }
+        let mut pending = Vec::new();
+        for (place, heading) in places {
+            let Some(((job, _), frames)) = place.log.zip(frames.get(&place.attempt)) else { continue };
+            let log = File::open(JobFiles::log(job))?;
+            if self.has_headings && self.current.replace(place.attempt) != Some(place.attempt) {
+                pending.extend(format!("{}==> {heading} <==\n", if self.is_mid_line { "\n" } else { "" }).bytes());
+            }
+            for (offset, length) in frames {
+                let mut bytes = vec![0; *length];
+                log.read_at(&mut bytes, *offset)?;
+                let (payload, _) = frame_at(&bytes).ok_or(io::ErrorKind::InvalidData)?;
+                let chunk: Chunk = postcard::from_bytes(payload).map_err(io::Error::other)?;
+                self.is_mid_line = !chunk.bytes.ends_with(b"\n");
+                pending.extend_from_slice(&chunk.bytes);
+                if pending.len() > 64 << 10 {
+                    print(std::mem::take(&mut pending));
+                }
+            }
+        }
+        print(pending);
+        Ok(())
+    }
+}
+
+/// The chosen attempts of a task, each with its heading.
+fn chosen(attempts: &[Place], which: Which) -> impl Iterator<Item = (&Place, String)> {
+    let is_chosen = move |number: usize| match which {
+        Which::Last => number == attempts.len(),
+        Which::Attempt(wanted) => number == wanted,
+        Which::All => true,
+    };
+    (1..).zip(attempts).filter(move |(number, _)| is_chosen(*number)).map(move |(number, place)| {
+        if which == Which::Last {
+            return (place, place.name.clone());
+        }
+        let ending = super::harmless(place.ending.as_deref().unwrap_or("running"));
+        (place, format!("{}, attempt {number} (run {}): {ending}", place.name, place.attempt.run))
+    })
+}
+
+fn not_found(history: &History, wanted: &Wanted, matches: Matches<Place>) -> Diagnostic {
+    let typed = &wanted.typed;
+    let failures = history.ledger.last_run().into_iter().flat_map(|run| &run.failures);
+    let unstarted = failures.into_iter().find(|it| wanted.fit_of_name(&it.name).is_some());
+    if let Some(failure) = unstarted {
+        return Diagnostic::new(format!("{} failed before it could start: {}", failure.name, failure.cause));
+    }
+    let error = Diagnostic::new(format!("no task has run here that is called `{typed}`, or writes that path"));
+    matches.suggest(wanted, error.note(format!("if it has yet to run, `flow why {}` says why", quoted(typed))))
+}
+
+pub fn show(request: &Request) -> Result<(), Diagnostic> {
+    if let Some(wanted) = request.wanted.as_ref().filter(|_| request.follows) {
+        return follow(wanted, request.which);
+    }
+    let history = History::load()?;
+    let matches = find(&history, request.wanted.as_ref())?;
+    if matches.found.is_empty() {
+        return Err(match &request.wanted {
+            Some(wanted) => not_found(&history, wanted, matches),
+            None => Diagnostic::new("no task ran and failed in the last run").help("name one: flow logs TASK"),
+        });
+    }
+    let is_loose = matches.fit == Some(Fit::Words) || request.wanted.is_none();
+    let tasks = by_task(matches.found);
+    let places: Vec<_> = tasks.iter().flat_map(|attempts| chosen(attempts, request.which)).collect();
+    if places.is_empty() {
+        let most = tasks.iter().map(Vec::len).max().unwrap_or(0) as u64;
+        let error = Diagnostic::new(format!("there is no such attempt: {} on record", counted(most, "attempt")));
+        return Err(error.help("--all shows each"));
+    }
+    let has_headings = places.len() > 1 || is_loose || request.which == Which::All;
+    Printer { has_headings, ..Printer::default() }.show(&places).map_err(trouble)?;
+
+    let jobs: FxHashSet<JobNumber> = places.iter().filter_map(|(place, _)| Some(place.log?.0)).collect();
+    let has_ended = places.iter().all(|(place, _)| place.ending.is_some());
+    match &places[..] {
+        [(only, _)] if jobs.is_empty() => tell(&format!("{} printed nothing", only.name)),
+        _ if jobs.is_empty() => tell(&format!("none of these {} printed anything", places.len())),
+        _ if has_ended && jobs.iter().any(|job| !JobFiles::log(*job).exists()) => tell("some output is no longer kept"),
+        _ => {}
+    }
+    if let ([attempts], Which::Last) = (&tasks[..], request.which)
+        && attempts.len() > 1
+    {
+        tell(&format!("(the last of {} attempts; --all shows each)", attempts.len()));
+    }
+    Ok(())
+}
+
+/// Whether a live run may still start or go on with what is wanted.
+fn may_go_on(history: &History, wanted: &Wanted, fit: Option<Fit>, tasks: &Tasks) -> bool {
+    if tasks.iter().flatten().any(|place| place.ending.is_none()) {
+        return true;
+    }
+    let Some(run) = history.ledger.last_run().filter(|run| is_live(run)) else { return false };
+    if let ([attempts], Some(Fit::Name | Fit::Path | Fit::Spelling)) = (&tasks[..], fit)
+        && let Some(last) = attempts.last().filter(|last| last.attempt.run == run.start.number)
+        && (last.has_succeeded || run.failures.iter().any(|failure| failure.key == last.key))
+    {
+        return false;
+    }
+    let named = run.steps.iter().find(|step| step.name == wanted.first_word());
+    named.is_none_or(|step| step.remaining() > 0 || step.is_growing)
+}
+
+fn follow(wanted: &Wanted, which: Which) -> Result<(), Diagnostic> {
+    let mut printer = Printer::default();
+    let mut finished: FxHashSet<Attempt> = FxHashSet::default();
+    for round in 0.. {
+        let since = Instant::now();
+        let history = History::load()?;
+        history.ledger.last_run().ok_or_else(no_run_yet)?;
+        let mut matches = find(&history, Some(wanted))?;
+        let tasks = by_task(std::mem::take(&mut matches.found));
+        let goes_on = may_go_on(&history, wanted, matches.fit, &tasks);
+        match (tasks.is_empty(), goes_on) {
+            (true, false) => return Err(not_found(&history, wanted, matches)),
+            (true, true) if round == 0 => tell(&format!("waiting for {} to start", wanted.typed)),
+            _ => {}
+        }
+        if round == 0 && which == Which::Last {
+            finished.extend(tasks.iter().flat_map(|attempts| attempts.iter().rev().skip(1)).map(|place| place.attempt));
+        }
+        let mut places = Vec::new();
+        for attempts in &tasks {
+            let new = chosen(attempts, Which::All).filter(|(place, _)| !finished.contains(&place.attempt));
+            places.extend(new.map(|(place, full)| (place, if attempts.len() > 1 { full } else { place.name.clone() })));
+            printer.has_headings |= attempts.len() > 1;
+        }
+        printer.has_headings |= matches!(matches.fit, Some(Fit::Step | Fit::Words));
+        printer.show(&places).map_err(trouble)?;
+        finished.extend(places.iter().filter(|(place, _)| place.ending.is_some()).map(|(place, _)| place.attempt));
+        if !goes_on {
+            break;
+        }
+        // A large history is read less often, so that following it doesn't take a login node's core.
+        std::thread::sleep(SHORTEST_PAUSE.max(4 * since.elapsed()));
     }
     Ok(())
 }

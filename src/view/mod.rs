@@ -4,7 +4,10 @@ mod advice;
 mod display;
 mod failure;
 pub mod forecast;
+pub mod history;
 pub mod logs;
+pub mod names;
+mod progress;
 pub mod status;
 mod table;
 
@@ -74,5 +77,17 @@ pub fn harmless(text: &str) -> String {
 
 /// As a shell must be given it.
 pub fn quoted(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,:/@%".contains(c)) {
+        return word.to_owned();
+    }
     shlex::try_quote(word).map_or_else(|_| word.to_owned(), |quoted| quoted.into_owned())
+}
+
+fn timestamp(at_ms: u64) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(at_ms as i64).unwrap_or_default()
+}
+
+/// The local date and time.
+fn moment(at_ms: u64) -> String {
+    timestamp(at_ms).to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }

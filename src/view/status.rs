@@ -1,138 +1,174 @@
-//! How far a run has come, as text and as JSON.
+//! A run as `flow status` shows it, in text and in JSON.
 
-use console::Style;
-use serde_json::json;
+use flow_executors::units;
+use serde_json::{Value, json};
 
-use super::table::lined_up;
-use super::{counted, failure, painted, quoted, roughly};
+use super::history::{History, place_of, state_of};
+use super::progress::{self, is_shown};
+use super::table::{lined_up, with_header};
+use super::{counted, failure, harmless, moment, quoted, roughly};
+use crate::lang::Diagnostic;
 use crate::record::now_ms;
-use crate::state::{Conclusion, JobCounts, Liveness, Run, StepProgress};
+use crate::state::{Failure, Run, StepProgress};
 
-const BAR_WIDTH: usize = 24;
-
-/// Such as `3/8 done, 2 running, 1 failed`.
-pub fn counts(step: &StepProgress) -> String {
-    let others =
-        [(step.running, "running"), (step.queued, "queued"), (step.failed, "failed"), (step.blocked, "blocked")];
-    let others: String =
-        others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
-    format!("{}/{}{} done{others}", step.done, step.total, if step.is_growing { "+" } else { "" })
-}
-
-/// From the work that is left and the rate at which work has been done. `None` until every step has shown its pace.
-fn time_left(steps: &[StepProgress], elapsed: f64) -> Option<f64> {
-    let left = |step: &StepProgress| match step.remaining() {
-        0 => Some(0.0),
-        remaining => Some((f64::from(remaining) - f64::from(step.running) / 2.0) * step.usage.mean_seconds()?),
-    };
-    let total = StepProgress::sum(steps);
-    // A step of a task or two is too small to hold the estimate up.
-    let is_minor = |step: &&StepProgress| step.usage.ran == 0 && step.remaining() * 50 < total.remaining();
-    let work: f64 = steps.iter().filter(|step| !is_minor(step)).map(left).sum::<Option<f64>>()?;
-    (total.usage.ran > 0 && work > 0.0).then(|| work * elapsed / (total.usage.wall_us.max(1) as f64 / 1e6))
-}
-
-pub fn headline(steps: &[StepProgress], jobs: &JobCounts, elapsed: f64) -> String {
-    let mut parts = vec![counts(&StepProgress::sum(steps))];
-    if jobs.limit > 0 {
-        parts.push(format!("jobs: {} running, {} queued, of at most {}", jobs.running, jobs.queued, jobs.limit));
-    }
-    parts.extend(time_left(steps, elapsed).map(|left| format!("about {} left", roughly(left.ceil()))));
-    parts.extend(jobs.remark.as_deref().map(super::harmless));
-    parts.join("; ")
-}
-
-fn bar(step: &StepProgress) -> String {
-    let cells = |count: u32| (count as usize * BAR_WIDTH).checked_div(step.total as usize).unwrap_or(0);
-    let failed = cells(step.failed).max(usize::from(step.failed > 0));
-    let done = cells(step.done).min(BAR_WIDTH - failed);
-    let running = cells(step.running).max(usize::from(step.running > 0)).min(BAR_WIDTH - failed - done);
-    let style = Style::new;
-    let parts = [("#", done, style().green()), ("x", failed, style().red()), (">", running, style().cyan())];
-    let filled: String = parts.into_iter().map(|(mark, count, style)| painted(&mark.repeat(count), style)).collect();
-    format!("[{filled}{}]", painted(&".".repeat(BAR_WIDTH - done - failed - running), style().dim()))
-}
-
-fn is_shown(step: &&StepProgress) -> bool {
-    step.total > 0 || step.is_growing
-}
-
-/// A bar for each step and a line for the whole, cut to a terminal of this size.
-pub fn bars(steps: &[StepProgress], jobs: &JobCounts, elapsed: f64, height: usize, width: usize) -> String {
-    let mut shown: Vec<(usize, &StepProgress)> = steps.iter().filter(is_shown).enumerate().collect();
-    let (all, room) = (shown.len(), height.saturating_sub(4).clamp(1, 20));
-    shown.sort_by_key(|(_, step)| (step.running + step.queued == 0, step.failed == 0, step.remaining() == 0));
-    shown.truncate(room);
-    shown.sort_by_key(|(position, _)| *position);
-    let row = |(_, step): &(usize, &StepProgress)| {
-        let name = console::truncate_str(&step.name, 24, "~").into_owned();
-        if width >= 72 { vec![name, bar(step), counts(step)] } else { vec![name, counts(step)] }
-    };
-    let mut text = lined_up(&shown.iter().map(row).collect::<Vec<_>>(), 0);
-    if all > room {
-        text += &format!("and {}\n", counted((all - room) as u64, "more step"));
-    }
-    let whole = headline(steps, &JobCounts { remark: None, ..jobs.clone() }, elapsed);
-    text += &format!("[{}] {whole}\n{}", roughly(elapsed), super::harmless(jobs.remark.as_deref().unwrap_or_default()));
-    text.lines().map(|line| console::truncate_str(line, width.saturating_sub(1), "")).collect::<Vec<_>>().join("\n")
-}
-
-pub fn table(steps: &[StepProgress]) -> String {
-    let number = |count: u32| if count == 0 { "-".to_owned() } else { count.to_string() };
-    let row = |step: &StepProgress| {
-        let total = format!("{}{}", step.total, if step.is_growing { "+" } else { "" });
-        let waiting = step.remaining().saturating_sub(step.running + step.queued) + step.blocked;
-        let counts = [step.done, step.running, step.queued, waiting, step.failed].map(number);
-        [step.name.clone(), total].into_iter().chain(counts).collect()
-    };
-    let header = ["step", "tasks", "done", "running", "queued", "waiting", "failed"].map(str::to_owned).to_vec();
-    lined_up(&[header].into_iter().chain(steps.iter().filter(is_shown).map(row)).collect::<Vec<_>>(), 6)
-}
-
-pub fn state_of(run: &Run) -> &'static str {
-    match (run.end.map(|end| end.conclusion), run.liveness()) {
-        (Some(Conclusion::Done), _) => "done",
-        (Some(Conclusion::Failed), _) => "failed",
-        (Some(Conclusion::Cancelled), _) => "cancelled",
-        (None, Liveness::Alive | Liveness::Unproved) => "running",
-        _ => "stopped",
-    }
-}
+const MOST_RUNNING_NAMED: usize = 5;
+const MOST_FAILURES_IN_FULL: usize = 10;
 
 pub fn command_of(run: &Run) -> String {
-    run.start.arguments.iter().fold("flow run".to_owned(), |line, word| format!("{line} {}", quoted(&word.to_string())))
+    let words = run.start.arguments.iter().map(|word| quoted(&word.to_string().replace('\n', " ")));
+    harmless(&format!("flow run {}", words.collect::<Vec<_>>().join(" ")))
 }
 
-pub fn text(run: &Run) -> String {
-    let state = state_of(run);
-    let elapsed = run.end.map_or_else(now_ms, |end| end.at_ms).saturating_sub(run.start.at_ms) as f64 / 1000.0;
-    let mut text = format!("run {}: {state}: {}\n{}", run.start.number, command_of(run), table(&run.steps));
-    match state {
-        "running" => text += &format!("[{}] {}\n", roughly(elapsed), headline(&run.steps, &run.jobs, elapsed)),
-        "done" => text += &format!("It took {}.\n", roughly(elapsed)),
-        _ => {}
+/// For how long it has gone on, or went on. `None` if its manager died.
+pub fn seconds_of(run: &Run) -> Option<f64> {
+    let end = run.end.map(|end| end.at_ms).or_else(|| (state_of(run) == "running").then(now_ms))?;
+    Some(end.saturating_sub(run.start.at_ms) as f64 / 1000.0)
+}
+
+fn elapsed(run: &Run) -> f64 {
+    now_ms().saturating_sub(run.start.at_ms) as f64 / 1000.0
+}
+
+/// Bars for a terminal of this height and width, or else one line.
+pub fn glance(run: &Run, terminal: Option<(u16, u16)>) -> String {
+    match terminal {
+        Some((height, width)) => progress::bars(&run.steps, &run.jobs, elapsed(run), height.into(), width.into()),
+        None => progress::counts(&run.total()),
+    }
+}
+
+pub fn text(history: &History, run: &Run) -> Result<String, Diagnostic> {
+    let (state, is_last) = (state_of(run), history.is_last(run));
+    let mut text = format!("run {}: {state}: {}\n{}", run.start.number, command_of(run), progress::table(&run.steps));
+    text += &format!("It started at {}", moment(run.start.at_ms));
+    text += &match seconds_of(run) {
+        Some(seconds) if state == "running" => {
+            let headline = progress::headline(&run.steps, &run.jobs, seconds);
+            format!(" on {}.\n[{}] {headline}\n", run.start.manager.host, roughly(seconds))
+        }
+        Some(seconds) => format!(" and took {}.\n", roughly(seconds)),
+        None => format!(". Its manager, on {}, is gone.\n", run.start.manager.host),
+    };
+    let jobs = run.jobs.running + run.jobs.queued;
+    if state == "stopped" && jobs > 0 {
+        text += &format!("{} going on, with the tasks given so far; `flow cancel` ends them.\n", counted(jobs, "job"));
+    }
+    if is_last && run.total().running > 0 {
+        text += &longest_running(history)?;
     }
     if !run.failures.is_empty() {
-        text += &format!("Failed:\n{}See a task's output with `flow logs TASK`.\n", failure::summary(&run.failures));
+        text += &format!("Failed:\n{}", failure::summary(&run.failures));
+        if let Some(first) = run.failures.iter().find(|failure| history.ledger.has_result(failure.key)) {
+            text += &format!("See more with `flow status --failed`, or `flow logs {}`.\n", quoted(&first.name));
+        }
     }
-    if !matches!(state, "running" | "done") {
+    if is_last && !matches!(state, "running" | "done") {
         text += "Go on with `flow resume`.\n";
+    }
+    Ok(text)
+}
+
+fn longest_running(history: &History) -> Result<String, Diagnostic> {
+    let mut running = history.flying()?;
+    running.retain(|task| task.started_ms.is_some());
+    running.sort_by_key(|task| task.started_ms);
+    let mut rows = Vec::new();
+    for task in running.iter().take(MOST_RUNNING_NAMED) {
+        let seconds = now_ms().saturating_sub(task.started_ms.unwrap_or_default()) as f64 / 1000.0;
+        let place = place_of(&history.ledger, task.job).unwrap_or_default();
+        rows.push(vec![format!("  {}", task.spec.name), roughly(seconds), place]);
+    }
+    let title = if running.len() > rows.len() { "Running longest" } else { "Running" };
+    Ok(if rows.is_empty() { String::new() } else { format!("{title}:\n{}", lined_up(&rows, 1)) })
+}
+
+/// The first of each kind in full, and a line for each of the rest.
+pub fn failures_text(history: &History, run: &Run) -> String {
+    if run.failures.is_empty() {
+        return format!("No task failed in run {}.\n", run.start.number);
+    }
+    let line = |failure: &Failure| {
+        let parts = [&failure.name, &failure.cause, &failure.message].map(|part| harmless(part));
+        format!("failed: {}\n", parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
+    };
+    let mut text = String::new();
+    for (position, group) in failure::groups(&run.failures).iter().enumerate() {
+        match failure::result_of(&history.ledger, run, group[0]).filter(|_| position < MOST_FAILURES_IN_FULL) {
+            Some(result) => text += &format!("{}\n", console::strip_ansi_codes(&failure::in_full(&result))),
+            None => text += &line(group[0]),
+        }
+        text.extend(group[1..].iter().map(|failure| line(failure)));
     }
     text
 }
 
-pub fn json(run: &Run) -> serde_json::Value {
-    let counts = |step: &StepProgress| {
-        let StepProgress { name, total, done, running, queued, failed, blocked, .. } = step;
-        json!({"name": name, "total": total, "done": done, "ran": step.usage.ran, "running": running, "queued": queued, "failed": failed, "blocked": blocked})
+pub fn usage_text(run: &Run) -> String {
+    let row = |step: &StepProgress| {
+        let usage = &step.usage;
+        let of = |used: String, asked: Option<String>| asked.map_or(used.clone(), |asked| format!("{used} of {asked}"));
+        vec![
+            step.name.clone(),
+            usage.ran.to_string(),
+            roughly(usage.mean_seconds().unwrap_or_default()),
+            of(roughly(usage.longest_us as f64 / 1e6), usage.walltime.map(units::duration)),
+            of(units::size(usage.peak_mem), usage.mem.map(units::size)),
+            format!("{:.1} of {}", usage.busy_cores(), usage.cores),
+        ]
     };
-    let failure = |it: &crate::state::Failure| json!({"task": it.name, "cause": it.cause, "message": it.message});
-    let mut whole = counts(&run.total());
-    whole["name"] = command_of(run).into();
+    if run.total().usage.ran == 0 {
+        return format!("No task ran in run {}. `flow status --runs` lists the others.\n", run.start.number);
+    }
+    let header = ["step", "ran", "mean time", "longest", "peak memory", "busy cores"];
+    with_header(&header, run.steps.iter().filter(|step| step.usage.ran > 0).map(row), 5)
+}
+
+fn all_runs(history: &History) -> Result<Vec<Run>, Diagnostic> {
+    history.runs().map(|run| history.run(Some(run.start.number))).collect()
+}
+
+pub fn runs_text(history: &History) -> Result<String, Diagnostic> {
+    let row = |run: &Run| {
+        let total = run.total();
+        let counts = [run.start.number, total.total, total.usage.ran, total.failed].map(|count| count.to_string());
+        let took = seconds_of(run).map_or("-".to_owned(), roughly);
+        counts.into_iter().chain([took, moment(run.start.at_ms), state_of(run).to_owned(), command_of(run)]).collect()
+    };
+    let header = ["run", "tasks", "ran", "failed", "took", "started", "state", "command"];
+    Ok(with_header(&header, all_runs(history)?.iter().map(row), 4))
+}
+
+pub fn runs_json(history: &History) -> Result<Value, Diagnostic> {
+    Ok(all_runs(history)?.iter().map(json).collect())
+}
+
+fn counts_json(step: &StepProgress) -> Value {
+    json!({
+        "total": step.total, "done": step.done, "ran": step.usage.ran, "running": step.running,
+        "queued": step.queued, "failed": step.failed, "blocked": step.blocked,
+    })
+}
+
+pub fn json(run: &Run) -> Value {
+    let step = |step: &StepProgress| {
+        let (mut fields, usage) = (counts_json(step), &step.usage);
+        fields["name"] = step.name.as_str().into();
+        fields["usage"] = json!({
+            "seconds": usage.wall_us as f64 / 1e6, "cpu_seconds": usage.cpu_us as f64 / 1e6,
+            "longest_seconds": usage.longest_us as f64 / 1e6, "peak_mem": usage.peak_mem,
+            "cores": usage.cores, "mem": usage.mem, "walltime": usage.walltime,
+        });
+        fields
+    };
+    let failure = |it: &Failure| json!({"task": it.name, "cause": it.cause, "message": it.message});
+    let jobs = &run.jobs;
+    let mut whole = counts_json(&run.total());
     whole["run"] = run.start.number.into();
     whole["state"] = state_of(run).into();
-    whole["steps"] = run.steps.iter().filter(is_shown).map(counts).collect();
-    whole["jobs"] = json!({"running": run.jobs.running, "queued": run.jobs.queued, "limit": run.jobs.limit, "remark": run.jobs.remark});
+    whole["command"] = command_of(run).into();
+    whole["started"] = super::timestamp(run.start.at_ms).to_string().into();
+    whole["seconds"] = seconds_of(run).into();
+    whole["steps"] = run.steps.iter().filter(is_shown).map(step).collect();
+    whole["jobs"] = json!({"running": jobs.running, "queued": jobs.queued, "limit": jobs.limit, "remark": jobs.remark});
     whole["failures"] = run.failures.iter().map(failure).collect();
     whole
 }

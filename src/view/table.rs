@@ -14,3 +14,8 @@ pub fn lined_up(rows: &[Vec<String>], numbers: usize) -> String {
         .map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n")
         .collect()
 }
+
+pub fn with_header(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>, numbers: usize) -> String {
+    let header = header.iter().map(|title| (*title).to_owned()).collect();
+    lined_up(&std::iter::once(header).chain(rows).collect::<Vec<_>>(), numbers)
+}

@@ -1,0 +1,180 @@
+//! What is on record in this folder, together with what its jobs are doing now.
+
+use std::path::Path;
+use std::time::Duration;
+
+use flow_executors::Kind;
+use rustc_hash::FxHashSet;
+
+use crate::lang::Diagnostic;
+use crate::record::{JobNumber, TaskResult, TaskSpec};
+use crate::state::{Conclusion, Failure, Ledger, Liveness, OpenJob, Run, StepUsage, run_file, trouble};
+
+/// A manager counts every second, so this leaves room for clocks that disagree.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+pub struct History {
+    pub ledger: Ledger,
+    pub jobs: Vec<OpenJob>,
+}
+
+/// A task in a job.
+pub struct Flying {
+    pub spec: TaskSpec,
+    pub job: JobNumber,
+    /// `None` while it waits there.
+    pub started_ms: Option<u64>,
+}
+
+pub fn no_run_yet() -> Diagnostic {
+    Diagnostic::new("there has been no run in this folder")
+        .help("start one with `flow run FILE`, or go to the folder where it was started")
+}
+
+fn silence_of(path: &Path) -> Option<Duration> {
+    // Opening a file is what makes NFS ask the server about it again.
+    let modified = std::fs::File::open(path).and_then(|file| file.metadata()?.modified()).ok()?;
+    Some(modified.elapsed().unwrap_or_default())
+}
+
+/// Whether its manager is at work. One on another machine is known by its heartbeat.
+pub fn is_live(run: &Run) -> bool {
+    let is_recent = |ending| silence_of(&run_file(run.start.number, ending)).is_some_and(|it| it < LONGEST_SILENCE);
+    match run.liveness() {
+        Liveness::Alive => true,
+        Liveness::Over => false,
+        Liveness::Unproved => is_recent("beat") || is_recent("run"),
+    }
+}
+
+pub fn state_of(run: &Run) -> &'static str {
+    match run.end.map(|end| end.conclusion) {
+        Some(Conclusion::Done) => "done",
+        Some(Conclusion::Failed) => "failed",
+        Some(Conclusion::Cancelled) => "cancelled",
+        None if is_live(run) => "running",
+        _ => "stopped",
+    }
+}
+
+/// The jobs that are queued or running, as far as their files tell.
+pub fn going_jobs<'a>(ledger: &Ledger, jobs: &'a [OpenJob]) -> Vec<&'a OpenJob> {
+    let is_going = |job: &&OpenJob| {
+        let run = ledger.runs.iter().rfind(|run| run.start.number == job.batch.run);
+        let is_gone = job.farewell.is_some() || ledger.jobs.get(&job.number).is_none_or(|job| job.is_gone);
+        if is_gone || run.is_some_and(|run| !run.start.is_of_this_project()) {
+            return false;
+        }
+        if job.batch.executor == Kind::Local {
+            return run.is_some_and(is_live);
+        }
+        let patience = Duration::from_millis(job.terms.patience_ms).max(LONGEST_SILENCE);
+        silence_of(&job.files.journal()).is_none_or(|silence| silence < patience)
+    };
+    jobs.iter().filter(is_going).collect()
+}
+
+pub fn flying(ledger: &Ledger, jobs: &[OpenJob]) -> Result<Vec<Flying>, Diagnostic> {
+    let mut flying = Vec::new();
+    for job in going_jobs(ledger, jobs) {
+        for spec in job.held_specs().map_err(trouble)? {
+            let started_ms = job.held.get(&spec.attempt).and_then(|held| held.started_ms);
+            flying.push(Flying { spec, job: job.number, started_ms });
+        }
+    }
+    Ok(flying)
+}
+
+pub fn ended_ms(result: &TaskResult) -> u64 {
+    result.ended.started_ms + result.ended.usage.wall_us / 1000
+}
+
+/// Such as `on node7, in slurm job 4711`.
+pub fn place_of(ledger: &Ledger, job: JobNumber) -> Option<String> {
+    let job = ledger.jobs.get(&job)?;
+    let node = job.node.as_ref().map(|node| format!("on {node}"));
+    let id = job.id.as_ref().filter(|_| job.batch.executor != Kind::Local);
+    let parts: Vec<String> = node.into_iter().chain(id.map(|id| format!("in {} job {id}", job.batch.executor))).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+impl History {
+    pub fn load() -> Result<Self, Diagnostic> {
+        let mut ledger = Ledger::load()?;
+        let jobs = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
+        Ok(Self { ledger, jobs })
+    }
+
+    pub fn flying(&self) -> Result<Vec<Flying>, Diagnostic> {
+        flying(&self.ledger, &self.jobs)
+    }
+
+    /// Those that were asked to do work, oldest first.
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.ledger.runs.iter().filter(|run| !run.start.arguments.is_empty())
+    }
+
+    pub fn is_last(&self, run: &Run) -> bool {
+        self.ledger.last_run().is_some_and(|last| last.start.number == run.start.number)
+    }
+
+    /// By default the last. If that has lost its manager, what its jobs have done since is counted in.
+    pub fn run(&self, number: Option<u32>) -> Result<Run, Diagnostic> {
+        let last = self.ledger.last_run().ok_or_else(no_run_yet)?;
+        let number = number.unwrap_or(last.start.number);
+        let Some(mut run) = self.runs().find(|run| run.start.number == number).cloned() else {
+            let error = Diagnostic::new(format!("run {number} is not on record"));
+            return Err(error.help("`flow status --runs` lists those that are"));
+        };
+        if state_of(&run) != "running" {
+            run.steps.iter_mut().for_each(|step| (step.running, step.queued) = (0, 0));
+            (run.jobs.running, run.jobs.queued, run.jobs.remark) = (0, 0, None);
+        }
+        if state_of(&run) == "stopped" && self.is_last(&run) {
+            self.count_results(&mut run)?;
+            self.count_flying(&mut run)?;
+        }
+        Ok(run)
+    }
+
+    fn count_results(&self, run: &mut Run) -> Result<(), Diagnostic> {
+        let mut usages = vec![StepUsage::default(); run.steps.len()];
+        let known_failures: FxHashSet<_> = run.failures.iter().map(|failure| failure.key).collect();
+        let retried: FxHashSet<_> = self.jobs.iter().flat_map(|job| job.held.values()).map(|held| held.key).collect();
+        let positions: rustc_hash::FxHashMap<String, usize> =
+            run.steps.iter().enumerate().map(|(position, step)| (step.name.clone(), position)).collect();
+        let counted = self.ledger.each_result(|result, is_last| {
+            let is_of_run = result.attempt.run == run.start.number || ended_ms(&result) > run.start.at_ms;
+            let Some(&position) = positions.get(result.step()) else { return };
+            if !is_last || !is_of_run || result.job.is_none() {
+                return;
+            }
+            let is_known = known_failures.contains(&result.key) || retried.contains(&result.key);
+            if result.succeeded() {
+                usages[position].add(&result);
+            } else if result.ended.outcome.is_blamed() && !is_known {
+                run.steps[position].failed += 1;
+                let (cause, message) = (result.ended.outcome.to_string(), super::failure::last_line(&result));
+                run.failures.push(Failure { key: result.key, name: result.name, cause, message });
+            }
+        });
+        for (step, usage) in run.steps.iter_mut().zip(usages).filter(|(step, usage)| usage.ran > step.usage.ran) {
+            step.done += usage.ran - step.usage.ran;
+            step.total = step.total.max(step.done + step.failed);
+            step.usage = usage;
+        }
+        counted.map_err(trouble)
+    }
+
+    fn count_flying(&self, run: &mut Run) -> Result<(), Diagnostic> {
+        for task in self.flying()? {
+            if let Some(step) = run.steps.iter_mut().find(|step| step.name == task.spec.step()) {
+                *if task.started_ms.is_some() { &mut step.running } else { &mut step.queued } += 1;
+            }
+        }
+        for job in going_jobs(&self.ledger, &self.jobs) {
+            *if job.has_started { &mut run.jobs.running } else { &mut run.jobs.queued } += 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Finds tasks by what a user types: a name, roughly a name, a step, or a path that one writes.
+
+use bstr::ByteSlice;
+
+use crate::lang::{Bytes, Diagnostic};
+use crate::plan::{Root, within};
+use crate::record::{Digest, Outcome, TaskResult};
+
+/// How a task answers to what was typed, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    Name,
+    Step,
+    Path,
+    /// But for case and punctuation: `align:na12878`.
+    Spelling,
+    /// Some of its words: `NA12878`.
+    Words,
+}
+
+pub struct Wanted {
+    pub typed: String,
+    /// What was typed, taken as a path.
+    pub path: Bytes,
+    words: Vec<String>,
+}
+
+fn words_of(name: &str) -> impl Iterator<Item = &str> {
+    name.split(['[', ']', ',', ':', ' ', '/', '\'', '"']).filter(|word| !word.is_empty())
+}
+
+impl Wanted {
+    pub fn new(typed: &[u8]) -> Self {
+        let path: Bytes = typed.into();
+        let path = Root::current().map(|root| root.normal(&path)).unwrap_or(path);
+        let typed = typed.to_str_lossy().into_owned();
+        Self { words: words_of(&typed).map(str::to_owned).collect(), typed, path }
+    }
+
+    /// The step that it starts with, if it does.
+    pub fn first_word(&self) -> &str {
+        self.words.first().map_or("", String::as_str)
+    }
+
+    pub fn fit_of_name(&self, name: &str) -> Option<Fit> {
+        match name.strip_prefix(&self.typed) {
+            Some("") => return Some(Fit::Name),
+            Some(rest) if rest.starts_with('[') => return Some(Fit::Step),
+            _ => {}
+        }
+        let mut words = words_of(name);
+        let has_all = self.words.iter().all(|typed| words.any(|word| word.eq_ignore_ascii_case(typed)));
+        if !has_all || self.words.is_empty() {
+            return None;
+        }
+        Some(if words_of(name).count() == self.words.len() { Fit::Spelling } else { Fit::Words })
+    }
+
+    pub fn is_in(&self, output: &[u8]) -> bool {
+        *self.path == *output || within(output, &self.path).is_some()
+    }
+
+    /// For a task with this name and these outputs.
+    pub fn fit<'a>(&self, name: &str, mut outputs: impl Iterator<Item = &'a [u8]>) -> Option<Fit> {
+        let by_path = outputs.any(|output| self.is_in(output)).then_some(Fit::Path);
+        self.fit_of_name(name).into_iter().chain(by_path).min()
+    }
+
+    pub fn fit_of_result(&self, result: &TaskResult) -> Option<Fit> {
+        let ended = &result.ended;
+        let written = ended.outputs.iter().map(|written| written.path.as_slice());
+        // A failed attempt has no outputs on record, but other things name them.
+        let left = ended.leftovers.iter().map(|(path, _)| path.as_slice());
+        let moved = left.clone().filter_map(|path| Some(path.rsplit_once_str(".partial")?.0));
+        let missing = if let Outcome::MissingOutput(path) = &ended.outcome { Some(path.as_slice()) } else { None };
+        let only = (!result.succeeded() && result.key == Digest::of(&self.path)).then_some(&*self.path);
+        self.fit(&result.name, written.chain(left).chain(moved).chain(missing).chain(only))
+    }
+}
+
+/// The candidates that fit best.
+pub struct Matches<T> {
+    pub fit: Option<Fit>,
+    pub found: Vec<T>,
+    /// To suggest from.
+    others: Vec<String>,
+}
+
+impl<T> Default for Matches<T> {
+    fn default() -> Self {
+        Self { fit: None, found: Vec::new(), others: Vec::new() }
+    }
+}
+
+impl<T> Matches<T> {
+    pub fn offer(&mut self, name: &str, fit: Option<Fit>, candidate: impl FnOnce() -> T) {
+        const MOST_SUGGESTIBLE: usize = 5000;
+        if fit.is_none() {
+            let step = name.split('[').next().unwrap_or(name);
+            let is_same_step = |last: &String| last.split('[').next() == Some(step);
+            if self.others.len() < 2 * MOST_SUGGESTIBLE && !self.others.last().is_some_and(is_same_step) {
+                self.others.push(step.to_owned());
+            }
+            if self.others.len() < MOST_SUGGESTIBLE {
+                self.others.push(name.to_owned());
+            }
+            return;
+        }
+        if self.fit.is_none() || fit < self.fit {
+            self.fit = fit;
+            self.found.clear();
+        }
+        if fit == self.fit {
+            self.found.push(candidate());
+        }
+    }
+
+    /// Adds a suggestion to the error for when nothing was found.
+    pub fn suggest(mut self, wanted: &Wanted, error: Diagnostic) -> Diagnostic {
+        self.others.sort_unstable();
+        self.others.dedup();
+        error.suggest(&wanted.typed, self.others)
+    }
+}
