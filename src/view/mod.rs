@@ -89,5 +89,5 @@ fn timestamp(at_ms: u64) -> jiff::Timestamp {
 
 /// The local date and time.
 fn moment(at_ms: u64) -> String {
-    timestamp(at_ms).to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    timestamp(at_ms).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
