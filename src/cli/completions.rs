@@ -1,11 +1,57 @@
 //! `flow completions`
 
-use clap::Command;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
+use clap_complete::Shell;
+
+use super::Exit;
+use crate::lang::{Diagnostic, describe};
+use crate::view;
+
+const EXAMPLES: &str = "Examples:
+  flow completions bash > ~/.local/share/bash-completion/completions/flow
+  flow completions fish > ~/.config/fish/completions/flow.fish
+  flow completions --man ~/.local/share/man/man1";
 
 pub fn command() -> Command {
-    Command::new("completions").hide(true)
+    let shell = Arg::new("shell").value_name("SHELL").value_parser(value_parser!(Shell));
+    let man = Arg::new("man").long("man").value_name("FOLDER").value_parser(value_parser!(PathBuf));
+    Command::new("completions")
+        .about("Prints tab completions for a shell, or writes the man pages")
+        .arg(shell.required_unless_present("man").help("The shell to complete for"))
+        .arg(man.value_hint(ValueHint::DirPath).conflicts_with("shell").help("Write flow.1 and each command's page here"))
+        .after_help(EXAMPLES)
 }
 
-pub fn execute(_: &clap::ArgMatches) -> super::Exit {
-    Err(crate::lang::Diagnostic::new("`flow completions` is not built yet").into())
+pub fn execute(matches: &ArgMatches) -> Exit {
+    if let Some(folder) = matches.get_one::<PathBuf>("man") {
+        write_man_pages(folder)?;
+    }
+    if let Some(&shell) = matches.get_one::<Shell>("shell") {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut public_interface(), "flow", &mut script);
+        view::print(script);
+    }
+    Ok(0)
+}
+
+/// Without the commands that only jobs run, which clap would otherwise offer.
+fn public_interface() -> Command {
+    let whole = super::command();
+    Command::new("flow")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(whole.get_about().cloned().unwrap_or_default())
+        .after_help(whole.get_after_help().cloned().unwrap_or_default())
+        .subcommand_required(true)
+        .disable_help_subcommand(true)
+        .subcommands(whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
+}
+
+fn write_man_pages(folder: &Path) -> Result<(), Diagnostic> {
+    fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(public_interface(), folder)).map_err(|error| {
+        Diagnostic::new(format!("can't write the man pages in {}: {}", folder.display(), describe(&error)))
+            .help("name a folder that you may write to, such as ~/.local/share/man/man1")
+    })
 }
