@@ -1,6 +1,7 @@
 //! Builds a conda environment from its yml file, once, beside the manager: nodes often can't reach a channel.
 
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
@@ -16,6 +17,7 @@ use crate::plan::is_file_of;
 use crate::record::{Digester, Outcome, Software, as_path, create_folder};
 use crate::state::folder;
 
+const ACTIVATE: &str = include_str!("../worker/activate.bash");
 /// Its presence shows that the build went through.
 const MARKER: &str = "flow-built";
 
@@ -50,27 +52,33 @@ pub fn prefix_for(file: &[u8]) -> io::Result<PathBuf> {
     Ok(root.join(folder("conda")).join(&digest.to_string()[..16]))
 }
 
-fn build(file: &[u8], prefix: PathBuf, setup: Option<String>) -> Result<BString, String> {
-    const BUILD: &str = r#"eval "$3" || exit
-        if tool=${MAMBA_EXE:-$(type -P micromamba)} && [[ -n $tool ]]; then exec "$tool" create -y -q -p "$2" -f "$1"; fi
-        if tool=${CONDA_EXE:-$(type -P conda)} && [[ -n $tool ]]; then exec "$tool" env create -q -p "$2" -f "$1"; fi
-        echo "neither micromamba nor conda is on PATH" >&2; exit 1"#;
-    let attempt = || -> io::Result<Option<String>> {
+/// `software` has the `setup` and the modules that conda itself may come from.
+fn build(file: &[u8], prefix: PathBuf, software: &Software) -> Result<BString, String> {
+    let attempt = || -> io::Result<()> {
         let _ = fs::remove_dir_all(&prefix);
         create_folder(&folder("conda"))?;
         let mut command = Command::new("bash");
-        command.args(["-c", BUILD, "flow"]).args([as_path(file), &prefix]).arg(setup.unwrap_or_default());
+        command.args(["-c", ACTIVATE, "flow", software.setup.as_deref().unwrap_or_default()]);
+        command.args([&prefix, as_path(file)]).args(&software.modules);
+        // A build that outlived its manager would write into the next one's.
+        // SAFETY: prctl is safe between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            })
+        };
         let output = command.stdin(Stdio::null()).output()?;
         if output.status.success() {
-            return fs::write(prefix.join(MARKER), "").map(|()| None);
+            return fs::write(prefix.join(MARKER), "");
         }
         let said = output.stderr.to_str_lossy();
         let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        Ok(Some(lines[lines.len().saturating_sub(5)..].join(" ")))
+        Err(io::Error::other(lines[lines.len().saturating_sub(5)..].join(" ")))
     };
-    match attempt().unwrap_or_else(|error| Some(describe(&error))) {
-        None => Ok(prefix.into_os_string().into_vec().into()),
-        Some(problem) => Err(format!("can't build the conda environment of {}: {problem}", file.as_bstr())),
+    match attempt() {
+        Ok(()) => Ok(prefix.into_os_string().into_vec().into()),
+        Err(error) => Err(format!("can't build the conda environment of {}: {}", file.as_bstr(), describe(&error))),
     }
 }
 
@@ -88,8 +96,8 @@ impl Manager<'_> {
                 }
                 Ok(prefix) => {
                     self.observer.observe(Event::Note(&format!("building the conda environment of {file}")));
-                    let (file, setup) = (file.clone(), self.plan.pools.config.setup.clone());
-                    self.in_background(move || Reply::Built(file.clone(), build(&file, prefix, setup)));
+                    let (file, software) = (file.clone(), self.plan.software(settings));
+                    self.in_background(move || Reply::Built(file.clone(), build(&file, prefix, &software)));
                     Build::Running(Vec::new())
                 }
                 Err(error) => Build::Done(Err(format!("can't read {file}: {}", describe(&error)))),

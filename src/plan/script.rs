@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
+use flow_executors::{Executor, Layout};
 
 use super::Plan;
 use crate::config::{Needs, SettingValues};
@@ -13,6 +14,7 @@ use crate::record::{Script, Software, TMP_PLACEHOLDER};
 /// No file system takes a longer path.
 const LONGEST_WORD: usize = 4095;
 const MOST_WORDS: usize = 2000;
+const PINNING: [(&str, &str); 2] = [("OMP_PLACES", "threads"), ("OMP_PROC_BIND", "close")];
 
 pub struct Rendered {
     pub script: Script,
@@ -31,7 +33,7 @@ impl Plan {
         let facts = |fact| match fact {
             Fact::Setting(setting) => as_granted(setting, needs, &settled.values),
             Fact::Attempt => Value::Int(try_number.into()),
-            Fact::Mpirun => Value::list(self.launcher(needs).into_iter().map(Value::text).collect()),
+            Fact::Mpirun => Value::list(self.launcher(needs, &settled.values).into_iter().map(Value::text).collect()),
             Fact::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
             Fact::Checkpoint => {
                 Value::phrase(root.map_or(checkpoint.to_vec(), |root| [root, checkpoint].join(&b'/')), Vec::new())
@@ -56,22 +58,27 @@ impl Plan {
     }
 
     /// The words that start an MPI program. Without ranks there are none, so the program runs by itself.
-    fn launcher(&self, needs: &Needs) -> Vec<String> {
+    fn launcher(&self, needs: &Needs, settings: &SettingValues) -> Vec<String> {
         let Some(layout) = needs.resources.layout else { return Vec::new() };
-        let own = self.pools.config.mpirun.as_deref().filter(|_| needs.executor == self.pools.config.executor());
-        let Some(template) = own else {
-            let executor = &self.pools.get(needs.executor).executor;
-            return executor.as_ref().map_or(vec!["mpirun".to_owned()], |executor| executor.launcher(&layout));
+        // The site's launcher is not in the image, whose own `mpirun` serves for the one node.
+        if !settings.get(Setting::Container).is_none() {
+            return self.pools.local.launcher(&layout);
+        }
+        if let Some(template) = self.pools.config.mpirun.as_deref().filter(|_| self.is_on_configured_site(needs)) {
+            return site_launcher(template, &layout);
+        }
+        let Ok(executor) = &self.pools.get(needs.executor).executor.clone() else { return vec!["mpirun".to_owned()] };
+        let words = executor.launcher(&layout);
+        let is_set = |(name, _): &(&str, &str)| {
+            std::env::var_os(name).is_some() || self.software(settings).env.iter().any(|(set, _)| set == name)
         };
-        let counts = [
-            ("{ranks}", layout.ranks),
-            ("{nodes}", layout.nodes),
-            ("{ranks_per_node}", layout.ranks_per_node),
-            ("{numThreads}", layout.threads),
-        ];
-        let filled =
-            counts.iter().fold(template.to_owned(), |text, (name, count)| text.replace(name, &count.to_string()));
-        shlex::split(&filled).unwrap_or_else(|| vec![filled])
+        if PINNING.iter().any(is_set) { words } else { with_pinned_threads(words, &layout) }
+    }
+
+    /// A launcher that was written for a cluster is not for steps that run beside the manager, or for a local try.
+    fn is_on_configured_site(&self, needs: &Needs) -> bool {
+        let configured = self.pools.config.executor();
+        needs.executor == if configured == flow_executors::Kind::Local { self.pools.main } else { configured }
     }
 
     pub fn software(&self, settings: &SettingValues) -> Software {
@@ -127,6 +134,30 @@ impl Plan {
     }
 }
 
+/// The config's `mpirun`, with its counts filled in.
+fn site_launcher(template: &str, layout: &Layout) -> Vec<String> {
+    let counts = [
+        ("{ranks}", layout.ranks),
+        ("{nodes}", layout.nodes),
+        ("{ranks_per_node}", layout.ranks_per_node),
+        ("{numThreads}", layout.threads),
+    ];
+    let mut line = template.to_owned();
+    for (name, count) in counts {
+        line = line.replace(name, &count.to_string());
+    }
+    shlex::split(&line).unwrap_or_else(|| vec![line])
+}
+
+/// Only if the launcher confines each rank to cores of its own: otherwise all ranks would pin to the same ones.
+fn with_pinned_threads(launcher: Vec<String>, layout: &Layout) -> Vec<String> {
+    if layout.threads == 1 || !launcher.iter().any(|word| word.starts_with("--cpu-bind=")) {
+        return launcher;
+    }
+    let settings = PINNING.map(|(name, value)| format!("{name}={value}"));
+    ["env".to_owned()].into_iter().chain(settings).chain(launcher).collect()
+}
+
 /// A setting as the task really gets it.
 fn as_granted(setting: Setting, needs: &Needs, settings: &SettingValues) -> Value {
     let layout = needs.resources.layout;
@@ -165,5 +196,18 @@ fn spell_plainly(value: &Value, plain: &mut Vec<u8>, texts: &mut Vec<Value>) {
                 texts.extend(phrase.files.iter().take(MOST_WORDS).cloned());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_are_pinned_only_for_ranks_that_are_confined() {
+        let layout = Layout { ranks: 4, nodes: 2, ranks_per_node: 2, threads: 8 };
+        let pinned = |line: &str| with_pinned_threads(site_launcher(line, &layout), &layout).join(" ");
+        assert_eq!(pinned("srun -n {ranks}"), "srun -n 4");
+        assert_eq!(pinned("srun --cpu-bind=threads"), "env OMP_PLACES=threads OMP_PROC_BIND=close srun --cpu-bind=threads");
     }
 }

@@ -1,70 +1,134 @@
 //! Which services a task uses, and whether the limits leave room for them all at once.
 
-use flow_executors::Kind as Executor;
-use rustc_hash::FxHashSet;
+use std::rc::Rc;
 
-use super::{Kind, Plan};
+use flow_executors::Kind as Executor;
+use rustc_hash::FxHashMap;
+
+use super::{Kind, Plan, State};
+use crate::config::{Needs, Pool};
 use crate::lang::{Diagnostic, Id, Setting};
 
+/// The services behind each barrier and service that has been looked at, so that all-to-all stays linear.
+type Known = FxHashMap<Id, Rc<[Id]>>;
+
 impl Plan {
-    /// Those that it depends on, and theirs.
-    pub fn services_of(&self, task: Id, is_service: impl Fn(Id) -> bool) -> Vec<Id> {
-        let (mut services, mut seen, mut unvisited) = (Vec::new(), FxHashSet::default(), vec![task]);
-        while let Some(user) = unvisited.pop() {
-            let before = self.dag().tasks_before(user, |node| node.kind != Kind::Expansion);
-            let found: Vec<Id> = before.into_iter().filter(|other| is_service(*other) && seen.insert(*other)).collect();
-            unvisited.extend(&found);
-            services.extend(found);
-        }
-        services
+    pub fn has_services(&self) -> bool {
+        self.settings.iter().any(|settings| settings.origin(Setting::Service).is_some())
     }
 
-    /// The limit that `user` and `services` would pass if they all ran together.
-    pub fn crowding(&self, user: Id, services: &[Id], own_jobs: u32) -> Option<Diagnostic> {
-        let all: Vec<_> =
-            services.iter().chain([&user]).filter_map(|task| Some((*task, self.settled(*task).ok()?))).collect();
-        let refusal = |needed: String, limit: String| {
-            let error = Diagnostic::new(format!(
-                "{} and its services need {needed} at once, but {limit}",
-                self.values.name(user)
-            ));
-            Some(error.at(&self.values.step_of(user).span).help("raise the limit, or use fewer services"))
-        };
-        for (task, settled) in &all {
-            let pool = self.pools.get(settled.needs.executor);
-            let together = || all.iter().filter(|(_, other)| other.needs.executor == pool.kind);
-            let jobs = together().count() as u32 + if pool.kind == Executor::Local { 0 } else { own_jobs };
-            if jobs > pool.max_running_jobs() && together().count() > 1 {
-                return refusal(format!("{jobs} jobs"), format!("`max_running_jobs` is {}", pool.max_running_jobs()));
+    pub fn is_service(&self, task: Id) -> bool {
+        self.settings[self.step_of(task)].origin(Setting::Service).is_some()
+            && self.settled(task).is_ok_and(|settled| settled.needs.is_service)
+    }
+
+    /// Those that it depends on, and theirs, in the order of their ids.
+    pub fn services_of(&self, node: Id, known: &mut Known) -> Rc<[Id]> {
+        let dependencies: Vec<(Id, Kind)> = self.dag().dependencies(node).map(|it| (it, self.dag()[it].kind)).collect();
+        let mut services = Vec::new();
+        for (dependency, kind) in dependencies {
+            match kind {
+                Kind::Task if self.is_service(dependency) => services.push(dependency),
+                Kind::Task | Kind::Expansion => continue,
+                Kind::Barrier | Kind::Lenient => {}
             }
-            let cores: u64 = together().map(|(_, other)| u64::from(other.needs.total_cores())).sum();
-            let stated = [
-                ("max_total_cores", pool.limits.max_total_cores),
-                ("max_cores", pool.limits.max_cores.filter(|_| pool.kind == Executor::Local)),
-            ];
-            if let Some((key, Some(most))) =
-                stated.into_iter().find(|(_, most)| most.is_some_and(|most| cores > most.into()))
-            {
-                return refusal(format!("{cores} cores"), format!("`{key}` is {most}"));
+            if !known.contains_key(&dependency) {
+                // A cycle, which is refused elsewhere, ends here.
+                known.insert(dependency, Rc::default());
+                let behind = self.services_of(dependency, known);
+                known.insert(dependency, behind);
             }
-            let of_step = all.iter().filter(|(other, _)| self.step_of(*other) == self.step_of(*task)).count() as u32;
-            if let Some(most) = settled.needs.max_parallel.filter(|most| of_step > *most) {
-                return refusal(format!("{of_step} tasks of one step"), format!("its `max_parallel` is {most}"));
+            services.extend(known[&dependency].iter());
+        }
+        services.sort_unstable();
+        services.dedup();
+        services.into()
+    }
+
+    /// Whether a task that is not ready yet uses the service, or may once it is known.
+    pub fn has_later_user(&self, service: Id) -> bool {
+        let dag = self.dag();
+        let mut steps = self.workflow.steps.iter().zip(&dag.census);
+        if steps.any(|(step, census)| census.unexpanded > 0 && step.uses.contains(&self.step_of(service))) {
+            return true;
+        }
+        let (mut seen, mut unvisited) = (rustc_hash::FxHashSet::default(), vec![service]);
+        while let Some(node) = unvisited.pop() {
+            let mut dependents = dag.dependents(node);
+            while let Some((user, _)) = dag.next_dependent(&mut dependents) {
+                let passes_it_on = match dag[user].kind {
+                    Kind::Task if dag[user].is_wanted && dag[user].state == State::Waiting => return true,
+                    Kind::Task => self.is_service(user),
+                    Kind::Expansion => false,
+                    Kind::Barrier | Kind::Lenient => true,
+                };
+                if passes_it_on && seen.insert(user) {
+                    unvisited.push(user);
+                }
             }
         }
-        None
+        false
+    }
+
+    /// What the tasks would need to run all at once, and the limit that forbids it, if one does.
+    /// `own_jobs` are taken by the manager itself.
+    pub fn crowding(&self, tasks: &[Id], own_jobs: u32) -> Option<String> {
+        let mut by_executor: FxHashMap<Executor, Vec<Rc<Needs>>> = FxHashMap::default();
+        let mut by_step: FxHashMap<usize, u32> = FxHashMap::default();
+        for task in tasks {
+            let Ok(settled) = self.settled(*task) else { continue };
+            let of_step = by_step.entry(self.step_of(*task)).or_default();
+            *of_step += 1;
+            if let Some(most) = settled.needs.max_parallel.filter(|most| *of_step > *most) {
+                let step = &self.values.step_of(*task).name;
+                return Some(format!("{of_step} or more tasks of `{step}` at once, but its `max_parallel` is {most}"));
+            }
+            by_executor.entry(settled.needs.executor).or_default().push(settled.needs.clone());
+        }
+        by_executor.iter().find_map(|(executor, needs)| excess(&self.pools.get(*executor), needs, own_jobs))
+    }
+
+    /// The error for a user that could never run together with its services.
+    pub fn refusal_of(&self, user: Id, services: &[Id], own_jobs: u32) -> Option<Diagnostic> {
+        let crowding = self.crowding(&[services, &[user]].concat(), own_jobs)?;
+        let error = Diagnostic::new(format!("{} and its services need {crowding}", self.values.name(user)));
+        Some(error.at(&self.values.step_of(user).span).help("raise the limit, or use fewer or smaller services"))
     }
 
     /// Tries the first task of each step. Any others are tried when they are about to run.
     pub(super) fn check_services(&self) -> Vec<Diagnostic> {
-        if self.settings.iter().all(|settings| settings.origin(Setting::Service).is_none()) {
+        if !self.has_services() {
             return Vec::new();
         }
-        let is_service = |task| self.settled(task).is_ok_and(|settled| settled.needs.is_service);
+        let mut known = Known::default();
         let firsts = (0..self.workflow.steps.len()).filter_map(|step| self.values.rows_of(step).first().copied());
-        let users = firsts.filter(|task| self.dag()[*task].is_wanted && !is_service(*task));
-        let with_services =
-            users.map(|user| (user, self.services_of(user, is_service))).filter(|(_, it)| !it.is_empty());
-        with_services.filter_map(|(user, services)| self.crowding(user, &services, 0)).collect()
+        let users = firsts.filter(|task| self.dag()[*task].is_wanted && !self.is_service(*task));
+        users.filter_map(|user| self.refusal_of(user, &self.services_of(user, &mut known), 0)).collect()
     }
+}
+
+/// The limit of one executor that these tasks would pass together.
+fn excess(pool: &Pool, tasks: &[Rc<Needs>], own_jobs: u32) -> Option<String> {
+    // What one task asks for has been checked already.
+    let [first, _, ..] = tasks else { return None };
+    let is_local = pool.kind == Executor::Local;
+    let jobs = tasks.len() as u64 + if is_local { 0 } else { own_jobs.into() };
+    let cores = tasks.iter().map(|needs| u64::from(needs.total_cores())).sum();
+    let gpus = tasks.iter().map(|needs| u64::from(needs.gpus())).sum();
+    let mut limits = vec![
+        (jobs, "jobs", "`max_running_jobs` is", Some(pool.max_running_jobs().into())),
+        (cores, "cores", "`max_total_cores` is", pool.limits.max_total_cores.map(u64::from)),
+    ];
+    let queue = &first.resources.queue;
+    if is_local {
+        limits.push((cores, "cores", "`max_cores` is", pool.limits.max_cores.map(u64::from)));
+        limits.push((gpus, "GPUs", "this machine has", pool.machine().gpus.map(u64::from)));
+    } else if tasks.iter().all(|needs| needs.resources.queue == *queue && needs.resources.options.is_empty()) {
+        let nodes = pool.site().queues_for(queue.as_deref()).flat_map(|queue| &queue.nodes);
+        let all = nodes.map(|kind| u64::from(kind.count) * u64::from(kind.cores)).reduce(u64::saturating_add);
+        limits.push((cores, "cores", "their queue has", all));
+    }
+    limits.into_iter().find_map(|(needed, unit, limit, most)| {
+        most.filter(|most| needed > *most).map(|most| format!("{needed} {unit} at once, but {limit} {most}"))
+    })
 }

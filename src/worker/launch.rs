@@ -13,9 +13,9 @@ use std::sync::{Mutex, OnceLock};
 use bstr::ByteSlice;
 
 use super::board::Grant;
-use super::software::{Environments, Variables};
+use super::software::{Environments, Variables, container, on_path, variable};
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
-use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, Terms, as_path, private_file};
+use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, Terms, private_file};
 
 /// Linux takes no single argument over 128K, so a longer script is given as a file.
 const LONGEST_INLINE_SCRIPT: usize = 100_000;
@@ -66,19 +66,23 @@ pub(super) fn scratch_of(worker_id: &str) -> PathBuf {
     Some(std::env::temp_dir()).filter(is_plain).unwrap_or_else(|| "/tmp".into()).join(worker_id)
 }
 
-fn on_path(program: &str) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_absolute() && path.is_file())
+/// How many cores this process is confined to, if that is fewer than the machine has. A cgroup's quota doesn't count,
+/// since it sets no cores aside.
+fn confined_cores() -> Option<u32> {
+    // SAFETY: all zeros is an empty set, and the pointer and the size describe it.
+    let (allowed, online) = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
+        (libc::CPU_COUNT(&set), libc::sysconf(libc::_SC_NPROCESSORS_ONLN))
+    };
+    (i64::from(allowed) < online).then_some(allowed as u32)
 }
 
 impl Machine {
     pub fn new(id: &str, terms: &Terms) -> Self {
-        let usable = || std::thread::available_parallelism().map_or(0, |count| count.get() as u32);
-        // SAFETY: asks for a number, and touches no memory.
-        let online = || unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-        let is_set_aside = |usable: &u32| *usable == terms.cores && i64::from(*usable) < online();
-        let confined_cores = (!terms.is_local && terms.slots == 1).then(usable).filter(is_set_aside);
-        let bash = on_path("bash").map_or("bash".into(), PathBuf::into_os_string);
+        let is_alone = !terms.is_local && terms.slots == 1;
+        let confined_cores = confined_cores().filter(|cores| is_alone && *cores == terms.cores);
+        let bash = on_path("bash", None).map_or("bash".into(), PathBuf::into_os_string);
         let (gpu_ids, scratch, has_launched) = Default::default();
         Self { id: id.to_owned(), gpu_ids, confined_cores, bash, scratch, has_launched }
     }
@@ -173,18 +177,24 @@ impl Machine {
             }
             None => words.extend(["-c".into(), text, "bash".into()]),
         }
+        let workdir = spec.workdir.as_ref().map(|workdir| PathBuf::from(placed(workdir)));
+        if let Some(workdir) = &workdir {
+            let unusable =
+                |error| Outcome::Unrunnable(format!("can't make its workdir: {}", crate::lang::describe(&error)));
+            std::fs::create_dir_all(workdir).map_err(unusable)?;
+        }
         if let Some(image) = &spec.software.container {
-            words.splice(..0, container_words(image, spec, scratch.0.as_deref(), activated.is_some()));
+            words.splice(..0, container::words(image, spec, activated.as_ref(), scratch.0.as_deref(), workdir.as_deref()));
         }
 
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         self.set_environment(&mut command, spec, grant, activated);
         command.envs(spec.software.env.iter().map(|(name, value)| (name, placed(value))));
-        if let Some(workdir) = spec.workdir.as_ref().map(|workdir| PathBuf::from(placed(workdir))) {
-            let unusable =
-                |error| Outcome::Unrunnable(format!("can't make its workdir: {}", crate::lang::describe(&error)));
-            std::fs::create_dir_all(&workdir).map_err(unusable)?;
+        if spec.software.container.is_some() {
+            container::pass_on(&mut command, spec);
+        }
+        if let Some(workdir) = workdir {
             command.current_dir(workdir);
         }
         Ok((command, scratch))
@@ -196,19 +206,21 @@ impl Machine {
         }
         let threads = spec.threads.to_string();
         command.envs(THREAD_VARIABLES.map(|name| (name, &threads))).env("FLOW_TASK", &spec.name);
-        if self.confined_cores == Some(spec.threads) && spec.threads > 1 && std::env::var_os("OMP_PLACES").is_none() {
+        let is_set = |name: &str| variable(name, activated.as_ref()).is_some();
+        let owns_cores = spec.threads > 1 && self.confined_cores == Some(spec.threads);
+        if owns_cores && !is_set("OMP_PLACES") && !is_set("OMP_PROC_BIND") {
             command.env("OMP_PLACES", "threads").env("OMP_PROC_BIND", "close");
         }
         if spec.gpus > 0 {
             let ids = self.gpu_ids.get_or_init(flow_executors::local::gpu_ids);
-            let given = grant.gpus.iter().map(|at| ids.get(*at as usize).cloned().unwrap_or_else(|| at.to_string()));
+            // Where the scheduler names none and no device shows, they are taken to count from 0.
+            let id_at = |at: &u32| if ids.is_empty() { Some(at.to_string()) } else { ids.get(*at as usize).cloned() };
+            let given = grant.gpus.iter().filter_map(id_at);
             command.env("CUDA_VISIBLE_DEVICES", given.collect::<Vec<_>>().join(","));
         }
         if spec.script.extension == "py" {
             // The script lies in scratch space, but its author expects to import from the project's folder.
-            let inherited = activated.as_ref().map_or(std::env::var_os("PYTHONPATH"), |variables| {
-                variables.iter().find(|(name, _)| name == "PYTHONPATH").map(|(_, value)| value.clone())
-            });
+            let inherited = variable("PYTHONPATH", activated.as_ref());
             let folders = std::env::current_dir().into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
             command.envs(std::env::join_paths(folders).map(|joined| ("PYTHONPATH", joined)));
             command.env("PYTHONUNBUFFERED", "1");
@@ -227,35 +239,12 @@ fn script_arguments(interpreter: &[String], file: &Path) -> Vec<OsString> {
     }
 }
 
-fn container_words(image: &[u8], spec: &TaskSpec, scratch: Option<&Path>, is_activated: bool) -> Vec<OsString> {
-    let is_old_name = !is_activated && on_path("apptainer").is_none() && on_path("singularity").is_some();
-    let mut words: Vec<OsString> = vec![if is_old_name { "singularity" } else { "apptainer" }.into(), "exec".into()];
-    let root = std::env::current_dir().unwrap_or_default();
-    // The task must see its files wherever they, or the links to them, lead.
-    let paths = spec.inputs.iter().map(|input| &input.path).chain(spec.outputs.iter().map(|output| &output.path));
-    let folder_of = |path: &bstr::BString| {
-        let path = root.join(as_path(path));
-        [
-            path.parent().and_then(|it| it.canonicalize().ok()),
-            path.canonicalize().ok().and_then(|it| Some(it.parent()?.to_owned())),
-        ]
-    };
-    let mut folders: Vec<PathBuf> =
-        paths.flat_map(folder_of).flatten().chain([root.clone()]).chain(scratch.map(Path::to_owned)).collect();
-    folders.sort_unstable();
-    folders.retain(|folder| folder.parent().is_some() && folder.as_os_str().as_bytes().find_byteset(b",:").is_none());
-    folders.dedup_by(|inner, outer| inner.starts_with(outer));
-    words.extend(folders.into_iter().flat_map(|folder| ["--bind".into(), folder.into_os_string()]));
-    words.push(if image.contains_str("://") { as_path(image).into() } else { root.join(as_path(image)).into() });
-    words
-}
-
 /// The command that a worker would run for `spec` on this machine, and its scratch space, for running it by hand.
 pub fn command_for(spec: &TaskSpec) -> Result<(Command, impl Sized), Outcome> {
     let id = format!("flow-debug-{}", std::process::id());
     let machine = Machine::new(&id, &Terms { is_local: true, ..Terms::default() });
-    let (command, _task_scratch) =
+    let (command, task_scratch) =
         machine.command(spec, &Grant { gpus: (0..spec.gpus).collect() }, &Environments::default())?;
     let own_scratch = Scratch(lock(&machine.scratch).take());
-    Ok((command, (_task_scratch, own_scratch)))
+    Ok((command, (task_scratch, own_scratch)))
 }

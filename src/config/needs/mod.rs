@@ -1,10 +1,15 @@
 //! From one task's settings to what it needs of a job, held against the limits and the real nodes.
 
-use flow_executors::{Gpus, Kind, Layout, NodeKind, Resources, units};
+mod layout;
+
+use flow_executors::{Gpus, Kind, NodeKind, Resources, units};
 
 use super::settings::kind_of;
 use super::{Pool, Pools, SettingValues};
 use crate::lang::{Diagnostic, Setting};
+use layout::Demand;
+
+const ONE_NODE_ONLY: &str = "a task without `ranks` is one program, and can use only one node";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Needs {
@@ -115,57 +120,34 @@ impl Needs {
         if needs.chain.is_some() || needs.is_service {
             (needs.job_size, needs.trunk_workers) = (Some(1), 1);
         }
-        let nodes = nodes_of(&pool, &needs.resources);
+        let queues = nodes_by_queue(&pool, &needs.resources);
         if let Some(ranks) = ranks {
-            let asked_nodes = if pool.kind == Kind::Local { Some(1) } else { values.count(Setting::Nodes) };
-            needs.spread(ranks, asked_nodes, &nodes).map_err(|error| (Setting::Ranks, error))?;
+            needs.spread(ranks, values, &queues)?;
         }
         needs.check_stated_limits(&pool)?;
         if pool.kind == Kind::Local {
             needs.fit_machine(&pool.machine(), notes);
         } else {
-            needs.fit_site(&pool, &nodes)?;
+            needs.fit_site(&pool, &queues.concat())?;
         }
         needs.ceiling.walltime = lesser(needs.ceiling.walltime, pool.limits.max_walltime);
         Ok(needs)
     }
 
-    /// Chooses the fewest nodes that hold the ranks, unless their number was given.
-    fn spread(&mut self, ranks: u32, asked_nodes: Option<u32>, kinds: &[NodeKind]) -> Result<(), Diagnostic> {
-        let (threads, mem, gpus) = (self.threads, self.resources.mem, self.gpus());
-        let mem_of_each = mem.map(|total| total.div_ceil(ranks.into()));
-        let holds = |kind: &NodeKind| {
-            let by_mem = kind.mem.zip(mem_of_each).map(|(has, each)| u32::try_from(has / each).unwrap_or(u32::MAX));
-            let by_gpus = kind.gpus.filter(|_| gpus > 0).map(|has| u64::from(has) * u64::from(ranks) / u64::from(gpus));
-            let by_gpus = by_gpus.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
-            [Some(kind.cores / threads), by_mem, by_gpus].into_iter().flatten().min().unwrap_or(0)
+    fn spread(&mut self, ranks: u32, values: &SettingValues, queues: &[Vec<NodeKind>]) -> Result<(), Refusal> {
+        let demand = Demand { ranks, threads: self.threads, mem: self.resources.mem, gpus: self.gpus() };
+        let nodes = match values.count(Setting::Nodes) {
+            _ if self.executor == Kind::Local => 1,
+            Some(nodes) => nodes,
+            None => demand.fewest_nodes(queues).map_err(|error| (Setting::Ranks, error))?,
         };
-        let is_possible = |nodes: &u32| {
-            let large_enough = kinds.iter().filter(|kind| holds(kind) >= ranks.div_ceil(*nodes));
-            large_enough.fold(0, |count: u32, kind| count.saturating_add(kind.count)) >= *nodes
-        };
-        let fewest =
-            kinds.iter().map(holds).filter(|each| *each > 0).map(|each| ranks.div_ceil(each)).filter(is_possible);
-        let nodes = asked_nodes.or(fewest.min()).or(kinds.is_empty().then_some(1)).ok_or_else(|| {
-            let most = kinds.iter().map(|kind| u64::from(kind.count) * u64::from(holds(kind))).sum::<u64>();
-            let each = mem_of_each.map(|mem| format!(" and {}", units::size(mem))).unwrap_or_default();
-            Diagnostic::new(format!(
-                "{ranks} ranks of {threads} cores{each} each can't be spread evenly over the nodes"
-            ))
-            .note(format!("all nodes together hold {most} such ranks"))
-            .help("ask for less, or choose another `queue`")
-        })?;
-        if nodes > ranks {
-            return Err(Diagnostic::new(format!("{ranks} ranks can't fill {nodes} nodes")).help("lower `nodes`"));
+        if nodes > 1 && !values.get(Setting::Container).is_none() {
+            let error = Diagnostic::new(format!("a script that runs in a container can't start ranks on {nodes} nodes"));
+            let help = "leave `container` out, and write `{{mpirun}} apptainer exec IMAGE PROGRAM` in the script";
+            return Err((Setting::Container, error.help(help)));
         }
-        let ranks_per_node = ranks.div_ceil(nodes);
-        self.resources.cores = ranks_per_node.saturating_mul(threads);
-        self.resources.mem =
-            mem.map(|total| (u128::from(total) * u128::from(ranks_per_node)).div_ceil(ranks.into()) as u64);
-        self.resources.gpus.iter_mut().for_each(|gpus| gpus.count = gpus.count.div_ceil(nodes));
-        self.resources.layout = Some(Layout { ranks, nodes, ranks_per_node, threads });
         self.trunk_workers = 1;
-        Ok(())
+        demand.spread(nodes, &mut self.resources).map_err(|error| (Setting::Nodes, error))
     }
 
     fn check_stated_limits(&self, pool: &Pool) -> Result<(), Refusal> {
@@ -185,7 +167,11 @@ impl Needs {
         ];
         for (setting, key, asked, limit, show) in checks {
             if let Some((asked, limit)) = asked.zip(limit).filter(|(asked, limit)| asked > limit) {
-                let error = Diagnostic::new(format!("a task asks for {}, but `{key}` is {}", show(asked), show(limit)));
+                let mut error =
+                    Diagnostic::new(format!("a task asks for {}, but `{key}` is {}", show(asked), show(limit)));
+                if pool.kind != Kind::Local && self.resources.layout.is_none() && ["max_cores", "max_mem"].contains(&key) {
+                    error = error.note(ONE_NODE_ONLY);
+                }
                 return Err((
                     setting,
                     error.help(format!("lower `{}`, or raise `{key}` in the config", setting.name())),
@@ -203,6 +189,9 @@ impl Needs {
             note(format!("{} cores", machine.cores));
             asked.cores = machine.cores;
             self.threads = self.threads.min(machine.cores);
+            if let Some(layout) = &mut asked.layout {
+                layout.threads = self.threads;
+            }
         }
         if let Some(has) = machine.mem.filter(|has| asked.mem > Some(*has)) {
             // In whole mebibytes, which is what a script can pass to a tool.
@@ -230,14 +219,14 @@ impl Needs {
             let setting = match () {
                 _ if walltime.is_some() && asked.walltime > walltime => Setting::Walltime,
                 _ if kinds.is_empty() => Setting::Queue,
+                _ if asked.layout.is_some() => Setting::Nodes,
                 _ if has_cores().next().is_none() => Setting::NumThreads,
                 _ if has_all().next().is_none() => Setting::Mem,
                 _ => Setting::Gpus,
             };
             let error = Diagnostic::new(problem);
-            let is_too_large = asked.layout.is_none() && matches!(setting, Setting::Mem | Setting::NumThreads);
-            let note = "a task without `ranks` is one program, and can use only one node";
-            return Err((setting, if is_too_large { error.note(note) } else { error }));
+            let is_too_large = matches!(setting, Setting::Mem | Setting::NumThreads);
+            return Err((setting, if is_too_large { error.note(ONE_NODE_ONLY) } else { error }));
         }
         // The node that holds most such tasks, so that the ceilings can all be reached together.
         let holds = |kind: &&NodeKind| {
@@ -267,20 +256,17 @@ fn gpus(values: &SettingValues) -> Option<Gpus> {
     named.or(values.count(Setting::Gpus).map(|count| Gpus { model: None, count })).filter(|gpus| gpus.count > 0)
 }
 
-/// The nodes that the task could run on, cut down to the config's ceilings.
-fn nodes_of(pool: &Pool, asked: &Resources) -> Vec<NodeKind> {
+/// The nodes of each queue that the task could go to, cut down to the config's ceilings. Empty if none are known.
+fn nodes_by_queue(pool: &Pool, asked: &Resources) -> Vec<Vec<NodeKind>> {
     let limits = &pool.limits;
-    let queues = pool.site().queues_for(asked.queue.as_deref());
-    // Queues share nodes, so those of the largest stand for all.
-    let size =
-        |nodes: &&Vec<NodeKind>| nodes.iter().map(|kind| u64::from(kind.count) * u64::from(kind.cores)).sum::<u64>();
-    let mut kinds: Vec<NodeKind> = queues.map(|queue| &queue.nodes).max_by_key(size).cloned().unwrap_or_default();
-    if kinds.is_empty() && (limits.max_cores.is_some() || limits.max_mem.is_some()) {
-        kinds.push(NodeKind { count: u32::MAX, cores: u32::MAX, mem: None, gpus: None });
+    let known = pool.site().queues_for(asked.queue.as_deref()).filter(|queue| !queue.nodes.is_empty());
+    let mut queues: Vec<Vec<NodeKind>> = known.map(|queue| queue.nodes.clone()).collect();
+    if queues.is_empty() && (limits.max_cores.is_some() || limits.max_mem.is_some()) {
+        queues.push(vec![NodeKind { count: u32::MAX, cores: u32::MAX, mem: None, gpus: None }]);
     }
-    for kind in &mut kinds {
+    for kind in queues.iter_mut().flatten() {
         kind.cores = kind.cores.min(limits.max_cores.unwrap_or(u32::MAX));
         kind.mem = lesser(kind.mem, limits.max_mem);
     }
-    kinds
+    queues
 }

@@ -1,0 +1,101 @@
+//! Runs a task in an Apptainer image, where it sees its files at their usual paths.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use bstr::ByteSlice;
+
+use super::{Variables, on_path, run, with_details};
+use crate::lang::describe;
+use crate::record::{TaskSpec, as_path};
+
+/// The image's own programs lie in these, and would be hidden by the machine's.
+const SYSTEM_TREES: [&str; 6] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64"];
+const SYSTEM_FOLDERS: [&str; 3] = ["/", "/opt", "/var"];
+
+fn runtime(activated: Option<&Variables>) -> Option<PathBuf> {
+    on_path("apptainer", activated).or_else(|| on_path("singularity", activated))
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
+fn address(image: &[u8]) -> PathBuf {
+    if image.contains_str("://") { as_path(image).to_owned() } else { absolute(as_path(image)) }
+}
+
+/// Tells a fault of the image from one of a task. It also fetches a remote image, once.
+pub(super) fn try_out(image: &[u8], activated: Option<&Variables>) -> Result<(), String> {
+    let missing = "neither apptainer nor singularity is on PATH; `modules`, or `setup` in the config, can put one there";
+    let mut command = Command::new(runtime(activated).ok_or(missing)?);
+    if let Some(variables) = activated {
+        command.env_clear().envs(variables.iter().cloned());
+    }
+    command.args(["--silent", "exec"]).arg(address(image)).args(["/bin/sh", "-c", ":"]);
+    let verdict = format!("can't start the container {}", image.as_bstr());
+    match run(command) {
+        Ok(ran) => ran.map(drop).map_err(|lines| with_details(&verdict, &lines)),
+        Err(error) => Err(format!("{verdict}: {}", describe(&error))),
+    }
+}
+
+/// What goes in front of the task's own command.
+pub fn words(
+    image: &[u8],
+    spec: &TaskSpec,
+    activated: Option<&Variables>,
+    scratch: Option<&Path>,
+    workdir: Option<&Path>,
+) -> Vec<OsString> {
+    let mut words = vec![runtime(activated).unwrap_or("apptainer".into()).into(), "--quiet".into(), "exec".into()];
+    if spec.gpus > 0 {
+        words.push("--nv".into());
+    }
+    let (root, image) = (std::env::current_dir().unwrap_or_default(), address(image));
+    let workdir = workdir.map_or(root.clone(), absolute);
+    let files = spec.inputs.iter().map(|input| &input.path).chain(spec.outputs.iter().map(|output| &output.path));
+    let files = files.map(|path| absolute(as_path(path))).filter(|path| *path != image);
+    let mut bound: Vec<PathBuf> = files.flat_map(|file| places_of(&file)).collect();
+    bound.extend([root, workdir.clone()].into_iter().chain(scratch.map(Path::to_owned)));
+    // `--bind` gives these two a meaning.
+    bound.retain(|path| path.parent().is_some() && path.as_os_str().as_bytes().find_byteset(b",:").is_none());
+    bound.sort_unstable();
+    bound.dedup_by(|inner, outer| inner.starts_with(outer));
+    words.extend(bound.into_iter().flat_map(|path| ["--bind".into(), path.into()]));
+    words.extend(["--pwd".into(), workdir.into(), image.into()]);
+    words
+}
+
+/// What must be bound for a file to be seen, with any index beside it, by its path and wherever links lead.
+fn places_of(file: &Path) -> Vec<PathBuf> {
+    let is_system = |folder: &Path| {
+        SYSTEM_TREES.iter().any(|tree| folder.starts_with(tree)) || SYSTEM_FOLDERS.iter().any(|it| folder == Path::new(it))
+    };
+    // An output's folder may be yet to be made.
+    let Some(folder) = file.ancestors().skip(1).find(|folder| folder.is_dir()) else { return Vec::new() };
+    let mut places = Vec::new();
+    for (file, folder) in [
+        (Some(file.to_owned()), Some(folder.to_owned())),
+        (None, folder.canonicalize().ok()),
+        (file.canonicalize().ok(), file.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()))),
+    ] {
+        places.extend(folder.filter(|folder| !is_system(folder)).or(file.filter(|file| file.exists())));
+    }
+    // A path that climbs out of a bound folder would pass for one inside it.
+    places.retain(|place| !place.components().any(|part| part == std::path::Component::ParentDir));
+    places
+}
+
+/// Has the task's `env` and its threads win over what the image sets, and reach it as they are.
+pub fn pass_on(command: &mut Command, spec: &TaskSpec) {
+    let is_ours = |name: &str| name.ends_with("_THREADS") || spec.software.env.iter().any(|(set, _)| set == name);
+    let ours = command.get_envs().filter_map(|(name, value)| Some((name.to_str().filter(|it| is_ours(it))?, value?)));
+    let ours: Vec<(String, OsString)> = ours.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let is_old_name = Path::new(command.get_program()).ends_with("singularity");
+    let prefix = if is_old_name { "SINGULARITY" } else { "APPTAINER" };
+    command.envs(ours.into_iter().map(|(name, value)| (format!("{prefix}ENV_{name}"), value)));
+    command.env(format!("{prefix}_NO_EVAL"), "1");
+}

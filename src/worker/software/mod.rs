@@ -1,0 +1,104 @@
+//! Sets up a task's modules and conda environment, and tries its container.
+//! That is paid once for each job, whatever its number of tasks.
+
+pub mod container;
+
+use std::ffi::OsString;
+use std::io::{self, Read, Seek};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bstr::ByteSlice;
+use rustc_hash::FxHashMap;
+
+use super::lock;
+use crate::lang::describe;
+use crate::record::Software;
+
+/// The whole environment, as activation left it.
+pub type Variables = Arc<Vec<(OsString, OsString)>>;
+
+/// `None` if the worker's own environment serves.
+type Activation = Result<Option<Variables>, String>;
+
+const ACTIVATE: &str = include_str!("../activate.bash");
+const MOST_LINES_QUOTED: usize = 4;
+
+#[derive(Default)]
+pub struct Environments(Mutex<FxHashMap<Software, Arc<OnceLock<Activation>>>>);
+
+impl Environments {
+    pub fn get(&self, software: &Software) -> Activation {
+        let Software { setup, modules, conda, container, env: _ } = software;
+        if setup.is_none() && modules.is_empty() && conda.is_none() && container.is_none() {
+            return Ok(None);
+        }
+        let key = Software { env: Vec::new(), ..software.clone() };
+        let known = lock(&self.0).entry(key).or_default().clone();
+        let prepare = || match container {
+            None => activate(software).map(Some),
+            Some(image) => {
+                let activated = self.get(&Software { container: None, ..software.clone() })?;
+                container::try_out(image, activated.as_ref()).map(|()| activated)
+            }
+        };
+        known.get_or_init(prepare).clone()
+    }
+}
+
+/// As a task finds it, before its own `env`.
+pub fn variable(name: &str, activated: Option<&Variables>) -> Option<OsString> {
+    match activated {
+        Some(variables) => variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone()),
+        None => std::env::var_os(name),
+    }
+}
+
+pub fn on_path(program: &str, activated: Option<&Variables>) -> Option<PathBuf> {
+    let folders = variable("PATH", activated)?;
+    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_absolute() && path.is_file())
+}
+
+fn activate(software: &Software) -> Result<Variables, String> {
+    let conda = OsString::from_vec(software.conda.clone().unwrap_or_default().into());
+    let mut command = Command::new("bash");
+    command.args(["-c", ACTIVATE, "flow", software.setup.as_deref().unwrap_or_default()]);
+    command.arg(conda).arg("").args(&software.modules);
+    let printed = match run(command).map_err(|error| format!("can't set up its software: {}", describe(&error)))? {
+        Ok(printed) if !printed.is_empty() => printed,
+        Ok(_) => return Err("`setup` in the config ended the shell".to_owned()),
+        Err(mut lines) => {
+            let verdict = lines.pop().unwrap_or_else(|| "can't set up its software".to_owned());
+            return Err(with_details(&verdict, &lines));
+        }
+    };
+    let pairs = printed.split_str("\0").filter_map(|pair| pair.split_once_str("="));
+    let own = |bytes: &[u8]| OsString::from_vec(bytes.to_vec());
+    Ok(Arc::new(pairs.map(|(name, value)| (own(name), own(value))).collect()))
+}
+
+/// Its standard output if it succeeds, and otherwise the lines of its standard error.
+/// They go to files, since an agent that `setup` leaves running would keep a pipe open for ever.
+fn run(mut command: Command) -> io::Result<Result<Vec<u8>, Vec<String>>> {
+    let unnamed_file = || tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"));
+    let (stdout, stderr) = (unnamed_file()?, unnamed_file()?);
+    let status = command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).status()?;
+    let (mut file, mut bytes) = (if status.success() { stdout } else { stderr }, Vec::new());
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    if status.success() {
+        return Ok(Ok(bytes));
+    }
+    let said = bytes.to_str_lossy();
+    let plain = console::strip_ansi_codes(&said);
+    Ok(Err(plain.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()))
+}
+
+fn with_details(verdict: &str, lines: &[String]) -> String {
+    match &lines[..lines.len().min(MOST_LINES_QUOTED)] {
+        [] => verdict.to_owned(),
+        quoted => format!("{verdict}: {}", quoted.join(" ")),
+    }
+}
