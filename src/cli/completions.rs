@@ -21,7 +21,11 @@ pub fn command() -> Command {
     Command::new("completions")
         .about("Prints tab completions for a shell, or writes the man pages")
         .arg(shell.required_unless_present("man").help("The shell to complete for"))
-        .arg(man.value_hint(ValueHint::DirPath).conflicts_with("shell").help("Write flow.1 and each command's page here"))
+        .arg(
+            man.value_hint(ValueHint::DirPath)
+                .conflicts_with("shell")
+                .help("Write flow.1 and each command's page here"),
+        )
         .after_help(EXAMPLES)
 }
 

@@ -45,11 +45,17 @@ impl Environments {
 }
 
 /// An environment can't be moved, so the project's location is part of its name.
-pub fn prefix_for(file: &[u8]) -> io::Result<PathBuf> {
+fn prefix_for(file: &[u8]) -> io::Result<PathBuf> {
     let root = env::current_dir()?;
     let digest =
         Digester::default().bytes(&fs::read(as_path(file))?).bytes(root.as_os_str().as_encoded_bytes()).finish();
     Ok(root.join(folder("conda")).join(&digest.to_string()[..16]))
+}
+
+/// The environment of a yml file, if a run has built it.
+pub fn built_environment(file: &[u8]) -> Option<BString> {
+    let prefix = prefix_for(file).ok().filter(|prefix| prefix.join(MARKER).exists())?;
+    Some(prefix.into_os_string().into_vec().into())
 }
 
 /// `software` has the `setup` and the modules that conda itself may come from.
@@ -90,17 +96,15 @@ impl Manager<'_> {
         };
         let file = BString::from(&**file);
         if !self.environments.0.contains_key(&file) {
-            let state = match prefix_for(&file) {
-                Ok(prefix) if prefix.join(MARKER).exists() => {
-                    Build::Done(Ok(prefix.into_os_string().into_vec().into()))
-                }
-                Ok(prefix) => {
+            let state = match (built_environment(&file), prefix_for(&file)) {
+                (Some(built), _) => Build::Done(Ok(built)),
+                (None, Ok(prefix)) => {
                     self.observer.observe(Event::Note(&format!("building the conda environment of {file}")));
                     let (file, software) = (file.clone(), self.plan.software(settings));
                     self.in_background(move || Reply::Built(file.clone(), build(&file, prefix, &software)));
                     Build::Running(Vec::new())
                 }
-                Err(error) => Build::Done(Err(format!("can't read {file}: {}", describe(&error)))),
+                (None, Err(error)) => Build::Done(Err(format!("can't read {file}: {}", describe(&error)))),
             };
             self.environments.0.insert(file.clone(), state);
         }

@@ -208,6 +208,9 @@ mod tests {
         let layout = Layout { ranks: 4, nodes: 2, ranks_per_node: 2, threads: 8 };
         let pinned = |line: &str| with_pinned_threads(site_launcher(line, &layout), &layout).join(" ");
         assert_eq!(pinned("srun -n {ranks}"), "srun -n 4");
-        assert_eq!(pinned("srun --cpu-bind=threads"), "env OMP_PLACES=threads OMP_PROC_BIND=close srun --cpu-bind=threads");
+        assert_eq!(
+            pinned("srun --cpu-bind=threads"),
+            "env OMP_PLACES=threads OMP_PROC_BIND=close srun --cpu-bind=threads"
+        );
     }
 }

@@ -93,6 +93,7 @@ pub fn on_requests(run: &Run, irregular: &FxHashSet<String>, is_on_cluster: bool
     options.dedup();
     options.retain(|option| run.start.arguments.iter().any(|word| word.starts_with(format!("{option}=").as_bytes())));
     let stronger = if options.is_empty() { String::new() } else { format!("drop {} and ", options.join(", ")) };
-    let advice = format!("These steps asked for far more than they used. To start sooner, {stronger}add to config.yml:");
+    let advice =
+        format!("These steps asked for far more than they used. To start sooner, {stronger}add to config.yml:");
     (!lines.is_empty()).then(|| format!("{advice}\nsteps:\n{}", lines.join("\n")))
 }

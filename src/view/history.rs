@@ -94,7 +94,8 @@ pub fn place_of(ledger: &Ledger, job: JobNumber) -> Option<String> {
     let job = ledger.jobs.get(&job)?;
     let node = job.node.as_ref().map(|node| format!("on {node}"));
     let id = job.id.as_ref().filter(|_| job.batch.executor != Kind::Local);
-    let parts: Vec<String> = node.into_iter().chain(id.map(|id| format!("in {} job {id}", job.batch.executor))).collect();
+    let parts: Vec<String> =
+        node.into_iter().chain(id.map(|id| format!("in {} job {id}", job.batch.executor))).collect();
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 

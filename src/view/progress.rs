@@ -40,7 +40,9 @@ pub fn headline(steps: &[StepProgress], jobs: &JobCounts, elapsed: f64) -> Strin
     if jobs.limit > 0 {
         parts.push(format!("jobs: {} running, {} queued, of at most {}", jobs.running, jobs.queued, jobs.limit));
     }
-    parts.extend(time_left(steps, elapsed).map(|left| format!("about {} left", roughly(left.ceil()).replace(".0s", "s"))));
+    parts.extend(
+        time_left(steps, elapsed).map(|left| format!("about {} left", roughly(left.ceil()).replace(".0s", "s"))),
+    );
     parts.extend(jobs.remark.as_deref().map(super::harmless));
     parts.join("; ")
 }

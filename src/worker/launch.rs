@@ -184,7 +184,10 @@ impl Machine {
             std::fs::create_dir_all(workdir).map_err(unusable)?;
         }
         if let Some(image) = &spec.software.container {
-            words.splice(..0, container::words(image, spec, activated.as_ref(), scratch.0.as_deref(), workdir.as_deref()));
+            words.splice(
+                ..0,
+                container::words(image, spec, activated.as_ref(), scratch.0.as_deref(), workdir.as_deref()),
+            );
         }
 
         let mut command = Command::new(&words[0]);

@@ -142,7 +142,8 @@ impl Needs {
             None => demand.fewest_nodes(queues).map_err(|error| (Setting::Ranks, error))?,
         };
         if nodes > 1 && !values.get(Setting::Container).is_none() {
-            let error = Diagnostic::new(format!("a script that runs in a container can't start ranks on {nodes} nodes"));
+            let error =
+                Diagnostic::new(format!("a script that runs in a container can't start ranks on {nodes} nodes"));
             let help = "leave `container` out, and write `{{mpirun}} apptainer exec IMAGE PROGRAM` in the script";
             return Err((Setting::Container, error.help(help)));
         }
@@ -169,7 +170,10 @@ impl Needs {
             if let Some((asked, limit)) = asked.zip(limit).filter(|(asked, limit)| asked > limit) {
                 let mut error =
                     Diagnostic::new(format!("a task asks for {}, but `{key}` is {}", show(asked), show(limit)));
-                if pool.kind != Kind::Local && self.resources.layout.is_none() && ["max_cores", "max_mem"].contains(&key) {
+                if pool.kind != Kind::Local
+                    && self.resources.layout.is_none()
+                    && ["max_cores", "max_mem"].contains(&key)
+                {
                     error = error.note(ONE_NODE_ONLY);
                 }
                 return Err((

@@ -29,7 +29,8 @@ fn address(image: &[u8]) -> PathBuf {
 
 /// Tells a fault of the image from one of a task. It also fetches a remote image, once.
 pub(super) fn try_out(image: &[u8], activated: Option<&Variables>) -> Result<(), String> {
-    let missing = "neither apptainer nor singularity is on PATH; `modules`, or `setup` in the config, can put one there";
+    let missing =
+        "neither apptainer nor singularity is on PATH; `modules`, or `setup` in the config, can put one there";
     let mut command = Command::new(runtime(activated).ok_or(missing)?);
     if let Some(variables) = activated {
         command.env_clear().envs(variables.iter().cloned());
@@ -72,7 +73,8 @@ pub fn words(
 /// What must be bound for a file to be seen, with any index beside it, by its path and wherever links lead.
 fn places_of(file: &Path) -> Vec<PathBuf> {
     let is_system = |folder: &Path| {
-        SYSTEM_TREES.iter().any(|tree| folder.starts_with(tree)) || SYSTEM_FOLDERS.iter().any(|it| folder == Path::new(it))
+        SYSTEM_TREES.iter().any(|tree| folder.starts_with(tree))
+            || SYSTEM_FOLDERS.iter().any(|it| folder == Path::new(it))
     };
     // An output's folder may be yet to be made.
     let Some(folder) = file.ancestors().skip(1).find(|folder| folder.is_dir()) else { return Vec::new() };
