@@ -1,11 +1,58 @@
-//! `flow manage`
+//! `flow manage`, which the jobs of `flow submit` run.
 
-use clap::Command;
+use std::time::{Duration, Instant};
+
+use clap::{Arg, ArgMatches, Command, value_parser};
+
+use super::invocation::Invocation;
+use super::{Exit, resume, run};
+use crate::lang::Diagnostic;
+use crate::manager::Launch;
+use crate::state::Ledger;
+use crate::steward::Shift;
+use crate::view::Verbosity;
+
+/// For the last manager to let go, where the scheduler starts this one before that one has quite gone.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(180);
 
 pub fn command() -> Command {
-    Command::new("manage").hide(true)
+    Command::new("manage")
+        .hide(true)
+        .arg(Arg::new("token").required(true))
+        .arg(Arg::new("shift").required(true).value_parser(value_parser!(u32).range(1..)))
 }
 
-pub fn execute(_: &clap::ArgMatches) -> super::Exit {
-    Err(crate::lang::Diagnostic::new("`flow manage` is not built yet").into())
+pub fn execute(matches: &ArgMatches) -> Exit {
+    let named = matches.get_one::<String>("token").zip(matches.get_one::<u32>("shift"));
+    let Some(mut shift) = named.and_then(|(token, number)| Shift::begin(token, *number)) else { return Ok(0) };
+    let launch = prepare(&shift);
+    if shift.is_dismissed() {
+        return Ok(0);
+    }
+    let verbosity = if shift.commission.is_verbose { Verbosity::Verbose } else { Verbosity::Normal };
+    let outcome = launch.and_then(|mut launch| {
+        shift.limit(&mut launch);
+        Ok(run::conduct(launch, verbosity, |event| shift.observe(event))?)
+    });
+    Ok(run::status_of(&shift.end(outcome)?))
+}
+
+fn prepare(shift: &Shift) -> Result<Launch, Vec<Diagnostic>> {
+    shift.take_up()?;
+    let mut invocation = Invocation::repeat(resume::command(), &shift.commission.arguments, &[]).map_err(|exit| {
+        exit.err().unwrap_or_else(|| Diagnostic::new("the workflow no longer takes the run's options").into())
+    })?;
+    shift.instruct(&mut invocation.setup);
+    run::ready_launch(invocation, await_ledger)
+}
+
+fn await_ledger() -> Result<Ledger, Diagnostic> {
+    let since = Instant::now();
+    loop {
+        match run::load_with_holder()? {
+            (ledger, None) => return Ok(ledger),
+            (_, Some(run)) if since.elapsed() > HANDOVER_PATIENCE => return Err(run.held_by()),
+            _ => std::thread::sleep(Duration::from_secs(2)),
+        }
+    }
 }

@@ -8,6 +8,7 @@ use super::invocation::Invocation;
 use super::{Exit, parse, run, usage_exit};
 use crate::lang::Diagnostic;
 use crate::state::Ledger;
+use crate::steward::Commission;
 
 pub fn command() -> Command {
     run::with_running(Command::new("resume"))
@@ -16,12 +17,17 @@ pub fn command() -> Command {
 }
 
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
-    last_invocation(command, arguments).map_or_else(|exit| exit, run::carry_out)
+    last_invocation(command, arguments).map_or_else(|exit| exit, |invocation| run::carry_out(invocation, true))
 }
 
 /// The last run's, with `arguments` over it.
 pub fn last_invocation(command: Command, arguments: &[OsString]) -> Result<Invocation, Exit> {
-    match Ledger::last_arguments().map_err(|error| Err(error.into()))? {
+    // A submitted run may have been stopped before any manager recorded it.
+    let earlier = match Commission::load() {
+        Some(commission) => Some(commission.arguments),
+        None => Ledger::last_arguments().map_err(|error| Err(error.into()))?,
+    };
+    match earlier {
         Some(earlier) => Invocation::repeat(command, &earlier, arguments),
         None => Err(match parse(command, arguments) {
             Err(help) if !help.use_stderr() => usage_exit(&help),

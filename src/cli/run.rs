@@ -10,10 +10,11 @@ use clap::Command;
 use super::invocation::Invocation;
 use super::options::{flag, with_file, with_shared};
 use super::{Exit, INTERRUPTED, TASK_FAILED, plan};
-use crate::lang::Diagnostic;
-use crate::manager::{self, Launch};
+use crate::lang::{Diagnostic, describe};
+use crate::manager::{self, Event, Launch, Observer};
 use crate::record::private_file;
-use crate::state::{Conclusion, Ledger, run_file};
+use crate::state::{Conclusion, Ledger, Run, run_file, trouble};
+use crate::steward::{self, Commission, Detached, Notifier, Side};
 use crate::view::{self, Display, Verbosity};
 
 pub fn command() -> Command {
@@ -25,29 +26,51 @@ pub fn command() -> Command {
 /// The options of `run` and `resume`.
 pub fn with_running(command: Command) -> Command {
     let dry_run = flag("dry-run", "Only show what would run, as `flow plan` does").short('n').alias("dry_run");
-    with_shared(command).arg(dry_run).args(plan::options().map(|arg| arg.requires("dry-run").hide(true)))
+    let detach =
+        flag("detach", "Go on in the background, once the run has passed its checks").conflicts_with("dry-run");
+    with_shared(command).args([dry_run, detach]).args(plan::options().map(|arg| arg.requires("dry-run").hide(true)))
 }
 
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
-    Invocation::parse(command, arguments).map_or_else(|exit| exit, carry_out)
+    Invocation::parse(command, arguments).map_or_else(|exit| exit, |invocation| carry_out(invocation, false))
 }
 
-pub fn carry_out(invocation: Invocation) -> Exit {
+/// `is_repeat`: the last run is being resumed.
+pub fn carry_out(invocation: Invocation, is_repeat: bool) -> Exit {
     if invocation.has_flag("dry-run") {
         return plan::show(invocation);
     }
     let verbosity = invocation.verbosity;
-    manage(ready_launch(invocation)?, verbosity)
+    let mut detached = None;
+    if invocation.has_flag("detach") {
+        match steward::detach().map_err(|error| Diagnostic::new(format!("can't detach: {}", describe(&error))))? {
+            Side::Manager(manager) => detached = Some(manager),
+            Side::Ended(status) => return Ok(status),
+            Side::Began { .. } if verbosity == Verbosity::Quiet => return Ok(0),
+            Side::Began { run, pid } => {
+                let output = Detached::output(run);
+                view::tell(&format!("run {run} goes on as process {pid}; it prints to {}", output.display()));
+                view::tell("`flow status` shows it, and `flow cancel` stops it.");
+                return Ok(0);
+            }
+        }
+    }
+    let launch = ready_launch(invocation, free_ledger)?;
+    let notifier = Notifier::new(&launch, is_repeat);
+    attend(launch, verbosity, &notifier, detached)
 }
 
 /// A run that nothing forbids.
-pub fn ready_launch(invocation: Invocation) -> Result<Launch, Vec<Diagnostic>> {
-    let launch = invocation.launch(free_ledger)?;
+pub fn ready_launch(
+    invocation: Invocation,
+    load: fn() -> Result<Ledger, Diagnostic>,
+) -> Result<Launch, Vec<Diagnostic>> {
+    let launch = invocation.launch(load)?;
     let obstacles = launch.obstacles();
     if obstacles.is_empty() { Ok(launch) } else { Err(obstacles) }
 }
 
-pub fn load_with_holder() -> Result<(Ledger, Option<crate::state::Run>), Diagnostic> {
+pub fn load_with_holder() -> Result<(Ledger, Option<Run>), Diagnostic> {
     Ledger::load_with_holder(|run| {
         view::tell(&format!(
             "run {} was managed from {}; waiting to see if it still is",
@@ -56,20 +79,71 @@ pub fn load_with_holder() -> Result<(Ledger, Option<crate::state::Run>), Diagnos
     })
 }
 
-/// The ledger, unless a manager holds it.
-fn free_ledger() -> Result<Ledger, Diagnostic> {
+/// The ledger, unless a manager holds it or is queued for it.
+pub fn free_ledger() -> Result<Ledger, Diagnostic> {
+    if let Some(refusal) = steward::standing().and_then(|standing| standing.refusal()) {
+        return Err(refusal);
+    }
     let (ledger, holder) = load_with_holder()?;
     holder.map_or(Ok(ledger), |run| Err(run.held_by()))
 }
 
+/// Manages a run in the foreground.
 pub fn manage(launch: Launch, verbosity: Verbosity) -> Exit {
+    let notifier = Notifier::new(&launch, false);
+    attend(launch, verbosity, &notifier, None)
+}
+
+fn attend(launch: Launch, verbosity: Verbosity, notifier: &Notifier, mut detached: Option<Detached>) -> Exit {
+    let number = launch.judge.ledger.own_number();
+    let mut terminal = detached.as_mut().map(|it| it.leave_terminal(number)).transpose().map_err(trouble)?;
+    let mut has_begun = false;
+    let outcome = conduct(launch, verbosity, |event| {
+        if matches!(event, Event::Began(_)) {
+            (has_begun, terminal) = (true, None);
+            // From now on this is the run that `flow status` and `flow resume` mean.
+            let _ = Commission::forget();
+            detached.iter_mut().for_each(Detached::release_parent);
+        }
+    });
+    match (&outcome, terminal) {
+        (Ok(run), _) => notifier.ended(run),
+        (Err(error), _) if has_begun => notifier.stopped(std::slice::from_ref(error)),
+        (Err(error), Some(mut terminal)) => _ = writeln!(terminal, "{}", error.render(false)),
+        (Err(_), None) => {}
+    }
+    Ok(status_of(&outcome?))
+}
+
+/// Runs the manager and displays what it does. `listener` hears of everything first.
+pub fn conduct(launch: Launch, verbosity: Verbosity, listener: impl FnMut(&Event)) -> Result<Run, Diagnostic> {
     start_log(launch.judge.ledger.own_number());
-    let run = manager::run(launch, &mut Display::new(verbosity))?;
-    Ok(match run.end.map(|end| end.conclusion) {
+    manager::run(launch, &mut Overheard(Display::new(verbosity), listener))
+}
+
+pub fn status_of(run: &Run) -> u8 {
+    match run.end.map(|end| end.conclusion) {
         Some(Conclusion::Done) => 0,
         Some(Conclusion::Failed) => TASK_FAILED,
         _ => INTERRUPTED,
-    })
+    }
+}
+
+struct Overheard<F>(Display, F);
+
+impl<F: FnMut(&Event)> Observer for Overheard<F> {
+    fn observe(&mut self, event: Event) {
+        self.1(&event);
+        self.0.observe(event);
+    }
+
+    fn wants_output(&self) -> bool {
+        self.0.wants_output()
+    }
+
+    fn is_last_run(&self) -> bool {
+        self.0.is_last_run()
+    }
 }
 
 /// The engine's own log of a run, made when it first has something to say.

@@ -7,7 +7,7 @@ use flow_executors::Ending;
 use super::lane::Ticket;
 use super::{Dispatcher, FAILURES_THAT_HALT, Seconds};
 use crate::lang::Id;
-use crate::record::{JobNumber, Outcome, Usage};
+use crate::record::{JobNumber, Outcome, TaskResult, Usage};
 
 /// This many lost nodes or pre-emptions count as one failure, lest a task that crashes nodes go on for ever.
 const LOSSES_PER_FAILURE: u8 = 3;
@@ -99,6 +99,27 @@ impl Dispatcher {
         let needs = ticket.needs.clone();
         self.enqueue(ticket, now);
         Fate::Again(needs)
+    }
+}
+
+impl Ticket {
+    /// Goes on from an attempt under an earlier manager of the same run, with the tries and the requests that it had.
+    pub fn carry_on(&mut self, earlier: &TaskResult) {
+        let outcome = &earlier.ended.outcome;
+        // After a last try, the task runs only if it has changed, and then it starts afresh.
+        if earlier.succeeded() || outcome.is_blamed() && earlier.try_number > self.needs.retries {
+            return;
+        }
+        if earlier.try_number > 1 {
+            self.try_number = earlier.try_number;
+            let needs = Rc::make_mut(&mut self.needs);
+            let within = |had: Option<u64>, ceiling: Option<u64>| had.map(|had| had.min(ceiling.unwrap_or(had)));
+            needs.resources.mem = needs.resources.mem.max(within(earlier.mem, needs.ceiling.mem));
+            needs.resources.walltime = needs.resources.walltime.max(within(earlier.walltime, needs.ceiling.walltime));
+        }
+        if outcome.is_blamed() {
+            retry(self, outcome, &earlier.ended.usage);
+        }
     }
 }
 

@@ -1,0 +1,96 @@
+//! Where a submitted run's manager is, as seen from outside, and how to stop it.
+
+use flow_executors::{JobId, JobState, Unanswered};
+
+use super::Commission;
+use crate::lang::Diagnostic;
+use crate::state::trouble;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// With the scheduler's reason, where it gives one.
+    Queued(JobId, Option<String>),
+    Running(JobId),
+    /// The scheduler can't be asked, so the manager may be either.
+    Unknown(String),
+    /// It ended before its run did, for this reason.
+    Stopped(String),
+}
+
+impl Standing {
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self::Queued(..) => "queued",
+            Self::Running(_) => "running",
+            Self::Unknown(_) => "unknown",
+            Self::Stopped(_) => "stopped",
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Queued(id, None) => format!("its manager is queued as job {id}"),
+            Self::Queued(id, Some(why)) => format!("its manager is queued as job {id} ({why})"),
+            Self::Running(id) => format!("its manager runs as job {id}"),
+            Self::Unknown(words) => format!("its manager is a job, of which the scheduler says nothing: {words}"),
+            Self::Stopped(why) => format!("its manager stopped: {why}"),
+        }
+    }
+
+    /// Why nothing else may start in the folder. `None` if it may.
+    pub fn refusal(&self) -> Option<Diagnostic> {
+        let error = Diagnostic::new(format!("a submitted run is going on in this folder: {}", self.describe()));
+        (!matches!(self, Self::Stopped(_))).then(|| error.help("`flow status` shows it, and `flow cancel` stops it"))
+    }
+}
+
+/// `None` unless the folder has a submitted run that is going on, or that its manager could not finish.
+/// It asks the scheduler.
+pub fn standing() -> Option<Standing> {
+    Commission::load()?.standing()
+}
+
+/// Lets no further manager start, and tells a running one to cancel its run. Gives whether there was any.
+pub fn dismiss() -> Result<bool, Diagnostic> {
+    let Some(commission) = Commission::load().filter(|commission| commission.ending().is_none()) else {
+        return Ok(false);
+    };
+    let was_going_on = commission.standing().is_some_and(|standing| standing.refusal().is_some());
+    commission.end("").map_err(trouble)?;
+    // A job that can't be cancelled now leaves as soon as it starts.
+    let _ = commission.cancel_queued();
+    Ok(was_going_on)
+}
+
+impl Commission {
+    pub(super) fn standing(&self) -> Option<Standing> {
+        let mut ending = self.ending();
+        if ending.is_none() {
+            match self.ask_scheduler() {
+                Ok(Some(standing)) => return Some(standing),
+                Err(Unanswered(words)) => return Some(Standing::Unknown(words)),
+                // It may have ended while we asked.
+                Ok(None) => ending = self.ending(),
+            }
+        }
+        let vanished = || format!("its jobs have left the queue; see {}", super::commission::folder().display());
+        Some(ending.unwrap_or_else(vanished)).filter(|problem| !problem.is_empty()).map(Standing::Stopped)
+    }
+
+    fn ask_scheduler(&self) -> Result<Option<Standing>, Unanswered> {
+        let executor = self.open_executor()?;
+        let mut jobs = Vec::new();
+        for shift in self.latest_shifts() {
+            jobs.extend(self.job(&*executor, shift)?);
+        }
+        let states = executor.status(&jobs)?;
+        Ok(jobs.into_iter().zip(states).find_map(|(job, state)| match state {
+            JobState::Ended | JobState::Absent => None,
+            JobState::Running | JobState::Suspended => Some(Standing::Running(job.id)),
+            JobState::Queued(why) => Some(Standing::Queued(job.id, why)),
+            JobState::Held(why) | JobState::Stuck(why) | JobState::Unfamiliar(why) => {
+                Some(Standing::Queued(job.id, Some(why)))
+            }
+        }))
+    }
+}
