@@ -3,9 +3,69 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-#[test]
-fn smoke() {
-    let p = common::Project::new("step a:\n    bash: echo $FLOW_TASK >> ran");
-    p.flow("run w.flow").succeeds();
-    assert_eq!(p.take_ran(), ["a"]);
+mod failures;
+mod interruptions;
+mod oracle;
+mod ownership;
+mod processes;
+mod staleness;
+mod storage;
+mod temps;
+
+use common::Project;
+
+/// Two samples through two steps and a gather. Each task notes its name in `ran`.
+const PIPELINE: &str = r#"
+    param suffix = "!"
+    step upper:
+        for id in ["a", "b"]
+        input text = "in/{{id}}.txt"
+        output loud = "out/{{id}}.upper"
+        bash:
+            echo $FLOW_TASK >> ran
+            tr a-z A-Z < {{text}} > {{loud}}
+    step mark:
+        for u in upper
+        output marked = "out/{{u.id}}.marked"
+        bash:
+            echo $FLOW_TASK >> ran
+            echo "$(cat {{u.loud}}){{suffix}} on {{numThreads}}" | cut -d' ' -f1 > {{marked}}
+    step gather:
+        output all = "out/all.txt"
+        bash:
+            echo $FLOW_TASK >> ran
+            cat {{mark.marked}} > {{all}}
+"#;
+
+const NOTHING: [&str; 0] = [];
+
+fn fresh_pipeline() -> Project {
+    let project = Project::new(PIPELINE);
+    project.write("in/a.txt", "one\n").write("in/b.txt", "two\n");
+    project
+}
+
+fn finished_pipeline() -> Project {
+    let project = fresh_pipeline();
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.take_ran(), ["gather", "mark[a]", "mark[b]", "upper[a]", "upper[b]"]);
+    project
+}
+
+/// The tasks that a command runs.
+#[track_caller]
+fn reruns(project: &Project, arguments: &str) -> Vec<String> {
+    project.flow(arguments).succeeds();
+    project.take_ran()
+}
+
+/// Whether the process whose id a task wrote to this file is still there, and not just waiting to be reaped.
+fn is_alive(project: &Project, pid_file: &str) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", project.read(pid_file).trim()));
+    stat.is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// Every file with its size and time, to show that nothing was touched.
+fn listing(project: &Project) -> String {
+    project.bash("find . -printf '%p %s %T@\\n' | sort").succeeds().stdout
 }

@@ -1,0 +1,215 @@
+//! Killing the manager or its worker, and two managers in one folder.
+
+use std::os::unix::process::CommandExt;
+
+use crate::common::{Project, Running, wait_until};
+use crate::{is_alive, reruns};
+
+/// `stuck` has written half of its output, and waits for the folder `go`.
+fn halfway() -> (Project, Running) {
+    let project = Project::new(
+        r#"
+        step first:
+            output out = "first"
+            bash: echo $FLOW_TASK >> ran; touch {{out}}
+        step stuck:
+            input first.out
+            output out = "stuck"
+            bash:
+                echo half > {{out}}
+                sleep 1000 & echo $! > child
+                echo $PPID > worker.new; mv worker.new worker
+                until [ -d go ]; do sleep 0.02; done
+                kill $!
+                echo $FLOW_TASK >> ran; echo whole >> {{out}}
+        "#,
+    );
+    let mut command = project.command("run w.flow");
+    // SAFETY: `signal` may be called between fork and exec. The tests may have been started under `nohup`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            Ok(())
+        })
+    };
+    let run = Running::start(command);
+    wait_until("the second task runs", || project.exists("worker"));
+    (project, run)
+}
+
+#[track_caller]
+fn goes_on_cleanly(project: &Project) {
+    project.write("go/now", "");
+    assert_eq!(reruns(project, "resume"), ["first", "stuck"]);
+    assert_eq!((project.read("stuck"), project.exists("stuck.partial")), ("half\nwhole\n".into(), false));
+}
+
+#[test]
+fn a_signal_ends_local_tasks_with_their_children() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        let (project, run) = halfway();
+        run.signal(signal);
+        run.wait().exits(130).says("flow resume");
+        assert!(!is_alive(&project, "child") && !project.exists("stuck") && project.exists("stuck.partial"));
+        goes_on_cleanly(&project);
+    }
+}
+
+#[test]
+fn so_does_killing_the_manager() {
+    let (project, run) = halfway();
+    run.kill();
+    wait_until("the task's child is gone", || !is_alive(&project, "child"));
+    goes_on_cleanly(&project);
+}
+
+#[test]
+fn after_killing_manager_and_worker_the_next_run_ends_what_is_left() {
+    let (project, run) = halfway();
+    run.signal(libc::SIGSTOP);
+    project.bash("kill -9 $(cat worker); mv child old_child; rm worker").succeeds();
+    run.kill();
+    let resumed = project.start("resume");
+    wait_until("the task runs again", || project.exists("worker"));
+    assert!(!is_alive(&project, "old_child"));
+    project.write("go/now", "");
+    resumed.wait().succeeds();
+    assert_eq!((project.take_ran(), project.read("stuck")), (vec!["first".into(), "stuck".into()], "half\nwhole\n".into()));
+}
+
+#[test]
+fn a_killed_worker_is_replaced_and_costs_no_retry() {
+    let (project, run) = halfway();
+    project.bash("mv child old_child; mv worker old; kill -9 $(cat old)").succeeds();
+    wait_until("the task runs again", || project.exists("worker"));
+    assert!(!is_alive(&project, "old_child"));
+    project.write("go/now", "");
+    run.wait().succeeds();
+    assert_eq!(project.read("stuck"), "half\nwhole\n");
+}
+
+#[test]
+fn a_task_that_keeps_killing_its_worker_fails_at_the_third_time() {
+    let project = Project::new("step a:\n    bash: echo $FLOW_TASK >> ran; kill -9 $PPID; sleep 1000");
+    project.flow("run w.flow").fails().says("node lost");
+    assert_eq!(project.take_ran(), ["a", "a", "a"]);
+}
+
+#[test]
+fn a_second_manager_is_told_who_holds_the_folder() {
+    let (project, run) = halfway();
+    project.flow("resume").refuses().says(&format!("process {}", run.id())).says("flow cancel");
+    project.flow("cancel").succeeds();
+    run.wait().exits(130);
+    assert!(!is_alive(&project, "child"));
+    goes_on_cleanly(&project);
+}
+
+#[test]
+fn of_managers_that_race_one_runs() {
+    let project = Project::new("step a:\n    bash: echo $FLOW_TASK >> ran; until [ -d go ]; do sleep 0.02; done");
+    let mut runs: Vec<Running> = (0..6).map(|_| project.start("run w.flow")).collect();
+    wait_until("all but one are refused", || runs.iter_mut().map(Running::has_ended).filter(|ended| *ended).count() == 5);
+    project.write("go/now", "");
+    let mut statuses: Vec<i32> = runs.into_iter().map(|run| run.wait().status).collect();
+    statuses.sort_unstable();
+    assert_eq!((statuses, project.take_ran()), (vec![0, 2, 2, 2, 2, 2], vec!["a".to_owned()]));
+}
+
+#[test]
+fn a_copy_made_during_a_run_leaves_the_original_alone() {
+    let (project, run) = halfway();
+    project.bash("cp -r . ../copy; cd ../copy; mkdir go; flow resume").succeeds();
+    assert_eq!(project.read("../copy/stuck"), "half\nwhole\n");
+    assert!(is_alive(&project, "child"));
+    project.write("go/now", "");
+    run.wait().succeeds();
+}
+
+#[test]
+fn removing_the_state_ends_the_run_and_its_tasks() {
+    let (project, run) = halfway();
+    project.bash("mv .flow ../removed").succeeds();
+    run.wait().refuses().says(".flow");
+    wait_until("the task's child is gone", || !is_alive(&project, "child"));
+}
+
+/// `FLOW_TEST_KILLS` sets how many.
+#[test]
+fn kills_at_random_instants_lose_and_repeat_nothing() {
+    const WORKFLOW: &str = r#"
+        retries = 1000
+        step make:
+            for i in range(40)
+            output out = temp("made/{{i}}")
+            bash: echo "start $FLOW_TASK" >> ran; echo {{i}} > {{out}}; sleep 0.01; echo end >> {{out}}
+        step cut:
+            for pair in chunks(make.out, 20)
+            output parts = dir("parts/{{name(pair[0])}}")
+            bash: echo "start $FLOW_TASK" >> ran; cat {{pair}} | split -l 4 - {{parts}}/
+        step count:
+            for c in cut
+            for part in glob(c.parts, "*")
+            output out = "counts/{{name(c.parts)}}-{{name(part)}}"
+            bash: echo "start $FLOW_TASK" >> ran; : > {{out}}; sleep 0.01; cksum < {{part}} >> {{out}}
+        step gather:
+            output all = "all"
+            bash: echo "start $FLOW_TASK" >> ran; cat {{count.out}} > {{all}}
+    "#;
+    let contents = |project: &Project| project.bash("find made parts counts all* -type f | sort | xargs cksum").succeeds().stdout;
+    let undisturbed = Project::new(WORKFLOW);
+    undisturbed.flow("run w.flow").succeeds();
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut kills_left: u32 = std::env::var("FLOW_TEST_KILLS").map_or(20, |count| count.parse().unwrap());
+    while kills_left > 0 {
+        let project = Project::new(WORKFLOW);
+        let mut recorded = std::collections::BTreeSet::new();
+        loop {
+            let mut run = project.start("run w.flow");
+            std::thread::sleep(std::time::Duration::from_micros(random.u64(..250_000)));
+            if run.has_ended() {
+                run.wait().succeeds();
+                break;
+            }
+            let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.id())).unwrap_or_default();
+            let victims = random.u8(..3);
+            if victims > 0 {
+                // SAFETY: touches no memory. These are the children of a manager that this test started.
+                children.split_whitespace().for_each(|worker| _ = unsafe { libc::kill(worker.parse().unwrap(), libc::SIGKILL) });
+            }
+            if victims == 1 {
+                std::thread::sleep(std::time::Duration::from_micros(random.u64(..50_000)));
+            }
+            run.kill();
+            kills_left = kills_left.saturating_sub(1);
+            for start in project.take_ran() {
+                assert!(!recorded.contains(&start["start ".len()..]), "{start} after it was recorded");
+            }
+            recorded.extend(recorded_successes(&project));
+            project.take_ran();
+        }
+        assert!(project.take_ran().iter().all(|start| !recorded.contains(&start["start ".len()..])));
+        assert_eq!(contents(&project), contents(&undisturbed));
+        let strays = project.bash(r#"for p in /proc/[0-9]*; do [ "$p/cwd" -ef . ] && grep -laz '^FLOW_JOB=' "$p/environ" || true; done"#);
+        assert_eq!(strays.stdout, "");
+    }
+}
+
+/// Straight from the journals and the ledger.
+fn recorded_successes(project: &Project) -> Vec<String> {
+    use flow::record::{Follower, Report};
+    let files = [".flow/jobs", ".flow/runs"].into_iter().flat_map(|folder| std::fs::read_dir(project.path(folder))).flatten();
+    let mut results = Vec::new();
+    for path in files.map(|entry| entry.unwrap().path()) {
+        match path.extension().and_then(|ending| ending.to_str()) {
+            Some("journal") => results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(|report| {
+                if let Report::Finished(result) = report { Some(result) } else { None }
+            })),
+            Some("run" | "base") => results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(|entry| {
+                if let flow::state::Entry::Result(result) = entry { Some(result) } else { None }
+            })),
+            _ => {}
+        }
+    }
+    results.into_iter().filter(|result| result.succeeded()).map(|result| result.name).collect()
+}

@@ -1,0 +1,123 @@
+//! A file that flow didn't write, or that was edited since, is never destroyed.
+
+use crate::common::{Project, wait_until};
+use crate::{NOTHING, finished_pipeline, fresh_pipeline, listing, reruns};
+
+#[test]
+fn a_foreign_file_refuses_the_whole_run() {
+    let project = fresh_pipeline();
+    project.write("out/all.txt", "mine");
+    let before = listing(&project);
+    project.flow("run w.flow").refuses().says("gather would replace out/all.txt").says("--overwrite").says("--adopt");
+    assert_eq!(listing(&project), before);
+}
+
+#[test]
+fn overwrite_applies_once() {
+    let project = fresh_pipeline();
+    project.write("out/all.txt", "mine").flow("run w.flow --overwrite").succeeds();
+    assert_eq!(project.read("out/all.txt"), "ONE!\nTWO!\n");
+    project.write("out/all.txt", "mine again").flow("resume --suffix ?").refuses().says("was edited");
+    assert_eq!(project.read("out/all.txt"), "mine again");
+}
+
+#[test]
+fn adopting_accepts_what_is_there_and_runs_the_rest() {
+    let project = fresh_pipeline();
+    project.write("out/a.upper", "MINE\n");
+    assert_eq!(reruns(&project, "run w.flow --adopt"), ["gather", "mark[a]", "mark[b]", "upper[b]"]);
+    assert_eq!(project.read("out/all.txt"), "MINE!\nTWO!\n");
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+}
+
+#[test]
+fn adopting_rebuilds_lost_state() {
+    let project = finished_pipeline();
+    project.remove(".flow").flow("run w.flow").refuses().says("5 tasks would replace");
+    assert_eq!(reruns(&project, "run w.flow --adopt"), NOTHING);
+    assert_eq!(reruns(&project, "resume --suffix ?"), ["gather", "mark[a]", "mark[b]"]);
+}
+
+#[test]
+fn adopting_an_edit_still_wakes_its_consumers() {
+    let project = finished_pipeline();
+    project.write("out/a.upper", "EDITED\n").write("in/a.txt", "other\n").flow("resume").refuses();
+    assert_eq!(reruns(&project, "resume --adopt"), ["gather", "mark[a]"]);
+    assert_eq!(project.read("out/all.txt"), "EDITED!\nTWO!\n");
+}
+
+#[test]
+fn an_edited_output_stays_is_reported_and_wakes_its_consumers() {
+    let project = finished_pipeline();
+    project.write("out/a.upper", "X\n").flow("resume").succeeds().says("out/a.upper was edited");
+    assert_eq!(project.take_ran(), ["gather", "mark[a]"]);
+    assert_eq!(project.read("out/all.txt"), "X!\nTWO!\n");
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+    project.flow("resume --force upper").refuses().says("out/a.upper");
+}
+
+#[test]
+fn an_output_that_moves_to_another_task_is_still_flows_own() {
+    let project = Project::new("step a:\n    output \"x\"\n    bash: echo 1 > x");
+    project.flow("run w.flow").succeeds();
+    project.write("v.flow", "step b:\n    output [\"x\", \"y\"]\n    bash: echo 22 | tee x > y\n").flow("run v.flow").succeeds();
+    project.flow("run w.flow").succeeds().never_says("edited");
+    assert_eq!(project.read("x"), "1\n");
+}
+
+#[test]
+fn a_file_that_appears_during_the_run_stays() {
+    let project = Project::new(
+        r#"
+        step first:
+            bash: touch started; until [ -d go ]; do sleep 0.02; done
+        step second:
+            after first
+            output late = "late.txt"
+            bash: echo flow > {{late}}
+        "#,
+    );
+    let run = project.start("run w.flow");
+    wait_until("the first task runs", || project.exists("started"));
+    project.write("late.txt", "mine").write("go/now", "");
+    run.wait().fails().says("late.txt").says("--overwrite");
+    assert_eq!(project.read("late.txt"), "mine");
+}
+
+#[test]
+fn a_users_own_partial_file_stays() {
+    let project = Project::new("step a:\n    output x = \"x\"\n    bash: echo half > {{x}}; test -d fixed");
+    project.write("x.partial", "mine").flow("run w.flow").fails().says("x.partial.2");
+    project.flow("resume").fails();
+    assert!(!project.exists("x.partial.3"));
+    project.write("x.partial.2", "looked at, and annotated").write("fixed/now", "").flow("resume").succeeds();
+    assert_eq!((project.read("x.partial"), project.read("x.partial.2")), ("mine".into(), "looked at, and annotated".into()));
+}
+
+#[test]
+fn no_removal_follows_a_link_out_of_an_output() {
+    let project = Project::new(
+        r#"
+        param n = 1
+        step a:
+            output made = temp(dir("made"))
+            output alias = dir("alias")
+            bash: ln -s ../kept {{made}}/link; rmdir {{alias}}; ln -s kept {{alias}}; echo {{n}} > {{made}}/n
+        step b:
+            bash: ls {{a.made}}
+        "#,
+    );
+    project.write("kept/precious", "data").flow("run w.flow").succeeds();
+    project.flow("resume").succeeds().says("nothing ran");
+    project.flow("resume --n 2").succeeds();
+    assert!(!project.exists("made"));
+    assert_eq!(project.read("kept/precious"), "data");
+}
+
+#[test]
+fn an_output_that_a_crash_cut_short_is_made_again() {
+    let project = finished_pipeline();
+    project.bash("cp -p out/a.upper whole; truncate -s 1 out/a.upper; touch -r whole out/a.upper").succeeds();
+    assert_eq!(reruns(&project, "resume"), ["upper[a]"]);
+    assert_eq!(project.read("out/a.upper"), "ONE\n");
+}
