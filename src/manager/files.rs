@@ -43,8 +43,10 @@ pub fn install_binary(program: Option<&Path>) -> io::Result<PathBuf> {
     let metadata = original.metadata()?;
     let version = format!("{}-{:x}-{:x}", env!("CARGO_PKG_VERSION"), metadata.len(), metadata.mtime());
     let copy = folder("bin").join(version).join("flow");
+    // With the time kept, a manager that runs from the copy finds that it is the copy.
+    let modified = metadata.modified()?;
     if !fs::metadata(&copy).is_ok_and(|known| known.len() == metadata.len()) {
-        write_whole(&copy, 0o755, |file| io::copy(&mut original, file).map(drop))?;
+        write_whole(&copy, 0o755, |file| io::copy(&mut original, file).and_then(|_| file.set_modified(modified)))?;
     }
     Ok(copy)
 }

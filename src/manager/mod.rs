@@ -4,7 +4,6 @@ mod calls;
 mod conda;
 mod files;
 mod jobs;
-mod notify;
 mod observer;
 mod progress;
 mod services;
@@ -29,6 +28,7 @@ use crate::record::{Attempt, JobNumber, Order, now_ms};
 use crate::schedule::{Action, Dispatcher, Seconds};
 use crate::state::{Conclusion, Entry, Heartbeat, Judge, OpenJob, Preflight, Run, RunEnd, RunStart, run_file, trouble};
 
+pub use conda::built_environment;
 pub use files::install_binary;
 pub use observer::{Event, Observer};
 pub use setup::Setup;
@@ -346,12 +346,6 @@ impl Manager<'_> {
         ledger.appender().flush().map_err(trouble)?;
         let _ = std::fs::remove_file(run_file(ledger.own_number(), "cancel"));
         let run = ledger.runs.pop().ok_or_else(|| Diagnostic::new("the run was not recorded"))?;
-        if conclusion != Conclusion::Left
-            && let Some(notify) = self.plan.pools.config.notify.as_ref().filter(|_| run.has_news())
-            && let Err(problem) = notify::send(notify, &run)
-        {
-            self.observer.observe(Event::Warning(&problem));
-        }
         self.observer.observe(Event::Ended(&run));
         // Freeing millions of small values one by one would only keep the user waiting.
         self.observer.is_last_run().then(|| std::mem::forget((self.plan, self.judge)));

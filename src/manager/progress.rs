@@ -48,12 +48,9 @@ impl Tally {
         }
     }
 
-    pub fn is_first_disturbance(&mut self, result: &TaskResult) -> bool {
-        self.said.insert(format!("disturbed {}", result.step()))
-    }
-
-    pub fn is_first_halt(&mut self, step: usize) -> bool {
-        self.said.insert(format!("halted {step}"))
+    /// Whether `topic` comes up for the first time for this task's step.
+    pub fn is_news(&mut self, topic: &str, result: &TaskResult) -> bool {
+        self.said.insert(format!("{} {topic}", result.step()))
     }
 
     pub fn is_first_quota(&mut self) -> bool {

@@ -132,7 +132,7 @@ impl Manager<'_> {
             self.tally.add(&result);
             self.observer.observe(Event::Succeeded(&result));
         }
-        if let Some(path) = result.ended.changed_input.as_ref().filter(|_| self.tally.is_first_disturbance(&result)) {
+        if let Some(path) = result.ended.changed_input.as_ref().filter(|_| self.tally.is_news("disturbed", &result)) {
             self.observer.observe(Event::Warning(&format!(
                 "{path} changed while {} ran, so that will run again next time",
                 result.name
@@ -146,8 +146,9 @@ impl Manager<'_> {
             ));
             self.report_error(None, &error.help("free some space, then run `flow resume`"));
         }
+        let was_let_go = result.succeeded() || self.services.was_stopped(result.attempt) && !outcome.is_blamed();
         match fate {
-            Fate::Done if self.services.has(task) => self.services.stopped(task),
+            Fate::Done | Fate::Failed if was_let_go && self.services.has(task) => self.services.stopped(task),
             Fate::Done => return self.judge.accept(&mut self.plan, task, result),
             Fate::Again(needs) if self.mode == Mode::Working && !self.tally.is_disk_full => {
                 self.observer.observe(Event::Retrying(&result, &needs));
@@ -167,6 +168,13 @@ impl Manager<'_> {
     }
 
     fn fail(&mut self, task: Id, result: &TaskResult) {
+        // Software that can't be set up is one failure, however many tasks ran into it.
+        if let Outcome::NoSoftware(why) = &result.ended.outcome
+            && !self.tally.is_news(why, result)
+        {
+            self.service_failed(task, why);
+            return self.plan.finish(task, false);
+        }
         let last_line = result.ended.tail.to_string().lines().rfind(|line| !line.trim().is_empty()).map(str::to_owned);
         let message = last_line.unwrap_or_default().trim().chars().take(300).collect();
         let (key, name, cause) = (result.key, result.name.clone(), result.ended.outcome.to_string());
@@ -176,7 +184,7 @@ impl Manager<'_> {
 
         let step = self.plan.step_of(task);
         let state = &self.dispatcher.steps[step];
-        if state.is_halted() && state.queued + state.coming > 0 && self.tally.is_first_halt(step) {
+        if state.is_halted() && state.queued + state.coming > 0 && self.tally.is_news("halted", result) {
             let why = match result.ended.outcome {
                 Outcome::NoSoftware(_) => "its software can't be set up".to_owned(),
                 _ => format!("its first {FAILURES_THAT_HALT} tasks have all failed"),

@@ -126,11 +126,13 @@ impl Judge {
             plan.finish(task, true);
             return Ok(Verdict::Done);
         }
+        let is_of_this_run =
+            |record: &TaskResult| self.policy.failures_stand_from.is_some_and(|run| record.attempt.run >= run);
+        let has_been_tried = record.as_ref().is_some_and(is_of_this_run);
         let reason = match record {
             None => Reason::New,
             Some(record) if !record.succeeded() => {
-                let is_recent = flight.is_some_and(|(attempt, _)| attempt == record.attempt)
-                    || self.policy.failures_stand_from.is_some_and(|run| record.attempt.run >= run);
+                let is_recent = has_been_tried || flight.is_some_and(|(attempt, _)| attempt == record.attempt);
                 let is_final = record.ended.outcome.is_blamed() && record.try_number > needs.retries;
                 if is_recent && is_final && record.fingerprint.whole == walk.fingerprint.whole {
                     return Ok(Verdict::Failed(Box::new(record)));
@@ -142,7 +144,7 @@ impl Judge {
                 None => return Ok(Verdict::Done),
             },
         };
-        if self.policy.adopt && self.adopt(plan, task, &walk, &reason)? {
+        if self.policy.adopt && !has_been_tried && self.adopt(plan, task, &walk, &reason)? {
             return Ok(Verdict::Done);
         }
         let producers = walk.removed_producers();

@@ -207,16 +207,18 @@ impl Board {
         let counted = || self.running.values().filter(|running| running.takes_slot);
         let (cores, mem) = counted().fold((0, 0), |(cores, mem), running| (cores + running.cores, mem + running.mem));
         let mut free_gpus: Vec<u32> =
-            (0..self.terms.gpus).filter(|gpu| counted().all(|it| !it.gpus.contains(gpu))).collect();
+            (0..self.terms.gpus).filter(|gpu| self.running.values().all(|it| !it.gpus.contains(gpu))).collect();
         let taken = self.slots_taken();
-        let fits = |spec: &TaskSpec| {
+        let has_room = |spec: &TaskSpec| {
             taken < self.terms.slots
                 && cores + spec.cores <= self.terms.cores
-                && spec.gpus as usize <= free_gpus.len()
                 && self.terms.mem.is_none_or(|has| mem + spec.mem.unwrap_or(0) <= has)
         };
-        let position =
-            self.queue.iter().take(MOST_PASSED).position(|it| taken == 0 || self.is_weightless(it) || fits(it))?;
+        let fits = |spec: &TaskSpec| {
+            self.running.is_empty()
+                || spec.gpus as usize <= free_gpus.len() && (self.is_weightless(spec) || has_room(spec))
+        };
+        let position = self.queue.iter().take(MOST_PASSED).position(|spec| fits(spec))?;
         let spec = self.queue.remove(position)?;
 
         let tally = self.steps.get(spec.step());

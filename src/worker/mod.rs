@@ -8,6 +8,7 @@ mod inbox;
 mod inputs;
 mod launch;
 mod limits;
+mod shortcut;
 mod signals;
 mod software;
 mod task;
@@ -55,6 +56,9 @@ struct Worker {
     files: inputs::Files,
     environments: software::Environments,
     machine: launch::Machine,
+    shortcut: shortcut::Shortcut,
+    /// A program was started by the shortcut.
+    has_started_directly: AtomicBool,
 }
 
 /// Runs the job that is number `index` of `submission`, in the project's folder, until it has nothing more to do.
@@ -79,6 +83,8 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
         files: inputs::Files::default(),
         environments: software::Environments::default(),
         machine: launch::Machine::new(&id, &terms),
+        shortcut: shortcut::Shortcut::new(),
+        has_started_directly: AtomicBool::new(false),
         id,
         terms,
     });
@@ -87,7 +93,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
     worker.report(&Report::Hello { node: process::hostname(), at_ms: now_ms() });
     worker.wake_manager();
     let halt = worker.serve(inbox, first_orders, &mut alarm);
-    if worker.machine.may_have_strays() {
+    if worker.machine.may_have_strays() || worker.has_started_directly.load(Ordering::Relaxed) {
         process::end_marked(WORKER_VARIABLE, &worker.id);
     }
     worker.machine.clean_up();

@@ -11,7 +11,8 @@ use flow_executors::process;
 
 use super::board::{Cut, Grant, Halt};
 use super::capture::Capture;
-use super::{TASK_VARIABLE, Worker, lock, signals};
+use super::shortcut::Taken;
+use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker, lock, signals};
 use crate::lang::describe;
 use crate::record::{
     Ended, Outcome, OutputKind, OutputSpec, Report, TaskSpec, Usage, Written, as_path, create_folder, now_ms,
@@ -38,14 +39,25 @@ pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
     }
     let mut capture = Capture::new(&worker.log, spec.attempt);
     let mut has_cleared = false;
-    let outcome = worker.machine.command(spec, grant, &worker.environments).and_then(|(command, _scratch)| {
+    let outcome = worker.machine.command(spec, grant, &worker.environments).and_then(|(mut command, _scratch)| {
         if is_cut() {
             return Err(Outcome::Interrupted);
         }
         clear_outputs(spec)?;
         has_cleared = true;
         let since = Instant::now();
-        let (group, output) = worker.machine.spawn(spec, command)?;
+        command.env(TASK_VARIABLE, worker.machine.marker(spec)).env(WORKER_VARIABLE, &worker.id);
+        let (group, output) = match worker.shortcut.take(spec, &command) {
+            Some(Taken::Done) => {
+                ended.usage.wall_us = since.elapsed().as_micros() as u64;
+                return Ok(Outcome::Succeeded);
+            }
+            Some(Taken::Running(group, output)) => {
+                worker.has_started_directly.store(true, std::sync::atomic::Ordering::Relaxed);
+                (group, output)
+            }
+            None => worker.machine.spawn(spec, command)?,
+        };
         lock(&worker.board).launched(spec.attempt, group, worker.machine.marker(spec));
         let (status, usage) = Process { worker, spec, group, output: Some(output), capture: &mut capture }.follow();
         let (cut, is_warned, sampled) = lock(&worker.board).landed(spec.attempt);

@@ -44,7 +44,8 @@ fn an_unwritten_output_is_a_failure() {
 
 #[test]
 fn an_old_output_can_not_pass_for_a_new_one() {
-    let project = Project::new("param write = true\nstep a:\n    output \"x\"\n    bash: if {{write}}; then echo 1 >> x; fi");
+    let project =
+        Project::new("param write = true\nstep a:\n    output \"x\"\n    bash: if {{write}}; then echo 1 >> x; fi");
     project.flow("run w.flow").succeeds();
     project.flow("resume --force a").succeeds();
     assert_eq!(project.read("x"), "1\n");

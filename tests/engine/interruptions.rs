@@ -74,7 +74,10 @@ fn after_killing_manager_and_worker_the_next_run_ends_what_is_left() {
     assert!(!is_alive(&project, "old_child"));
     project.write("go/now", "");
     resumed.wait().succeeds();
-    assert_eq!((project.take_ran(), project.read("stuck")), (vec!["first".into(), "stuck".into()], "half\nwhole\n".into()));
+    assert_eq!(
+        (project.take_ran(), project.read("stuck")),
+        (vec!["first".into(), "stuck".into()], "half\nwhole\n".into())
+    );
 }
 
 #[test]
@@ -109,7 +112,9 @@ fn a_second_manager_is_told_who_holds_the_folder() {
 fn of_managers_that_race_one_runs() {
     let project = Project::new("step a:\n    bash: echo $FLOW_TASK >> ran; until [ -d go ]; do sleep 0.02; done");
     let mut runs: Vec<Running> = (0..6).map(|_| project.start("run w.flow")).collect();
-    wait_until("all but one are refused", || runs.iter_mut().map(Running::has_ended).filter(|ended| *ended).count() == 5);
+    wait_until("all but one are refused", || {
+        runs.iter_mut().map(Running::has_ended).filter(|ended| *ended).count() == 5
+    });
     project.write("go/now", "");
     let mut statuses: Vec<i32> = runs.into_iter().map(|run| run.wait().status).collect();
     statuses.sort_unstable();
@@ -156,7 +161,8 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
             output all = "all"
             bash: echo "start $FLOW_TASK" >> ran; cat {{count.out}} > {{all}}
     "#;
-    let contents = |project: &Project| project.bash("find made parts counts all* -type f | sort | xargs cksum").succeeds().stdout;
+    let contents =
+        |project: &Project| project.bash("find made parts counts all* -type f | sort | xargs cksum").succeeds().stdout;
     let undisturbed = Project::new(WORKFLOW);
     undisturbed.flow("run w.flow").succeeds();
     let mut random = fastrand::Rng::with_seed(9);
@@ -171,11 +177,14 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
                 run.wait().succeeds();
                 break;
             }
-            let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.id())).unwrap_or_default();
+            let children =
+                std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.id())).unwrap_or_default();
             let victims = random.u8(..3);
             if victims > 0 {
                 // SAFETY: touches no memory. These are the children of a manager that this test started.
-                children.split_whitespace().for_each(|worker| _ = unsafe { libc::kill(worker.parse().unwrap(), libc::SIGKILL) });
+                children
+                    .split_whitespace()
+                    .for_each(|worker| _ = unsafe { libc::kill(worker.parse().unwrap(), libc::SIGKILL) });
             }
             if victims == 1 {
                 std::thread::sleep(std::time::Duration::from_micros(random.u64(..50_000)));
@@ -190,7 +199,9 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
         }
         assert!(project.take_ran().iter().all(|start| !recorded.contains(&start["start ".len()..])));
         assert_eq!(contents(&project), contents(&undisturbed));
-        let strays = project.bash(r#"for p in /proc/[0-9]*; do [ "$p/cwd" -ef . ] && grep -laz '^FLOW_JOB=' "$p/environ" || true; done"#);
+        let strays = project.bash(
+            r#"for p in /proc/[0-9]*; do [ "$p/cwd" -ef . ] && grep -laz '^FLOW_JOB=' "$p/environ" || true; done"#,
+        );
         assert_eq!(strays.stdout, "");
     }
 }
@@ -198,16 +209,21 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
 /// Straight from the journals and the ledger.
 fn recorded_successes(project: &Project) -> Vec<String> {
     use flow::record::{Follower, Report};
-    let files = [".flow/jobs", ".flow/runs"].into_iter().flat_map(|folder| std::fs::read_dir(project.path(folder))).flatten();
+    let files =
+        [".flow/jobs", ".flow/runs"].into_iter().flat_map(|folder| std::fs::read_dir(project.path(folder))).flatten();
     let mut results = Vec::new();
     for path in files.map(|entry| entry.unwrap().path()) {
         match path.extension().and_then(|ending| ending.to_str()) {
-            Some("journal") => results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(|report| {
-                if let Report::Finished(result) = report { Some(result) } else { None }
-            })),
-            Some("run" | "base") => results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(|entry| {
-                if let flow::state::Entry::Result(result) = entry { Some(result) } else { None }
-            })),
+            Some("journal") => results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(
+                |report| {
+                    if let Report::Finished(result) = report { Some(result) } else { None }
+                },
+            )),
+            Some("run" | "base") => {
+                results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(|entry| {
+                    if let flow::state::Entry::Result(result) = entry { Some(result) } else { None }
+                }))
+            }
             _ => {}
         }
     }

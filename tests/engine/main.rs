@@ -5,6 +5,7 @@ mod common;
 
 mod failures;
 mod interruptions;
+mod like_bash;
 mod oracle;
 mod ownership;
 mod processes;

@@ -58,7 +58,11 @@ impl Model {
                 true => format!("{{{{s{earlier}[row].out}}}} "),
                 false => format!("{{{{s{earlier}.out}}}} "),
             };
-            let inputs = if index == 0 { "{{file(\"in/\" + row.id)}} ".into() } else { step.reads.iter().map(read).collect::<String>() };
+            let inputs = if index == 0 {
+                "{{file(\"in/\" + row.id)}} ".into()
+            } else {
+                step.reads.iter().map(read).collect::<String>()
+            };
             let path = format!("\"out/s{index}-{}\"", if step.is_per_sample { "{{row.id}}" } else { "all" });
             text += &format!(
                 "step s{index}:\n{}    output out = {}\n    bash: echo $FLOW_TASK >> ran; test ! -d fail/s{index}; \
@@ -71,7 +75,8 @@ impl Model {
             );
         }
         project.write("w.flow", text);
-        project.write("samples.csv", self.samples.iter().fold("id\n".to_owned(), |text, (id, _)| format!("{text}{id}\n")));
+        project
+            .write("samples.csv", self.samples.iter().fold("id\n".to_owned(), |text, (id, _)| format!("{text}{id}\n")));
         self.samples.iter().for_each(|(id, content)| _ = project.write(format!("in/{id}"), content.to_string()));
     }
 
@@ -107,7 +112,8 @@ impl Model {
     /// Makes one edit, and gives the tasks that it touches directly.
     fn edit(&mut self, project: &Project, random: &mut Rng) -> Vec<Task> {
         let (step, sample) = (random.usize(..self.steps.len()), random.usize(..self.samples.len()));
-        let gathers = |model: &Model| model.tasks().into_iter().filter(|(_, sample)| sample.is_none()).collect::<Vec<_>>();
+        let gathers =
+            |model: &Model| model.tasks().into_iter().filter(|(_, sample)| sample.is_none()).collect::<Vec<_>>();
         match random.u8(..8) {
             0 => {
                 self.param += 1;

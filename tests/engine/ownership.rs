@@ -60,7 +60,10 @@ fn an_edited_output_stays_is_reported_and_wakes_its_consumers() {
 fn an_output_that_moves_to_another_task_is_still_flows_own() {
     let project = Project::new("step a:\n    output \"x\"\n    bash: echo 1 > x");
     project.flow("run w.flow").succeeds();
-    project.write("v.flow", "step b:\n    output [\"x\", \"y\"]\n    bash: echo 22 | tee x > y\n").flow("run v.flow").succeeds();
+    project
+        .write("v.flow", "step b:\n    output [\"x\", \"y\"]\n    bash: echo 22 | tee x > y\n")
+        .flow("run v.flow")
+        .succeeds();
     project.flow("run w.flow").succeeds().never_says("edited");
     assert_eq!(project.read("x"), "1\n");
 }
@@ -91,7 +94,10 @@ fn a_users_own_partial_file_stays() {
     project.flow("resume").fails();
     assert!(!project.exists("x.partial.3"));
     project.write("x.partial.2", "looked at, and annotated").write("fixed/now", "").flow("resume").succeeds();
-    assert_eq!((project.read("x.partial"), project.read("x.partial.2")), ("mine".into(), "looked at, and annotated".into()));
+    assert_eq!(
+        (project.read("x.partial"), project.read("x.partial.2")),
+        ("mine".into(), "looked at, and annotated".into())
+    );
 }
 
 #[test]

@@ -88,7 +88,9 @@ fn walltime_ends_the_whole_tree() {
 
 #[test]
 fn a_retry_after_a_timeout_has_double_the_time() {
-    let project = Project::new("step a:\n    walltime = 2s\n    retries = 1\n    bash: echo {{walltime}} >> ran; [ {{attempt}} = 2 ] || sleep 1000");
+    let project = Project::new(
+        "step a:\n    walltime = 2s\n    retries = 1\n    bash: echo {{walltime}} >> ran; [ {{attempt}} = 2 ] || sleep 1000",
+    );
     project.flow("run w.flow").succeeds();
     assert_eq!(project.take_ran(), ["2", "4"]);
 }
@@ -112,7 +114,8 @@ fn a_writer_that_outlives_its_shell_is_waited_for_and_an_idler_is_ended() {
 
 #[test]
 fn a_flood_of_output_keeps_its_start_and_its_end() {
-    let project = Project::new("step a:\n    bash: echo first; head -c 50M /dev/zero | tr '\\0' x; echo; echo last; false");
+    let project =
+        Project::new("step a:\n    bash: echo first; head -c 50M /dev/zero | tr '\\0' x; echo; echo last; false");
     project.flow("run w.flow").fails().says("| last");
     let log = project.flow("logs a").succeeds().stdout;
     assert!(log.starts_with("first\n") && log.ends_with("last\n") && log.contains("left out") && log.len() < 2 << 20);

@@ -9,7 +9,8 @@ fn files_of_state(project: &Project) -> usize {
 
 #[test]
 fn files_do_not_grow_with_tasks() {
-    let project = Project::new("step a:\n    for i in range(300)\n    bash: cat {{listfile([i])}} > /dev/null; echo {{i}}");
+    let project =
+        Project::new("step a:\n    for i in range(300)\n    bash: cat {{listfile([i])}} > /dev/null; echo {{i}}");
     project.flow("run w.flow").succeeds();
     assert!(files_of_state(&project) < 10);
 }
@@ -71,14 +72,17 @@ fn nothing_is_writable_by_others_or_holds_the_environment() {
         "#,
     );
     let project = project.with_variable("API_TOKEN", "s3cr3t-value");
-    project.bash(r#"umask 0; flow run w.flow; test -z "$(find .flow -perm /022)"; ! grep -r "$API_TOKEN" .flow"#).succeeds();
+    project
+        .bash(r#"umask 0; flow run w.flow; test -z "$(find .flow -perm /022)"; ! grep -r "$API_TOKEN" .flow"#)
+        .succeeds();
     project.bash(r#"rm -r .flow; umask 077; flow run w.flow; test -z "$(find .flow -perm /077)""#).succeeds();
 }
 
 #[test]
 fn any_bytes_may_be_in_the_projects_path() {
     let project = fresh_pipeline();
-    let script = r#"odd=$'../a b [c] \xff$x'; cp -r . "$odd"; cd "$odd"; flow run w.flow; flow resume; cat out/all.txt"#;
+    let script =
+        r#"odd=$'../a b [c] \xff$x'; cp -r . "$odd"; cd "$odd"; flow run w.flow; flow resume; cat out/all.txt"#;
     project.bash(script).succeeds().says("ONE!\nTWO!\n").says("nothing ran");
 }
 
@@ -96,7 +100,12 @@ fn a_full_disk_stops_the_run_and_uses_up_no_retries() {
     let script = "mkdir disk; mount -t tmpfs -o size=2M tmpfs disk; cp w.flow disk; cd disk
         flow run w.flow --retries 3 && exit 9
         mount -o remount,size=20M .; flow resume; ls out | wc -l";
-    project.write("script", script).bash("unshare --mount bash -e script").succeeds().says("free some space").says("30\n");
+    project
+        .write("script", script)
+        .bash("unshare --mount bash -e script")
+        .succeeds()
+        .says("free some space")
+        .says("30\n");
     assert!(project.take_ran().iter().all(|attempt| attempt == "1"));
 }
 
@@ -106,7 +115,11 @@ fn it_works_for_an_ordinary_user_and_says_when_it_can_not_write() {
     let project = fresh_pipeline();
     let as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups ../flow";
     project.bash(r#"cp "$(type -P flow)" ..; chmod -R a+rX .."#).succeeds();
-    project.bash(&format!("{as_nobody} run w.flow")).refuses().says("permission denied").says("a folder that you can write to");
+    project
+        .bash(&format!("{as_nobody} run w.flow"))
+        .refuses()
+        .says("permission denied")
+        .says("a folder that you can write to");
     project.bash(&format!("chown -R 65534 .; {as_nobody} run w.flow")).succeeds();
     let read_only = "unshare --mount bash -ec 'mount --bind -o ro . .; cd \"$PWD\"; flow status; flow resume'";
     project.bash(read_only).refuses().says("gather").says("read-only file system");

@@ -1,0 +1,105 @@
+//! However a task is started, its script must behave as it would in a fresh bash.
+
+use crate::common::{Project, wait_until};
+use crate::is_alive;
+
+/// Each may read the input `in`, and must write the output `OUT` if it is to succeed.
+const SCRIPTS: &[&str] = &[
+    // Those that need no shell.
+    "echo one  'two  words' '' > OUT",
+    "echo > OUT",
+    "echo -n plain > OUT",
+    r"echo 'a\tb' > OUT",
+    "cat in in > OUT",
+    "sort -r < in > OUT",
+    "cp in OUT",
+    "cat > OUT",
+    "cat absent > OUT",
+    "cat < absent > OUT",
+    "no-such-program > OUT",
+    "./in > OUT",
+    "./without-first-line > OUT",
+    "printenv _ SHLVL PWD OLDPWD LEAKED > OUT",
+    "awk 'BEGIN { print ENVIRON[\"SHLVL\"], ENVIRON[\"_\"] > \"OUT\" }'",
+    "grep -E '^(SigIgn|SigBlk|Umask)' /proc/self/status > OUT",
+    "ls /proc/self/fd > OUT",
+    "cat /proc/self/cmdline > OUT",
+    "basename overridden > OUT",
+    // Those that do.
+    "[ $$ = $BASHPID ] && [ $$ != $PPID ] && echo $BASH_SUBSHELL $0 $- $# > OUT",
+    "echo $RANDOM $RANDOM $RANDOM $RANDOM >> draws; touch OUT",
+    "echo $RANDOM $RANDOM $RANDOM $RANDOM >> draws; touch OUT",
+    "echo before > OUT; exit 7",
+    "exec cat in > OUT",
+    "trap 'echo leaving >> OUT' EXIT; echo body > OUT",
+    "trap -p > OUT",
+    "false; touch OUT",
+    "set +e; false; echo $? > OUT",
+    "cd /; LEAKED=1; export LEAKED; umask 077; touch \"$OLDPWD/OUT\"",
+    "echo ${LEAKED-unset} $(basename $PWD) $(umask) > OUT",
+    "(sleep 0.05; echo child > OUT) & wait",
+    "touch OUT\nif then",
+    "true\ntrue\necho $LINENO > OUT\nno-such-program",
+];
+
+#[test]
+fn every_script_does_what_it_does_in_a_fresh_bash() {
+    let scripts: Vec<String> =
+        SCRIPTS.iter().enumerate().map(|(n, script)| script.replace("OUT", &format!("out{n}"))).collect();
+    let step = |(n, script): (usize, &String)| {
+        format!(
+            "step s{n}:\n    input \"in\"\n    output \"out{n}\"\n    bash:\n        {}\n",
+            script.replace('\n', "\n        ")
+        )
+    };
+    let project = Project::new(&scripts.iter().enumerate().map(step).collect::<String>())
+        .with_variable("BASH_FUNC_basename%%", "() { echo function; }")
+        .with_variable("OLDPWD", "/no/such/folder")
+        .with_variable("SHLVL", "3");
+    project
+        .write("in", "1\n2\n")
+        .write("without-first-line", "echo run by bash")
+        .bash("chmod +x without-first-line")
+        .succeeds();
+    let written = |n: usize| {
+        let path = [format!("out{n}"), format!("out{n}.partial")].into_iter().find(|path| project.exists(path));
+        path.map(|path| (project.read(&path), project.remove(&path)).0)
+    };
+
+    project.flow("run w.flow -j 1").fails();
+    let draws = project.sorted_lines("draws");
+    assert_ne!(draws[0], draws[1]);
+    let failures = project.flow("status --json").json()["failures"].clone();
+    for (n, script) in scripts.iter().enumerate() {
+        let failure = failures.as_array().unwrap().iter().find(|failure| failure["task"] == format!("s{n}"));
+        let cause = failure.map_or("exit status 0", |failure| failure["cause"].as_str().unwrap()).to_owned();
+        let in_flow = (cause, project.flow(&format!("logs s{n}")).stdout, written(n));
+
+        let fresh =
+            project.program("bash").args(["-euo", "pipefail", "-c", &format!("{script}\n"), "bash"]).output().unwrap();
+        let fresh = crate::common::Ran::from(fresh);
+        assert_eq!(in_flow, (format!("exit status {}", fresh.status), fresh.text(), written(n)), "{script}");
+    }
+}
+
+#[test]
+fn a_plain_command_is_measured_limited_and_cancelled() {
+    let project = Project::new("step a:\n    output \"out\"\n    bash: ./hog > out");
+    project.write(
+        "hog",
+        "#!/bin/bash\nbig=$(head -c 30M /dev/zero | tr '\\0' x)\necho $$ > new; mv new pid\n[ -d quick ] || sleep 1000",
+    );
+    project.bash("chmod +x hog").succeeds();
+    let run = project.start("run w.flow");
+    wait_until("it runs", || project.exists("pid"));
+    project.flow("cancel").succeeds();
+    run.wait().exits(130);
+    assert!(!is_alive(&project, "pid"));
+    project.flow("run w.flow --walltime 1s").fails().says("out of time");
+
+    project.write("quick/yes", "").flow("run w.flow").succeeds();
+    let entries = flow::record::Follower::new(project.path(".flow/runs/3.run")).read().unwrap().unwrap();
+    let peak =
+        |entry| if let flow::state::Entry::Result(result) = entry { Some(result.ended.usage.peak_mem) } else { None };
+    assert!(entries.into_iter().find_map(peak).unwrap() > 30 << 20);
+}
