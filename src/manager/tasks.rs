@@ -54,7 +54,15 @@ impl Manager<'_> {
         let (step, height) = (self.plan.step_of(task), self.plan.dag()[task].height);
         // Longest path first, and services before all, since others wait for them.
         let priority = if settled.needs.is_service { f32::MAX } else { height };
-        self.dispatcher.enqueue(Ticket::new(task, step as u32, priority, settled.needs.clone()), self.now());
+        let mut ticket = Ticket::new(task, step as u32, priority, settled.needs.clone());
+        // Retries and doubled requests go on across the managers of one submitted run.
+        if let Some(first_run) = self.judge.policy.failures_stand_from
+            && let Some(earlier) =
+                self.judge.ledger.result(self.plan.key(task)).filter(|it| it.attempt.run >= first_run)
+        {
+            ticket.carry_on(&earlier);
+        }
+        self.dispatcher.enqueue(ticket, self.now());
     }
 
     fn set_back(&mut self, task: Id, halt: Halt) {
