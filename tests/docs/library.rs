@@ -1,0 +1,32 @@
+//! The library, through its example: a program that is its own worker can't be a test harness.
+
+use crate::common::{Project, Ran, Running, repository};
+
+fn own_executor(project: &Project, arguments: &[&str]) -> Ran {
+    let mut command = project.program(env!("CARGO"));
+    command.args(["run", "--quiet", "--example", "own_executor", "--manifest-path"]).arg(repository("Cargo.toml"));
+    command.arg("--").args(arguments);
+    Running::start(command).wait()
+}
+
+#[test]
+fn plans_and_runs_on_an_executor_of_ones_own() {
+    let project = Project::new(
+        r#"
+        param count = 1
+        param bad = -1
+        step write:
+            for n in range(count)
+            output niceness = "{{n}}.txt"
+            bash: [[ {{n}} != {{bad}} ]]; nice > {{niceness}}
+        "#,
+    );
+    let ran = own_executor(&project, &["w.flow", "count=3", "bad=1"]).fails();
+    ran.says("write: 3 of 3 to run").says("2 ran").says("write[1] failed: exit status 1");
+    assert_eq!(project.read("2.txt"), "19\n");
+
+    own_executor(&project, &["w.flow", "count=3"]).succeeds().says("write: 3 of 3 to run");
+    own_executor(&project, &["w.flow", "count=3"]).succeeds().says("write: 0 of 3 to run").says("0 ran");
+    assert_eq!(project.flow("resume -n --json").json()["tasks"], 3);
+    own_executor(&project, &["w.flow", "cuont=3"]).fails().says("did you mean `count`?");
+}

@@ -1,0 +1,13 @@
+//! What the manual shows is run, and what helps a newcomer start is tried.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod comparison;
+mod editors;
+mod help;
+mod init;
+mod library;
+mod page;
+mod snippets;
+mod tutorial;
