@@ -27,9 +27,9 @@ syntax region flowText start=/"/ skip=/\\./ end=/"/ oneline contains=flowEscape,
 
 syntax cluster flowExpression contains=flowKeyword,flowConstant,flowNumber,flowFunction,flowText
 syntax region flowHole matchgroup=flowHoleMark start=/{{/ end=/}}/ contained
-      \ contains=@flowExpression,flowRecord containedin=ALLBUT,flowComment,flowHole,flowRecord,flowBraces
+      \ contains=@flowExpression,flowRecord containedin=sh.*,python.*,r[A-Z].*
 syntax region flowRecord start=/{/ end=/}/ contained transparent contains=@flowExpression,flowRecord
-syntax match flowBraces /{{{{/ contained containedin=ALLBUT,flowComment,flowHole,flowRecord,flowBraces
+syntax match flowBraces /{{{{/ contained containedin=sh.*,python.*,r[A-Z].*
 
 " A script ends before the first line of text that is indented no deeper than its heading.
 for [s:name, s:heading, s:contents] in [
