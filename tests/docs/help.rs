@@ -13,7 +13,8 @@ fn every_commands_help_has_an_example() {
     let project = Project::empty();
     for name in public_commands() {
         let help = project.flow(&format!("{name} --help")).succeeds().stdout;
-        let (_, examples) = help.split_once("\nExample").unwrap_or_else(|| panic!("`flow {name} --help` has no example"));
+        let (_, examples) =
+            help.split_once("\nExample").unwrap_or_else(|| panic!("`flow {name} --help` has no example"));
         assert!(examples.contains(&format!("  flow {name}")), "{help}");
     }
     project.flow("--help").succeeds().says("Example");

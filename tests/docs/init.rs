@@ -6,7 +6,9 @@ fn init_with(commands: &[(&str, &str)], arguments: &str) -> Project {
     for (name, script) in commands {
         project.write(format!("bin/{name}"), format!("#!/bin/sh\n{script}\n"));
     }
-    project.bash(&format!("mkdir -p bin; chmod -R +x bin; f=$(command -v flow); PATH=$PWD/bin $f init {arguments}")).succeeds();
+    project
+        .bash(&format!("mkdir -p bin; chmod -R +x bin; f=$(command -v flow); PATH=$PWD/bin $f init {arguments}"))
+        .succeeds();
     project
 }
 

@@ -39,7 +39,12 @@ pub fn blocks(page: &str) -> Vec<Block> {
         if let Some((indent, language)) = line.split_once("```").filter(|(indent, _)| indent.trim().is_empty()) {
             let body = lines.by_ref().map(|(_, line)| line).take_while(|line| line.trim() != "```");
             let text = body.map(|line| line.strip_prefix(indent).unwrap_or(line).to_owned() + "\n").collect();
-            blocks.push(Block { place: format!("{page}:{number}"), language: language.into(), file: file.take(), text });
+            blocks.push(Block {
+                place: format!("{page}:{number}"),
+                language: language.into(),
+                file: file.take(),
+                text,
+            });
         } else if !line.is_empty() {
             file = line.strip_suffix("`:").and_then(|start| start.rsplit('`').next()).map(String::from);
         }

@@ -31,7 +31,8 @@ fn replays() {
         for exchange in format!("\n{}", block.text.trim_end()).split("\n$ ").skip(1) {
             let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
             let ran = project.bash(&format!("cd {}; exec 2>&1; {command}", folder.display()));
-            let context = format!("{}: `{command}` exited with {} and printed:\n{}", block.place, ran.status, ran.stdout);
+            let context =
+                format!("{}: `{command}` exited with {} and printed:\n{}", block.place, ran.status, ran.stdout);
             let should_fail = command.starts_with("flow run") && shown.contains("failed");
             assert_eq!(ran.status, i32::from(should_fail), "{context}");
             assert!(is_shown(shown, &ran.stdout), "{context}");

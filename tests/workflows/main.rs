@@ -12,6 +12,8 @@ mod wordcount;
 /// A project with a copy of the examples, as a user would start.
 fn examples() -> common::Project {
     let project = common::Project::empty();
-    assert!(project.program("cp").arg("-r").arg(common::repository("workflows/.")).arg(".").status().unwrap().success());
+    assert!(
+        project.program("cp").arg("-r").arg(common::repository("workflows/.")).arg(".").status().unwrap().success()
+    );
     project
 }

@@ -25,7 +25,8 @@ fn with_reads() -> Project {
 fn call_by_hand(project: &Project, runs: &[(&str, &str)], options: &str) -> Vec<String> {
     let mut script = String::from("cd by-hand; rm -f *.bam\n");
     for (run, (sample, files)) in runs.iter().enumerate() {
-        script += &format!("bwa mem -R '@RG\\tID:{run}\\tSM:{sample}' genome.fa {files} | samtools sort -o {run}.bam\n");
+        script +=
+            &format!("bwa mem -R '@RG\\tID:{run}\\tSM:{sample}' genome.fa {files} | samtools sort -o {run}.bam\n");
     }
     script += &format!("bcftools mpileup {options} -f genome.fa *.bam | bcftools call -mv");
     let calls = records(&project.bash(&script).succeeds().stdout);
