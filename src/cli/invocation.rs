@@ -10,7 +10,7 @@ use clap::{ArgMatches, Command};
 use super::options::{negation_id, param_id, with_params};
 use super::{Exit, parse, usage_exit};
 use crate::config::{Assignment, names_in_params_file};
-use crate::lang::{Diagnostic, Setting, Type, Workflow};
+use crate::lang::{Diagnostic, MOST_MISTAKES, Setting, Type, Workflow, tidy_errors};
 use crate::manager::{Launch, Setup};
 use crate::state::Ledger;
 use crate::view::{self, Verbosity};
@@ -44,6 +44,24 @@ fn find_file<'a>(command: &Command, arguments: &'a [OsString]) -> Option<&'a OsS
     first_free.filter(|word| Path::new(word).is_file() || by_ending.is_none()).or(by_ending)
 }
 
+/// Makes `--trim=false` of `--trim false`. A bool's value is optional, so `false` would be taken for a target.
+fn join_truths(command: &Command, arguments: &[OsString]) -> Vec<OsString> {
+    let takes_truth = |word: &OsString| {
+        let name = word.to_string_lossy().replace('-', "_");
+        let mut optional = command.get_arguments().filter(|arg| arg.is_require_equals_set());
+        optional.any(|arg| name.strip_prefix("__") == arg.get_long())
+    };
+    let mut joined: Vec<OsString> = Vec::new();
+    for word in arguments {
+        let is_truth = word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("false");
+        match joined.last_mut() {
+            Some(option) if is_truth && takes_truth(option) => option.extend(["=".as_ref(), word.as_os_str()]),
+            _ => joined.push(word.clone()),
+        }
+    }
+    joined
+}
+
 impl Invocation {
     /// `Err` is the command's end: help was printed, or the workflow or the options can't even be read.
     pub fn parse(command: Command, arguments: &[OsString]) -> Result<Self, Exit> {
@@ -66,7 +84,7 @@ impl Invocation {
         let mut setup = Setup::default();
         let mut matches = ArgMatches::default();
         for words in earlier.into_iter().chain([arguments]) {
-            matches = parse(command.clone(), words).map_err(|error| {
+            matches = parse(command.clone(), &join_truths(&command, words)).map_err(|error| {
                 view::tell_errors(if error.use_stderr() { &errors } else { &[] });
                 usage_exit(&error)
             })?;
@@ -87,8 +105,18 @@ impl Invocation {
 
     /// Plans the run and holds it against the ledger, which `load` gives once there is a plan.
     pub fn launch(self, load: impl FnOnce() -> Result<Ledger, Diagnostic>) -> Result<Launch, Vec<Diagnostic>> {
-        let plan = self.setup.plan(self.workflow, self.errors)?;
-        Ok(self.setup.judge(plan, load()?)?)
+        let mut errors = self.errors;
+        if errors.len() > MOST_MISTAKES {
+            return Err(errors);
+        }
+        // Checking has marked the workflow's mistakes, so they need not hide what planning finds.
+        match self.setup.plan(self.workflow, Vec::new()) {
+            Ok(plan) if errors.is_empty() => return Ok(self.setup.judge(plan, load()?)?),
+            Ok(_) => {}
+            Err(found) => errors.extend(found),
+        }
+        tidy_errors(&mut errors);
+        Err(errors)
     }
 }
 

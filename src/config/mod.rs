@@ -27,12 +27,12 @@ pub struct Config {
     pub mpirun: Option<String>,
     pub notify: Option<Notify>,
     pub executors: flow_executors::Options,
-    defaults: Vec<(Setting, Value)>,
-    steps: Vec<StepEntry>,
+    pub defaults: Vec<(Setting, Value)>,
+    pub steps: Vec<StepEntry>,
 }
 
 #[derive(Clone, Debug)]
-struct StepEntry {
+pub struct StepEntry {
     name: String,
     /// `None` in the user's own config, which serves many workflows.
     span: Option<Span>,

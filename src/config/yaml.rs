@@ -28,6 +28,7 @@ pub struct Entry {
 /// Reads a file whose top level is a map, or is empty.
 pub fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
     let source = read_source(path)?;
+    check_nesting(&source)?;
     let failure = |error: serde_yaml::Error| {
         let text = error.to_string();
         let message = format!("this is not valid YAML: {}", text.split(" at line ").next().unwrap_or_default());
@@ -47,6 +48,23 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
         Node::Map(entries) => Ok(entries),
         _ => Err(Span::new(&source, 0, 0).error("expected lines of `key: value`").help("put a space after each colon")),
     }
+}
+
+/// The parser refuses deep nesting too, but only after a time that grows with the square of the depth.
+fn check_nesting(source: &Rc<Source>) -> Result<(), Diagnostic> {
+    const DEEPEST: usize = 1000;
+    let mut depth = 0usize;
+    for (position, byte) in source.text.bytes().enumerate() {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > DEEPEST {
+            return Err(Span::new(source, position, position + 1).error("brackets are nested too deeply"));
+        }
+    }
+    Ok(())
 }
 
 /// Lays `stronger` over `base`. Maps are merged key by key.
@@ -85,8 +103,8 @@ impl Node {
             Self::Text(text) => Value::text(text),
             Self::List(items) => Value::list(items.iter().map(Self::to_value).collect()),
             Self::Map(entries) => {
-                let fields = Fields { names: entries.iter().map(|entry| entry.key.clone()).collect(), sheet: None };
-                Value::record(Rc::new(fields), entries.iter().map(|entry| entry.value.to_value()))
+                let fields = Fields::new(entries.iter().map(|entry| entry.key.clone()).collect(), None);
+                Value::record(fields, entries.iter().map(|entry| entry.value.to_value()))
             }
         }
     }

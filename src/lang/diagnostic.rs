@@ -18,7 +18,18 @@ pub struct Span {
     pub end: u32,
 }
 
+/// Where a span starts. A file that is imported twice has two sets of places.
+pub type Place = (usize, u32);
+
 impl Span {
+    pub fn place(&self) -> Place {
+        (Rc::as_ptr(&self.source).addr(), self.start)
+    }
+
+    pub fn contains(&self, other: &Span) -> bool {
+        self.start <= other.start && other.end <= self.end && self.source.path == other.source.path
+    }
+
     pub fn new(source: &Rc<Source>, start: usize, end: usize) -> Self {
         Self { source: source.clone(), start: start as u32, end: end as u32 }
     }
@@ -105,6 +116,15 @@ impl Diagnostic {
         group = group.elements(self.help.iter().map(|help| Level::HELP.message(help.as_str())));
         if coloured { Renderer::styled() } else { Renderer::plain() }.render(&[group])
     }
+}
+
+/// Puts errors in the order of the text, and leaves out those that say the same at the same place.
+pub fn tidy_errors(errors: &mut Vec<Diagnostic>) {
+    let position = |error: &Diagnostic| error.span.as_ref().map(|span| (span.source.path.clone(), span.start));
+    let mut seen = std::collections::HashSet::new();
+    errors.retain(|error| error.span.is_none() || seen.insert((position(error), error.message.clone())));
+    errors.sort_by_cached_key(position);
+    errors.dedup();
 }
 
 impl From<Diagnostic> for Vec<Diagnostic> {

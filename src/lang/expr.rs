@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::function::Function;
-use super::{Fields, Setting, Span, Value};
+use super::{Diagnostic, Fields, Setting, Span, Value};
 
 #[derive(Clone, Debug)]
 pub struct Name {
@@ -56,6 +56,8 @@ pub enum Op {
     Bound(usize),
     Step(usize),
     Fact(Fact),
+    /// Stands where an error was reported, so that the rest can still be planned and checked.
+    Mistake(Diagnostic),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

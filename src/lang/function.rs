@@ -12,6 +12,7 @@ pub enum Function {
     Len,
     Enumerate,
     Zip,
+    Items,
     Chunks,
     Group,
     Unique,
@@ -72,7 +73,7 @@ const fn signature(
 
 const MANY: usize = usize::MAX;
 
-pub static SIGNATURES: [Signature; 38] = [
+pub static SIGNATURES: [Signature; 39] = [
     signature(Function::Table, "table", 1, 1, "table(file)"),
     signature(Function::Lines, "lines", 1, 1, "lines(file)"),
     signature(Function::Text, "text", 1, 1, "text(file)"),
@@ -86,6 +87,7 @@ pub static SIGNATURES: [Signature; 38] = [
     signature(Function::Len, "len", 1, 1, "len(list)"),
     signature(Function::Enumerate, "enumerate", 1, 1, "enumerate(list)"),
     signature(Function::Zip, "zip", 2, MANY, "zip(list, list)"),
+    signature(Function::Items, "items", 1, 1, "items(record)"),
     signature(Function::Chunks, "chunks", 2, 2, "chunks(list, size)"),
     signature(Function::Group, "group", 2, 2, "group(list, .key)"),
     signature(Function::Unique, "unique", 1, 1, "unique(list)"),

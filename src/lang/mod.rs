@@ -18,14 +18,15 @@ use std::io::Read;
 use std::path::Path;
 use std::rc::Rc;
 
-pub use diagnostic::{Diagnostic, Source, Span, nearest};
+pub use check::MOST_MISTAKES;
+pub use diagnostic::{Diagnostic, Place, Source, Span, nearest, tidy_errors};
 pub use expr::{Binary, Expr, Fact, Op};
 pub use function::Function;
 pub use quantity::{parse_duration, parse_seconds, parse_size};
 pub use setting::Setting;
 pub use types::Type;
 pub use value::{Bytes, Fields, Id, List, Listfile, Rows, Slot, Value};
-pub use workflow::{Assert, Clause, Column, Hole, Param, Role, Script, Step, Workflow};
+pub use workflow::{Assert, Clause, Column, ColumnUse, Hole, Param, Role, Script, Step, Workflow};
 
 const LARGEST_SOURCE: u64 = 16 << 20;
 
@@ -40,7 +41,7 @@ pub fn read_source(path: &Path) -> Result<Rc<Source>, Diagnostic> {
             .help("keep long lists in files of their own, and read them with table() or lines()"));
     }
     let text = sheet::decode(&bytes).map_err(|error| unreadable(&shown, error))?;
-    let mut text = text.replace("\r\n", "\n");
+    let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
     if !text.ends_with('\n') {
         text.push('\n');
     }

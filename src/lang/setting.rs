@@ -2,7 +2,7 @@
 
 use flow_executors::Kind;
 
-use super::{Diagnostic, Type, Value, nearest};
+use super::{Bytes, Diagnostic, Type, Value, eval, nearest};
 
 /// In the order in which they are worked out: a setting's expression may use those above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -197,7 +197,7 @@ impl Setting {
             (Takes::Executor | Takes::Word | Takes::Path, ..) => Err(wrong("one line of text")),
             (Takes::Words | Takes::Variables, _, Some(text)) => {
                 let words = shlex::split(text).ok_or_else(|| wrong("words whose quotes are closed"))?;
-                self.accept(Value::list(words.into_iter().map(Value::text).collect()))
+                self.accept(Value::list(words.iter().map(|word| eval::derived(&value, word.as_bytes())).collect()))
             }
             (Takes::Words, Value::List(list), _) => {
                 let word = |item: &Value| {
@@ -231,21 +231,21 @@ fn is_one_line(text: &str) -> bool {
     !text.contains(char::is_control)
 }
 
-/// Gives a list of `NAME=value`.
+/// Gives a list of `NAME=value`, in which files are still known as such.
 fn assignments(value: &Value) -> Option<Value> {
-    let pairs: Option<Vec<Vec<u8>>> = match value {
-        Value::List(list) => list.items.iter().map(|item| item.bytes().map(|bytes| bytes.to_vec())).collect(),
+    let mut pairs = Vec::new();
+    match value {
+        Value::List(list) => pairs.extend_from_slice(list),
         Value::Record(record) => {
-            let set = record.fields.names.iter().zip(&record.values).filter(|(_, value)| !value.is_none());
-            set.map(|(name, value)| Some([name.as_bytes(), b"=", &value.spelling()?].concat())).collect()
+            for (name, value) in record.fields.names.iter().zip(&record.values).filter(|(_, value)| !value.is_none()) {
+                pairs.push(eval::concatenate(&[Value::text(format!("{name}=")), value.clone()], None).ok()?);
+            }
         }
-        _ => None,
-    };
-    let is_assignment = |pair: &Vec<u8>| {
+        _ => return None,
+    }
+    let is_assignment = |pair: &Bytes| {
         let name = pair.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
         name > 0 && pair.get(name) == Some(&b'=') && !pair.contains(&0)
     };
-    pairs
-        .filter(|pairs| pairs.iter().all(is_assignment))
-        .map(|pairs| Value::list(pairs.iter().map(Value::text).collect()))
+    pairs.iter().all(|pair| pair.bytes().is_some_and(is_assignment)).then(|| Value::list(pairs))
 }

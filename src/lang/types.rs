@@ -3,7 +3,7 @@
 use std::fmt;
 use std::rc::Rc;
 
-use super::{Diagnostic, Value, parse_duration, parse_size};
+use super::{Diagnostic, Place, Value, eval, parse_duration, parse_size};
 
 /// Any value may also be `none`.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,8 +22,8 @@ pub enum Type {
     /// A list with a type for each place, as `zip` and `group` give.
     Tuple(Rc<[Type]>),
     Record(Rc<[(String, Type)]>),
-    /// A row of a table: text in columns that only the file knows.
-    Cells,
+    /// A row of a table: text in columns that only the file knows. With the `table(...)` that reads it.
+    Cells(Option<Place>),
     Row(usize),
     /// A step with a `for`.
     Table(usize),
@@ -83,7 +83,7 @@ impl Type {
     }
 
     pub fn has_fields(&self) -> bool {
-        matches!(self, Self::Record(_) | Self::Cells | Self::Row(_))
+        matches!(self, Self::Record(_) | Self::Cells(_) | Self::Row(_))
     }
 
     /// The type of a value that is one or the other.
@@ -92,6 +92,7 @@ impl Type {
             _ if self == other => self,
             (Self::Int, Self::Float) | (Self::Float, Self::Int) => Self::Float,
             (Self::Text | Self::File | Self::Dir, Self::Text | Self::File | Self::Dir) => Self::File,
+            (Self::Cells(_), Self::Cells(_)) => Self::Cells(None),
             _ if self.is_list() && other.is_list() => {
                 Self::list(self.item().zip(other.item()).map_or(Self::Any, |(a, b)| a.join(b)))
             }
@@ -138,11 +139,25 @@ impl Type {
             (Self::Float, Value::Int(number)) => Value::Float(*number as f64),
             (Self::File, Value::Text(path) | Value::Data(path) | Value::Dir(path)) => Value::File(path.clone()),
             (Self::File, Value::Phrase(phrase)) => Value::File(phrase.text.clone()),
-            (Self::Dir, _) => value.bytes().cloned().map_or(value, Value::Dir),
+            (Self::Dir, _) => eval::as_folder(&value).unwrap_or(value),
             (Self::List(item), Value::List(list)) => {
                 Value::list(list.items.iter().map(|value| item.convert(value.clone())).collect())
             }
             _ => value,
+        }
+    }
+
+    /// Whether it is within `depth` levels, and `parts` parts in all. Values are worked on by recursion.
+    pub fn is_within(&self, depth: usize, parts: &mut usize) -> bool {
+        if depth == 0 || *parts == 0 {
+            return false;
+        }
+        *parts -= 1;
+        match self {
+            Self::List(item) => item.is_within(depth - 1, parts),
+            Self::Tuple(items) => items.iter().all(|item| item.is_within(depth - 1, parts)),
+            Self::Record(fields) => fields.iter().all(|(_, field)| field.is_within(depth - 1, parts)),
+            _ => true,
         }
     }
 
@@ -163,7 +178,7 @@ impl fmt::Display for Type {
             Self::List(item) if item.has_fields() => f.write_str("a list of records"),
             Self::List(item) if **item != Self::Any => write!(f, "a list of {}", item.name()),
             Self::List(_) | Self::Tuple(_) => f.write_str("a list"),
-            Self::Record(_) | Self::Cells => f.write_str("a record"),
+            Self::Record(_) | Self::Cells(_) => f.write_str("a record"),
             Self::Row(_) => f.write_str("a step's row"),
             Self::Table(_) => f.write_str("a step's rows"),
             _ => write!(f, "a {}", self.name()),

@@ -7,8 +7,9 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 use flow_executors::units;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::{Diagnostic, nearest};
 use crate::record::Digest;
 
 pub type Bytes = Rc<[u8]>;
@@ -31,8 +32,7 @@ pub enum Value {
     Phrase(Rc<Phrase>),
     File(Bytes),
     Dir(Bytes),
-    /// Text or a path with a piece of data in it that would take it somewhere else. It can't be an output.
-    Steered(Rc<Steered>),
+    Traced(Rc<Traced>),
     Fileset(Rc<Fileset>),
     Listfile(Rc<Listfile>),
     List(Rc<List>),
@@ -45,13 +45,19 @@ pub enum Value {
 #[derive(Debug)]
 pub struct Phrase {
     pub text: Bytes,
-    pub files: Vec<Value>,
+    pub files: Rc<List>,
+    /// Where in the text a path starts, in rising order.
+    pub path_starts: Vec<usize>,
 }
 
+/// Text or a path, with what its bytes don't show.
 #[derive(Debug)]
-pub struct Steered {
+pub struct Traced {
     pub value: Value,
-    pub by: Bytes,
+    /// A piece of data in it that takes it somewhere else, so that it can't be an output.
+    pub steered_by: Option<Bytes>,
+    /// The values with files in them that it was cut from, so that `name(a.bam)` still depends on the file.
+    pub cut_from: Vec<Value>,
 }
 
 #[derive(Debug)]
@@ -81,6 +87,8 @@ pub struct ListCache {
     pub members: OnceCell<FxHashSet<Digest>>,
     /// The plan's node that stands for all its files, for each way of using them.
     pub barriers: [Cell<Option<Id>>; 3],
+    /// The step that last had to wait to learn who writes its files, and the node that it waits for.
+    pub awaited: Cell<Option<(usize, Id)>>,
     /// The plan's node that stands for all its rows.
     pub after: Cell<Option<Id>>,
     pub is_told_apart: Cell<bool>,
@@ -100,23 +108,58 @@ impl List {
     }
 }
 
+impl std::ops::Deref for List {
+    type Target = [Value];
+
+    fn deref(&self) -> &[Value] {
+        &self.items
+    }
+}
+
 /// The field names that records share.
 #[derive(Debug)]
 pub struct Fields {
     pub names: Vec<String>,
     /// The file whose header they are. Such names match in any letter case.
     pub sheet: Option<String>,
+    /// Only for records with many fields, as a JSON object with one for each sample is.
+    positions: OnceCell<FxHashMap<String, usize>>,
 }
 
 impl Fields {
+    pub fn new(names: Vec<String>, sheet: Option<String>) -> Rc<Self> {
+        Rc::new(Self { names, sheet, positions: OnceCell::new() })
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
-        let exact = self.names.iter().position(|field| field == name);
-        let folded = |text: &'_ str| text.chars().flat_map(char::to_lowercase).collect::<String>();
-        exact.or_else(|| {
-            self.sheet.as_ref()?;
-            let in_ascii = self.names.iter().position(|field| field.eq_ignore_ascii_case(name));
-            in_ascii.or_else(|| self.names.iter().position(|field| folded(field) == folded(name)))
-        })
+        let exact = if self.names.len() < List::LONG {
+            self.names.iter().position(|field| field == name)
+        } else {
+            self.positions.get_or_init(|| self.names.iter().cloned().zip(0..).collect()).get(name).copied()
+        };
+        if exact.is_some() || self.sheet.is_none() {
+            return exact;
+        }
+        fn folded(text: &str) -> impl Iterator<Item = char> {
+            text.chars().flat_map(char::to_lowercase)
+        }
+        self.names.iter().position(|field| folded(field).eq(folded(name)))
+    }
+
+    pub fn lacks(&self, name: &str) -> Diagnostic {
+        const MOST_LISTED: usize = 40;
+        let Some(sheet) = &self.sheet else {
+            let compared = self.names.iter().take(MOST_LISTED * 25);
+            return Diagnostic::new(format!("this record has no `{name}`")).suggest(name, compared);
+        };
+        let listed = self.names[..self.names.len().min(MOST_LISTED)].join(", ");
+        let more = if self.names.len() > MOST_LISTED { ", ..." } else { "" };
+        let error = Diagnostic::new(format!("{sheet} has no column `{name}`"));
+        let error = error.note(format!("its columns are {listed}{more}"));
+        match nearest(name, self.names.iter().map(String::as_str)) {
+            Some(meant) => error.help(format!("did you mean `{meant}`?")),
+            None => error.help("correct the name here or in the sheet's header"),
+        }
     }
 }
 
@@ -168,16 +211,16 @@ impl Value {
 
     /// A path that is not itself an input, such as the task's scratch folder.
     pub fn phrase(text: impl AsRef<[u8]>, files: Vec<Value>) -> Self {
-        Self::Phrase(Rc::new(Phrase { text: text.as_ref().into(), files }))
+        Self::Phrase(Rc::new(Phrase { text: text.as_ref().into(), files: List::new(files), path_starts: Vec::new() }))
     }
 
     pub fn is_none(&self) -> bool {
         matches!(self, Self::None)
     }
 
-    /// The value itself, however it was steered.
+    /// The value itself, whatever it was made from.
     pub fn plain(&self) -> &Value {
-        if let Self::Steered(steered) = self { &steered.value } else { self }
+        if let Self::Traced(traced) = self { &traced.value } else { self }
     }
 
     /// The bytes of any text or path.
@@ -185,7 +228,7 @@ impl Value {
         match self {
             Self::Text(bytes) | Self::Data(bytes) | Self::File(bytes) | Self::Dir(bytes) => Some(bytes),
             Self::Phrase(phrase) => Some(&phrase.text),
-            Self::Steered(steered) => steered.value.bytes(),
+            Self::Traced(traced) => traced.value.bytes(),
             Self::Fileset(fileset) => Some(&fileset.prefix),
             Self::Listfile(listfile) => Some(&listfile.path),
             _ => None,
@@ -217,7 +260,7 @@ impl Value {
             Self::Text(_) | Self::Data(_) | Self::Phrase(_) => "text",
             Self::File(_) | Self::Fileset(_) | Self::Listfile(_) => "a file",
             Self::Dir(_) => "a dir",
-            Self::Steered(steered) => steered.value.kind(),
+            Self::Traced(traced) => traced.value.kind(),
             Self::List(_) | Self::Rows(_) => "a list",
             Self::Record(_) => "a record",
             Self::Row(_) => "a step's row",

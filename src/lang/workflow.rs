@@ -19,6 +19,18 @@ pub struct Workflow {
     /// Each step after those that it names, except within a cycle.
     pub order: Vec<usize>,
     pub default_targets: Vec<usize>,
+    pub column_uses: Vec<ColumnUse>,
+}
+
+/// A place that names a column of a sheet, other than in one branch of a condition.
+#[derive(Debug)]
+pub struct ColumnUse {
+    /// Of the `table(...)` that reads the sheet.
+    pub table: super::Place,
+    pub name: super::expr::Name,
+    pub step: Option<usize>,
+    /// Whether every row gets there: it is in no `let`, and no `when` comes in between.
+    pub is_certain: bool,
 }
 
 #[derive(Debug)]

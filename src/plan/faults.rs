@@ -1,9 +1,11 @@
 //! Reports what planning found wrong, for the tasks that the targets need, without saying one thing a thousand times.
 
+use std::collections::BTreeMap;
+
 use super::Plan;
 use super::dag::Kind;
 use crate::lang::eval::Halt;
-use crate::lang::{Diagnostic, Id, Span};
+use crate::lang::{Diagnostic, Id, Place, Span, tidy_errors};
 
 const MOST_AT_ONE_PLACE: usize = 3;
 const LONGEST_CYCLE_SHOWN: usize = 12;
@@ -11,7 +13,7 @@ const LONGEST_CYCLE_SHOWN: usize = 12;
 #[derive(Default)]
 struct Report {
     /// The errors at each place, and how many more there were.
-    places: Vec<(Option<Span>, Vec<Diagnostic>, usize)>,
+    places: BTreeMap<Option<Place>, (Vec<Diagnostic>, usize)>,
 }
 
 impl Report {
@@ -22,12 +24,7 @@ impl Report {
         error: impl FnOnce() -> Diagnostic,
         is_repeat: impl Fn(&Diagnostic) -> bool,
     ) {
-        let known = self.places.iter().rposition(|(place, ..)| place.as_ref() == span);
-        let position = known.unwrap_or_else(|| {
-            self.places.push((span.cloned(), Vec::new(), 0));
-            self.places.len() - 1
-        });
-        let (_, errors, more) = &mut self.places[position];
+        let (errors, more) = self.places.entry(span.map(Span::place)).or_default();
         if errors.iter().any(is_repeat) {
             return;
         }
@@ -36,13 +33,13 @@ impl Report {
 
     fn finish(self) -> Vec<Diagnostic> {
         let mut all = Vec::new();
-        for (_, mut errors, more) in self.places {
+        for (mut errors, more) in self.places.into_values() {
             if let Some(last) = errors.pop() {
                 errors.push(if more > 0 { last.note(format!("and {more} more like it")) } else { last });
             }
             all.extend(errors);
         }
-        all.sort_by_key(|error| error.span.as_ref().map(|span| (span.source.path.clone(), span.start)));
+        tidy_errors(&mut all);
         all
     }
 }
@@ -57,9 +54,14 @@ impl Plan {
             let named = || self.in_task(node, fault.clone());
             report.add(fault.span.as_ref(), named, |known| known.message == fault.message);
         }
-        let project = self.project.clone();
+        let (project, has_faults) = (self.project.clone(), !report.places.is_empty());
         let missing: Vec<_> = self.missing.extract_if(.., |(node, ..)| project.dag.borrow()[*node].is_wanted).collect();
         for (node, path, span) in missing {
+            // A step that a fault has cut short might have written it, and that fault is then the one to tell.
+            let cut_short = self.cut_short.borrow();
+            if has_faults && cut_short.iter().any(|step| project.outline_covers(*step, &path)) {
+                continue;
+            }
             let start = format!("{} does", bstr::BStr::new(&path));
             let error = || self.in_task(node, super::project::missing(&path).at(&span));
             report.add(Some(&span), error, |known| known.message.starts_with(&start));
@@ -85,7 +87,8 @@ impl Plan {
         let mut errors = Vec::new();
         for step in steps.filter(|step| reached[*step]) {
             self.project.dag.borrow_mut().want(self.project.milestones[step].started);
-            if census[step].unexpanded > 0 && self.values.rows_of(step).is_empty() {
+            let has_unknown_tasks = census[step].unexpanded > 0 || self.cut_short.borrow().contains(&step);
+            if has_unknown_tasks && self.values.rows_of(step).is_empty() {
                 self.check_constant_inputs(step);
             }
             let params = self.workflow.steps[step].params.iter().map(|param| &self.workflow.params[*param]);
@@ -105,13 +108,11 @@ impl Plan {
         let cycle = self.project.dag.borrow_mut().measure(weights);
         errors.extend(cycle.map(|cycle| self.spell_out(&cycle)));
         errors.extend(self.take_faults());
-        let mut distinct: Vec<Diagnostic> = Vec::new();
-        for error in errors {
-            if !distinct.iter().any(|known| known.span == error.span && known.message == error.message) {
-                distinct.push(error);
-            }
+        for used in self.workflow.column_uses.iter().filter(|used| used.step.is_none_or(|step| reached[step])) {
+            errors.extend(self.values.check_column(used).err());
         }
-        distinct
+        tidy_errors(&mut errors);
+        errors
     }
 
     /// For a run that has come to a stand.

@@ -5,8 +5,8 @@ use bstr::ByteSlice;
 use super::Plan;
 use super::dag::Kind;
 use super::outputs::Output;
-use super::paths::within;
-use crate::lang::eval::{Builder, Declared, Halt};
+use super::paths::{range_within, within};
+use crate::lang::eval::{Builder, Declared, Halt, Search};
 use crate::lang::{Bytes, Diagnostic, Id};
 use crate::record::STATE_FOLDER;
 
@@ -113,14 +113,26 @@ impl Growth<'_> {
         if read.contains(path) {
             return refusal("is a file that the workflow itself is read from".into());
         }
-        let kept = read.iter().chain(&self.plan.given_files);
-        if let Some(held) = is_folder.then(|| kept.into_iter().find(|file| within(path, file).is_some())).flatten() {
-            return refusal(format!("holds the input {}", held.as_bstr()));
+        let searches = project.searches.borrow();
+        let taken_by = |search: &Search| refusal(format!("would be taken for an input by the pattern {}", search.shown));
+        if is_folder {
+            let inside = range_within(path);
+            if let Some(held) = read.range(inside.clone()).chain(self.plan.given_files.range(inside.clone())).next() {
+                return refusal(format!("holds the input {}", held.as_bstr()));
+            }
+            if let Some(search) = searches.range(inside).flat_map(|(_, alike)| alike).next() {
+                return taken_by(search);
+            }
         }
-        for (base, search) in project.searches.borrow().iter() {
-            let is_met = |rest: &[u8]| search.matches(rest) || is_folder && search.enters(rest);
-            if path.strip_prefix(&base[..]).is_some_and(is_met) || is_folder && within(path, base).is_some() {
-                return refusal(format!("would be taken for an input by the pattern {}", search.shown));
+        if searches.is_empty() {
+            return Ok(());
+        }
+        for start in [0].into_iter().chain(path.find_iter("/").map(|slash| slash + 1)) {
+            let (base, rest) = path.split_at(start);
+            for search in searches.get(base).into_iter().flatten() {
+                if search.matches(rest) || is_folder && search.enters(rest) {
+                    return taken_by(search);
+                }
             }
         }
         Ok(())
@@ -140,7 +152,7 @@ impl Builder for Growth<'_> {
                 );
                 continue;
             }
-            if self.plan.wanted_paths.iter().any(|wanted| *wanted == path || within(&path, wanted).is_some()) {
+            if self.plan.is_wanted_path(&path) {
                 project.dag.borrow_mut().want(task);
             }
             let collision = project.outputs.borrow_mut().add(task, path.clone(), declared);
@@ -158,6 +170,7 @@ impl Builder for Growth<'_> {
             Halt::Wait(awaited) => dag.depend(id, awaited, false),
             Halt::Fault(error) => {
                 self.plan.faults.borrow_mut().push((id, error));
+                self.plan.cut_short.borrow_mut().insert(self.step);
                 dag.finish(id, false);
             }
         }

@@ -87,7 +87,7 @@ impl Plan {
             links.keep(self.values.assert(assert, Some(task)), &assert.condition.span);
         }
         for after in &step.after {
-            let found = self.values.value(after, Some(task), None).and_then(|rows| self.link_rows(&rows, links));
+            let found = self.values.rows_before(after, task).and_then(|rows| self.link_rows(&rows, links));
             links.keep(found, &after.span);
         }
         // If its settings must wait, what else it depends on is still worth knowing now.
@@ -153,12 +153,7 @@ impl Plan {
                 Err(Halt::Fault(error)) => self.faults.borrow_mut().push((node, error)),
                 Err(Halt::Wait(_)) => {}
             }
-            let may_be_own = |path: &[u8]| {
-                self.project
-                    .outlines
-                    .get()
-                    .is_some_and(|all| all[index].iter().any(|it| it.is_specific() && it.may_cover(path)))
-            };
+            let may_be_own = |path: &[u8]| self.project.outline_covers(index, path);
             for (path, _) in paths.into_iter().filter(|(path, how)| how.is_required() && !may_be_own(path)) {
                 if matches!(self.project.writer_of(&path), Ok(None)) && self.sources.get(&path).is_none() {
                     self.missing.push((node, path, expr.span.clone()));
@@ -217,7 +212,7 @@ impl Plan {
             if let Some(own) = outputs.of(task).iter().find(|output| is_inside(&output.path)) {
                 return Err(own_output(&format!("{}, inside {}, is", own.path.as_bstr(), path.as_bstr())).into());
             }
-            let writers = || outputs.all().iter().filter(|it| is_inside(&it.path)).map(|it| it.task).collect();
+            let writers = || outputs.inside(path).map(|it| it.task).collect();
             let mut gates = self.folder_gates.borrow_mut();
             let gate = gates.entry(path.clone()).or_insert_with(|| self.project.gate(writers(), false));
             links.dependencies.push((*gate, true));
@@ -228,10 +223,17 @@ impl Plan {
     }
 
     fn link_list(&self, task: Id, list: &Rc<List>, how: Use, span: &Span, links: &mut Links) -> Answer<()> {
-        let Some(slot) = list.cache().map(|cache| &cache.barriers[how as usize]) else { return Ok(()) };
+        let Some(cache) = list.cache() else { return Ok(()) };
+        let (slot, step) = (&cache.barriers[how as usize], self.project.asker.get());
         if let Some(barrier) = slot.get().filter(|barrier| *barrier != UNSHARED) {
             links.dependencies.push((barrier, true));
             return Ok(());
+        }
+        if let Some((asker, awaited)) = cache.awaited.get()
+            && asker == step
+            && self.project.fate(awaited).is_none()
+        {
+            return Err(Halt::Wait(awaited));
         }
         let mut inner = Links::default();
         let mut holds_own = false;
@@ -240,15 +242,21 @@ impl Plan {
             let linked = self.link_path(task, &path, how, span, &mut inner);
             inner.keep(linked, span);
         }
-        if holds_own || inner.is_incomplete || slot.get() == Some(UNSHARED) {
-            slot.set(holds_own.then_some(UNSHARED).or(slot.get()));
+        if holds_own || slot.get() == Some(UNSHARED) {
+            slot.set(Some(UNSHARED));
+        } else if inner.is_incomplete {
+            let awaited = self.project.gate(inner.dependencies.drain(..).map(|(id, _)| id).collect(), false);
+            cache.awaited.set(Some((step, awaited)));
+            inner.dependencies.push((awaited, false));
+        }
+        if inner.is_incomplete || slot.get() == Some(UNSHARED) {
             links.dependencies.append(&mut inner.dependencies);
             links.sources.append(&mut inner.sources);
             links.faults.append(&mut inner.faults);
             links.is_incomplete |= inner.is_incomplete;
             return Ok(());
         }
-        let barrier = self.project.dag.borrow_mut().add(Kind::Barrier, self.project.asker.get(), 0.0);
+        let barrier = self.project.dag.borrow_mut().add(Kind::Barrier, step, 0.0);
         self.apply(barrier, &mut inner, &mut self.shared_sources.borrow_mut());
         self.new_barriers.borrow_mut().push(barrier);
         slot.set(Some(barrier));

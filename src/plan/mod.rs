@@ -12,15 +12,16 @@ mod script;
 mod services;
 mod sources;
 mod survey;
+mod targets;
 
 use std::cell::{Ref, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::config::{Needs, Pools, SettingValues, StepSettings};
-use crate::lang::eval::{Answer, Evaluator, World};
+use crate::lang::eval::{Answer, Evaluator};
 use crate::lang::{Bytes, Diagnostic, Id, Setting, Span, Value, Workflow, describe};
 use crate::record::{Digest, Written};
 
@@ -60,9 +61,9 @@ pub struct Plan {
     is_target: Vec<bool>,
     /// Whether the user or `default` named the targets, so that their temporary files stay.
     are_targets_named: bool,
-    wanted_paths: Vec<Bytes>,
+    wanted_paths: BTreeSet<Bytes>,
     /// The files that params name.
-    given_files: Vec<Bytes>,
+    given_files: BTreeSet<Bytes>,
     task_count: usize,
     identities: FxHashSet<Digest>,
     /// For the steps whose tasks all have the same.
@@ -70,6 +71,8 @@ pub struct Plan {
     notes: RefCell<Vec<String>>,
     faults: RefCell<Vec<(Id, Diagnostic)>>,
     missing: Vec<(Id, Bytes, Span)>,
+    /// The steps of which a fault has kept some tasks from being made.
+    cut_short: RefCell<BTreeSet<usize>>,
 
     // What linking keeps.
     unlinked: Vec<Id>,
@@ -104,14 +107,15 @@ impl Plan {
             limit,
             is_target: vec![false; steps],
             are_targets_named: !targets.is_empty(),
-            wanted_paths: Vec::new(),
-            given_files: Vec::new(),
+            wanted_paths: BTreeSet::new(),
+            given_files: BTreeSet::new(),
             task_count: 0,
             identities: Default::default(),
             uniform_settings: RefCell::new(vec![None; steps]),
             notes: Default::default(),
             faults: Default::default(),
             missing: Vec::new(),
+            cut_short: Default::default(),
             unlinked: Vec::new(),
             incomplete: Default::default(),
             incomplete_by_step: vec![0; steps],
@@ -148,59 +152,12 @@ impl Plan {
                 .global(param.global)
                 .and_then(|it| self.paths_of(&crate::lang::List::new(vec![it]), Use::Input));
             let existing = given.into_iter().flatten().map(|(path, _)| path);
-            self.given_files.extend(existing.take(1000).collect::<Vec<_>>());
+            self.given_files.extend(existing);
         }
         // A param may also name a file in a folder that the run makes.
         let is_written =
             |path: &Bytes| self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.is_exactly(path));
         self.given_files = self.given_files.iter().filter(|path| !is_written(path)).cloned().collect();
-    }
-
-    fn choose_targets(&mut self, targets: &[Vec<u8>]) {
-        let steps = &self.workflow.steps;
-        if targets.is_empty() {
-            self.workflow.default_targets.iter().for_each(|step| self.is_target[*step] = true);
-            self.are_targets_named = self.workflow.default_targets.len() < steps.len();
-        }
-        for target in targets {
-            // An import's name stands for all its steps.
-            let is_named = |name: &str| {
-                name.as_bytes().strip_prefix(&target[..]).is_some_and(|rest| matches!(rest, [] | [b'.', ..]))
-            };
-            let named: Vec<usize> = (0..steps.len()).filter(|step| is_named(&steps[*step].name)).collect();
-            if named.is_empty() {
-                self.wanted_paths.push(self.project.root.normal(&target.as_slice().into()));
-            }
-            named.into_iter().for_each(|step| self.is_target[step] = true);
-        }
-    }
-
-    fn check_wanted_paths(&mut self) -> Vec<Diagnostic> {
-        let mut errors = Vec::new();
-        for path in &self.wanted_paths {
-            let outputs = self.project.outputs.borrow();
-            let outlines = self.project.outlines.get().into_iter().flatten();
-            let might_write = outlines.zip(&self.project.milestones).filter(|(outlines, milestones)| {
-                self.project.fate(milestones.expanded).is_none() && outlines.iter().any(|it| it.may_cover(path))
-            });
-            let mut wanted: Vec<Id> = might_write.map(|(_, milestones)| milestones.expanded).collect();
-            if let Some(writer) = outputs.covering(path) {
-                wanted = vec![writer.task];
-            } else if outputs.has_any_in(path) {
-                wanted.extend(outputs.all().iter().filter(|it| within(path, &it.path).is_some()).map(|it| it.task));
-            }
-            if wanted.is_empty() {
-                let error =
-                    Diagnostic::new(format!("`{}` is neither a step nor a path that a step writes", path.as_bstr()));
-                let paths = outputs.all().iter().take(10_000).map(|output| output.path.to_str_lossy().into_owned());
-                let steps: Vec<String> = self.workflow.steps.iter().map(|step| step.name.clone()).collect();
-                let known: Vec<String> =
-                    if path.contains(&b'/') || path.contains(&b'.') { paths.collect() } else { steps };
-                errors.push(error.suggest(&path.to_str_lossy(), known));
-            }
-            wanted.into_iter().for_each(|node| self.project.dag.borrow_mut().want(node));
-        }
-        errors
     }
 
     /// A step weighs its walltime, where it has one.
@@ -298,6 +255,11 @@ impl Plan {
     pub fn key(&self, task: Id) -> Digest {
         let paths = self.outputs(task).iter().map(|output| Digest::of(&output.path)).reduce(Digest::plus);
         paths.unwrap_or_else(|| self.values.identity(task))
+    }
+
+    /// The files that the workflow itself has read, such as sheets.
+    pub fn files_read(&self) -> Vec<Bytes> {
+        self.project.read_sources.borrow().iter().cloned().collect()
     }
 
     pub fn is_limited(&self) -> bool {

@@ -57,6 +57,11 @@ impl Outline {
         self.end.is_none() && self.start == path
     }
 
+    /// `folder` ends in a slash.
+    pub fn is_inside(&self, folder: &[u8]) -> bool {
+        self.start.starts_with(folder)
+    }
+
     pub fn may_cover(&self, path: &[u8]) -> bool {
         match &self.end {
             None => path == self.start || self.is_folder && super::paths::within(&self.start, path).is_some(),

@@ -1,11 +1,13 @@
 //! Which task writes which path.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::paths::folders_above;
+use super::paths::{folders_above, range_within};
 use crate::lang::eval::Declared;
 use crate::lang::{Bytes, Id};
 
@@ -47,6 +49,8 @@ pub struct Outputs {
     /// Each folder that holds outputs, with one of them and whether other tasks write there too.
     parents: FxHashMap<Box<[u8]>, (u32, bool)>,
     has_folders: bool,
+    /// Positions in `all`, by path. Few workflows need it, so it is brought up to date only when asked.
+    sorted: RefCell<BTreeMap<Bytes, u32>>,
 }
 
 impl Outputs {
@@ -60,15 +64,12 @@ impl Outputs {
         if let Some(same) = self.by_path.find(hash, |known| self.all[*known as usize].path == path) {
             return Some(self.all[*same as usize].clone()).filter(|other| other.task != task);
         }
-        let mut collision = self.parents.get(&*path).and_then(|(inside, is_shared)| {
-            let is_anothers =
-                |other: &&Output| other.task != task && super::paths::within(&path, &other.path).is_some();
-            if *is_shared {
-                self.all.iter().find(is_anothers)
-            } else {
-                Some(&self.all[*inside as usize]).filter(is_anothers)
-            }
-        });
+        let mut collision = match self.parents.get(&*path) {
+            Some((_, true)) => self.inside(&path).find(|other| other.task != task),
+            Some((first, false)) => Some(&self.all[*first as usize]).filter(|other| other.task != task),
+            None => None,
+        }
+        .cloned();
         for folder in folders_above(&path) {
             let is_settled = match self.parents.get_mut(folder) {
                 Some((_, true)) => true,
@@ -82,9 +83,9 @@ impl Outputs {
             if is_settled {
                 break;
             }
-            collision = collision.or(self.exactly(folder).map(|above| &self.all[above]).filter(|it| it.task != task));
+            let above = self.exactly(folder).map(|above| &self.all[above]);
+            collision = collision.or(above.filter(|above| above.task != task).cloned());
         }
-        let collision = collision.cloned();
         self.has_folders |= declared.is_folder;
         self.all.push(Output { path, task, column: declared.column as u16, flags });
         self.by_path.insert_unique(hash, position, |known| FxBuildHasher.hash_one(&*self.all[*known as usize].path));
@@ -117,6 +118,22 @@ impl Outputs {
 
     pub fn covering(&self, path: &[u8]) -> Option<&Output> {
         self.position(path).map(|position| &self.all[position])
+    }
+
+    /// The outputs at any depth in `folder`.
+    pub fn inside(&self, folder: &[u8]) -> impl Iterator<Item = &Output> + use<'_> {
+        let mut sorted = self.sorted.borrow_mut();
+        let positions: Vec<u32> = if folder == b"." {
+            (0..).zip(&self.all).filter(|(_, output)| !output.path.starts_with(b"/")).map(|(at, _)| at).collect()
+        } else if self.has_any_in(folder) || folder == b"/" {
+            for position in sorted.len()..self.all.len() {
+                sorted.insert(self.all[position].path.clone(), position as u32);
+            }
+            sorted.range(range_within(folder)).map(|(_, position)| *position).collect()
+        } else {
+            Vec::new()
+        };
+        positions.into_iter().map(|position| &self.all[position as usize])
     }
 
     pub fn has_any_in(&self, folder: &[u8]) -> bool {

@@ -69,6 +69,12 @@ pub fn within<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
     path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))?.strip_prefix(b"/")
 }
 
+/// In the order of their bytes, the paths inside `folder` are those in this range.
+pub fn range_within(folder: &[u8]) -> std::ops::Range<Bytes> {
+    let folder = folder.strip_suffix(b"/").unwrap_or(folder);
+    [folder, b"/"].concat().into()..[folder, &[b'/' + 1]].concat().into()
+}
+
 /// The folders that `path` lies in, nearest first.
 pub fn folders_above(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.rfind_iter("/").filter(|slash| *slash > 0).map(|slash| &path[..slash])

@@ -1,6 +1,7 @@
 //! The files of a project as evaluation sees them: what a task has yet to write is "not yet".
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use bstr::ByteSlice;
@@ -11,12 +12,13 @@ use super::outline::Outline;
 use super::outputs::{Output, Outputs};
 use super::paths::{Root, within};
 use crate::lang::eval::{Answer, Halt, Search, World};
-use crate::lang::{Bytes, Diagnostic, Id, Workflow, describe};
+use crate::lang::{Bytes, Diagnostic, Id, MOST_MISTAKES, Workflow, describe};
 use crate::record::{Stat, Written, as_path, entries_of};
 
 const LARGEST_READ: u64 = 1 << 30;
 
 /// The nodes that tell how far a step's tasks are known.
+#[derive(Clone, Copy)]
 pub struct Milestones {
     /// The step's first expansion.
     pub started: Id,
@@ -38,22 +40,34 @@ pub struct Project {
     /// Tasks whose outputs the workflow itself reads, which must therefore stay.
     pub consulted: RefCell<FxHashSet<Id>>,
     /// Files that were read, and patterns that were searched, as sources. No output may turn out to be among them.
-    pub read_sources: RefCell<FxHashSet<Bytes>>,
-    pub searches: RefCell<Vec<(Vec<u8>, Rc<Search>)>>,
+    pub read_sources: RefCell<BTreeSet<Bytes>>,
+    /// By the folder that they start in: empty, or ending in a slash.
+    pub searches: RefCell<BTreeMap<Bytes, Vec<Rc<Search>>>>,
+    /// The steps that were not fully expanded when last looked at.
+    growing: RefCell<Vec<usize>>,
+    missing_count: Cell<usize>,
 }
 
-fn unreadable(path: &[u8], error: &std::io::Error) -> Halt {
-    match error.kind() {
-        std::io::ErrorKind::NotFound => missing(path),
-        _ => Diagnostic::new(format!("can't read {}: {}", path.as_bstr(), describe(error))),
-    }
-    .into()
+fn absent(path: &[u8]) -> Diagnostic {
+    Diagnostic::new(format!("{} does not exist, and no step writes it", path.as_bstr()))
 }
 
 pub fn missing(path: &[u8]) -> Diagnostic {
     const MOST_COMPARED: usize = 2000;
-    let error = Diagnostic::new(format!("{} does not exist, and no step writes it", path.as_bstr()));
+    let error = absent(path);
+    if path.starts_with(b"~/") {
+        return error.help("only a shell knows ~: write the folder out, or env(\"HOME\") / \"...\"");
+    }
+    if path.contains(&b'*') {
+        return error.help("to find files by a pattern, write glob(\"...\")");
+    }
+    if path.contains(&b'{') && path.contains(&b'}') {
+        return error.help("a hole has two braces on each side: {{name}}");
+    }
     let path = as_path(path);
+    if path.is_symlink() {
+        return error.help("it is a link, and what it points to is gone");
+    }
     let folder = path.with_file_name(".").read_dir().into_iter().flatten().flatten().take(MOST_COMPARED);
     let siblings: Vec<String> = folder.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -74,9 +88,36 @@ impl Project {
         };
         let milestones = (0..workflow.steps.len()).map(milestones).collect();
         let upstream = RefCell::new(workflow.steps.iter().map(|step| step.uses.clone()).collect());
-        let (outputs, outlines, asker, removed, consulted, read_sources, searches) = Default::default();
-        let dag = RefCell::new(dag);
-        Self { root, dag, outputs, milestones, outlines, asker, upstream, removed, consulted, read_sources, searches }
+        Self {
+            root,
+            dag: RefCell::new(dag),
+            outputs: Default::default(),
+            milestones,
+            outlines: Default::default(),
+            asker: Default::default(),
+            upstream,
+            removed: Default::default(),
+            consulted: Default::default(),
+            read_sources: Default::default(),
+            searches: Default::default(),
+            growing: RefCell::new((0..workflow.steps.len()).collect()),
+            missing_count: Default::default(),
+        }
+    }
+
+    fn unreadable(&self, path: &[u8], error: &std::io::Error) -> Halt {
+        if error.kind() != std::io::ErrorKind::NotFound {
+            return Diagnostic::new(format!("can't read {}: {}", path.as_bstr(), describe(error))).into();
+        }
+        // Looking for a near miss lists a folder, which is too slow to do for each of many tasks.
+        self.missing_count.update(|count| count + 1);
+        if self.missing_count.get() > MOST_MISTAKES { absent(path) } else { missing(path) }.into()
+    }
+
+    /// Whether the outputs of `step` look as if the normal `path` could be one, or lie in one.
+    pub fn outline_covers(&self, step: usize, path: &[u8]) -> bool {
+        let outlines = self.outlines.get().map_or(&[][..], |all| &all[step]);
+        outlines.iter().any(|outline| outline.is_specific() && outline.may_cover(path))
     }
 
     pub fn is_upstream(&self, step: usize, of: usize) -> bool {
@@ -102,11 +143,10 @@ impl Project {
 
     /// Waits for the steps whose unknown tasks might write what `may_write` looks for.
     fn await_unknown_writers(&self, may_write: impl Fn(&Outline) -> bool) -> Answer<()> {
-        for (step, outlines) in self.outlines.get().into_iter().flatten().enumerate() {
-            let Milestones { started, expanded } = self.milestones[step];
-            if self.fate(expanded).is_some() {
-                continue;
-            }
+        let Some(all) = self.outlines.get() else { return Ok(()) };
+        self.growing.borrow_mut().retain(|step| self.fate(self.milestones[*step].expanded).is_none());
+        for step in self.growing.borrow().iter().copied() {
+            let (outlines, Milestones { started, expanded }) = (&all[step], self.milestones[step]);
             let awaited =
                 outlines.iter().filter(|it| may_write(it)).map(|it| if it.is_specific() { expanded } else { started });
             match awaited.max().filter(|awaited| self.fate(*awaited).is_none()) {
@@ -149,7 +189,7 @@ impl Project {
     }
 
     /// The tasks' outputs that a search of sources would meet, once they are written.
-    fn await_matching_outputs(&self, base: &[u8], search: &Search) -> Answer<Vec<Output>> {
+    fn await_matching_outputs(&self, folder: &[u8], base: &[u8], search: &Search) -> Answer<Vec<Output>> {
         let may_meet = |outline: &Outline| outline.may_meet(base, &search.ending);
         self.await_unknown_writers(may_meet)?;
         if !self.outlines.get().into_iter().flatten().flatten().any(may_meet) {
@@ -161,7 +201,7 @@ impl Project {
                 .strip_prefix(base)
                 .is_some_and(|rest| search.matches(rest) || output.is_folder() && search.enters(rest))
         };
-        let met: Vec<Output> = self.outputs.borrow().all().iter().filter(is_met).cloned().collect();
+        let met: Vec<Output> = self.outputs.borrow().inside(folder).filter(is_met).cloned().collect();
         let unwritten: Vec<Id> = met.iter().map(|it| it.task).filter(|task| self.fate(*task) != Some(true)).collect();
         unwritten.iter().for_each(|task| drop(self.wait_for(*task)));
         if unwritten.is_empty() { Ok(met) } else { Err(Halt::Wait(self.gate(unwritten, false))) }
@@ -186,7 +226,7 @@ impl World for Project {
         let mut content = Vec::new();
         let read = std::fs::File::open(as_path(path))
             .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, LARGEST_READ), &mut content));
-        read.map(|_| content).map_err(|error| unreadable(path, &error))
+        read.map(|_| content).map_err(|error| self.unreadable(path, &error))
     }
 
     fn size(&self, path: &[u8]) -> Answer<u64> {
@@ -197,7 +237,7 @@ impl World for Project {
             true => Ok(entries_of(path)?.iter().map(|(_, entry)| entry.len()).sum()),
             false => Ok(metadata.len()),
         });
-        size.map_err(|error| unreadable(path, &error))
+        size.map_err(|error| self.unreadable(path, &error))
     }
 
     fn exists(&self, path: &[u8]) -> Answer<bool> {
@@ -212,15 +252,19 @@ impl World for Project {
         let writers = match self.await_file(&folder)? {
             Some(writer) => vec![writer],
             None => {
-                let writers = self.await_matching_outputs(&base, search)?;
+                let writers = self.await_matching_outputs(&folder, &base, search)?;
                 let may_meet = |outline: &Outline| outline.may_meet(&base, &search.ending);
                 if self.outlines.get().is_none_or(|outlines| outlines.iter().flatten().any(may_meet)) {
-                    self.searches.borrow_mut().push((base.clone(), search.clone()));
+                    let mut searches = self.searches.borrow_mut();
+                    let alike = searches.entry(base.as_slice().into()).or_default();
+                    if alike.iter().all(|known| known.shown != search.shown) {
+                        alike.push(search.clone());
+                    }
                 }
                 writers
             }
         };
-        let mut found = search.walk().map_err(|error| unreadable(&folder, &error))?;
+        let mut found = search.walk().map_err(|error| self.unreadable(&folder, &error))?;
         let removed = self.removed.borrow();
         for (path, _) in writers.iter().filter_map(|writer| removed.get(&writer.path)).flat_map(Written::files) {
             let Some(rest) = path.strip_prefix(&base[..]) else { continue };

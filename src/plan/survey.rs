@@ -85,13 +85,20 @@ impl Plan {
     }
 
     pub fn parts_of(&self, value: &Value, how: Use, found: &mut dyn FnMut(Part)) -> Answer<()> {
+        if let Value::Traced(traced) = value {
+            traced.cut_from.iter().try_for_each(|source| self.parts_of(source, Use::Mention, found))?;
+        }
         let mut path = |path: &Bytes, how| found(Part::Path(self.project.root.normal(path), how));
         match value.plain() {
             Value::File(file) => path(file, how),
             Value::Dir(folder) => path(folder, if how == Use::Input { how } else { Use::Mention }),
             Value::Fileset(set) => set.members.iter().for_each(|member| path(member, how)),
             Value::Phrase(phrase) => {
-                phrase.files.iter().try_for_each(|file| self.parts_of(file, Use::Mention, found))?
+                // Such as "{{a.bam}}.bai", which another step may write.
+                if phrase.path_starts == [0] && !phrase.text.is_empty() {
+                    path(&phrase.text, Use::Mention);
+                }
+                self.parts_of(&Value::List(phrase.files.clone()), Use::Mention, found)?;
             }
             Value::Listfile(listfile) => self.parts_of(&Value::List(listfile.items.clone()), Use::Hole, found)?,
             Value::List(list) if list.cache().is_some() => found(Part::Shared(list.clone(), how)),

@@ -2,10 +2,10 @@
 
 use super::typing::Typer;
 use crate::lang::function::Function;
-use crate::lang::{Expr, Op, Type, Value, eval};
+use crate::lang::{Expr, Op, Span, Type, Value, eval};
 
 impl Typer<'_> {
-    pub(super) fn call(&mut self, function: Function, operands: &[Expr]) -> Type {
+    pub(super) fn call(&mut self, function: Function, operands: &[Expr], span: &Span) -> Type {
         use Function as F;
         let Some(first) = operands.first() else { return Type::Any };
         let texts = Type::list(Type::Text);
@@ -14,7 +14,7 @@ impl Typer<'_> {
             result
         };
         match function {
-            F::Table => plain(&[Type::File], Type::list(Type::Cells)),
+            F::Table => plain(&[Type::File], Type::list(Type::Cells(Some(span.place())))),
             F::Lines => plain(&[Type::File], texts),
             F::Text | F::Name | F::Stem => plain(&[Type::File], Type::Text),
             F::Json => plain(&[Type::File], Type::Any),
@@ -32,11 +32,16 @@ impl Typer<'_> {
             F::Listfile => plain(&[Type::list(Type::Any)], Type::File),
             F::Str | F::Int | F::Float => {
                 self.expect_single(first);
-                [(F::Int, Type::Int), (F::Float, Type::Float)]
-                    .into_iter()
-                    .find(|it| it.0 == function)
-                    .map_or(Type::Text, |it| it.1)
+                match function {
+                    F::Int => Type::Int,
+                    F::Float => Type::Float,
+                    _ => Type::Text,
+                }
             }
+            F::Items => match self.type_of(first) {
+                Type::Record(_) | Type::Cells(_) | Type::Any => Type::list(Type::Tuple([Type::Text, Type::Any].into())),
+                given => self.refuse(first.span.error(format!("expected a record, but this is {given}"))),
+            },
             F::Size => {
                 self.paths(first);
                 Type::Size

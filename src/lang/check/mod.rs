@@ -2,8 +2,10 @@
 
 mod calls;
 mod hoist;
+mod mistakes;
 mod modules;
 mod names;
+mod operators;
 mod steps;
 mod typing;
 
@@ -12,7 +14,9 @@ use std::path::Path;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::DfsPostOrder;
 
-use super::{Diagnostic, Expr, Op, Workflow, parse, read_source};
+pub use mistakes::MOST_MISTAKES;
+
+use super::{Diagnostic, Expr, Op, Workflow, parse, read_source, tidy_errors};
 
 impl Workflow {
     /// Reads and checks a workflow's file, and those that it imports.
@@ -32,11 +36,9 @@ impl Workflow {
         note_uses(&mut workflow);
         workflow.order = order_of_steps(&workflow);
         errors.extend(typing::check(&mut workflow));
+        tidy_errors(&mut errors);
+        mistakes::mark(&mut workflow, &errors);
         hoist::constants(&mut workflow);
-
-        let position = |error: &Diagnostic| error.span.as_ref().map(|span| (span.source.path.clone(), span.start));
-        errors.sort_by_key(position);
-        errors.dedup();
         Ok((workflow, errors))
     }
 }

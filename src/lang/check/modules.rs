@@ -11,7 +11,7 @@ use super::steps;
 use crate::lang::expr::Name;
 use crate::lang::parse::{Statement, parse};
 use crate::lang::workflow::{Global, StepSetting};
-use crate::lang::{Assert, Diagnostic, Expr, Op, Param, Source, Type, Value, Workflow, read_source};
+use crate::lang::{Assert, Diagnostic, Expr, LARGEST_SOURCE, Op, Param, Source, Type, Value, Workflow, read_source};
 
 const MOST_IMPORTS: usize = 10_000;
 const DEEPEST_IMPORT: usize = 32;
@@ -29,6 +29,8 @@ struct Loader {
     modules: Vec<Module>,
     namespaces: Vec<Namespace>,
     step_count: usize,
+    /// Of all files so far, each as often as it was imported.
+    length: u64,
     importing: Vec<PathBuf>,
     errors: Vec<Diagnostic>,
 }
@@ -63,6 +65,7 @@ fn folder_of(path: &Path) -> Value {
 impl Loader {
     /// Gives every top-level name of a file its meaning, so that statements may come in any order.
     fn declare(&mut self, path: &Path, source: &Rc<Source>, prefix: String) -> Result<usize, Vec<Diagnostic>> {
+        self.length += source.text.len() as u64;
         let mut statements = parse(source)?;
         let index = self.modules.len();
         self.workflow.sources.push(source.clone());
@@ -110,7 +113,7 @@ impl Loader {
         });
         self.importing.pop();
         self.modules[index].statements = statements;
-        unparsed.dedup();
+        crate::lang::tidy_errors(&mut unparsed);
         if unparsed.is_empty() { Ok(index) } else { Err(unparsed) }
     }
 
@@ -120,8 +123,9 @@ impl Loader {
             let error = written.span.error(format!("{} imports itself", path.display()));
             return Err(error.help("move what the files share into a third").into());
         }
-        if self.modules.len() >= MOST_IMPORTS || self.importing.len() >= DEEPEST_IMPORT {
-            let limits = format!("a workflow may have {MOST_IMPORTS} imports, nested {DEEPEST_IMPORT} deep");
+        let is_too_long = self.length > LARGEST_SOURCE;
+        if is_too_long || self.modules.len() >= MOST_IMPORTS || self.importing.len() >= DEEPEST_IMPORT {
+            let limits = format!("a workflow may have {MOST_IMPORTS} imports, nested {DEEPEST_IMPORT} deep, of 16M in all");
             return Err(written.span.error("too many imports").help(limits).into());
         }
         let relative = "an import's path starts at the folder of the file that imports it";

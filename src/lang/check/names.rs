@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::MOST_MISTAKES;
 use crate::lang::expr::Name;
 use crate::lang::function::{Function, SIGNATURES, Signature};
 use crate::lang::{Column, Diagnostic, Expr, Fact, Op, Setting, Span, Value};
@@ -21,6 +22,16 @@ pub struct Namespace {
 }
 
 const RESERVED: [&str; 5] = ["here", "steps", "true", "false", "none"];
+/// Names from other engines and languages, and what takes their place.
+const OTHER_WORDS: [(&str, &str); 7] = [
+    ("input", "give the input a name, as in `input reads = ...`, and use that"),
+    ("output", "give the output a name, as in `output bam = ...`, and use that"),
+    ("wildcards", "use the variable of the step's `for`"),
+    ("params", "use the param by its own name"),
+    ("config", "declare a `param`, and give it with --params"),
+    ("task", "use the setting by its own name, as in {{numThreads}}"),
+    ("null", "write none"),
+];
 /// Stands in the list of bound variables for the item of a key.
 const ITEM: &str = ".";
 
@@ -119,8 +130,8 @@ impl<'a> Resolver<'a> {
     fn resolve(&mut self, expr: Expr) -> Expr {
         let span = expr.span.clone();
         self.try_resolve(expr).unwrap_or_else(|error| {
-            self.report(error);
-            Expr::literal(Value::None, &span)
+            self.report(error.clone());
+            Expr::new(Op::Mistake(error), Vec::new(), span)
         })
     }
 
@@ -238,13 +249,19 @@ impl<'a> Resolver<'a> {
     }
 
     fn unknown_name(&self, name: &str, span: &Span) -> Diagnostic {
+        let error = span.error(format!("there is nothing called `{name}`"));
+        if self.errors.len() > MOST_MISTAKES {
+            return error;
+        }
+        if let Some((_, ours)) = OTHER_WORDS.iter().find(|(other, _)| *other == name) {
+            return error.help(*ours);
+        }
         let local = self.bound.iter().chain(self.columns.iter().map(|column| &column.name));
         let mut known: Vec<&str> = local.chain(self.own.names.keys()).map(String::as_str).collect();
         known.retain(|name| !name.is_empty() && *name != ITEM);
         known.sort_unstable();
         let built_in = RESERVED.into_iter().chain(Fact::NAMES.map(|(name, _)| name));
         let setting = Setting::meant_by(name).filter(|_| self.context == Context::Running);
-        let error = span.error(format!("there is nothing called `{name}`"));
         match crate::lang::nearest(name, known.iter().copied().chain(built_in)).or(setting) {
             Some(meant) => error.help(format!("did you mean `{meant}`?")),
             None if self.context == Context::Running => error.suggest(name, known),

@@ -10,7 +10,17 @@ use crate::lang::parse::{ScriptText, Statement};
 use crate::lang::workflow::StepSetting;
 use crate::lang::{Assert, Clause, Column, Expr, Hole, Op, Role, Script, Setting, Step, Value};
 
-pub fn define(resolver: &mut Resolver, name: Name, body: Vec<Statement>, mut settings: Vec<StepSetting>) -> Step {
+const MOST_COLUMNS: usize = 1000;
+/// Expansion recurses once for each.
+const MOST_CLAUSES: usize = 64;
+
+pub fn define(resolver: &mut Resolver, name: Name, mut body: Vec<Statement>, mut settings: Vec<StepSetting>) -> Step {
+    let clauses = body.iter().filter(|statement| matches!(statement, Statement::For(..) | Statement::When(_))).count();
+    if clauses > MOST_CLAUSES || body.iter().map(|it| names_defined_by(it).len().max(1)).sum::<usize>() > MOST_COLUMNS {
+        let limits = format!("a step may have {MOST_COLUMNS} statements, of which {MOST_CLAUSES} `for` and `when`");
+        resolver.report(name.span.error(format!("the step `{}` is too long", name.text)).help(limits));
+        body = vec![Statement::Script(ScriptText::empty(&name.span))];
+    }
     resolver.later = body.iter().flat_map(names_defined_by).map(|name| name.text.clone()).collect();
     let mut clauses = Vec::new();
     let mut script: Option<ScriptText> = None;
@@ -42,7 +52,7 @@ pub fn define(resolver: &mut Resolver, name: Name, body: Vec<Statement>, mut set
     }
     let script = script.unwrap_or_else(|| {
         resolver.report(name.span.error(format!("the step `{}` has no script", name.text)).help("end it with `bash:`"));
-        ScriptText { span: name.span.clone(), interpreter: Vec::new(), code: vec![String::new()], holes: Vec::new() }
+        ScriptText::empty(&name.span)
     });
     let script = define_script(resolver, script);
     let columns = std::mem::take(&mut resolver.columns);

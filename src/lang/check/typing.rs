@@ -1,9 +1,8 @@
 //! Checks types. What it can't know, such as a table's columns, evaluation checks when it sees the values.
 
-use crate::lang::expr::{Binary, Name};
 use crate::lang::function::Function;
 use crate::lang::holes::Shape;
-use crate::lang::{Assert, Clause, Diagnostic, Expr, Fact, Op, Role, Span, Type, Value, Workflow, eval};
+use crate::lang::{Assert, Clause, ColumnUse, Diagnostic, Expr, Fact, Op, Role, Span, Type, Value, Workflow};
 
 /// Beyond this many expressions within expressions, types are left to evaluation.
 const DEEPEST: usize = 400;
@@ -15,13 +14,24 @@ enum Memo {
     Known(Type),
 }
 
+/// Which rows get as far as the expression that is being typed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    EveryRow,
+    SomeRows,
+    /// It may be guarded, as in `s.r2 if "r2" in s else none`.
+    OneBranch,
+}
+
 pub struct Typer<'a> {
-    workflow: &'a Workflow,
+    pub(super) workflow: &'a Workflow,
     globals: Vec<Memo>,
     columns: Vec<Vec<Memo>>,
-    step: Option<usize>,
+    pub(super) step: Option<usize>,
     pub(super) bound: Vec<Type>,
     depth: usize,
+    pub(super) reach: Reach,
+    pub(super) column_uses: Vec<ColumnUse>,
     pub(super) errors: Vec<Diagnostic>,
 }
 
@@ -34,14 +44,22 @@ pub fn check(workflow: &mut Workflow) -> Vec<Diagnostic> {
         step: None,
         bound: Vec::new(),
         depth: 0,
+        reach: Reach::SomeRows,
+        column_uses: Vec::new(),
         errors: Vec::new(),
     };
     let globals: Vec<Type> = (0..workflow.globals.len()).map(|global| typer.global(global)).collect();
     workflow.asserts.iter().for_each(|assert| typer.assert(assert));
-    let keys: Vec<(usize, Vec<usize>)> = workflow.order.iter().map(|step| (*step, typer.check_step(*step))).collect();
-    let errors = typer.errors;
-    for (step, keys) in keys {
+    let mut loops = Vec::new();
+    for step in &workflow.order {
+        typer.within(Some(*step), |typer| typer.check_step(*step));
+        loops.push((*step, typer.keys(*step), typer.rows_looped_over(*step)));
+    }
+    let Typer { errors, column_uses, .. } = typer;
+    workflow.column_uses = column_uses;
+    for (step, keys, rows) in loops {
         workflow.steps[step].keys = keys;
+        workflow.steps[step].after.extend(rows);
     }
     for param in &mut workflow.params {
         param.value_type = globals[param.global].clone();
@@ -50,18 +68,41 @@ pub fn check(workflow: &mut Workflow) -> Vec<Diagnostic> {
 }
 
 impl Typer<'_> {
-    /// Gives the step's keys: its loop variables, but for a list that comes with a key, as a group's members do.
-    fn check_step(&mut self, index: usize) -> Vec<usize> {
-        let step = &self.workflow.steps[index];
-        let types: Vec<Type> = (0..step.columns.len()).map(|column| self.column(index, column)).collect();
-        self.step = Some(index);
+    /// The step's loop variables, but for a list that comes with a key, as a group's members do.
+    fn keys(&mut self, step: usize) -> Vec<usize> {
         let mut keys = Vec::new();
+        for clause in &self.workflow.steps[step].clauses {
+            if let Clause::For { columns, .. } = clause {
+                keys.extend(columns.clone().filter(|at| *at == columns.start || !self.column(step, *at).is_list()));
+            }
+        }
+        keys
+    }
+
+    /// A task comes after the rows that it loops over, unless it asks with `ok` how they ended.
+    fn rows_looped_over(&mut self, index: usize) -> Vec<Expr> {
+        let step = &self.workflow.steps[index];
+        if step.exprs().any(|expr| expr.any(&mut |op| matches!(op, Op::Apply(Function::Ok)))) {
+            return Vec::new();
+        }
+        let mut rows = Vec::new();
+        for (at, column) in step.with_role(Role::Loop) {
+            let given = self.column(index, at);
+            if matches!(given.item().unwrap_or(given), Type::Row(_)) {
+                rows.push(Expr::new(Op::Column(at), Vec::new(), column.span.clone()));
+            }
+        }
+        rows
+    }
+
+    fn check_step(&mut self, index: usize) {
+        let step = &self.workflow.steps[index];
+        for column in 0..step.columns.len() {
+            self.column(index, column);
+        }
         for clause in &step.clauses {
-            match clause {
-                Clause::When(condition) => self.expect(condition, &Type::Bool),
-                Clause::For { columns, .. } => {
-                    keys.extend(columns.clone().filter(|column| *column == columns.start || !types[*column].is_list()));
-                }
+            if let Clause::When(condition) = clause {
+                self.expect(condition, &Type::Bool);
             }
         }
         step.asserts.iter().for_each(|assert| self.assert(assert));
@@ -72,7 +113,8 @@ impl Typer<'_> {
             }
         }
         for written in &step.settings {
-            let given = self.type_of(&written.expr);
+            // An option may take its place.
+            let given = self.reached_by(Reach::SomeRows, |typer| typer.type_of(&written.expr));
             let checked = match &written.expr.op {
                 Op::Literal(value) => written.setting.accept(value.clone()).map(drop),
                 _ => written.setting.accept_type(&given),
@@ -84,27 +126,50 @@ impl Typer<'_> {
                 Type::Any => Shape::Unknown,
                 Type::Text | Type::File | Type::Dir => Shape::Text,
                 Type::List(_) | Type::Tuple(_) | Type::Table(_) => Shape::List,
-                Type::Record(_) | Type::Cells | Type::Row(_) => Shape::Record,
+                Type::Record(_) | Type::Cells(_) | Type::Row(_) => Shape::Record,
                 _ => Shape::Number,
             };
             if let Some(Err(refusal)) = hole.place.as_ref().map(|place| place.check(shape)) {
                 self.errors.push(hole.span.error(refusal.problem).help(refusal.help));
             }
         }
-        keys
     }
 
     fn assert(&mut self, assert: &Assert) {
         self.expect(&assert.condition, &Type::Bool);
-        assert.message.iter().for_each(|message| self.expect(message, &Type::Text));
+        if let Some(message) = &assert.message {
+            self.reached_by(Reach::SomeRows, |typer| typer.expect(message, &Type::Text));
+        }
     }
 
     /// Types a definition, which sees none of the variables of the place that asked for it.
-    fn within(&mut self, step: Option<usize>, work: impl FnOnce(&mut Self) -> Type) -> Type {
-        let outer = (std::mem::replace(&mut self.step, step), std::mem::take(&mut self.bound));
+    fn within<T>(&mut self, step: Option<usize>, work: impl FnOnce(&mut Self) -> T) -> T {
+        let is_filter = |clause: &Clause| matches!(clause, Clause::When(_));
+        let has_all_rows = step.is_some_and(|step| !self.workflow.steps[step].clauses.iter().any(is_filter));
+        let outer = (std::mem::replace(&mut self.step, step), std::mem::take(&mut self.bound), self.reach);
+        self.reach = if has_all_rows { Reach::EveryRow } else { Reach::SomeRows };
         let found = work(self);
-        (self.step, self.bound) = outer;
+        (self.step, self.bound, self.reach) = outer;
         found
+    }
+
+    pub(super) fn reached_by<T>(&mut self, reach: Reach, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.reach;
+        if outer != Reach::OneBranch {
+            self.reach = reach;
+        }
+        let found = work(self);
+        self.reach = outer;
+        found
+    }
+
+    /// Values that are built from each other could otherwise grow without bound.
+    fn bounded(&mut self, found: Type, span: &Span) -> Type {
+        const DEEPEST_VALUE: usize = 64;
+        if found.is_within(DEEPEST_VALUE, &mut 100_000) {
+            return found;
+        }
+        self.refuse(span.error("this value is too large").help(format!("values may be nested {DEEPEST_VALUE} deep")))
     }
 
     fn global(&mut self, index: usize) -> Type {
@@ -122,11 +187,12 @@ impl Typer<'_> {
             (None, Some(expr)) => typer.type_of(expr),
             (None, None) => Type::Text,
         });
+        let found = self.bounded(found, &global.span);
         self.globals[index] = Memo::Known(found.clone());
         found
     }
 
-    fn column(&mut self, step: usize, index: usize) -> Type {
+    pub(super) fn column(&mut self, step: usize, index: usize) -> Type {
         match &self.columns[step][index] {
             Memo::Known(known) => return known.clone(),
             Memo::Visiting => return Type::Any,
@@ -140,10 +206,12 @@ impl Typer<'_> {
         });
         let found = self.within(Some(step), |typer| match (&column.expr, looped) {
             (Some(expr), _) if column.role == Role::Output => typer.paths(expr),
+            (Some(expr), _) if column.role == Role::Let => typer.reached_by(Reach::SomeRows, |it| it.type_of(expr)),
             (Some(expr), _) => typer.type_of(expr),
             (None, Some((columns, list))) => typer.unpacked(list, columns.len()).swap_remove(index - columns.start),
             (None, None) => Type::Any,
         });
+        let found = self.bounded(found, &column.span);
         self.columns[step][index] = Memo::Known(found.clone());
         found
     }
@@ -262,7 +330,7 @@ impl Typer<'_> {
             (Op::Binary(operator), [left, right]) => self.binary(*operator, left, right, &expr.span),
             (Op::If, [condition, then, otherwise]) => {
                 self.expect(condition, &Type::Bool);
-                match (self.type_of(then), self.type_of(otherwise)) {
+                match self.reached_by(Reach::OneBranch, |typer| (typer.type_of(then), typer.type_of(otherwise))) {
                     (given, _) if matches!(otherwise.op, Op::Literal(Value::None)) => given,
                     (_, given) if matches!(then.op, Op::Literal(Value::None)) => given,
                     (then, otherwise) => then.join(otherwise),
@@ -272,12 +340,13 @@ impl Typer<'_> {
                 let variables = self.unpacked(list, names.len());
                 self.bound.extend(variables);
                 self.expect(condition, &Type::Bool);
-                let body = self.type_of(body);
+                let reach = if matches!(condition.op, Op::Literal(_)) { Reach::SomeRows } else { Reach::OneBranch };
+                let body = self.reached_by(reach, |typer| typer.type_of(body));
                 self.bound.truncate(self.bound.len() - names.len());
                 if *flattens { body } else { Type::list(body) }
             }
             (Op::Apply(Function::InputFiles), [paths]) => self.paths(paths),
-            (Op::Apply(function), operands) => self.call(*function, operands),
+            (Op::Apply(function), operands) => self.call(*function, operands, &expr.span),
             (Op::Global(global), _) => self.global(*global),
             (Op::Column(column), _) => self.step.map_or(Type::Any, |step| self.column(step, *column)),
             (Op::Bound(distance), _) => self.bound.iter().rev().nth(*distance).cloned().unwrap_or(Type::Any),
@@ -299,99 +368,4 @@ impl Typer<'_> {
             self.errors.push(expr.span.error(format!("{given} can't be part of a text")).help(help));
         }
     }
-
-    fn field(&mut self, owner: &Type, name: &Name) -> Type {
-        let missing = |what: &dyn std::fmt::Display| name.span.error(format!("{what} has no field `{}`", name.text));
-        match owner {
-            Type::Any => Type::Any,
-            Type::Cells => Type::Text,
-            Type::Record(fields) => match fields.iter().find(|(field, _)| *field == name.text) {
-                Some((_, found)) => found.clone(),
-                None => self.refuse(missing(&"this record").suggest(&name.text, fields.iter().map(|(field, _)| field))),
-            },
-            Type::Row(index) => {
-                let step = &self.workflow.steps[*index];
-                match step.column(&name.text) {
-                    Some(column) if step.columns[column].uses_facts => {
-                        self.refuse(name.span.error(format!("`{}` is known only to its own task", name.text)))
-                    }
-                    Some(column) => self.column(*index, column),
-                    None => self.refuse(step.no_column(&name.text).at(&name.span)),
-                }
-            }
-            _ => match owner.item() {
-                Some(item) => Type::list(self.field(&item, name)),
-                None if crate::lang::function::SIGNATURES.iter().any(|known| known.name == name.text) => {
-                    self.refuse(missing(owner).help(format!("it is a function: {}(...)", name.text)))
-                }
-                None => self.refuse(missing(owner)),
-            },
-        }
-    }
-
-    fn index(&mut self, owner: &Expr, keys: &[Expr], span: &Span) -> Type {
-        let owner = self.type_of(owner);
-        let given: Vec<Type> = keys.iter().map(|key| self.type_of(key)).collect();
-        let has_fields = owner.has_fields() || owner.item().is_some_and(|item| item.has_fields());
-        match (&owner, keys, &given[..]) {
-            (Type::Table(step), ..) => Type::Row(*step),
-            (Type::Any, ..) => Type::Any,
-            (_, [Expr { op: Op::Literal(Value::Text(field)), span, .. }], _) if has_fields => {
-                self.field(&owner, &Name { text: String::from_utf8_lossy(field).into_owned(), span: span.clone() })
-            }
-            (Type::Cells, _, [key]) if key.is_textual() => Type::Text,
-            (_, _, [key]) if has_fields && key.is_textual() => Type::Any,
-            (Type::Tuple(places), [Expr { op: Op::Literal(Value::Int(place)), .. }], _) => {
-                places.get(*place as usize).cloned().unwrap_or(Type::Any)
-            }
-            (_, _, [Type::Int | Type::Any]) if owner.is_textual() => Type::Text,
-            (_, _, [Type::Int | Type::Any]) if owner.is_list() => owner.item().unwrap_or(Type::Any),
-            _ => {
-                let given: Vec<String> = given.iter().map(Type::to_string).collect();
-                self.refuse(span.error(format!("{owner} can't be indexed by {}", given.join(" and "))))
-            }
-        }
-    }
-
-    fn binary(&mut self, operator: Binary, left: &Expr, right: &Expr, span: &Span) -> Type {
-        if matches!(operator, Binary::And | Binary::Or) {
-            [left, right].into_iter().for_each(|operand| self.expect(operand, &Type::Bool));
-            return Type::Bool;
-        }
-        let (left, right) = (self.type_of(left), self.type_of(right));
-        let is_test = operator.is_comparison() || matches!(operator, Binary::In | Binary::NotIn);
-        let compound = |given: &Type| given.is_list() || given.has_fields();
-        match (operator, sample_of(&left), sample_of(&right)) {
-            (Binary::In | Binary::NotIn, ..) if right.is_textual() || compound(&right) => Type::Bool,
-            // Operators are defined once, on values: typical ones show what types they take and give.
-            (_, Some(a), Some(b)) => match eval::apply_to_scalars(operator, &a, &b) {
-                Ok(result) => Type::of(&result),
-                Err(error) => self.refuse(error.at(span)),
-            },
-            _ if left == Type::Any || right == Type::Any => {
-                if is_test {
-                    Type::Bool
-                } else {
-                    Type::Any
-                }
-            }
-            _ if operator.is_comparison() && compound(&left) && compound(&right) => Type::Bool,
-            (Binary::Add, ..) if left.is_list() && right.is_list() => {
-                Type::list(left.join(right).item().unwrap_or(Type::Any))
-            }
-            _ => self.refuse(span.error(format!("`{}` does not work on {left} and {right}", operator.symbol()))),
-        }
-    }
-}
-
-fn sample_of(given: &Type) -> Option<Value> {
-    Some(match given {
-        Type::Bool => Value::Bool(true),
-        Type::Int => Value::Int(1),
-        Type::Float => Value::Float(1.0),
-        Type::Size => Value::Size(1),
-        Type::Duration => Value::Duration(1),
-        Type::Text | Type::File | Type::Dir => given.convert(Value::text("a")),
-        _ => return None,
-    })
 }

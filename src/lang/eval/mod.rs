@@ -17,12 +17,13 @@ use rustc_hash::FxHashMap;
 
 use super::expr::Name;
 use super::function::Function;
-use super::{Assert, Bytes, Diagnostic, Expr, Fact, Id, Op, Value, Workflow};
+use super::{Assert, Bytes, Diagnostic, Expr, Fact, Id, Op, Place, Value, Workflow};
 
 pub use expand::{Builder, Declared};
 pub use operators::{apply_to_scalars, compare};
 pub use render::Rendering;
 pub use search::{Search, capture_names};
+pub use text::{as_folder, concatenate, derived};
 
 /// The most items in a list, and the most tasks in a workflow.
 pub const MOST_ITEMS: usize = 20_000_000;
@@ -101,7 +102,9 @@ pub struct Evaluator {
     world: Rc<dyn World>,
     globals: RefCell<Vec<Memo>>,
     store: rows::Store,
-    tables: RefCell<FxHashMap<Bytes, Value>>,
+    sheets: RefCell<FxHashMap<Bytes, reading::ReadSheet>>,
+    /// The first that each `table(...)` gave.
+    sheets_by_call: RefCell<FxHashMap<Place, reading::ReadSheet>>,
     matchers: search::Matchers,
     depth: Cell<usize>,
 }
@@ -117,8 +120,8 @@ impl Evaluator {
             globals[workflow.params[param].global] = Memo::Known(Ok(value));
         }
         let store = rows::Store::new(&workflow, roots);
-        let (tables, matchers, depth) = Default::default();
-        Self { workflow, world, globals: RefCell::new(globals), store, tables, matchers, depth }
+        let (sheets, sheets_by_call, matchers, depth) = Default::default();
+        Self { workflow, world, globals: RefCell::new(globals), store, sheets, sheets_by_call, matchers, depth }
     }
 
     /// The value of an expression, for one task or, if `row` is `None`, outside any.
@@ -154,10 +157,7 @@ impl Evaluator {
         self.globals.borrow_mut()[index] = Memo::Visiting;
         let mut answer = global.expr.as_ref().map_or(Ok(Value::None), |expr| self.eval(expr, &mut Scope::default()));
         if let Some(declared) = &global.declared {
-            answer = answer.and_then(|value| match &value {
-                Value::Rows(_) => Ok(Value::List(self.list(&value)?)),
-                _ => Ok(declared.convert(value)),
-            });
+            answer = answer.map(|value| declared.convert(value));
         }
         self.globals.borrow_mut()[index] = match &answer {
             Err(Halt::Wait(on)) => Memo::Waiting { on: *on, asker: self.world.asker() },
@@ -177,7 +177,11 @@ impl Evaluator {
         self.depth.set(depth + 1);
         let answer = self.compute(expr, scope);
         self.depth.set(depth);
-        answer.map_err(|halt| halt.at(if let Op::Field(name) = &expr.op { &name.span } else { &expr.span }))
+        answer.map_err(|halt| match (&expr.op, &expr.operands[..]) {
+            (Op::Field(name), _) => halt.at(&name.span),
+            (Op::Index, [_, key @ Expr { op: Op::Literal(Value::Text(_)), .. }]) => halt.at(&key.span),
+            _ => halt.at(&expr.span),
+        })
     }
 
     fn compute(&self, expr: &Expr, scope: &mut Scope) -> Answer<Value> {
@@ -216,9 +220,25 @@ impl Evaluator {
                 scope.marks.push((*function, paths.clone()));
                 Ok(paths)
             }
+            (Op::Apply(Function::Table), [file]) => self.table(&self.eval(file, scope)?, &expr.span),
+            (Op::Apply(Function::Ok), [rows]) => self.succeeded(&self.rows(rows, scope)?),
+            (Op::Mistake(error), _) => Err(error.clone().into()),
             (Op::Apply(function), arguments) => self.apply(*function, &self.eval_all(arguments, scope)?),
             _ => fault("this can't be evaluated"),
         }
+    }
+
+    /// For `after` and `ok`, to which a step that its `when` has switched off is one with no rows.
+    fn rows(&self, expr: &Expr, scope: &mut Scope) -> Answer<Value> {
+        match expr.op {
+            Op::Step(step) => Ok(Value::Rows(self.store.tables[step].whole.clone())),
+            _ => self.eval(expr, scope),
+        }
+    }
+
+    /// The rows that an `after` of `task` names.
+    pub fn rows_before(&self, after: &Expr, task: Id) -> Answer<Value> {
+        self.rows(after, &mut Scope { frame: self.store.frame(task), ..Scope::default() })
     }
 
     fn eval_all(&self, exprs: &[Expr], scope: &mut Scope) -> Answer<Vec<Value>> {
@@ -275,11 +295,7 @@ impl Evaluator {
             Value::Row(row) => self.row_field(*row, name),
             Value::Record(record) => match record.fields.position(name) {
                 Some(position) => Ok(record.values[position].clone()),
-                None => {
-                    let lacks = |sheet| format!("{sheet} has no column `{name}`");
-                    let message = record.fields.sheet.as_ref().map_or(format!("this record has no `{name}`"), lacks);
-                    Err(Diagnostic::new(message).suggest(name, &record.fields.names).into())
-                }
+                None => Err(record.fields.lacks(name).into()),
             },
             Value::List(_) | Value::Rows(_) => {
                 let list = self.list(owner)?;
@@ -296,14 +312,13 @@ impl Evaluator {
     fn apply(&self, function: Function, arguments: &[Value]) -> Answer<Value> {
         use Function as F;
         match (function, arguments) {
-            (F::Table | F::Lines | F::Text | F::Json, [file]) => self.read(function, file),
+            (F::Lines | F::Text | F::Json, [file]) => self.read(function, file),
             (F::Size, [files]) => self.size(files).map(Value::Size),
             (F::Glob | F::Match, [folder, pattern, empty]) => self.search(function, folder, pattern, truth(empty)?),
             (F::InputFiles, [paths]) => self.as_files(paths.clone()),
             (F::Optional, [path]) => self.optional_input(path),
             (F::Listfile, [items]) => self.listfile(self.list(items)?, None),
             (F::Fileset, [prefix, endings]) => reading::fileset(prefix, &self.list(endings)?.items),
-            (F::Ok, [rows]) => self.succeeded(rows),
             (F::Join, [items, separator]) => text::concatenate(&self.list(items)?.items, Some(separator)),
             (F::Range | F::Len | F::Enumerate | F::Zip | F::Chunks | F::Unique | F::Flatten | F::Sum, _) => {
                 self.apply_to_lists(function, arguments)

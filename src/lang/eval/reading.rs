@@ -7,25 +7,50 @@ use bstr::ByteSlice;
 use super::{Answer, Evaluator, bytes, expected, fault, text};
 use crate::lang::function::Function;
 use crate::lang::value::Fileset;
-use crate::lang::{Diagnostic, Fields, List, Listfile, Value, sheet, unreadable};
+use crate::lang::{ColumnUse, Diagnostic, Fields, List, Listfile, Span, Value, sheet, unreadable};
 use crate::record::{Digest, STATE_FOLDER};
 
+#[derive(Clone)]
+pub struct ReadSheet {
+    fields: Rc<Fields>,
+    rows: Rc<List>,
+}
+
 impl Evaluator {
+    /// `call` is the place that asks for it.
+    pub(super) fn table(&self, file: &Value, call: &Span) -> Answer<Value> {
+        let path = bytes(file)?;
+        let known = self.sheets.borrow().get(path).cloned();
+        let table = match known {
+            Some(table) => table,
+            None => {
+                let shown = path.to_str_lossy();
+                let sheet = sheet::read(&self.world.read(path)?).map_err(|error| unreadable(&shown, error))?;
+                let fields = Fields::new(sheet.columns.clone(), Some(shown.into_owned()));
+                let record = |row| Value::record(fields.clone(), sheet.row(row).map(data));
+                let rows = List::new((0..sheet.len()).map(record).collect());
+                self.tell_apart(&rows);
+                self.sheets.borrow_mut().entry(path.clone()).or_insert(ReadSheet { fields, rows }).clone()
+            }
+        };
+        let rows = table.rows.clone();
+        self.sheets_by_call.borrow_mut().entry(call.place()).or_insert(table);
+        Ok(Value::List(rows))
+    }
+
+    /// Holds a use against the sheet's header, which also finds what no row has got as far as using.
+    pub fn check_column(&self, used: &ColumnUse) -> Result<(), Diagnostic> {
+        let sheets = self.sheets_by_call.borrow();
+        let Some(sheet) = sheets.get(&used.table) else { return Ok(()) };
+        if sheet.fields.position(&used.name.text).is_none() && (used.is_certain || sheet.rows.is_empty()) {
+            return Err(sheet.fields.lacks(&used.name.text).at(&used.name.span));
+        }
+        Ok(())
+    }
+
     pub(super) fn read(&self, function: Function, file: &Value) -> Answer<Value> {
         let path = bytes(file)?;
-        if let Some(known) = self.tables.borrow().get(path).filter(|_| function == Function::Table) {
-            return Ok(known.clone());
-        }
         let (content, shown) = (self.world.read(path)?, path.to_str_lossy());
-        if function == Function::Table {
-            let sheet = sheet::read(&content).map_err(|error| unreadable(&shown, error))?;
-            drop(content);
-            let fields = Rc::new(Fields { names: sheet.columns.clone(), sheet: Some(shown.into_owned()) });
-            let record = |row| Value::record(fields.clone(), sheet.row(row).map(data));
-            let table = List::new((0..sheet.len()).map(record).collect());
-            self.tell_apart(&table);
-            return Ok(self.tables.borrow_mut().entry(path.clone()).or_insert(Value::List(table)).clone());
-        }
         let text = sheet::decode(&content).map_err(|error| unreadable(&shown, error))?;
         Ok(match function {
             Function::Lines => {
@@ -40,7 +65,7 @@ impl Evaluator {
 
     /// Of one file, or of several together.
     pub(super) fn size(&self, files: &Value) -> Answer<u64> {
-        Ok(match files {
+        Ok(match files.plain() {
             Value::None => 0,
             Value::List(list) => self.each(&list.items, |file| self.size(file))?.into_iter().sum(),
             Value::Fileset(set) => self.each(&set.members, |path| self.world.size(path))?.into_iter().sum(),
@@ -53,11 +78,11 @@ impl Evaluator {
         match paths.plain() {
             Value::List(list) if list.items.iter().all(|item| matches!(item, Value::File(_))) => Ok(paths),
             Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.as_files(item.clone()))?)),
-            path @ (Value::None | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_)) => Ok(path.clone()),
+            Value::None | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_) => Ok(paths),
             path if bytes(path)?.is_empty() => {
                 Err(Diagnostic::new("this path is empty").help("optional(...) makes an empty cell none").into())
             }
-            path => Ok(Value::File(bytes(path)?.clone())),
+            path => Ok(text::steered_like(&paths, Value::File(bytes(path)?.clone()))),
         }
     }
 
@@ -74,7 +99,7 @@ impl Evaluator {
         match paths {
             Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.as_output(item.clone()))?)),
             Value::Listfile(_) => fault("a listfile can't be an output"),
-            single => self.as_files(single),
+            single => self.as_files(single.plain().clone()),
         }
     }
 
@@ -95,7 +120,7 @@ impl Evaluator {
             _ => super::render::located(item, root)
                 .map_or_else(|| expected("a single value", item), |it| Ok(it.into_owned())),
         };
-        let records = self.each(&items.items, |item| self.as_record(item))?;
+        let records = self.each(&items.items, |item| self.as_flat_record(item))?;
         let (mut content, mut ending) = (Vec::new(), "txt");
         if let Some(Some(first)) = records.first() {
             let mut writer = csv::Writer::from_writer(&mut content);
@@ -125,6 +150,19 @@ impl Evaluator {
         Ok(Value::Listfile(Rc::new(Listfile { path: path.as_bytes().into(), content, items })))
     }
 
+    /// With the fields of the records in it as its own, such as `s.id`.
+    fn as_flat_record(&self, value: &Value) -> Answer<Option<Vec<(String, Value)>>> {
+        let Some(fields) = self.as_record(value)? else { return Ok(None) };
+        let mut flat = Vec::new();
+        for (name, field) in fields {
+            match self.as_flat_record(&field)? {
+                Some(inner) => flat.extend(inner.into_iter().map(|(part, value)| (format!("{name}.{part}"), value))),
+                None => flat.push((name, field)),
+            }
+        }
+        Ok(Some(flat))
+    }
+
     /// The fields of a record, or the named columns of a row.
     pub fn as_record(&self, value: &Value) -> Answer<Option<Vec<(String, Value)>>> {
         Ok(match value {
@@ -146,9 +184,15 @@ pub fn fileset(prefix: &Value, endings: &[Value]) -> Answer<Value> {
         return Ok(Value::None);
     }
     let start = bytes(prefix)?;
-    let members =
-        endings.iter().map(|ending| Ok([&**start, &**bytes(ending)?].concat().into())).collect::<Answer<_>>()?;
-    Ok(text::steered(Value::Fileset(Rc::new(Fileset { prefix: start.clone(), members })), text::steering(prefix)))
+    let mut members = Vec::new();
+    for ending in endings {
+        let member = text::concatenate(&[prefix.clone(), ending.clone()], None)?;
+        if text::steering(prefix).is_none() && text::steering(&member).is_some() {
+            return fault(format!("the ending {ending} would steer a file of this set elsewhere"));
+        }
+        members.push(bytes(&member)?.clone());
+    }
+    Ok(text::steered_like(prefix, Value::Fileset(Rc::new(Fileset { prefix: start.clone(), members }))))
 }
 
 fn data(text: &str) -> Value {
@@ -164,7 +208,7 @@ fn from_json(json: serde_json::Value) -> Value {
         Json::String(text) => data(&text),
         Json::Array(items) => Value::list(items.into_iter().map(from_json).collect()),
         Json::Object(entries) => {
-            let fields = Rc::new(Fields { names: entries.keys().cloned().collect(), sheet: None });
+            let fields = Fields::new(entries.keys().cloned().collect(), None);
             Value::record(fields, entries.into_iter().map(|(_, value)| from_json(value)))
         }
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
+use super::text::path_starts;
 use super::{Answer, Evaluator, expected};
 use crate::lang::holes::Datum;
 use crate::lang::{Hole, Listfile, Value};
@@ -24,23 +25,13 @@ pub struct Rendering<'a> {
 pub fn located<'v>(value: &'v Value, root: Option<&[u8]>) -> Option<Cow<'v, [u8]>> {
     let spelling = value.spelling()?;
     let Some(root) = root else { return Some(spelling) };
-    let absolute = |path: &[u8]| if path.starts_with(b"/") { path.to_vec() } else { [root, b"/", path].concat() };
-    Some(match value.plain() {
-        Value::File(_) | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_) => absolute(&spelling).into(),
-        Value::Phrase(phrase) => {
-            let (mut done, mut rest) = (Vec::new(), &*spelling);
-            for path in phrase.files.iter().filter_map(Value::bytes) {
-                if let Some((before, after)) = rest.split_once_str(path) {
-                    done.extend([before, &absolute(path)].concat());
-                    rest = after;
-                }
-            }
-            // With none of its files left whole in it, it is a path that was derived from one.
-            let is_derived = done.is_empty() && !phrase.files.is_empty();
-            if is_derived { absolute(rest) } else { [&done, rest].concat() }.into()
-        }
-        _ => spelling,
-    })
+    let (mut absolute, mut copied) = (Vec::new(), 0);
+    for start in path_starts(value).iter().copied().filter(|start| spelling.get(*start) != Some(&b'/')) {
+        absolute.extend([&spelling[copied..start], root, b"/"].concat());
+        copied = start;
+    }
+    absolute.extend_from_slice(&spelling[copied..]);
+    Some(absolute.into())
 }
 
 impl Evaluator {
@@ -52,12 +43,12 @@ impl Evaluator {
                 refused.map_err(|refusal| hole.span.error(refusal.problem).help(refusal.help).into())
             }),
             None if value.is_none() => Ok(()),
-            None => match located(value, script.root) {
-                Some(code) => {
+            None => match (self.datum(value, script)?, value.spelling()) {
+                (Datum::Text(code) | Datum::Path(code), _) | (_, Some(code)) => {
                     script.text.extend_from_slice(&code);
-                    self.datum(value, script).map(drop)
+                    Ok(())
                 }
-                None => expected("text", value),
+                _ => expected("text", value),
             },
         };
         written.map_err(|halt| halt.at(&hole.span))
@@ -72,20 +63,15 @@ impl Evaluator {
             Value::Float(number) => Datum::Float(*number),
             Value::Duration(seconds) => Datum::Int(*seconds as i64),
             Value::File(_) | Value::Dir(_) | Value::Fileset(_) => Datum::Path(text(value)),
-            Value::Listfile(listfile) if script.root.is_some() => {
-                let relocated = self.listfile(listfile.items.clone(), script.root)?;
-                script.listfiles.extend(if let Value::Listfile(it) = &relocated { Some(it.clone()) } else { None });
-                Datum::Path(located(&relocated, script.root).unwrap_or_default().into_owned().into())
-            }
-            Value::Listfile(listfile) => {
-                script.listfiles.push(listfile.clone());
-                Datum::Path(text(value))
-            }
+            Value::Listfile(listfile) => Datum::Path(self.with_listfile(text(value), listfile, script)?),
             Value::Phrase(phrase) => {
-                let inside =
-                    phrase.files.iter().filter_map(|it| if let Value::Listfile(it) = it { Some(it) } else { None });
-                script.listfiles.extend(inside.cloned());
-                Datum::Text(text(value))
+                let mut text = text(value);
+                for file in phrase.files.iter() {
+                    if let Value::Listfile(listfile) = file {
+                        text = self.with_listfile(text, listfile, script)?;
+                    }
+                }
+                Datum::Text(text)
             }
             Value::List(list) => {
                 Datum::List(list.items.iter().map(|item| self.datum(item, script)).collect::<Answer<_>>()?)
@@ -98,6 +84,19 @@ impl Evaluator {
             }
             _ => Datum::Text(text(value)),
         })
+    }
+
+    /// Has a listfile that `text` names written. A task that runs elsewhere gets one with absolute paths.
+    fn with_listfile<'v>(&self, text: Cow<'v, [u8]>, listfile: &Rc<Listfile>, script: &mut Rendering) -> Answer<Cow<'v, [u8]>> {
+        if script.root.is_some()
+            && let Value::Listfile(relocated) = self.listfile(listfile.items.clone(), script.root)?
+        {
+            let text = text.replace(&listfile.path, &relocated.path);
+            script.listfiles.push(relocated);
+            return Ok(text.into());
+        }
+        script.listfiles.push(listfile.clone());
+        Ok(text)
     }
 
     /// Sums up what a script would see of `value`, wherever the project lies: `root` is left out of paths.

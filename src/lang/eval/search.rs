@@ -176,7 +176,7 @@ impl Evaluator {
 
 fn records(search: &Search, pattern: &[u8], paths: Vec<Bytes>) -> Vec<Value> {
     let (uses, names) = (all_capture_names(pattern), capture_names(pattern));
-    let fields = Rc::new(Fields { names: names.iter().cloned().chain(["path".to_owned()]).collect(), sheet: None });
+    let fields = Fields::new(names.iter().cloned().chain(["path".to_owned()]).collect(), None);
     let record = |path: Bytes| {
         let captured = search.whole.captures(&path[search.base.len()..])?;
         let value = |name: &String| {

@@ -8,8 +8,8 @@ use bstr::ByteSlice;
 
 use super::{Answer, bytes, expected, fault, integer};
 use crate::lang::function::Function;
-use crate::lang::value::Steered;
-use crate::lang::{Bytes, Diagnostic, Type, Value};
+use crate::lang::value::{Phrase, Traced};
+use crate::lang::{Bytes, Diagnostic, List, Type, Value};
 
 const LONGEST_TEXT: usize = 256 << 20;
 const COMPRESSION_ENDINGS: [&str; 5] = [".gz", ".bgz", ".bz2", ".xz", ".zst"];
@@ -20,32 +20,63 @@ fn check_length(length: usize) -> Answer<()> {
 
 /// Joins single values into text, which remembers the files in it and any data that steers it.
 pub fn concatenate(pieces: &[Value], separator: Option<&Value>) -> Answer<Value> {
-    let separator = separator.map(bytes).transpose()?;
-    let (mut text, mut files) = (Vec::with_capacity(96), Vec::new());
-    let (mut data, mut steered_by) = (Vec::new(), None);
+    let mut joined = Joined::default();
     for (index, piece) in pieces.iter().enumerate() {
-        text.extend_from_slice(separator.filter(|_| index > 0).map_or(&[], |separator| separator));
-        let start = text.len();
-        match piece.spelling() {
-            Some(spelling) => text.extend_from_slice(&spelling),
-            None if piece.is_none() => {
-                return Err(Diagnostic::new("none can't be part of a text")
-                    .help("write `x if x != none else ...`")
-                    .into());
-            }
-            None => return expected("a single value", piece),
+        if let Some(separator) = separator.filter(|_| index > 0) {
+            joined.push(separator)?;
         }
-        check_length(text.len())?;
-        match piece {
-            Value::Data(value) if might_steer(value) => data.push((start..text.len(), value)),
-            Value::Steered(steered) => steered_by = Some(steered.by.clone()),
-            _ => {}
-        }
-        files.extend_from_slice(files_in(piece));
+        joined.push(piece)?;
     }
-    let steered_by =
-        steered_by.or_else(|| data.into_iter().find(|(at, _)| steers(&text, at)).map(|(_, by)| by.clone()));
-    Ok(steered(if files.is_empty() { Value::text(text) } else { Value::phrase(text, files) }, steered_by))
+    Ok(joined.finish())
+}
+
+#[derive(Default)]
+struct Joined<'a> {
+    text: Vec<u8>,
+    files: Vec<Value>,
+    path_starts: Vec<usize>,
+    cut_from: Vec<Value>,
+    steered_by: Option<Bytes>,
+    /// Data that steers the text or not, by what comes to stand around it.
+    doubtful: Vec<(Range<usize>, &'a Bytes)>,
+}
+
+impl<'a> Joined<'a> {
+    fn push(&mut self, piece: &'a Value) -> Answer<()> {
+        if piece.is_none() {
+            return Err(Diagnostic::new("none can't be part of a text").help("write `x if x != none else ...`").into());
+        }
+        let Some(spelling) = piece.spelling() else { return expected("a single value", piece) };
+        let start = self.text.len();
+        check_length(start + spelling.len())?;
+        self.text.reserve(64);
+        self.text.extend_from_slice(&spelling);
+        self.files.extend_from_slice(files_in(piece));
+        self.path_starts.extend(path_starts(piece).iter().map(|offset| start + offset));
+        if let Value::Traced(traced) = piece {
+            self.steered_by = self.steered_by.take().or(traced.steered_by.clone());
+            self.cut_from.extend_from_slice(&traced.cut_from);
+        }
+        if let Value::Data(data) = piece.plain()
+            && might_steer(data)
+        {
+            self.doubtful.push((start..self.text.len(), data));
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Value {
+        let steering = self.doubtful.iter().find(|(place, _)| steers(&self.text, place));
+        let steered_by = self.steered_by.or(steering.map(|(_, data)| (*data).clone()));
+        traced(with_paths(&self.text, self.files, self.path_starts), steered_by, self.cut_from)
+    }
+}
+
+fn with_paths(text: &[u8], files: Vec<Value>, path_starts: Vec<usize>) -> Value {
+    if files.is_empty() && path_starts.is_empty() {
+        return Value::text(text);
+    }
+    Value::Phrase(Rc::new(Phrase { text: text.into(), files: List::new(files), path_starts }))
 }
 
 fn files_in(value: &Value) -> &[Value] {
@@ -54,6 +85,21 @@ fn files_in(value: &Value) -> &[Value] {
         file @ (Value::File(_) | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_)) => std::slice::from_ref(file),
         _ => &[],
     }
+}
+
+/// Where in its spelling a path starts.
+pub fn path_starts(value: &Value) -> &[usize] {
+    match value.plain() {
+        Value::Phrase(phrase) => &phrase.path_starts,
+        Value::File(_) | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_) => &[0],
+        _ => &[],
+    }
+}
+
+/// Those of `sources` that are made from files.
+fn origins(sources: &[&Value]) -> Vec<Value> {
+    let is_cut = |source: &Value| matches!(source, Value::Traced(traced) if !traced.cut_from.is_empty());
+    sources.iter().copied().filter(|source| is_cut(source) || !files_in(source).is_empty()).cloned().collect()
 }
 
 fn might_steer(data: &[u8]) -> bool {
@@ -74,16 +120,29 @@ fn steers(path: &[u8], place: &Range<usize>) -> bool {
 /// The data that would steer `value` if it were a path.
 pub fn steering(value: &Value) -> Option<Bytes> {
     match value {
-        Value::Steered(steered) => Some(steered.by.clone()),
+        Value::Traced(traced) => traced.steered_by.clone().or_else(|| steering(&traced.value)),
         Value::Data(data) if might_steer(data) && steers(data, &(0..data.len())) => Some(data.clone()),
         _ => None,
     }
 }
 
-pub fn steered(value: Value, by: Option<Bytes>) -> Value {
-    match by {
-        Some(by) => Value::Steered(Rc::new(Steered { value, by })),
-        None => value,
+fn traced(value: Value, steered_by: Option<Bytes>, cut_from: Vec<Value>) -> Value {
+    if steered_by.is_none() && cut_from.is_empty() {
+        return value;
+    }
+    Value::Traced(Rc::new(Traced { value, steered_by, cut_from }))
+}
+
+/// `path`, which is steered if `source` is.
+pub fn steered_like(source: &Value, path: Value) -> Value {
+    traced(path, steering(source), Vec::new())
+}
+
+/// A folder need not exist, so the files that its path was made from are all that tells who writes there.
+pub fn as_folder(path: &Value) -> Answer<Value> {
+    match path.plain() {
+        Value::Dir(_) => Ok(path.clone()),
+        _ => Ok(traced(Value::Dir(bytes(path)?.clone()), steering(path), origins(&[path]))),
     }
 }
 
@@ -97,22 +156,60 @@ pub fn join_path(folder: &Value, name: &Value) -> Answer<Value> {
         _ => vec![folder.clone(), Value::text("/"), name.clone()],
     };
     let joined = concatenate(&pieces, None)?;
-    // Below scratch space or beside another file, a path need not exist yet.
-    let path = match folder.plain() {
-        Value::Phrase(phrase) => Value::phrase(bytes(&joined)?, phrase.files.clone()),
-        _ => Value::File(bytes(&joined)?.clone()),
-    };
-    Ok(steered(path, steering(&joined)))
+    let text = bytes(&joined)?;
+    Ok(match folder.plain() {
+        // Below scratch space or beside another file, a path need not exist yet.
+        Value::Phrase(phrase) => {
+            let starts = phrase.path_starts.iter().copied().take_while(|start| *start == 0).collect();
+            let path = Phrase { text: text.clone(), files: phrase.files.clone(), path_starts: starts };
+            traced(Value::Phrase(Rc::new(path)), steering(&joined), origins(&[folder, name]))
+        }
+        _ => steered_like(&joined, Value::File(text.clone())),
+    })
 }
 
-/// Text that was cut or changed keeps what its source was made from.
+/// A piece of `source`, which keeps what that was made from.
 pub fn derived(source: &Value, text: &[u8]) -> Value {
-    match source {
+    let is_its_start = source.bytes().is_some_and(|whole| whole.starts_with(text));
+    let is_path = is_its_start && text.contains(&b'/') && path_starts(source) == [0];
+    let value = match source.plain() {
         Value::Data(_) => Value::Data(text.into()),
-        Value::Steered(inner) if might_steer(text) => steered(derived(&inner.value, text), Some(inner.by.clone())),
-        _ if files_in(source).is_empty() => Value::text(text),
-        _ => Value::phrase(text, files_in(source).to_vec()),
+        _ => with_paths(text, Vec::new(), if is_path { vec![0] } else { Vec::new() }),
+    };
+    let steered_by = if let Value::Traced(traced) = source { traced.steered_by.clone() } else { None };
+    traced(value, steered_by.filter(|_| might_steer(text)), origins(&[source]))
+}
+
+fn replace(source: &Value, old: &Value, new: &Value) -> Answer<Value> {
+    let (whole, old, replacement) = (bytes(source)?, bytes(old)?, bytes(new)?);
+    if old.is_empty() {
+        return fault("the text to replace is empty");
     }
+    let found: Vec<usize> = whole.find_iter(old).collect();
+    check_length(found.len().saturating_mul(replacement.len()))?;
+    let text = whole.replace(old, replacement);
+    let moved = |position: usize| {
+        let before = found.partition_point(|start| start + old.len() <= position);
+        position + before * replacement.len() - before * old.len()
+    };
+    let mut starts = Vec::new();
+    // A path whose folders are taken away or run together has become a label.
+    if replacement.contains(&b'/') || !old.contains(&b'/') {
+        starts.extend(path_starts(source).iter().map(|start| moved(*start)).filter(|start| *start < text.len()));
+    }
+    starts.extend(found.iter().flat_map(|at| path_starts(new).iter().map(|offset| moved(*at) + offset)));
+    starts.sort_unstable();
+    starts.dedup();
+    let is_data = matches!(source.plain(), Value::Data(_));
+    let value = match [files_in(source), files_in(new)].concat() {
+        files if is_data && files.is_empty() => Value::Data(text.as_slice().into()),
+        files => with_paths(&text, files, starts),
+    };
+    // What is left of the data decides: replacing its slashes is how an id is made safe.
+    let climbs = might_steer(&text) && steers(&text, &(0..text.len()));
+    let has_data = !is_data && matches!(new.plain(), Value::Data(_));
+    let steered_by = steering(source).or(steering(new)).or(has_data.then(|| replacement.clone()));
+    Ok(traced(value, steered_by.filter(|_| climbs), origins(&[source, new])))
 }
 
 fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
@@ -137,7 +234,7 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
     use Function as F;
     Ok(match (function, arguments) {
         (F::File | F::Dir, [Value::None]) => Value::None,
-        (F::Str, [data @ Value::Data(_)]) => data.clone(),
+        (F::Str, [data]) if matches!(data.plain(), Value::Data(_)) => data.clone(),
         (F::Str, [_]) => concatenate(arguments, None)?,
         (F::Int, [Value::Float(number)]) if number.abs() < i64::MAX as f64 => Value::Int(*number as i64),
         (F::Int, [Value::Bool(truth)]) => Value::Int(i64::from(*truth)),
@@ -149,17 +246,17 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
         }
         // Saying `file(...)` is how an author vouches for a path from a table.
         (F::File, [path]) => Value::File(bytes(path)?.clone()),
-        (F::Dir, [path]) => steered(Value::Dir(bytes(path)?.clone()), steering(path)),
-        (F::Name, [path]) => Value::Data(split_name(bytes(path)?).1.into()),
-        (F::Stem, [path]) => Value::Data(stem(split_name(bytes(path)?).1).into()),
+        (F::Dir, [path]) => as_folder(path)?,
+        (F::Name | F::Stem, [path]) => {
+            let name = split_name(bytes(path)?).1;
+            let name = if function == F::Stem { stem(name) } else { name };
+            traced(Value::Data(name.into()), None, origins(&[path]))
+        }
         (F::Parent, [path]) => {
-            steered(Value::phrase(split_name(bytes(path)?).0, files_in(path).to_vec()), steering(path))
+            let folder = split_name(bytes(path)?).0;
+            traced(with_paths(folder, vec![Value::Dir(folder.into())], vec![0]), steering(path), origins(&[path]))
         }
-        (F::Replace, [text, old, new]) => {
-            let (source, old, replacement) = (bytes(text)?, bytes(old)?, bytes(new)?);
-            check_length(source.find_iter(old).count().saturating_mul(replacement.len()))?;
-            steered(derived(text, &source.replace(old, replacement)), steering(new))
-        }
+        (F::Replace, [text, old, new]) => replace(text, old, new)?,
         (F::Split, [text]) => Value::list(bytes(text)?.fields().map(|word| derived(text, word)).collect()),
         (F::Split, [_, separator]) if bytes(separator)?.is_empty() => return fault("the separator is empty"),
         (F::Split, [text, separator]) => {
@@ -172,6 +269,11 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
             let (sign, digits) = spelling.split_at(usize::from(spelling.starts_with(b"-")));
             derived(value, &[sign, &b"0".repeat(width.saturating_sub(spelling.len())), digits].concat())
         }
+        (F::Items, [Value::Record(record)]) => {
+            let pair = |(name, value): (&String, &Value)| Value::list(vec![Value::Data(name.as_bytes().into()), value.clone()]);
+            Value::list(record.fields.names.iter().zip(&record.values).map(pair).collect())
+        }
+        (F::Items, [other]) => return expected("a record", other),
         (F::Env, [name, fallback @ ..]) => {
             let found = std::env::var_os(std::ffi::OsStr::from_bytes(bytes(name)?));
             let error =

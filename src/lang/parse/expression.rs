@@ -1,6 +1,5 @@
 //! From the grammar's pairs to expressions.
 
-use std::rc::Rc;
 use std::sync::LazyLock;
 
 use pest::iterators::Pair;
@@ -154,7 +153,7 @@ impl Reader<'_> {
             names.push(key.text);
             operands.push(self.expr(entry.next()?)?);
         }
-        Some((Op::Record(Rc::new(Fields { names, sheet: None })), operands))
+        Some((Op::Record(Fields::new(names, None)), operands))
     }
 
     fn list(&mut self, pair: Pair<Rule>) -> Option<Expr> {

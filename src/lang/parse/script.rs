@@ -14,6 +14,13 @@ pub struct ScriptText {
     pub holes: Vec<(Expr, Span)>,
 }
 
+impl ScriptText {
+    /// Stands in for one that is missing.
+    pub fn empty(span: &Span) -> Self {
+        Self { span: span.clone(), interpreter: Vec::new(), code: vec![String::new()], holes: Vec::new() }
+    }
+}
+
 /// The blanks that every line with something on it starts with.
 fn common_indent(block: &str) -> &str {
     let filled = block.lines().filter(|line| !line.trim().is_empty());

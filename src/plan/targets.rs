@@ -1,0 +1,83 @@
+//! Which steps and paths a run is asked for.
+
+use bstr::ByteSlice;
+
+use super::Plan;
+use super::paths::{folders_above, range_within};
+use crate::lang::eval::World;
+use crate::lang::{Diagnostic, Id, MOST_MISTAKES};
+
+const MOST_PATHS_COMPARED: usize = 10_000;
+
+impl Plan {
+    pub(super) fn choose_targets(&mut self, targets: &[Vec<u8>]) {
+        let steps = &self.workflow.steps;
+        if targets.is_empty() {
+            self.workflow.default_targets.iter().for_each(|step| self.is_target[*step] = true);
+            self.are_targets_named = self.workflow.default_targets.len() < steps.len();
+        }
+        for target in targets {
+            let mut is_step = false;
+            for (index, step) in steps.iter().enumerate() {
+                // An import's name stands for all its steps.
+                if matches!(step.name.as_bytes().strip_prefix(&target[..]), Some([] | [b'.', ..])) {
+                    (self.is_target[index], is_step) = (true, true);
+                }
+            }
+            if !is_step {
+                self.wanted_paths.insert(self.project.root.normal(&target.as_slice().into()));
+            }
+        }
+    }
+
+    /// Whether an output is a target, holds one, or lies in one.
+    pub(super) fn is_wanted_path(&self, output: &[u8]) -> bool {
+        let wanted = &self.wanted_paths;
+        !wanted.is_empty()
+            && (wanted.contains(output)
+                || wanted.range(range_within(output)).next().is_some()
+                || folders_above(output).any(|folder| wanted.contains(folder)))
+    }
+
+    /// Wants the steps that may yet turn out to write a target, and refuses targets that none can.
+    pub(super) fn check_wanted_paths(&self) -> Vec<Diagnostic> {
+        let mut errors = Vec::new();
+        for path in &self.wanted_paths {
+            let outputs = self.project.outputs.borrow();
+            if outputs.covering(path).is_some() {
+                continue;
+            }
+            let mut wanted: Vec<Id> = outputs.inside(path).map(|output| output.task).collect();
+            let folder = [path, b"/".as_slice()].concat();
+            for (step, outlines) in self.project.outlines.get().into_iter().flatten().enumerate() {
+                let expanded = self.project.milestones[step].expanded;
+                let is_open = self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step);
+                if is_open && outlines.iter().any(|it| it.may_cover(path) || it.is_inside(&folder)) {
+                    wanted.push(expanded);
+                }
+            }
+            if wanted.is_empty() && errors.len() < MOST_MISTAKES {
+                errors.push(self.unknown_target(path));
+            }
+            wanted.into_iter().for_each(|node| self.project.dag.borrow_mut().want(node));
+        }
+        errors
+    }
+
+    /// The targets that no task has turned out to write, once all tasks are known.
+    pub fn unwritten_targets(&self) -> Vec<Diagnostic> {
+        let outputs = self.project.outputs.borrow();
+        let unwritten = self.wanted_paths.iter().filter(|it| outputs.covering(it).is_none() && !outputs.has_any_in(it));
+        unwritten.take(MOST_MISTAKES).map(|path| self.unknown_target(path)).collect()
+    }
+
+    fn unknown_target(&self, path: &[u8]) -> Diagnostic {
+        let error = Diagnostic::new(format!("`{}` is neither a step nor a path that a step writes", path.as_bstr()));
+        if path.find_byteset(b"/.").is_none() {
+            return error.suggest(&path.to_str_lossy(), self.workflow.steps.iter().map(|step| &step.name));
+        }
+        let outputs = self.project.outputs.borrow();
+        let paths = outputs.all().iter().take(MOST_PATHS_COMPARED).map(|output| output.path.to_str_lossy());
+        error.suggest(&path.to_str_lossy(), paths)
+    }
+}
