@@ -1,11 +1,155 @@
 //! `flow doctor`
 
-use clap::Command;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Instant;
+use std::{env, fs};
+
+use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
+use flow_executors::Site;
+
+use super::{Exit, INTERRUPTED, TASK_FAILED};
+use crate::config::{Config, Overrides, Pools, StepSettings};
+use crate::lang::{Diagnostic, Setting, Workflow, describe};
+use crate::manager::{self, Event, Launch, Setup};
+use crate::plan::{Plan, Request};
+use crate::state::{Conclusion, Ledger};
+use crate::view::{self, harmless, roughly};
+
+/// Set here, and looked for in the job.
+const MARK: &str = "FLOW_DOCTOR";
+
+/// It goes the way of every task, so it shows that the node sees the folder, runs the binary and writes back.
+const PROBE: &str = r#"step doctor:
+    output report = "report"
+    mem = 1G
+    walltime = 5m
+    job_size = 1
+    bash:
+        touch {{tmp}}/written
+        printf '%s\n' "$HOSTNAME" "${FLOW_DOCTOR:-}" > {{report}}
+        while IFS= read -r folder; do
+            if [[ ! -d $folder ]]; then echo "$folder"; fi
+        done < search-path >> {{report}}
+"#;
 
 pub fn command() -> Command {
-    Command::new("doctor").hide(true)
+    let config = Arg::new("config").short('c').long("config").value_name("FILE").value_parser(value_parser!(PathBuf));
+    Command::new("doctor")
+        .about("Runs one small job, to check the shared folder, the binary and the environment")
+        .args([
+            config.value_hint(ValueHint::FilePath).help("The config [default: config.yml]"),
+            Arg::new("host").short('q').value_name("HOST").help("An entry under `hosts:` in the config"),
+            Arg::new("executor").long("executor").value_name("NAME").help("The executor to try, over the config's"),
+        ])
+        .after_help("Examples:\n  flow doctor\n  flow doctor -c hosts.yml -q lab")
 }
 
-pub fn execute(_: &clap::ArgMatches) -> super::Exit {
-    Err(crate::lang::Diagnostic::new("`flow doctor` is not built yet").into())
+pub fn execute(matches: &ArgMatches) -> Exit {
+    let host = matches.get_one::<String>("host").map(String::as_str);
+    let config = Config::load(matches.get_one::<PathBuf>("config").map(PathBuf::as_path), host)?;
+    let mut overrides = Overrides::default();
+    if let Some(executor) = matches.get_one::<String>("executor") {
+        overrides.set(None, Setting::Executor, executor.as_bytes())?;
+    }
+    // SAFETY: no other thread has been started.
+    unsafe { env::set_var(MARK, "set") };
+    let unwritable = |error| Diagnostic::new(format!("can't write in this folder: {}", describe(&error)));
+    let project = env::current_dir().map_err(unwritable)?;
+    // A folder of its own leaves the project's last run, or a live one, as it is.
+    let folder = tempfile::Builder::new().prefix(".flow-doctor-").tempdir_in(&project).map_err(unwritable)?;
+    move_into(folder.path()).map_err(unwritable)?;
+    examine(probe(config, &overrides)?, &project)
+}
+
+fn move_into(folder: &Path) -> std::io::Result<()> {
+    env::set_current_dir(folder)?;
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&search_path).filter(|folder| folder.is_absolute() && folder.is_dir());
+    fs::write("search-path", folders.map(|folder| format!("{}\n", folder.display())).collect::<String>())?;
+    fs::write("doctor.flow", PROBE)
+}
+
+/// Of the config's settings, only those that say where a job goes apply to it.
+fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagnostic>> {
+    use Setting::{Account, Constraint, Executor, Nodelist, Options, Queue};
+    config.defaults.retain(|(setting, _)| matches!(setting, Executor | Queue | Account | Options | Constraint | Nodelist));
+    config.steps.clear();
+    config.notify = None;
+    let workflow = Rc::new(Workflow::load(Path::new("doctor.flow"))?);
+    let mut errors = Vec::new();
+    let settings = StepSettings::choose(&workflow, &config, overrides, &mut errors);
+    if !errors.is_empty() {
+        return Err(errors);
+    }
+    let pools = Rc::new(Pools::new(config, overrides.executor()));
+    let pool = pools.get(pools.main);
+    pool.executor.clone().map_err(Diagnostic::new)?;
+    passed(&format!("executor: {}{}", pool.kind, queues(pool.site())));
+    let plan = Plan::new(Request { workflow, params: Vec::new(), settings, pools, targets: Vec::new(), limit: None })?;
+    let (ledger, _) = Ledger::load_with_holder(|_| {})?;
+    Ok(Setup::default().judge(plan, ledger)?)
+}
+
+fn queues(site: &Site) -> String {
+    match site.queues.iter().map(|queue| queue.name.as_str()).collect::<Vec<_>>()[..] {
+        [] | ["local"] => String::new(),
+        ref names => format!(", with the queues {}", harmless(&names.join(", "))),
+    }
+}
+
+fn examine(launch: Launch, project: &Path) -> Exit {
+    let began = Instant::now();
+    let mut last_remark = None;
+    let run = manager::run(launch, &mut |event: Event| match event {
+        Event::Began(_) => view::tell("waiting for one small job; Ctrl-C cancels it"),
+        Event::Note(words) | Event::Warning(words) => view::tell(&harmless(words)),
+        Event::Error(error) => view::tell_errors(std::slice::from_ref(error)),
+        Event::Progress(_, jobs) if jobs.remark != last_remark => {
+            last_remark.clone_from(&jobs.remark);
+            jobs.remark.iter().for_each(|remark| view::tell(&harmless(remark)));
+        }
+        Event::Failed(result) => {
+            view::print(format!("failed   job: {}\n", harmless(&result.ended.outcome.to_string())));
+            result.ended.tail.to_string().lines().for_each(|line| view::print(format!("  | {}\n", harmless(line))));
+        }
+        _ => {}
+    })?;
+    match run.end.map(|end| end.conclusion) {
+        Some(Conclusion::Done) => {}
+        Some(Conclusion::Failed) => return Ok(TASK_FAILED),
+        _ => return Ok(INTERRUPTED),
+    }
+    let report = await_report().ok_or_else(|| Diagnostic::new("the job's output does not show on this machine"))?;
+    let mut lines = report.lines().map(harmless);
+    let (node, mark) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    passed(&format!("job: ran on {node}, and was done after {}", roughly(began.elapsed().as_secs_f64())));
+    passed(&format!("folder: {node} reads and writes {}", project.display()));
+    passed(&format!("binary: flow {} runs there", env!("CARGO_PKG_VERSION")));
+    if mark.is_empty() {
+        doubted("environment: your shell's variables don't reach jobs; on Grid Engine and PBS, a template needs -V");
+    } else {
+        passed("environment: your shell's variables reach jobs, and tasks can write to their temporary folder");
+    }
+    for folder in lines {
+        doubted(&format!("environment: {folder} is on your PATH, but {node} doesn't have it"));
+    }
+    Ok(0)
+}
+
+/// A network file system may show it late.
+fn await_report() -> Option<String> {
+    (0..120).find_map(|_| {
+        crate::worker::refresh(Path::new("."));
+        let report = fs::read("report").inspect_err(|_| std::thread::sleep(std::time::Duration::from_secs(1)));
+        Some(String::from_utf8_lossy(&report.ok()?).into_owned())
+    })
+}
+
+fn passed(words: &str) {
+    view::print(format!("ok       {words}\n"));
+}
+
+fn doubted(words: &str) {
+    view::print(format!("warning  {words}\n"));
 }

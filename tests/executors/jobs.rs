@@ -1,0 +1,64 @@
+//! How tasks become jobs, and the limits on those.
+
+use crate::trial::{Trial, assert_each_ran_once, executor, workers};
+
+#[test]
+fn bundles_are_jobs_and_go_in_one_array() {
+    let trial = Trial::with_jobs(&workers(12, &["job_size = 4"], "gate all"));
+    let mut run = trial.start_until("run w.flow", 1);
+    trial.during(&mut run, "all jobs were listed", |_| trial.jobs().len() == 3);
+    trial.open_gate("all");
+    run.wait().succeeds();
+    assert_each_ran_once(&trial, 12);
+    let has_arrays = !["local", "custom"].contains(&executor().as_str());
+    assert_eq!(trial.calls("submit").len(), if has_arrays { 1 } else { 3 });
+}
+
+#[test]
+fn max_running_jobs_caps_the_tasks_at_once() {
+    let trial = Trial::new(&workers(6, &["job_size = 1"], "counted sleep 0.5")).configured("max_running_jobs: 2");
+    trial.flow("run w.flow -j 4").succeeds();
+    assert_each_ran_once(&trial, 6);
+    assert!(trial.largest_crowd() <= 2);
+}
+
+#[test]
+fn max_parallel_caps_one_step() {
+    let trial = Trial::new(&workers(5, &["max_parallel = 2"], "counted sleep 0.5"));
+    trial.flow("run w.flow -j 4").succeeds();
+    assert_each_ran_once(&trial, 5);
+    assert!(trial.largest_crowd() <= 2);
+}
+
+#[test]
+fn limits_hold_across_a_restart() {
+    let trial = Trial::with_jobs(&workers(7, &["job_size = 1"], "gate all")).configured("max_running_jobs: 3");
+    trial.watch_queue();
+    trial.start_until("run w.flow", 3).kill();
+    let polls = trial.calls("status").len();
+    let mut run = trial.start("resume");
+    trial.during(&mut run, "it had time to submit more", |_| trial.calls("status").len() >= polls + 3);
+    assert_eq!(trial.jobs().len(), 3);
+    trial.open_gate("all");
+    run.wait().succeeds();
+    assert_each_ran_once(&trial, 7);
+    assert!(trial.longest_queue() <= 3);
+}
+
+#[test]
+fn finished_tasks_are_seen_without_asking_the_scheduler() {
+    let trial = Trial::with_jobs(
+        r#"
+        step link:
+            for i in range(3)
+            job_size = 1
+            input earlier = "task.bash" if i == 0 else link[i - 1].made
+            output made = "link/{{i}}"
+            bash: cp {{earlier}} {{made}}
+        "#,
+    )
+    .configured("status_check_interval: 10h");
+    trial.flow("run w.flow").succeeds();
+    assert_eq!(trial.read("link/2"), trial.read("task.bash"));
+    trial.await_no_jobs();
+}

@@ -1,0 +1,131 @@
+//! A workflow means the same wherever it runs.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::common::Running;
+use crate::trial::{Trial, assert_each_ran_once, workers};
+
+const SQUARES: &str = r#"
+    param offset = 0
+    step square:
+        for i in range(3)
+        output value = "squares/{{i}}"
+        bash: . task.bash; echo {{i * i}} > {{value}}
+    step total:
+        output result = "total"
+        bash: . task.bash; cat {{square.value}} | awk -v sum={{offset}} '{ sum += $1 } END { print sum }' > {{result}}
+"#;
+
+#[test]
+fn results_flow_downstream_and_only_changes_run_again() {
+    let trial = Trial::new(SQUARES);
+    trial.flow("run w.flow").succeeds();
+    assert_eq!(trial.read("total"), "5\n");
+    assert_eq!(trial.ran(), ["square[0]", "square[1]", "square[2]", "total"]);
+
+    trial.remove("record");
+    trial.flow("run w.flow --mem 2G --numThreads 2 --walltime 20m").succeeds();
+    assert!(trial.ran().is_empty());
+
+    trial.flow("run w.flow --offset 10").succeeds();
+    assert_eq!((trial.read("total"), trial.ran()), ("15\n".into(), vec!["total".into()]));
+
+    trial.remove("record").edit("w.flow", "i * i", "i * i * i");
+    trial.flow("resume").succeeds();
+    assert_eq!((trial.read("total"), trial.ran()), ("19\n".into(), vec!["square[2]".into(), "total".into()]));
+    trial.await_no_jobs();
+}
+
+#[test]
+fn a_task_moves_on_while_its_siblings_still_run() {
+    let trial = Trial::new(
+        r#"
+        step first:
+            for i in range(2)
+            output made = "first/{{i}}"
+            bash: . task.bash; gate {{i}}; touch {{made}}
+        step second:
+            for f in first
+            output made = "second/{{f.i}}"
+            bash: cp {{f.made}} {{made}}
+        "#,
+    );
+    let mut run = trial.start_until("run w.flow -j 2", 2);
+    trial.open_gate("0");
+    trial.during(&mut run, "the second step began", |_| trial.exists("second/0"));
+    assert!(!trial.exists("first/1"));
+    trial.open_gate("1");
+    run.wait().succeeds();
+}
+
+#[test]
+fn a_task_has_the_users_environment_folder_and_umask() {
+    let trial = Trial::new(
+        r#"
+        step look:
+            output seen = "seen"
+            numThreads = 2
+            env = {FROM_STEP: "a 'b'"}
+            bash: printf '%s\n' "$FROM_SHELL" "$FROM_STEP" "$OMP_NUM_THREADS" "$(pwd -P)" "$(umask)" "$(own-tool)" "$(cat)" > {{seen}}
+        "#,
+    );
+    trial.write("tools/own-tool", "#!/bin/sh\necho tool\n");
+    fs::set_permissions(trial.path("tools/own-tool"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = trial.program("bash");
+    command.args(["-c", r#"umask 007; PATH=$PWD/tools:$PATH exec "$0" run w.flow -j 2"#, env!("CARGO_BIN_EXE_flow")]);
+    command.env("FROM_SHELL", "x, y=$z é");
+    Running::start(command).wait().succeeds();
+    let folder = trial.path("").canonicalize().unwrap();
+    assert_eq!(trial.read("seen"), format!("x, y=$z é\na 'b'\n2\n{}\n0007\ntool\n\n", folder.display()));
+}
+
+#[test]
+fn the_project_may_have_an_odd_path() {
+    let trial = Trial::new("");
+    let folders = ["two words, é", "it's \"100%j\" $HOME", "a\\b:c #d `e` {f}"];
+    let start = |folder: &str| {
+        trial.write(format!("{folder}/w.flow"), workers(2, &["job_size = 1"], "true"));
+        trial.write(format!("{folder}/task.bash"), "");
+        trial.start_in(folder, "run w.flow")
+    };
+    for (folder, run) in folders.into_iter().zip(folders.map(start)) {
+        run.wait().succeeds();
+        assert_eq!(trial.read(format!("{folder}/out/1")), "1\n");
+    }
+}
+
+#[test]
+fn trunk_workers_run_together_and_no_more_of_them() {
+    let trial = Trial::with_jobs(&workers(6, &["job_size = 6", "trunk_workers = 3"], "counted gate all"));
+    let mut run = trial.start_until("run w.flow", 3);
+    trial.during(&mut run, "three were counted", |_| trial.largest_crowd() >= 3);
+    assert_eq!(trial.jobs().len(), 1);
+    trial.open_gate("all");
+    run.wait().succeeds();
+    assert_eq!(trial.largest_crowd(), 3);
+    assert_each_ran_once(&trial, 6);
+}
+
+#[test]
+fn a_step_may_run_beside_the_manager() {
+    let trial = Trial::with_jobs(
+        r#"
+        step before:
+            executor = "local"
+            output made = "before"
+            bash: echo 1 > {{made}}
+        step queued:
+            output made = "queued"
+            bash: cat {{before.made}} > {{made}}
+        step beside:
+            executor = "local"
+            output made = "beside"
+            bash: cat {{queued.made}} > {{made}}; uname -n >> {{made}}
+        "#,
+    );
+    trial.flow("run w.flow").succeeds();
+    assert_eq!(trial.read("beside"), format!("1\n{}", trial.bash("uname -n").stdout));
+    let calls = trial.calls("submit");
+    assert!(!calls.is_empty() && calls.iter().all(|call| call.contains("flow-queued-")), "{calls:?}");
+}

@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Sourced by each task of the tests. Every record is a file of its own, since appends from several nodes can be lost.
+
+mkdir -p record/{ran,busy,crowd,open}
+mktemp "record/ran/$FLOW_TASK.XXXXXX" >/dev/null
+
+# Waits until the test opens this gate, or is over.
+gate() {
+    until ls record/open >/dev/null && [[ -e record/open/$1 ]]; do
+        [[ -d record ]] || exit 1
+        sleep 0.3
+    done
+}
+
+# Runs a command, and records how many tasks are doing so.
+counted() {
+    local own busy
+    own=$(mktemp record/busy/XXXXXX)
+    busy=(record/busy/*)
+    mktemp "record/crowd/${#busy[@]}.XXXXXX" >/dev/null
+    "$@"
+    rm "$own"
+}
