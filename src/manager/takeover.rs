@@ -12,13 +12,14 @@ use crate::record::{Terms, now_ms};
 use crate::schedule::{Quota, Seconds, Shape, Ticket};
 use crate::state::{OpenJob, trouble};
 
-/// `own_jobs` are taken by the manager itself.
+/// `own_jobs` are taken by the manager itself, and have one core each.
 pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
     let is_local = pool.kind == Kind::Local;
+    let own_jobs = if is_local { 0 } else { own_jobs };
     Quota {
         executor: pool.kind,
-        max_jobs: pool.max_running_jobs().saturating_sub(if is_local { 0 } else { own_jobs }).max(1),
-        max_total_cores: pool.limits.max_total_cores,
+        max_jobs: pool.max_running_jobs().saturating_sub(own_jobs).max(1),
+        max_total_cores: pool.limits.max_total_cores.map(|most| most.saturating_sub(own_jobs).max(1)),
         max_array: pool.site().max_array,
         rate: pool.limits.max_submit_rate.filter(|_| !is_local),
         status_interval: pool.limits.status_check_interval.as_secs_f64(),

@@ -1,1 +1,16 @@
-//! Schedulers that misbehave.
+//! What a real scheduler is asked for, and what happens when it misbehaves. `tests/clusters/run` starts private
+//! clusters and runs these on each; `FLOW_TEST_CONFIG` names the executor. See docs/testing.md.
+//!
+//! Tests in `alone` disturb the whole cluster. Those in `sge_only` are for Grid Engine.
+
+mod alone;
+mod cluster;
+#[path = "../common/mod.rs"]
+mod common;
+mod endings;
+mod limits;
+mod replies;
+mod requests;
+mod sge_only;
+#[path = "../executors/trial.rs"]
+mod trial;

@@ -1,0 +1,3 @@
+executor: pbs
+status_check_interval: 1s
+max_silence: 90s

@@ -1,0 +1,3 @@
+executor: sge
+status_check_interval: 1s
+max_silence: 90s

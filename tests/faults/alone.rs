@@ -1,0 +1,102 @@
+//! Faults and limits of the whole cluster. Nothing else may use it meanwhile.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::cluster::{SILENCE_SECONDS, Scheduler, Undo, trial};
+use crate::trial::{Trial, assert_each_ran_once, workers};
+
+#[test]
+fn the_controller_is_down_for_longer_than_any_patience() {
+    let later = "step later:\n    input work[0].made\n    output made = \"later\"\n    bash: . task.bash; touch {{made}}\n";
+    let trial = trial(&(workers(2, &["job_size = 1"], "gate {{i}}") + later));
+    let controller = match trial.scheduler() {
+        Scheduler::Slurm => "slurmctld",
+        Scheduler::Sge => "qmaster",
+        Scheduler::OpenPbs | Scheduler::Torque => "pbs_server",
+    };
+    let mut run = trial.start_until("run w.flow", 2);
+    {
+        trial.control("stop", controller);
+        let _undo = Undo(|| trial.control("start", controller));
+        trial.open_gate("0");
+        trial.during(&mut run, "it tried to submit what came next", |_| trial.calls("submit").len() >= 2);
+        sleep(Duration::from_secs(2 * SILENCE_SECONDS));
+        assert!(run.stderr_so_far().contains("flow keeps trying"));
+    }
+    trial.during(&mut run, "the next step ran", |_| trial.exists("later"));
+    trial.open_gate("1");
+    run.wait().succeeds();
+    assert_eq!(trial.ran(), ["later", "work[0]", "work[1]"]);
+}
+
+#[test]
+fn a_node_crashes() {
+    let script = "if [[ {{i}} == 1 ]] && mkdir record/once; then echo half > {{made}}; uname -n > record/node; gate never; fi";
+    let trial = trial(&workers(3, &["job_size = 3"], script));
+    let mut run = trial.start("run w.flow");
+    trial.during(&mut run, "the second task was half done", |_| !trial.sorted_lines("record/node").is_empty());
+    let node = trial.read("record/node");
+    {
+        trial.control("stop", node.trim());
+        let _undo = Undo(|| trial.control("start", node.trim()));
+        trial.during(&mut run, "it told of the loss", |run| run.stderr_so_far().contains("node lost"));
+    }
+    run.wait().succeeds();
+    assert_eq!(trial.ran(), ["work[0]", "work[1]", "work[1]", "work[2]"]);
+    assert_eq!(trial.read("out/1"), "1\n");
+}
+
+/// Sets one of the scheduler's own limits.
+fn set_limit(trial: &Trial, name: &str, value: &str) {
+    let script = match trial.scheduler() {
+        Scheduler::Slurm => format!(
+            r#"sed -i '/^{name}=/d' "$SLURM_CONF"; echo {name}={value} >> "$SLURM_CONF"; scontrol reconfigure
+            until scontrol show config | grep -E '^{name} += {value}$'; do sleep 0.2; done"#
+        ),
+        Scheduler::Sge => format!(
+            r"qconf -sconf | sed -e 1d -e 's/^{name} .*/{name} {value}/' > ../global; qconf -Mconf ../global"
+        ),
+        Scheduler::OpenPbs | Scheduler::Torque => format!("qmgr -c 'set server {name} = {value}'"),
+    };
+    trial.on_scheduler(&script).succeeds();
+}
+
+#[test]
+fn arrays_are_split_to_the_sites_limit() {
+    let trial = trial(&workers(7, &["job_size = 1"], "true"));
+    let (name, usual) = match trial.scheduler() {
+        Scheduler::Slurm => ("MaxArraySize", "1001"),
+        Scheduler::Sge => ("max_aj_tasks", "75000"),
+        Scheduler::OpenPbs => ("max_array_size", "10000"),
+        Scheduler::Torque => ("max_job_array_size", "10000"),
+    };
+    set_limit(&trial, name, "3");
+    let _undo = Undo(|| set_limit(&trial, name, usual));
+    trial.flow("run w.flow").succeeds();
+    assert_each_ran_once(&trial, 7);
+    assert_eq!(trial.calls("submit").len(), 3);
+}
+
+/// Slurm has quotas only with accounting.
+#[test]
+fn a_quota_is_waited_out_with_accounting() {
+    // Grid Engine counts an array as one job, so each job differs.
+    let trial = trial(&workers(5, &["job_size = 1", "mem = 1G + i * 1M"], "gate all"));
+    crate::common::wait_until("the queue is empty", || trial.on_scheduler("queue list").stdout.is_empty());
+    let limit = match trial.scheduler() {
+        Scheduler::Slurm => None,
+        Scheduler::Sge => Some(("max_u_jobs", "2", "0")),
+        Scheduler::OpenPbs => Some(("max_queued", r#""[u:PBS_GENERIC=2]""#, r#""[u:PBS_GENERIC=9999]""#)),
+        Scheduler::Torque => Some(("max_user_queuable", "2", "9999")),
+    };
+    limit.iter().for_each(|(name, low, _)| set_limit(&trial, name, low));
+    let _undo = Undo(|| limit.iter().for_each(|(name, _, usual)| set_limit(&trial, name, usual)));
+    let mut run = trial.start_until(if limit.is_some() { "run w.flow" } else { "run w.flow --options=--qos=two" }, 2);
+    trial.during(&mut run, "it met the quota", |run| run.stderr_so_far().contains("takes no more jobs for now"));
+    sleep(Duration::from_secs(10));
+    assert!(trial.calls("submit").len() <= 8, "it did not back off: {:?}", trial.calls("submit"));
+    trial.open_gate("all");
+    run.wait().succeeds();
+    assert_each_ran_once(&trial, 5);
+}

@@ -1,0 +1,126 @@
+//! Replies that a real scheduler can't be made to give on demand, staged by a wrapper around its commands.
+
+use crate::cluster::{Scheduler, trial};
+use crate::trial::{Trial, assert_each_ran_once, workers};
+
+/// Flow must find the jobs, and not submit them again.
+fn survives_submit_reply(hook: &str) {
+    let trial = trial(&workers(2, &["job_size = 1"], "gate all"));
+    trial.hook("submit", &format!("if first 1; then real >/dev/null; {hook}; fi"));
+    let mut command = trial.command("run w.flow");
+    command.env("FLOW_SCHEDULER_TIMEOUT", "20");
+    let mut run = crate::common::Running::start(command);
+    trial.during(&mut run, "it looked for the jobs", |_| trial.ran().len() == 2 && trial.calls("status").len() >= 4);
+    assert_eq!(trial.jobs().len(), 2);
+    trial.open_gate("all");
+    run.wait().succeeds();
+    assert_each_ran_once(&trial, 2);
+}
+
+#[test]
+fn a_submission_that_was_accepted_but_reported_as_failed() {
+    survives_submit_reply("echo 'error: Socket timed out on send/recv operation' >&2; exit 1");
+}
+
+#[test]
+fn a_submission_with_a_garbled_reply() {
+    survives_submit_reply("printf '\\377\\0<html>'; exit 0");
+}
+
+#[test]
+fn a_submission_that_hangs() {
+    survives_submit_reply("exec sleep 300");
+}
+
+/// The worst case: the words prove that nothing was queued, and are wrong.
+#[test]
+fn a_submission_that_was_accepted_but_reported_as_over_quota() {
+    let trial = trial(&workers(1, &["job_size = 1"], "true"));
+    let words = "QOSMaxSubmitJobPerUserLimit; only 1 jobs are allowed per user; would exceed";
+    trial.hook("submit", &format!("if first 1; then real >/dev/null; echo '{words}' >&2; exit 1; fi"));
+    trial.flow("run w.flow").succeeds();
+    trial.await_no_jobs();
+    assert_each_ran_once(&trial, 1);
+}
+
+#[test]
+fn a_submission_that_fails_twice_and_then_works() {
+    let trial = trial(&workers(1, &[], "true"));
+    trial.hook("submit", "if first 2; then echo 'Munge encode failed' >&2; exit 1; fi");
+    trial.flow("run w.flow").succeeds();
+    assert_each_ran_once(&trial, 1);
+}
+
+/// Stages `hook` for a running job and a waiting one, for `calls` status calls. Both must be left alone.
+fn survives_status_reply(calls: usize, hook: impl FnOnce(&Trial) -> &'static str) {
+    let trial = trial(&workers(2, &["job_size = 1", "mem = 1G + i * 1M"], "gate all"));
+    let mut command = trial.command(&format!("run w.flow {}", trial.on_hold()));
+    command.env("FLOW_SCHEDULER_TIMEOUT", "20");
+    let mut run = crate::common::Running::start(command);
+    trial.during(&mut run, "both jobs were listed", |_| trial.jobs().len() == 2);
+    let jobs = trial.jobs();
+    trial.on_scheduler(&format!("queue release {}", jobs[0])).succeeds();
+    trial.during(&mut run, "one started", |_| trial.ran().len() == 1);
+
+    trial.hook("status", hook(&trial));
+    let before = trial.calls("status").len();
+    trial.during(&mut run, "it had asked often enough", |_| trial.calls("status").len() > before + calls);
+    trial.hook("status", "");
+    assert_eq!(trial.calls("submit").len(), 2);
+    trial.on_scheduler(&format!("queue release {}", jobs[1])).succeeds();
+    trial.open_gate("all");
+    run.wait().succeeds();
+    assert_each_ran_once(&trial, 2);
+}
+
+#[test]
+fn an_empty_status_reply() {
+    survives_status_reply(8, |_| "exit 0");
+}
+
+#[test]
+fn a_garbled_status_reply() {
+    survives_status_reply(8, |_| "printf '\\377\\0<html>503\\n'; exit 0");
+}
+
+#[test]
+fn a_status_reply_that_is_cut_short() {
+    survives_status_reply(8, |_| "real | head -c 70; exit 0");
+}
+
+#[test]
+fn a_hanging_status_reply() {
+    survives_status_reply(1, |_| "exec sleep 300");
+}
+
+#[test]
+fn an_unknown_state() {
+    survives_status_reply(8, |trial| match trial.scheduler() {
+        Scheduler::Slurm => r"real | sed -E 's/RUNNING|PENDING| R | PD / DREAMING /'; exit",
+        Scheduler::Sge => "real | sed -E 's/<state>[a-z]+</<state>zZ</'; exit",
+        Scheduler::OpenPbs | Scheduler::Torque => "real | sed 's/job_state = ./job_state = Z/'; exit",
+    });
+}
+
+/// A sound reply that leaves out jobs which are there.
+#[test]
+fn jobs_that_are_missing_from_one_listing() {
+    survives_status_reply(6, |trial| match trial.scheduler() {
+        Scheduler::Slurm => "if first 1; then real | grep -v flow-; exit 0; fi",
+        Scheduler::Sge => "if first 1; then real | sed '/<job_list/,/<.job_list>/d'; exit 0; fi",
+        Scheduler::OpenPbs | Scheduler::Torque => {
+            r#"if first 1; then printf 'qstat: Unknown Job Id %s\n' "${arguments[@]}" >&2; exit 153; fi"#
+        }
+    });
+}
+
+#[test]
+fn a_cancel_that_fails_at_first_is_tried_again() {
+    let trial = trial(&workers(1, &[], "true"));
+    trial.hook("cancel", "if first 2; then echo 'Unable to contact the controller' >&2; exit 1; fi");
+    let run = trial.start(&format!("run w.flow {}", trial.on_hold()));
+    trial.only_job();
+    run.signal(libc::SIGINT);
+    run.wait().exits(130);
+    assert_eq!(trial.jobs(), [""; 0]);
+}
