@@ -204,6 +204,8 @@ impl Scheduler for Slurm {
     fn launcher(&self, runner: &dyn Runner, layout: &Layout) -> Vec<String> {
         let plugin = cached(&self.mpi_plugin, || self.find_mpi_plugin(runner)).ok().copied().flatten();
         let plugin = plugin.map(|plugin| format!(" --mpi={plugin}")).unwrap_or_default();
+        let can_bind = self.setting(runner, "TaskPlugin").is_ok_and(|it| it.is_some_and(|it| it.contains("affinity")));
+        let plugin = if can_bind { plugin + " --cpu-bind=threads" } else { plugin };
         let Layout { ranks, nodes, threads, .. } = layout;
         // Since 22.05, srun doesn't take the cores for each rank from the job.
         let line =

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgMatches, Command};
 
-use super::{Exit, run};
+use super::{Exit, TASK_FAILED, run};
 use crate::lang::Diagnostic;
 use crate::manager::Launch;
 use crate::record::private_file;
-use crate::state::{Run, run_file, trouble};
+use crate::state::{Ledger, Run, run_file, trouble};
 use crate::view::{self, Verbosity, counted};
 
 /// Longer than a manager goes on trying to cancel its jobs.
@@ -19,6 +19,7 @@ pub fn command() -> Command {
 }
 
 pub fn execute(_: &ArgMatches) -> Exit {
+    let was_submitted = crate::steward::dismiss()?;
     let (mut ledger, holder) = run::load_with_holder()?;
     if let Some(run) = &holder {
         ask_to_stop(run)?;
@@ -26,16 +27,32 @@ pub fn execute(_: &ArgMatches) -> Exit {
         ledger = still.map_or(Ok(again), |run| Err(run.held_by()))?;
     }
     // A manager that died, or left, leaves its jobs running.
-    let left = ledger.jobs.values().filter(|job| job.drained_ms.is_none()).count() as u64;
+    let left = unfinished_jobs(&ledger);
     if left > 0 {
         run::manage(Launch::to_cancel(ledger)?, Verbosity::Normal)?;
+        let stubborn = unfinished_jobs(&run::load_with_holder()?.0);
+        if stubborn > 0 {
+            let error = Diagnostic::new(format!("{} did not end", counted(stubborn, "job")));
+            view::tell_errors(&[
+                error.help("they start no more tasks; run `flow cancel` again when the scheduler answers")
+            ]);
+            return Ok(TASK_FAILED);
+        }
     }
     view::tell(&match holder {
         Some(run) => format!("cancelled run {}. Go on with `flow resume`.", run.start.number),
         None if left > 0 => format!("ended what was left of {}. Go on with `flow resume`.", counted(left, "job")),
+        None if was_submitted => "cancelled the submitted run. Go on with `flow submit` or `flow resume`.".to_owned(),
         None => "nothing is running in this folder".to_owned(),
     });
     Ok(0)
+}
+
+/// In a copy of a project, the original's jobs don't count.
+fn unfinished_jobs(ledger: &Ledger) -> u64 {
+    let is_foreign = |run: &&Run| !run.start.is_of_this_project();
+    let foreign: Vec<u32> = ledger.runs.iter().filter(is_foreign).map(|run| run.start.number).collect();
+    ledger.jobs.values().filter(|job| job.drained_ms.is_none() && !foreign.contains(&job.batch.run)).count() as u64
 }
 
 /// Through a file, since the manager may be on another machine. It removes that when it is done.
@@ -43,7 +60,9 @@ fn ask_to_stop(run: &Run) -> Result<(), Diagnostic> {
     let request = run_file(run.start.number, "cancel");
     private_file().create(true).open(&request).map_err(trouble)?;
     let since = Instant::now();
-    while request.exists() && run.start.manager.is_alive() != Some(false) {
+    // It may have ended by itself just before it was asked. One that has only just begun has no heartbeat yet.
+    let has_ended = || since.elapsed() > Duration::from_secs(2) && !run_file(run.start.number, "beat").exists();
+    while request.exists() && !has_ended() && run.start.manager.is_alive() != Some(false) {
         if since.elapsed() > PATIENCE {
             let (host, pid) = (&run.start.manager.host, run.start.manager.pid);
             let error = Diagnostic::new(format!("the manager, process {pid} on {host}, does not answer"));

@@ -73,7 +73,9 @@ fn move_into(folder: &Path) -> std::io::Result<()> {
 /// Of the config's settings, only those that say where a job goes apply to it.
 fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagnostic>> {
     use Setting::{Account, Constraint, Executor, Nodelist, Options, Queue};
-    config.defaults.retain(|(setting, _)| matches!(setting, Executor | Queue | Account | Options | Constraint | Nodelist));
+    config
+        .defaults
+        .retain(|(setting, _)| matches!(setting, Executor | Queue | Account | Options | Constraint | Nodelist));
     config.steps.clear();
     config.notify = None;
     let workflow = Rc::new(Workflow::load(Path::new("doctor.flow"))?);

@@ -58,6 +58,8 @@ pub struct Tracked {
     /// With when it was learned.
     pub ending: Option<(Ending, Instant)>,
     pub is_asking_why: bool,
+    /// False for an inherited job that may have ended before this run began.
+    pub was_seen_alive: bool,
     pub cancellation: Cancellation,
     pub revoked: Option<Instant>,
     /// Why it was given up.
@@ -90,6 +92,7 @@ impl Tracked {
             absences: 0,
             ending: None,
             is_asking_why: false,
+            was_seen_alive: true,
             cancellation: Cancellation::Unwanted,
             revoked: None,
             trouble: None,
@@ -236,6 +239,7 @@ impl Manager<'_> {
         };
         if !reports.is_empty() {
             tracked.last_heard = Instant::now();
+            tracked.was_seen_alive |= tracked.job.farewell.is_none();
         }
         if reports.iter().any(|report| !matches!(report, Report::Beat(_))) {
             tracked.note_activity();

@@ -1,8 +1,10 @@
 //! Takes over what earlier managers left: their jobs, and what they used of the limits.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
-use flow_executors::{Kind, Resources};
+use flow_executors::local::JOB_VARIABLE;
+use flow_executors::{Ending, JobState, Kind, Resources, process};
 
 use super::jobs::Tracked;
 use super::{Event, Flight, Manager};
@@ -25,6 +27,16 @@ pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
         status_interval: pool.limits.status_check_interval.as_secs_f64(),
         machine: if is_local { pool.machine() } else { Default::default() },
     }
+}
+
+/// A local worker ends its tasks and leaves when its manager dies. This waits for that, and ends whatever doesn't.
+fn await_orphan(job_name: &str) {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let since = Instant::now();
+    while process::signal_marked(JOB_VARIABLE, job_name, 0) > 0 && since.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    process::end_marked(JOB_VARIABLE, job_name);
 }
 
 impl Manager<'_> {
@@ -67,6 +79,8 @@ impl Manager<'_> {
             let (number, batch) = (job.number, job.batch.clone());
             let run = self.judge.ledger.runs.iter().rfind(|run| run.start.number == batch.run);
             let is_foreign = run.is_some_and(|run| !run.start.is_of_this_project());
+            let has_died_here = run.is_some_and(|run| run.start.manager.is_alive() == Some(false));
+            let is_orphan = batch.executor == Kind::Local && has_died_here && !is_foreign;
             are_any_ours |= !is_foreign;
 
             let mut tasks = Vec::new();
@@ -103,12 +117,18 @@ impl Manager<'_> {
             let link = self.link_for(&batch);
             let mut tracked = Tracked::new(job, link, record.id);
             (tracked.is_drained, tracked.is_foreign) = (is_drained, is_foreign);
-            tracked.is_submitting &= !is_foreign && !is_drained;
+            tracked.is_submitting &= !is_foreign && !is_drained && !is_orphan;
+            tracked.was_seen_alive = false;
+            if is_orphan {
+                await_orphan(&batch.name);
+                tracked.state = Some((JobState::Ended, Instant::now()));
+                tracked.ending = Some((Ending::NodeLost, Instant::now()));
+            }
             let is_sought = |other: &Tracked| other.is_submitting && other.job.batch.first == batch.first;
             if tracked.is_submitting && !self.jobs.values().any(is_sought) {
                 self.links[link].look_for(batch.first, "its manager died while submitting it".into());
             }
-            self.links[link].ask_status_now();
+            self.links[link].ask_status_within(Duration::ZERO);
             self.jobs.insert(number, tracked);
         }
         if at_work > 0 && are_any_ours && !self.options.cancels {

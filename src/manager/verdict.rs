@@ -17,6 +17,8 @@ use crate::state::Entry;
 
 /// For a dying job's last records to arrive.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// Grid Engine writes its accounting file every 15 seconds, by default.
+const ACCOUNTING_DELAY: Duration = Duration::from_secs(20);
 /// A job may be held for this many times `max_silence`: an hour, by default.
 const HOLD_PATIENCE: u32 = 12;
 
@@ -41,12 +43,8 @@ impl Tracked {
             let is_stuck_in_queue = silence > HOLD_PATIENCE * patience;
             let is_settled =
                 matches!(self.cancellation, Cancellation::Unwanted | Cancellation::Granted(_)) || self.is_unlisted();
-            let is_gone = self.is_unlisted() || is_written_off || self.is_foreign || is_stuck_in_queue;
-            return if is_gone && is_settled && !self.is_submitting || self.is_foreign {
-                Step::Forget
-            } else {
-                Step::Wait
-            };
+            let is_gone = (self.is_unlisted() || is_written_off || is_stuck_in_queue) && !self.is_submitting;
+            return if is_gone && is_settled || self.is_foreign { Step::Forget } else { Step::Wait };
         }
         let is_ours_to_end = self.cancellation != Cancellation::Unwanted && self.trouble.is_none();
         match job.farewell {
@@ -86,12 +84,22 @@ impl Tracked {
 
     fn step_for_unlisted(&self, patience: Duration, is_ending: bool) -> Step {
         let job = &self.job;
-        let Some((ending, learned)) = &self.ending else {
-            return if self.is_asking_why { Step::Wait } else { Step::AskWhy };
-        };
-        let is_confirmed = matches!(self.state, Some((JobState::Ended, _))) || *ending != Ending::Unknown;
-        let is_doubted = !is_confirmed && self.absences < 2 && self.id.is_some() && !is_ending;
-        let waited = learned.elapsed().min(self.last_heard.elapsed());
+        if self.is_asking_why {
+            return Step::Wait;
+        }
+        let Some((ending, learned)) = &self.ending else { return Step::AskWhy };
+        let is_listed_as_ended = matches!(self.state, Some((JobState::Ended, _)));
+        let is_confirmed = is_listed_as_ended || *ending != Ending::Unknown;
+        if self.id.is_some() && !self.is_local() && !is_ending {
+            // Of a job that never started there is no record, so its ending is only a guess from its absence.
+            let is_proven = is_listed_as_ended || job.farewell.is_some() || is_confirmed && job.has_started;
+            if !is_proven && self.absences < 2 {
+                return Step::Wait;
+            }
+            if let Some(step) = self.await_accounting(patience) {
+                return step;
+            }
+        }
         let delay = match ending {
             _ if job.farewell.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
             _ if self.revoked.is_some() || self.cancellation != Cancellation::Unwanted && is_confirmed => LAST_WORDS,
@@ -103,10 +111,30 @@ impl Tracked {
             _ if job.held.is_empty() && self.id.is_some() => Duration::ZERO,
             _ => patience,
         };
-        if waited < delay || is_doubted && job.farewell.is_none() && !self.is_local() {
-            Step::Wait
-        } else {
-            Step::Drain(ending.clone())
+        let waited = learned.elapsed().min(self.last_heard.elapsed());
+        if waited < delay { Step::Wait } else { Step::Drain(ending.clone()) }
+    }
+
+    /// Asks once more why a job ended, if a task's fate hangs on it and the record may only be late.
+    fn await_accounting(&self, patience: Duration) -> Option<Step> {
+        let (Some((Ending::Unknown, learned)), Some((_, unlisted))) = (&self.ending, &self.state) else { return None };
+        let has_casualties = !self.interrupted.is_empty() || self.job.held.values().any(|it| it.started_ms.is_some());
+        let written_by = *unlisted + ACCOUNTING_DELAY.min(patience / 4);
+        if !has_casualties || !self.was_seen_alive || self.revoked.is_some() || *learned >= written_by {
+            return None;
+        }
+        Some(if Instant::now() < written_by { Step::Wait } else { Step::AskWhy })
+    }
+
+    /// A worker that is signalled leaves in good order, so a scheduler may see nothing amiss in a job that it ended.
+    /// `started_ms` is by the node's clock, as results are.
+    fn ending_by_signal(&self, started_ms: Option<u64>) -> Ending {
+        let ends = self.interrupted.iter().map(|result| result.ended.started_ms + result.ended.usage.wall_us / 1000);
+        let lasted = ends.max().zip(started_ms).map(|(end, start)| end.saturating_sub(start) / 1000);
+        match lasted.zip(self.job.terms.walltime) {
+            // The job began before its worker did, and a warning comes ahead of the limit.
+            Some((lasted, walltime)) if lasted + (walltime / 10).min(120) >= walltime => Ending::OutOfTime,
+            _ => Ending::Cancelled,
         }
     }
 }
@@ -144,7 +172,10 @@ impl Manager<'_> {
         let warning = format!("giving up job {}: {why}", tracked.id.as_ref().unwrap_or(&tracked.job.batch.name));
         (tracked.revoked, tracked.trouble, tracked.cancellation) =
             (Some(Instant::now()), Some(why), Cancellation::Wanted);
-        self.dispatcher.close(number);
+        // One that never started is replaced only once it is drained, and so counted among the step's barren jobs.
+        if tracked.job.has_started {
+            self.dispatcher.close(number);
+        }
         self.warn_once_a_while(&warning);
     }
 
@@ -158,7 +189,14 @@ impl Manager<'_> {
         let is_unchanged = |tracked: &&mut Tracked| Some(tracked.last_heard) == heard || tracked.is_foreign;
         let Some(tracked) = self.jobs.get_mut(&number).filter(is_unchanged) else { return Ok(()) };
         let is_on_our_word = tracked.cancellation != Cancellation::Unwanted && tracked.trouble.is_none();
-        let is_orderly = is_on_our_word || tracked.is_foreign || tracked.job.farewell == Some(false);
+        let is_unexplained = matches!(ending, Ending::Exited(_) | Ending::Unknown);
+        if tracked.job.farewell == Some(true) && is_unexplained && !tracked.is_local() {
+            ending = tracked.ending_by_signal(self.judge.ledger.jobs.get(&number).and_then(|job| job.started_ms));
+        }
+        // Whoever cancels a run's jobs and then starts it again wants their tasks to run.
+        let was_cancelled_earlier = ending == Ending::Cancelled && !tracked.was_seen_alive;
+        let is_orderly =
+            is_on_our_word || was_cancelled_earlier || tracked.is_foreign || tracked.job.farewell == Some(false);
         if tracked.revoked.is_some() || tracked.is_local() && !is_orderly {
             ending = Ending::NodeLost;
         }
@@ -183,10 +221,6 @@ impl Manager<'_> {
         let outcomes: FxHashMap<Attempt, Outcome> = struck.iter().map(|(attempt, _)| *attempt).zip(outcomes).collect();
         let outcome_of = |attempt: Attempt| outcomes.get(&attempt).cloned().unwrap_or(Outcome::Interrupted);
 
-        // A job that was only missing from a list may yet turn up, and must then do nothing.
-        if tracked.job.farewell.is_none() && tracked.id.is_some() && ending == Ending::Unknown && !tracked.is_local() {
-            tracked.cancellation = Cancellation::Wanted;
-        }
         let mut results = tracked.job.salvage(|spec, _| outcome_of(spec.attempt))?;
         results.extend(interrupted.into_iter().map(|mut result| {
             result.ended.outcome = outcome_of(result.attempt);
@@ -195,6 +229,7 @@ impl Manager<'_> {
         let held: Vec<Attempt> = std::mem::take(&mut tracked.job.held).into_keys().collect();
         tracked.is_drained = true;
         tracing::info!(job = number, id = tracked.id, ?ending, trouble, "job ended");
+        // A job that was only missing from a list may yet turn up, and must then do nothing.
         if tracked.job.farewell.is_none() && !tracked.is_foreign {
             self.files.revoke(&tracked.job);
         }

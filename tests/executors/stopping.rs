@@ -88,7 +88,8 @@ fn a_job_that_just_missed_being_submitted_is_submitted() {
 
 #[test]
 fn resume_finishes_after_sigkill_on_any_executor() {
-    let trial = Trial::new(&(workers(1, &[], "true") + "step last:\n    input work.made\n    bash: . task.bash; gate all\n"));
+    let trial =
+        Trial::new(&(workers(1, &[], "true") + "step last:\n    input work.made\n    bash: . task.bash; gate all\n"));
     trial.start_until("run w.flow", 2).kill();
     trial.open_gate("all");
     trial.flow("resume").succeeds();

@@ -8,7 +8,8 @@ use crate::trial::{Trial, assert_each_ran_once, workers};
 
 #[test]
 fn the_controller_is_down_for_longer_than_any_patience() {
-    let later = "step later:\n    input work[0].made\n    output made = \"later\"\n    bash: . task.bash; touch {{made}}\n";
+    let later =
+        "step later:\n    input work[0].made\n    output made = \"later\"\n    bash: . task.bash; touch {{made}}\n";
     let trial = trial(&(workers(2, &["job_size = 1"], "gate {{i}}") + later));
     let controller = match trial.scheduler() {
         Scheduler::Slurm => "slurmctld",
@@ -32,7 +33,8 @@ fn the_controller_is_down_for_longer_than_any_patience() {
 
 #[test]
 fn a_node_crashes() {
-    let script = "if [[ {{i}} == 1 ]] && mkdir record/once; then echo half > {{made}}; uname -n > record/node; gate never; fi";
+    let script =
+        "if [[ {{i}} == 1 ]] && mkdir record/once; then echo half > {{made}}; uname -n > record/node; gate never; fi";
     let trial = trial(&workers(3, &["job_size = 3"], script));
     let mut run = trial.start("run w.flow");
     trial.during(&mut run, "the second task was half done", |_| !trial.sorted_lines("record/node").is_empty());
@@ -54,9 +56,9 @@ fn set_limit(trial: &Trial, name: &str, value: &str) {
             r#"sed -i '/^{name}=/d' "$SLURM_CONF"; echo {name}={value} >> "$SLURM_CONF"; scontrol reconfigure
             until scontrol show config | grep -E '^{name} += {value}$'; do sleep 0.2; done"#
         ),
-        Scheduler::Sge => format!(
-            r"qconf -sconf | sed -e 1d -e 's/^{name} .*/{name} {value}/' > ../global; qconf -Mconf ../global"
-        ),
+        Scheduler::Sge => {
+            format!(r"qconf -sconf | sed -e 1d -e 's/^{name} .*/{name} {value}/' > ../global; qconf -Mconf ../global")
+        }
         Scheduler::OpenPbs | Scheduler::Torque => format!("qmgr -c 'set server {name} = {value}'"),
     };
     trial.on_scheduler(&script).succeeds();

@@ -25,6 +25,26 @@ fn cancelled_by_an_administrator_while_running() {
     assert_eq!(trial.ran(), ["work[0]", "work[0]", "work[1]"]);
 }
 
+#[test]
+fn cancelled_while_no_manager_ran() {
+    let trial = trial(&workers(1, &[], "gate all"));
+    trial.start_until("run w.flow", 1).kill();
+    trial.on_scheduler(&format!("queue cancel {}", trial.only_job())).succeeds();
+    trial.await_no_jobs();
+    trial.open_gate("all");
+    trial.flow("resume").succeeds();
+    assert_eq!(trial.ran(), ["work[0]", "work[0]"]);
+}
+
+#[test]
+fn cancelled_with_no_accounting() {
+    let trial = trial(&workers(1, &[], "gate never"));
+    trial.hook("accounting", "echo 'accounting is disabled' >&2; exit 1");
+    let run = trial.start_until("run w.flow", 1);
+    trial.on_scheduler(&format!("queue cancel {}", trial.only_job())).succeeds();
+    run.wait().fails().says("work[0]: its job was cancelled");
+}
+
 /// Flow's first job for the task is submitted on hold.
 fn with_first_job_held() -> Trial {
     let trial = trial(&workers(1, &["job_size = 1"], "true"));
@@ -151,6 +171,8 @@ fn a_task_beside_one_that_runs_out_of_memory_is_not_blamed() {
 #[test]
 fn out_of_time_is_told() {
     let trial = trial(&workers(1, &[], "gate never"));
+    // As at a site that writes its records only now and then.
+    trial.hook("accounting", "if first 1; then exit 1; fi");
     let options = match trial.scheduler() {
         Scheduler::Slurm => "--time=1",
         Scheduler::Sge => "-l h_rt=20",

@@ -31,7 +31,8 @@ fn max_total_cores_is_never_passed() {
 
 #[test]
 fn max_submit_rate_holds_across_a_restart() {
-    let trial = trial(&workers(3, &["job_size = 1", "mem = (i + 1) * 1G"], "true")).configured("max_submit_rate: 1/20s");
+    let trial =
+        trial(&workers(3, &["job_size = 1", "mem = (i + 1) * 1G"], "true")).configured("max_submit_rate: 1/20s");
     trial.start_until("run w.flow", 1).kill();
     trial.flow("resume").succeeds();
     assert_each_ran_once(&trial, 3);

@@ -3,6 +3,7 @@
 //!
 //! Tests in `alone` disturb the whole cluster. Those in `sge_only` are for Grid Engine.
 
+mod after;
 mod alone;
 mod cluster;
 #[path = "../common/mod.rs"]

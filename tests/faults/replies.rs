@@ -115,6 +115,19 @@ fn jobs_that_are_missing_from_one_listing() {
 }
 
 #[test]
+fn cancel_says_so_when_it_could_not() {
+    let trial = trial(&workers(1, &[], "true"));
+    let mut run = trial.start(&format!("run w.flow {}", trial.on_hold()));
+    trial.during(&mut run, "it told of the hold", |run| run.stderr_so_far().contains("is held"));
+    run.kill();
+    trial.hook("cancel", "echo 'Unable to contact the controller' >&2; exit 1");
+    trial.flow("cancel").fails().says("1 job did not end");
+    trial.hook("cancel", "");
+    trial.flow("cancel").succeeds();
+    assert_eq!(trial.jobs(), [""; 0]);
+}
+
+#[test]
 fn a_cancel_that_fails_at_first_is_tried_again() {
     let trial = trial(&workers(1, &[], "true"));
     trial.hook("cancel", "if first 2; then echo 'Unable to contact the controller' >&2; exit 1; fi");

@@ -69,8 +69,8 @@ fn a_job_that_waits_long_is_shown_with_the_reason() {
     let trial = trial(&workers(1, &[], "true"));
     let (options, reason) = match trial.scheduler() {
         Scheduler::Slurm => ("--begin=now+1day", "BeginTime"),
-        Scheduler::Sge => ("-a 206801010000", "waits"),
-        Scheduler::OpenPbs | Scheduler::Torque => ("-a 203701010000", "waits"),
+        Scheduler::Sge => ("-a 206801010000", "execution time not reached"),
+        Scheduler::OpenPbs | Scheduler::Torque => ("-a 203701010000", "start time"),
     };
     let mut run = trial.start(&format!("run w.flow --options='{options}'"));
     trial.during(&mut run, "it told the reason", |run| run.stderr_so_far().contains(reason));

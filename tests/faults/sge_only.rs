@@ -8,7 +8,8 @@ use crate::trial::{Trial, assert_each_ran_once, workers};
 fn eqw_is_diagnosed_and_cleared() {
     let trial = trial(&workers(1, &[], "true"));
     trial.flow("run w.flow --options='-wd /no/such/folder'").fails().says("can't chdir to /no/such/folder");
-    assert_eq!(trial.jobs(), [""; 0]);
+    assert_eq!(trial.calls("submit").len(), 3);
+    trial.await_no_jobs();
 }
 
 #[test]
@@ -28,7 +29,8 @@ fn with_sos_hosts(workflow: &str) -> Trial {
 
 #[test]
 fn a_sos_hosts_file_works_unchanged() {
-    let trial = with_sos_hosts(&workers(2, &["job_size = 2", "numThreads = 2", "mem = 2G", "walltime = 1h"], "gate all"));
+    let trial =
+        with_sos_hosts(&workers(2, &["job_size = 2", "numThreads = 2", "mem = 2G", "walltime = 1h"], "gate all"));
     let run = trial.start_until("run w.flow -c sos-hosts.yml -q lab", 1);
     let shown = trial.on_scheduler(&format!("queue show {}", trial.only_job()));
     shown.says("j_flow-work-").says("smp range: 2").says("h_vmem=2G").says("h_rt=7500");

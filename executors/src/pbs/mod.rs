@@ -123,7 +123,8 @@ impl Pbs {
         let says = |phrase: &str| comment.as_ref().is_some_and(|comment| comment.contains(phrase));
         let state = match letter {
             "Q" | "H" if says("Can Never Run") || says("too many failed attempts") => JobState::Stuck(comment?),
-            "Q" | "W" | "T" => JobState::Queued(comment),
+            "W" => JobState::Queued(comment.or(Some("its start time has not come".into()))),
+            "Q" | "T" => JobState::Queued(comment),
             "H" => JobState::Held(comment.unwrap_or("on hold".into())),
             "R" | "E" | "B" => JobState::Running,
             "S" | "U" => JobState::Suspended,

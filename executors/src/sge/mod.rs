@@ -1,7 +1,8 @@
 //! Grid Engine: Sun's, Son of, and their kin.
 
-use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use roxmltree::{Document, Node};
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, Script, cached, is_number};
 use crate::units::{clock, parse_clock, parse_size, whole_size};
 use crate::{
-    Ending, INDEX_VARIABLE, JobId, JobRef, JobState, Resources, Site, Submission, SubmitError, Unanswered, shell,
+    Ending, INDEX_VARIABLE, JobId, JobRef, JobState, Resources, Site, Submission, SubmitError, Unanswered, lock, shell,
 };
 
 mod cluster;
@@ -53,11 +54,34 @@ pub(crate) const REFUSALS: Refusals = Refusals {
 pub struct Sge {
     options: SgeOptions,
     cluster: OnceLock<Cluster>,
+    wait: Mutex<Option<Wait>>,
 }
+
+/// The job that has waited longest. Listings give no reason, so that takes a call of its own, which is made seldom.
+struct Wait {
+    id: JobId,
+    next_question: Instant,
+    reason: Option<String>,
+}
+
+const FIRST_QUESTION_AFTER: Duration = Duration::from_secs(20);
+const PAUSE_BETWEEN_QUESTIONS: Duration = Duration::from_secs(300);
 
 impl Sge {
     pub fn new(options: SgeOptions) -> Sge {
-        Sge { options, cluster: OnceLock::new() }
+        Sge { options, cluster: OnceLock::new(), wait: Mutex::default() }
+    }
+
+    fn reason_for_waiting(&self, runner: &dyn Runner, id: &JobId) -> Option<String> {
+        let mut wait = lock(&self.wait);
+        let fresh = || Wait { id: id.clone(), next_question: Instant::now() + FIRST_QUESTION_AFTER, reason: None };
+        let mut known = wait.take().filter(|known| known.id == *id).unwrap_or_else(fresh);
+        if Instant::now() >= known.next_question {
+            known.next_question = Instant::now() + PAUSE_BETWEEN_QUESTIONS;
+            let details = runner.output(&Call::new("qstat -j").with(id.split('.').next())).unwrap_or_default();
+            known.reason = Some(scheduling_info(&details).unwrap_or_else(|| format!("ask `qalter -w p {id}` why")));
+        }
+        wait.insert(known).reason.clone()
     }
 
     fn cluster(&self, runner: &dyn Runner) -> Result<&Cluster, Unanswered> {
@@ -137,6 +161,12 @@ impl Scheduler for Sge {
                 error_reason(&details).unwrap_or("Grid Engine put it in an error state (Eqw)".into())
             });
             listed.state = JobState::Stuck(reason.clone());
+        }
+        let waiting = listing.iter().filter(|listed| listed.state == JobState::Queued(None));
+        let waiting: BTreeSet<&JobId> = waiting.map(|listed| &listed.id).collect();
+        let oldest = jobs.iter().map(|job| &job.id).find(|id| waiting.contains(id));
+        if let Some(listed) = listing.iter_mut().find(|listed| Some(&listed.id) == oldest) {
+            listed.state = JobState::Queued(self.reason_for_waiting(runner, &listed.id));
         }
         Ok(listing)
     }
@@ -219,6 +249,12 @@ pub(crate) fn error_reason(details: &str) -> Option<String> {
     Some(reason.split_once("]: ").map_or(reason, |(_, words)| words).trim().into())
 }
 
+/// From `qstat -j`, where the site has the scheduler collect it. The lines on single queues come before the verdict.
+fn scheduling_info(details: &str) -> Option<String> {
+    let line = details.split_once("scheduling info:")?.1.lines().map(str::trim).rfind(|line| !line.is_empty())?;
+    (!line.contains("turned off") && !line.contains("no messages")).then(|| line.into())
+}
+
 type Record = BTreeMap<String, String>;
 
 /// Lines of a name and a value, as `qconf` and `qacct` print them.
@@ -238,18 +274,11 @@ fn ending(record: &Record, asked: &Resources) -> Option<Ending> {
     let number = |name: &str| record.get(name)?.split([' ', '.', 's']).next()?.parse::<u32>().ok();
     let status = number("exit_status")?.cast_signed();
     Some(match number("failed")? {
+        // `-notify` sends SIGUSR1 ahead of a suspension, and a worker takes that as its end.
+        0 | 100 if status == 128 + libc::SIGUSR1 => Ending::Preempted,
         0 => Ending::Exited(status),
         // One code stands for every limit.
-        37 => {
-            let ran = record.get("ru_wallclock").and_then(|time| parse_clock(time.split(['.', 's']).next()?));
-            let peak = record.get("maxvmem").and_then(|size| parse_size(size));
-            let is_out_of_time = match (asked.walltime, asked.mem) {
-                (Some(walltime), _) => ran? + 2 >= walltime,
-                (None, Some(mem)) => peak? < mem,
-                (None, None) => return Some(Ending::Unknown),
-            };
-            if is_out_of_time { Ending::OutOfTime } else { Ending::OutOfMemory }
-        }
+        37 => limit_passed(record, asked)?,
         // Death by a signal that no limit caused. `qdel` leaves this, and so does any other SIGKILL or SIGUSR2.
         100 if [libc::SIGKILL, libc::SIGUSR2].contains(&(status - 128)) => Ending::Cancelled,
         100 => Ending::Exited(status),
@@ -258,4 +287,18 @@ fn ending(record: &Record, asked: &Resources) -> Option<Ending> {
         1..=11 | 26..=29 | 31..=36 | 38 => Ending::NeverStarted(format!("failed {}", record.get("failed")?)),
         _ => Ending::Exited(status),
     })
+}
+
+fn limit_passed(record: &Record, asked: &Resources) -> Option<Ending> {
+    let ran = parse_clock(record.get("ru_wallclock")?.split(['.', 's']).next()?)?;
+    // What was asked for through `options` shows only here, as in `-l h_rt=20,h_vmem=1G`.
+    let from_category = || record.get("category")?.split_once("h_rt=")?.1.split([',', ' ']).next()?.parse().ok();
+    let peak = record.get("maxvmem").and_then(|size| parse_size(size));
+    let is_out_of_time = match (asked.walltime.or_else(from_category), asked.mem.zip(peak)) {
+        (Some(walltime), _) => ran + 2 >= walltime,
+        (None, Some((mem, peak))) => peak < mem,
+        // The limits were the queue's own, and a queue's time is in whole minutes.
+        (None, None) => ran >= 60 && ran % 60 <= 5,
+    };
+    Some(if is_out_of_time { Ending::OutOfTime } else { Ending::OutOfMemory })
 }
