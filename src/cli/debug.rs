@@ -1,11 +1,96 @@
 //! `flow debug`
 
+mod foreground;
+
+use std::ffi::OsString;
+
+use bstr::ByteSlice;
 use clap::Command;
 
+use super::Exit;
+use super::options::flag;
+use super::why::query::{Query, run_options};
+use super::why::{subject, wanted};
+use crate::lang::eval::Halt;
+use crate::lang::{Diagnostic, Id};
+use crate::manager::Launch;
+use crate::plan::Plan;
+use crate::record::{TMP_PLACEHOLDER, TaskSpec};
+use crate::state::{Grant, Prepared};
+use crate::view::names::Wanted;
+use crate::view::{self, quoted, tasks};
+
 pub fn command() -> Command {
-    Command::new("debug").hide(true)
+    Command::new("debug")
+        .about("Prints a task's exact script, or runs it here in the foreground")
+        .override_usage("flow debug [FILE.flow] <TASK> [OPTIONS] [RUN OPTIONS]...")
+        .args([subject("A task, or a path that one writes"), run_options()])
+        .arg(flag("run", "Run it with its environment. What it writes goes to NAME.debug, and counts for nothing"))
+        .arg(flag("trace", "As --run, and have bash print each command first").short('x'))
+        .after_help(
+            "Without a file, it takes the last run's workflow, params and options.\n\n\
+             Examples:\n  flow debug 'align[NA12878]' > align.sh\n  flow debug 'align[NA12878]' --run",
+        )
 }
 
-pub fn execute(_: Command, _: &[std::ffi::OsString]) -> super::Exit {
-    Err(crate::lang::Diagnostic::new("`flow debug` is not built yet").into())
+pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
+    let planned = Query::parse(command, arguments).and_then(|query| Ok((query.launch()?, query)));
+    planned.map_or_else(|exit| exit, |(launch, query)| debug(Box::leak(Box::new(launch)), &query))
+}
+
+fn debug(launch: &mut Launch, query: &Query) -> Exit {
+    let task = only_task(&launch.plan, &wanted(query))?;
+    let mut prepared = prepare(launch, task)?;
+    let traces = query.matches.get_flag("trace");
+    if !traces && !query.matches.get_flag("run") {
+        print_script(&prepared.spec);
+        return Ok(0);
+    }
+    if traces && prepared.spec.script.interpreter.is_empty() {
+        prepared.spec.script.text.splice(..0, *b"set -x; ");
+    }
+    Ok(foreground::run(launch, task, prepared)?)
+}
+
+fn only_task(plan: &Plan, wanted: &Wanted) -> Result<Id, Diagnostic> {
+    let (matches, typed) = (tasks::find(plan, wanted), &wanted.typed);
+    let step = plan.workflow.step_named(wanted.first_word()).ok();
+    Err(match matches.found[..] {
+        [task] => return Ok(task),
+        [first, ..] => Diagnostic::new(format!("`{typed}` could be any of {} tasks", matches.found.len()))
+            .help(format!("name one: flow debug {}", quoted(&plan.values.name(first)))),
+        [] if let Some(steps) = step.and_then(|step| tasks::known_after(plan, step)) => {
+            Diagnostic::new(format!("`{typed}` is not known until {} has run", steps.join(", ")))
+        }
+        [] => matches.suggest(wanted, Diagnostic::new(format!("`{typed}` is no task or output of this workflow"))),
+    })
+}
+
+fn prepare(Launch { plan, judge, .. }: &mut Launch, task: Id) -> Result<Prepared, Diagnostic> {
+    // Nothing is replaced here, so no file is in the way.
+    judge.policy.overwrite = true;
+    let prepared = plan
+        .settled(task)
+        .and_then(|settled| judge.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false }));
+    prepared.map_err(|halt| match halt {
+        Halt::Fault(error) => plan.in_task(task, error),
+        Halt::Wait(_) => Diagnostic::new(format!("{} reads a file that is yet to be written", plan.values.name(task))),
+    })
+}
+
+/// The script alone goes to standard output, and how it is run to standard error.
+fn print_script(spec: &TaskSpec) {
+    let (software, interpreter) = (&spec.software, &spec.script.interpreter);
+    let interpreter = if interpreter.is_empty() { "bash -euo pipefail".to_owned() } else { interpreter.join(" ") };
+    let mut facts = vec![format!("{} runs with {interpreter}, and OMP_NUM_THREADS={}", spec.name, spec.threads)];
+    facts.extend((!software.modules.is_empty()).then(|| format!("modules: {}", software.modules.join(" "))));
+    let places = [("conda", &software.conda), ("container", &software.container), ("workdir", &spec.workdir)];
+    facts.extend(places.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}", value.as_ref()?))));
+    facts.extend(software.env.iter().map(|(name, value)| format!("env: {name}={}", quoted(&value.to_str_lossy()))));
+    if spec.script.text.contains_str(TMP_PLACEHOLDER) {
+        facts.push(format!("{TMP_PLACEHOLDER} stands for its scratch folder, which the node chooses"));
+    }
+    facts.iter().for_each(|fact| view::tell(&format!("# {}", view::harmless(fact))));
+    view::print(&spec.script.text);
+    view::print(if spec.script.text.ends_with(b"\n") { "" } else { "\n" });
 }

@@ -65,13 +65,11 @@ impl<'a> Forecast<'a> {
         let mut steps: Vec<StepForecast> = plan.workflow.steps.iter().map(named).collect();
         let in_flight = preflight.others.iter().filter(|(_, verdict)| matches!(verdict, Verdict::InFlight(_)));
         let in_flight: rustc_hash::FxHashSet<Id> = in_flight.map(|(task, _)| *task).collect();
-        let mut first_pending = vec![None; steps.len()];
         for id in dag.ids().filter(|id| dag[*id].is_wanted && !dag[*id].has_ended()) {
             let step = &mut steps[dag[id].step as usize];
             match dag[id].kind {
                 Kind::Task if in_flight.contains(&id) => step.in_flight += 1,
                 Kind::Task if is_within[id as usize] => step.to_run.push(id),
-                Kind::Expansion => _ = first_pending[dag[id].step as usize].get_or_insert(id),
                 _ => {}
             }
         }
@@ -80,11 +78,7 @@ impl<'a> Forecast<'a> {
         }
         for (index, step) in steps.iter_mut().enumerate() {
             (step.tasks, step.up_to_date) = (dag.census[index].total(), dag.census[index].count(State::Done));
-            let awaited =
-                first_pending[index].map(|id| dag.tasks_before(id, |node| !node.has_ended())).unwrap_or_default();
-            step.known_after = awaited.iter().map(|task| plan.values.step_of(*task).name.clone()).collect();
-            step.known_after.sort_unstable();
-            step.known_after.dedup();
+            step.known_after = super::tasks::known_after(plan, index).unwrap_or_default();
             let has_run = |task: &&Id| judge.ledger.has_earlier_runs() && judge.ledger.has_result(plan.key(**task));
             let later =
                 step.to_run.iter().filter(|task| dag[**task].state == State::Waiting).filter(has_run).count() as u32;
@@ -257,7 +251,7 @@ impl<'a> Forecast<'a> {
         let root = as_path(&self.plan.root().absolute);
         let mut text = String::new();
         for step in &self.steps {
-            let Some((settled, first)) = step.settled.as_ref().zip(step.to_run.first()) else { continue };
+            let Some(first) = step.to_run.first() else { continue };
             if let Some(shape) = &step.shape {
                 let name = "flow-preview".to_owned();
                 let command =
@@ -275,8 +269,7 @@ impl<'a> Forecast<'a> {
                     script.unwrap_or_else(|problem| format!("# {problem}")).trim_end()
                 );
             }
-            if let Ok(rendered) = self.plan.render(*first, &settled.needs, 1, b"CHECKPOINT") {
-                let script = rendered.script.text.to_string().replace(crate::record::TMP_PLACEHOLDER, "TMP");
+            if let Some(script) = super::tasks::script_of(self.plan, *first) {
                 text += &format!("# The task {}:\n{}\n\n", self.plan.values.name(*first), script.trim_end());
             }
         }

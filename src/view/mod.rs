@@ -4,12 +4,17 @@ mod advice;
 mod display;
 mod failure;
 pub mod forecast;
+pub mod graph;
 pub mod history;
+pub mod litter;
 pub mod logs;
 pub mod names;
 mod progress;
+pub mod report;
 pub mod status;
 mod table;
+pub mod tasks;
+pub mod why;
 
 use std::io::Write;
 

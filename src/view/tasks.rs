@@ -1,0 +1,84 @@
+//! Looks tasks up in a plan.
+
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::names::{Matches, Wanted};
+use crate::lang::{Bytes, Id};
+use crate::plan::{Kind, Part, Plan};
+use crate::record::{Digest, TMP_PLACEHOLDER, TaskResult};
+
+pub fn all(plan: &Plan) -> Vec<Id> {
+    let dag = plan.dag();
+    dag.ids().filter(|id| dag[*id].kind == Kind::Task).collect()
+}
+
+pub fn find(plan: &Plan, wanted: &Wanted) -> Matches<Id> {
+    let mut matches = Matches::default();
+    for task in all(plan) {
+        let name = plan.values.name(task);
+        let fit = wanted.fit(&name, plan.outputs(task).iter().map(|output| &*output.path));
+        matches.offer(&name, fit, || task);
+    }
+    matches
+}
+
+/// The steps that must run before all tasks of `step` are known. `None` if they are.
+pub fn known_after(plan: &Plan, step: usize) -> Option<Vec<String>> {
+    let dag = plan.dag();
+    if dag.census[step].unexpanded == 0 {
+        return None;
+    }
+    let is_pending = |id: &Id| dag[*id].kind == Kind::Expansion && !dag[*id].has_ended();
+    let pending = dag.ids().filter(is_pending).find(|id| dag[*id].step as usize == step)?;
+    let awaited: FxHashSet<u32> =
+        dag.tasks_before(pending, |node| !node.has_ended()).iter().map(|task| dag[*task].step).collect();
+    let mut names: Vec<String> = awaited.iter().map(|step| plan.workflow.steps[*step as usize].name.clone()).collect();
+    names.sort_unstable();
+    Some(names)
+}
+
+/// With stand-ins for the folders that are chosen when it starts.
+pub fn script_of(plan: &Plan, task: Id) -> Option<String> {
+    let rendered = plan.render(task, &plan.settled(task).ok()?.needs, 1, b"CHECKPOINT").ok()?;
+    Some(rendered.script.text.to_str_lossy().replace(TMP_PLACEHOLDER, "TMP"))
+}
+
+/// Visits each path that a task uses. A long list is visited for only the first task of each step that uses it.
+pub fn each_use(plan: &Plan, mut visit: impl FnMut(Id, &Bytes)) {
+    // The lists are kept, so that no other can get the same address.
+    let mut visited = FxHashMap::default();
+    for task in all(plan) {
+        let Ok(survey) = plan.settled(task).and_then(|settled| plan.survey(task, &settled.values)) else { continue };
+        for (part, _) in survey.parts {
+            match part {
+                Part::Path(path, _) => visit(task, &path),
+                Part::Shared(list, how) => {
+                    if visited.insert((plan.step_of(task), Rc::as_ptr(&list)), list.clone()).is_none() {
+                        plan.paths_of(&list, how).iter().flatten().for_each(|(path, _)| visit(task, path));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Tells the results that the plan has a use for from those of tasks that are no longer in it.
+pub struct Membership<'a> {
+    pub by_key: FxHashMap<Digest, Id>,
+    growing: FxHashSet<&'a str>,
+}
+
+impl<'a> Membership<'a> {
+    pub fn of(plan: &'a Plan) -> Self {
+        let steps = plan.workflow.steps.iter().enumerate();
+        let growing = steps.filter(|(index, _)| !plan.values.is_expanded(*index)).map(|(_, step)| step.name.as_str());
+        Self { by_key: all(plan).into_iter().map(|task| (plan.key(task), task)).collect(), growing: growing.collect() }
+    }
+
+    pub fn may_have(&self, result: &TaskResult) -> bool {
+        self.by_key.contains_key(&result.key) || self.growing.contains(result.step())
+    }
+}

@@ -1,0 +1,241 @@
+//! Why a task will run, ran or is waiting, and what made a file.
+
+mod standing;
+mod text;
+
+use bstr::ByteSlice;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::history::place_of;
+use super::names::{Fit, Matches, Wanted};
+use super::status::command_of;
+use super::{failure, tasks};
+use crate::lang::eval::Halt;
+use crate::lang::{Diagnostic, Id};
+use crate::manager::Launch;
+use crate::plan::{Plan, State};
+use crate::record::{Stat, TaskResult};
+use crate::state::{Ledger, trouble};
+use standing::{Standing, Standings};
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Answer {
+    Task(Box<Task>),
+    /// Several tasks, in groups that stand alike.
+    Tasks { groups: Vec<Group>, known_after: Option<Vec<String>> },
+    /// A file that no task writes.
+    Source { path: String, exists: bool, used_by: Vec<String> },
+}
+
+#[derive(Serialize)]
+pub struct Group {
+    #[serde(flatten)]
+    standing: Standing,
+    tasks: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Task {
+    /// The path that was asked about.
+    path: Option<String>,
+    task: String,
+    #[serde(flatten)]
+    standing: Standing,
+    notes: Vec<String>,
+    last_attempt: Option<LastAttempt>,
+    inputs: Vec<File>,
+    /// Files that words of its script named when it last ran.
+    undeclared: Vec<File>,
+    /// The tasks that it follows without using a file of theirs.
+    after: Vec<String>,
+    outputs: Vec<File>,
+    script: Option<String>,
+    /// The script is the one that last ran, with its holes unfilled.
+    is_template: bool,
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    written_by: Option<String>,
+    remark: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct LastAttempt {
+    run: u32,
+    command: Option<String>,
+    outcome: String,
+    reason: Option<String>,
+    started: String,
+    seconds: f64,
+    peak_mem: u64,
+    place: Option<String>,
+    last_lines: Vec<String>,
+}
+
+impl File {
+    fn at(path: &[u8]) -> Self {
+        Self { path: path.to_str_lossy().into_owned(), written_by: None, remark: None }
+    }
+}
+
+impl Task {
+    fn on_record(ledger: &Ledger, result: &TaskResult) -> Self {
+        let (ended, run) = (&result.ended, ledger.runs.iter().find(|run| run.start.number == result.attempt.run));
+        let last_attempt = LastAttempt {
+            run: result.attempt.run,
+            command: run.map(command_of),
+            outcome: if result.job.is_some() { failure::cause(result) } else { "adopted".to_owned() },
+            reason: result.job.map(|_| match result.reason.as_str() {
+                "" => "it had not run yet".to_owned(),
+                reason => reason.to_owned(),
+            }),
+            started: super::moment(ended.started_ms),
+            seconds: ended.usage.wall_us as f64 / 1e6,
+            peak_mem: ended.usage.peak_mem,
+            place: result.job.and_then(|job| place_of(ledger, job)),
+            last_lines: failure::last_lines(result, 5),
+        };
+        let digest = result.fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes);
+        Self {
+            task: result.name.clone(),
+            last_attempt: Some(last_attempt),
+            undeclared: ended.undeclared.iter().map(|seen| File::at(&seen.path)).collect(),
+            outputs: ended.outputs.iter().map(|written| File::at(&written.path)).collect(),
+            script: digest.filter(|_| result.job.is_some()).and_then(|digest| ledger.scripts.get(&digest)).cloned(),
+            is_template: true,
+            ..Self::default()
+        }
+    }
+}
+
+/// For a task that is not in the plan. `why` says why it isn't.
+pub fn from_record(ledger: &Ledger, wanted: &Wanted, why: &str) -> Result<Option<Answer>, Diagnostic> {
+    let mut matches = Matches::default();
+    let read = ledger.each_result(|result, is_last| {
+        let fit = wanted.fit_of_result(&result).filter(|fit| is_last && matches!(fit, Fit::Name | Fit::Path));
+        matches.offer(&result.name, fit, || result.clone());
+    });
+    read.map_err(trouble)?;
+    let Some(result) = matches.found.iter().max_by_key(|result| result.attempt) else { return Ok(None) };
+    let mut task = Task::on_record(ledger, result);
+    task.path = (matches.fit == Some(Fit::Path)).then(|| wanted.path.to_str_lossy().into_owned());
+    task.standing = Standing { state: "not_planned", why: why.to_owned() };
+    Ok(Some(Answer::Task(Box::new(task))))
+}
+
+pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Answer, Diagnostic> {
+    let mut matches = tasks::find(&launch.plan, wanted);
+    let step = launch.plan.workflow.step_named(wanted.first_word()).ok();
+    let known_after = step.and_then(|step| tasks::known_after(&launch.plan, step));
+    // A file that is there is more likely meant than a task with its name among the loop values.
+    let is_file = Stat::of(&wanted.path).is_some();
+    if matches.fit > Some(Fit::Path) && is_file {
+        matches.found.clear();
+    }
+    match matches.found[..] {
+        [task] if known_after.is_none() || matches.fit != Some(Fit::Step) => {
+            let path = (matches.fit == Some(Fit::Path)).then(|| wanted.path.to_str_lossy().into_owned());
+            return Ok(Answer::Task(Box::new(Task { path, ..explain(launch, task)? })));
+        }
+        [] if known_after.is_none() => {}
+        _ => return Ok(Answer::Tasks { groups: groups(launch, &matches.found)?, known_after }),
+    }
+    let why = "with these params, the workflow has no such task, or does not know of it yet";
+    if let Some(answer) = from_record(&launch.judge.ledger, wanted, why)? {
+        return Ok(answer);
+    }
+    if step.is_some() && wanted.typed == wanted.first_word() {
+        return Ok(Answer::Tasks { groups: Vec::new(), known_after });
+    }
+    let used_by = users_of(launch, wanted)?;
+    if is_file || !used_by.is_empty() {
+        return Ok(Answer::Source { path: wanted.path.to_str_lossy().into_owned(), exists: is_file, used_by });
+    }
+    let error = Diagnostic::new(format!("`{}` is no task, step or file of this workflow", wanted.typed));
+    Err(matches.suggest(wanted, error))
+}
+
+fn groups(launch: &Launch, tasks: &[Id]) -> Result<Vec<Group>, Diagnostic> {
+    let standings = Standings::of(launch)?;
+    let mut by_standing: FxHashMap<Standing, Vec<String>> = FxHashMap::default();
+    for task in tasks {
+        by_standing.entry(standings.in_brief(*task)).or_default().push(launch.plan.values.name(*task));
+    }
+    let mut groups: Vec<Group> = by_standing.into_iter().map(|(standing, tasks)| Group { standing, tasks }).collect();
+    groups.sort_by(|a, b| b.tasks.len().cmp(&a.tasks.len()).then_with(|| a.tasks.cmp(&b.tasks)));
+    Ok(groups)
+}
+
+fn users_of(Launch { plan, judge, .. }: &Launch, wanted: &Wanted) -> Result<Vec<String>, Diagnostic> {
+    let mut users = Vec::new();
+    tasks::each_use(plan, |task, path| users.extend(wanted.is_in(path).then(|| plan.values.name(task))));
+    users.dedup();
+    let membership = tasks::Membership::of(plan);
+    let read = judge.ledger.each_result(|result, is_last| {
+        let names_it = result.ended.undeclared.iter().any(|seen| wanted.is_in(&seen.path));
+        users.extend((is_last && names_it && membership.may_have(&result)).then_some(result.name));
+    });
+    read.map(|()| users).map_err(trouble)
+}
+
+fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
+    let standings = Standings::of(launch)?;
+    let (standing, mut notes) = (standings.in_full(task), standings.causes_upstream(task));
+    let Launch { plan, judge, .. } = launch;
+    let record = judge.ledger.result(plan.key(task));
+    let mut explained = record.as_ref().map(|result| Task::on_record(&judge.ledger, result)).unwrap_or_default();
+    let is_done = plan.dag()[task].state == State::Done;
+    if !is_done {
+        notes.extend(record.iter().flat_map(|record| changed_params(plan, &judge.ledger, task, record)));
+    }
+    if matches!(standing.state, "will_run" | "waiting")
+        && let Ok(Some(conflict)) = judge.conflict(plan, task)
+    {
+        let whose = if conflict.is_edited { "was edited since flow wrote it" } else { "flow did not write" };
+        notes.push(format!("it would replace {}, which {whose}: that takes --overwrite, or --adopt", conflict.path));
+    }
+
+    let mut producers = rustc_hash::FxHashSet::default();
+    match judge.uses(plan, task) {
+        Ok(paths) => explained.inputs.extend(paths.iter().map(|path| {
+            let writer = plan.all_outputs().covering(path).map(|output| output.task);
+            producers.extend(writer);
+            File { written_by: writer.map(|writer| plan.values.name(writer)), ..File::at(path) }
+        })),
+        Err(Halt::Fault(error)) => notes.push(error.message.clone()),
+        Err(Halt::Wait(_)) => notes.push("its inputs are known once the tasks before it have run".to_owned()),
+    }
+    let mut before = plan.dag().tasks_before(task, |_| true);
+    before.sort_unstable();
+    explained.after = before.iter().filter(|it| !producers.contains(it)).map(|it| plan.values.name(*it)).collect();
+    let output = |output: &crate::plan::Output| {
+        let remark = match Stat::of(&output.path) {
+            Some(_) => judge.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
+            None if plan.is_removed(output) => Some("temporary, and removed"),
+            None => Some("not there"),
+        };
+        File { remark, ..File::at(&output.path) }
+    };
+    explained.outputs = plan.outputs(task).iter().map(output).collect();
+    // Only while a task is up to date is its script today the one that made its files.
+    let is_adopted = record.as_ref().is_some_and(|record| record.job.is_none());
+    if let Some(script) = tasks::script_of(plan, task).filter(|_| record.is_none() || is_done && !is_adopted) {
+        (explained.script, explained.is_template) = (Some(script), false);
+    }
+    Ok(Task { task: plan.values.name(task), standing, notes, ..explained })
+}
+
+/// The params that its step reaches, and that were different when it last ran.
+fn changed_params(plan: &Plan, ledger: &Ledger, task: Id, record: &TaskResult) -> Vec<String> {
+    let Some(run) = ledger.runs.iter().find(|run| run.start.number == record.attempt.run) else { return Vec::new() };
+    let change = |param: &crate::lang::Param| {
+        let (option, is) = (param.option(), plan.values.global(param.global).ok()?.to_string());
+        let (_, was) = run.start.particulars.iter().find(|(name, _)| *name == option)?;
+        (*was != is).then(|| format!("{option} was {was}, and is now {is}"))
+    };
+    plan.values.step_of(task).params.iter().filter_map(|param| change(plan.workflow.params.get(*param)?)).collect()
+}

@@ -1,0 +1,127 @@
+//! How each task stands, by the plan, the record and the jobs together.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+use crate::lang::{Diagnostic, Id};
+use crate::manager::Launch;
+use crate::plan::{Kind, State};
+use crate::record::{Digest, now_ms};
+use crate::state::{Failure, Reason, Run, Verdict};
+use crate::view::history::{Flying, flying, is_live, place_of};
+use crate::view::{counted, roughly};
+
+const MOST_CAUSES: usize = 5;
+
+#[derive(Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Standing {
+    pub state: &'static str,
+    pub why: String,
+}
+
+pub struct Standings<'a> {
+    launch: &'a Launch,
+    live_run: Option<&'a Run>,
+    reasons: FxHashMap<Id, &'a Reason>,
+    flying: FxHashMap<Digest, Flying>,
+    /// Given to a job that has not answered for them.
+    handed_out: FxHashSet<Id>,
+    failures: FxHashMap<Digest, &'a Failure>,
+}
+
+impl<'a> Standings<'a> {
+    pub fn of(launch: &'a Launch) -> Result<Self, Diagnostic> {
+        let (ledger, preflight) = (&launch.judge.ledger, &launch.preflight);
+        let handed_out = preflight.others.iter().filter(|(_, verdict)| matches!(verdict, Verdict::InFlight(_)));
+        Ok(Self {
+            launch,
+            live_run: ledger.last_run().filter(|run| is_live(run)),
+            reasons: preflight.reasons.iter().map(|(task, reason)| (*task, reason)).collect(),
+            flying: flying(ledger, &launch.inherited)?.into_iter().map(|task| (task.spec.key, task)).collect(),
+            handed_out: handed_out.map(|(task, _)| *task).collect(),
+            failures: ledger.last_run().into_iter().flat_map(|run| &run.failures).map(|it| (it.key, it)).collect(),
+        })
+    }
+
+    /// In words that many tasks may share.
+    pub fn in_brief(&self, task: Id) -> Standing {
+        let plan = &self.launch.plan;
+        let (node, key) = (plan.dag()[task].clone(), plan.key(task));
+        let (state, why) = match (node.state, self.flying.get(&key)) {
+            (State::Done, _) => ("up_to_date", String::new()),
+            (_, Some(flying)) if flying.started_ms.is_some() => ("running", flying.spec.reason.clone()),
+            (_, Some(_)) => ("queued", "a job holds it, and has yet to start it".to_owned()),
+            _ if !node.is_wanted => ("not_wanted", "the targets don't need it".to_owned()),
+            _ if plan.is_beyond_limit(task) => ("not_wanted", "it is beyond --limit".to_owned()),
+            (State::Active, _) if let Some(failure) = self.failures.get(&key) => ("failed", failure.cause.clone()),
+            (State::Active, _) if self.handed_out.contains(&task) => ("will_run", "its job ended first".to_owned()),
+            (State::Active, _) => ("will_run", self.reasons.get(&task).unwrap_or(&&Reason::New).to_string()),
+            _ if self.launch.judge.ledger.has_result(key) => {
+                ("waiting", "a task before it must run; it runs again if that, or anything else, changes it".to_owned())
+            }
+            _ => ("waiting", "it has not run yet, and a task before it must run first".to_owned()),
+        };
+        Standing { state, why }
+    }
+
+    /// With where it is, or what keeps it.
+    pub fn in_full(&self, task: Id) -> Standing {
+        let Standing { state, why } = self.in_brief(task);
+        let mut parts = vec![why];
+        if let Some(flying) = self.flying.get(&self.launch.plan.key(task)) {
+            let seconds = flying.started_ms.map(|since| now_ms().saturating_sub(since) as f64 / 1000.0);
+            parts.extend(seconds.map(|seconds| format!("for {} so far", roughly(seconds))));
+            parts.extend(place_of(&self.launch.judge.ledger, flying.job));
+        }
+        match (state, self.live_run) {
+            ("will_run", Some(Run { jobs, .. })) if jobs.limit > 0 => {
+                let (running, queued, limit) = (jobs.running, jobs.queued, jobs.limit);
+                parts.push(format!("it waits for room in a job ({running} running, {queued} queued, of at most {limit})"));
+            }
+            ("will_run", Some(_)) => parts.push("it waits for its turn, as cores, memory and limits allow".to_owned()),
+            ("failed", _) => parts.push("`flow resume` tries it again".to_owned()),
+            _ => {}
+        }
+        if matches!(state, "will_run" | "queued") {
+            parts.extend(self.live_run.and_then(|run| run.jobs.remark.clone()));
+        }
+        parts.retain(|part| !part.is_empty());
+        Standing { state, why: parts.join("; ") }
+    }
+
+    /// The tasks at the start of all that it waits for, failed ones first.
+    pub fn causes_upstream(&self, task: Id) -> Vec<String> {
+        let plan = &self.launch.plan;
+        let dag = plan.dag();
+        let (mut causes, mut seen, mut unvisited) = (Vec::new(), FxHashSet::default(), vec![task]);
+        while let Some(id) = unvisited.pop() {
+            for before in dag.dependencies(id).filter(|before| !dag[*before].has_ended() && seen.insert(*before)) {
+                let is_cause = dag[before].kind == Kind::Task && dag[before].state == State::Active;
+                if is_cause { &mut causes } else { &mut unvisited }.push(before);
+            }
+        }
+        causes.sort_by_cached_key(|cause| (!self.failures.contains_key(&plan.key(*cause)), *cause));
+        let line = |cause: &Id| format!("it waits for {}, which {}", plan.values.name(*cause), self.in_brief(*cause));
+        let mut lines: Vec<String> = causes.iter().take(MOST_CAUSES).map(line).collect();
+        if causes.len() > MOST_CAUSES {
+            lines.push(format!("and for {}", counted((causes.len() - MOST_CAUSES) as u64, "more task")));
+        }
+        lines
+    }
+}
+
+/// As the rest of a sentence that starts with the task.
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self.state {
+            "up_to_date" => "is up to date",
+            "running" => "is running",
+            "queued" => "is queued",
+            "failed" => "failed",
+            "will_run" => "will run",
+            "waiting" => "is waiting",
+            _ => "will not run",
+        })?;
+        if self.why.is_empty() { Ok(()) } else { write!(f, ": {}", self.why) }
+    }
+}
