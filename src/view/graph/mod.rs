@@ -6,8 +6,6 @@ mod svg;
 use crate::plan::{Plan, State};
 use crate::state::StepProgress;
 
-use super::progress::is_shown;
-
 pub struct Graph {
     steps: Vec<StepProgress>,
     /// From a dependency to its dependent.
@@ -32,7 +30,7 @@ fn shade_of(step: &StepProgress) -> Shade {
         FAILED
     } else if step.running + step.queued > 0 {
         RUNNING
-    } else if step.done == step.total && !step.is_growing {
+    } else if step.total > 0 && step.done == step.total && !step.is_growing {
         DONE
     } else {
         WAITING
@@ -40,19 +38,21 @@ fn shade_of(step: &StepProgress) -> Shade {
 }
 
 fn caption(step: &StepProgress) -> String {
-    if step.total == 0 { "tasks known later".to_owned() } else { super::progress::counts(step) }
+    match step.total {
+        0 if step.is_growing => "tasks known later".to_owned(),
+        0 => "no tasks in this run".to_owned(),
+        _ => super::progress::counts(step),
+    }
 }
 
 impl Graph {
-    /// Steps without tasks are left out.
-    pub fn new(all: &[StepProgress]) -> Self {
-        let shown: Vec<usize> = (0..all.len()).filter(|index| is_shown(&&all[*index])).collect();
+    pub fn new(steps: &[StepProgress]) -> Self {
         let mut edges = Vec::new();
-        for (position, index) in shown.iter().enumerate() {
-            let before = all[*index].after.iter().filter_map(|before| shown.binary_search(&(*before as usize)).ok());
+        for (position, step) in steps.iter().enumerate() {
+            let before = step.after.iter().map(|before| *before as usize).filter(|before| *before < steps.len());
             edges.extend(before.map(|before| (before, position)));
         }
-        Self { steps: shown.iter().map(|index| all[*index].clone()).collect(), edges }
+        Self { steps: steps.to_vec(), edges }
     }
 
     /// For a plan that has been held against the record.

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use flow_executors::Kind;
 use serde::Serialize;
 
 use super::Report;
+use crate::record::JobNumber;
 use crate::view::timestamp;
 
 /// Times are in seconds, and memory in bytes.
@@ -18,7 +20,8 @@ struct Line<'a> {
     run: u32,
     attempt: u32,
     reason: Cow<'a, str>,
-    job: Cow<'a, str>,
+    job: Option<JobNumber>,
+    job_id: Cow<'a, str>,
     node: Cow<'a, str>,
     queue_seconds: Option<f64>,
     started: String,
@@ -44,7 +47,8 @@ impl Report<'_> {
         for row in &self.rows {
             let (result, usage) = (&row.result, row.result.ended.usage);
             let job = result.job.and_then(|job| self.history.ledger.jobs.get(&job));
-            let queue_ms = job.and_then(|job| Some(job.started_ms?.saturating_sub(job.batch.at_ms)));
+            let on_cluster = job.filter(|job| job.batch.executor != Kind::Local);
+            let queue_ms = on_cluster.and_then(|job| Some(job.started_ms?.saturating_sub(job.batch.at_ms)));
             // Writing to memory can't fail.
             let _ = writer.serialize(Line {
                 task: as_text(&result.name),
@@ -55,7 +59,8 @@ impl Report<'_> {
                 run: result.attempt.run,
                 attempt: result.try_number,
                 reason: as_text(&result.reason),
-                job: as_text(job.and_then(|job| job.id.as_deref()).unwrap_or_default()),
+                job: result.job,
+ job_id: as_text(on_cluster.and_then(|job| job.id.as_deref()).unwrap_or_default()),
                 node: as_text(job.and_then(|job| job.node.as_deref()).unwrap_or_default()),
                 queue_seconds: queue_ms.map(|waited| waited as f64 / 1e3),
                 started: timestamp(result.ended.started_ms).to_string(),

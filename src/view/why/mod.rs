@@ -90,6 +90,7 @@ impl Task {
             command: run.map(command_of),
             outcome: if result.job.is_some() { failure::cause(result) } else { "adopted".to_owned() },
             reason: result.job.map(|_| match result.reason.as_str() {
+                _ if result.try_number > 1 => "the attempt before it failed".to_owned(),
                 "" => "it had not run yet".to_owned(),
                 reason => reason.to_owned(),
             }),

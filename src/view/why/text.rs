@@ -73,7 +73,7 @@ impl Page {
         }
         let rest: usize = groups.iter().skip(most).map(|group| group.tasks.len()).sum();
         self.lines.extend((rest > 0).then(|| format!("and {}; --all shows them", counted(rest as u64, "more task"))));
-        let which = if groups.is_empty() { "Its" } else { "Further" };
+        let which = if groups.is_empty() { "The step's" } else { "Further" };
         self.lines.extend(known_after.map(|steps| format!("{which} tasks are known after {}.", steps.join(", "))));
         match groups.first().and_then(|group| group.tasks.first()) {
             Some(first) => self.lines.push(format!("For more, ask about one: flow why {}", quoted(first))),

@@ -1,0 +1,75 @@
+use crate::common::Project;
+use crate::{failed_pipeline, finished_pipeline, live_run, pipeline};
+
+#[test]
+fn by_itself_it_takes_only_what_failed_attempts_left_and_only_when_told() {
+    let project = failed_pipeline();
+    project.flow("clean").succeeds().says("out/b.bam.partial").says("Add --yes").never_says("out/a.bam");
+    assert!(project.exists("out/b.bam.partial"));
+    project.flow("clean --yes").succeeds().says("Removed 1 path");
+    assert!(!project.exists("out/b.bam.partial") && project.exists("out/a.bam"));
+    project.flow("status").succeeds().says("run 1: failed");
+    project.write("mended", "").flow("resume").succeeds().says("2 tasks ran");
+}
+
+#[test]
+fn named_outputs_go_and_are_made_again() {
+    let project = finished_pipeline();
+    project.flow("clean algn --yes").refuses().says("did you mean `align`?");
+    project.flow("clean a --yes").refuses();
+    let json = project.flow("clean 'align[a]' out/c.bam summary --yes --json").json();
+    assert_eq!(json["paths"].as_array().unwrap().len(), 3);
+    assert_eq!(project.bash("ls out").stdout, "b.bam\nindex.txt\n");
+    project.flow("resume").succeeds().says("3 tasks ran");
+}
+
+#[test]
+fn what_flow_did_not_write_or_somebody_edited_stays() {
+    let project = pipeline();
+    project.write("out/index.txt", "mine\n").flow("run w.flow --adopt").fails();
+    project.write("out/a.bam", "edited\n").write("out/b.bam.partial", "rescued\n").write("out/own.txt", "");
+    project.flow("clean --all --yes").succeeds().says("Kept (edited since)").says("Kept (adopted");
+    assert_eq!(project.bash("ls out").stdout, "a.bam\nb.bam.partial\nindex.txt\nown.txt\n");
+}
+
+#[test]
+fn a_folder_with_a_strangers_file_stays_and_no_link_is_followed() {
+    let project = Project::new(
+        r#"
+        step make:
+            for name in ["added", "linking", "moved"]
+            output folder = dir("out/{{name}}/d")
+            bash: echo made > {{folder}}/x; ln -s ../../../precious {{folder}}/link
+        "#,
+    );
+    project.write("precious/data", "data").flow("run w.flow").succeeds();
+    project.write("out/added/d/mine", "").bash("mv out/moved out/elsewhere; ln -s elsewhere out/moved").succeeds();
+    project.flow("clean make --yes").succeeds().says("Removed 1 path").says("symbolic link");
+    assert!(["out/added/d/x", "out/elsewhere/d/x", "precious/data"].iter().all(|path| project.exists(path)));
+    assert!(!project.exists("out/linking/d"));
+}
+
+#[test]
+fn unused_outputs_go_unless_they_have_become_inputs() {
+    let project = finished_pipeline();
+    project.write(
+        "w.flow",
+        r#"step again:
+    for line in lines("out/a.bam")
+    input "out/b.bam"
+    bash: cat out/c.bam
+"#,
+    );
+    project.flow("run w.flow").succeeds();
+    project.flow("clean --unused --yes").succeeds().says("now an input");
+    assert_eq!(project.bash("ls out").stdout, "a.bam\nb.bam\nc.bam\n");
+    project.remove("w.flow").flow("clean --unused --yes").refuses().says("can't be planned");
+}
+
+#[test]
+fn it_refuses_during_a_run() {
+    let (project, run) = live_run();
+    project.flow("clean --all --yes").refuses().says("is going on");
+    project.write("go", "");
+    run.wait().succeeds();
+}

@@ -1,0 +1,47 @@
+use crate::common::{Project, wait_until};
+use crate::{failed_pipeline, live_run};
+
+#[test]
+fn a_task_is_found_by_name_roughly_by_name_or_by_path() {
+    let project = failed_pipeline();
+    for typed in ["'align[a]'", "align a", "ALIGN:A", "out/a.bam", "./out//a.bam"] {
+        assert_eq!(project.flow(&format!("logs {typed}")).succeeds().stdout, "attempt 1 at a\n", "{typed}");
+    }
+    for typed in ["", "b", "out/b.bam", "out/b.bam.partial"] {
+        project.flow(&format!("logs {typed}")).succeeds().says("sample b is bad").never_says("at a");
+    }
+    project.flow("logs align").succeeds().says("==> align[a] <==\nattempt 1 at a\n").says("==> align[c] <==");
+    project.flow("logs index").succeeds().says("index printed nothing");
+    project.flow("logs algin").refuses().says("did you mean `align`?");
+    project.flow("logs summary").refuses().says("flow why summary");
+}
+
+#[test]
+fn a_name_is_not_taken_for_a_longer_one() {
+    let project = Project::new("step n:\n    for i in [10, 1, 11]\n    bash: printf {{i}}");
+    project.flow("run w.flow -j 1").succeeds();
+    assert_eq!(project.flow("logs n 1").succeeds().stdout, "1");
+    assert_eq!(project.flow("logs n").succeeds().stdout, "==> n[10] <==\n10\n==> n[1] <==\n1\n==> n[11] <==\n11");
+}
+
+#[test]
+fn earlier_attempts_are_kept() {
+    let project = failed_pipeline();
+    project.write("mended", "").flow("resume").succeeds();
+    assert_eq!(project.flow("logs align b").succeeds().says("last of 3 attempts").stdout, "attempt 1 at b\n");
+    assert_eq!(project.flow("logs align b --attempt 2").succeeds().stdout, "attempt 2 at b\nsample b is bad\n");
+    project.flow("logs align b --all").succeeds().says("attempt 1 (run 1): exit status 3").says("(run 2): succeeded");
+    project.flow("logs align b --attempt 4").refuses().says("3 attempts on record");
+}
+
+#[test]
+fn following_prints_each_line_once_and_waits_for_a_task_to_start() {
+    let (project, run) = live_run();
+    wait_until("the first line is there", || project.flow("logs slow").stdout == "before\n");
+    let (running, unstarted) = (project.start("logs slow -f"), project.start("logs next -f"));
+    wait_until("it says that it waits", || unstarted.stderr_so_far().contains("waiting for next"));
+    project.write("go", "");
+    run.wait().succeeds();
+    assert_eq!(running.wait().succeeds().stdout, "before\nafter\n");
+    assert_eq!(unstarted.wait().succeeds().stdout, "after\n");
+}

@@ -1,0 +1,98 @@
+//! What users see of a run: progress, plan, status, logs, why, debug, graph, report and clean.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod clean;
+mod debug;
+mod graph;
+mod logs;
+mod plan;
+mod progress;
+mod report;
+mod status;
+mod why;
+
+use common::{Project, Running, wait_until};
+
+/// `align[b]` fails, twice a run, until there is a file `mended`.
+const PIPELINE: &str = r#"
+    param greeting = "hello"
+
+    step index:
+        output idx = "out/index.txt"
+        bash: cat notes.txt > {{idx}}
+
+    step align:
+        for s in ["a", "b", "c"]
+        output bam = "out/{{s}}.bam"
+        retries = 1
+        bash:
+            echo attempt {{attempt}} at {{s}}
+            echo {{greeting}} | cat - {{index.idx}} > {{bam}}
+            [ {{s}} != b ] || [ -e mended ] || { echo "sample {{s}} is bad" >&2; exit 3; }
+
+    step summary:
+        output total = "out/total.txt"
+        bash: cat {{align.bam}} > {{total}}
+"#;
+
+/// `slow` runs until there is a file `go`.
+const GATED: &str = r#"
+    step slow:
+        output text = "slow.txt"
+        bash:
+            echo before
+            touch started
+            until [ -e go ]; do sleep 0.05; done
+            echo after | tee {{text}}
+
+    step next:
+        output copy = "next.txt"
+        bash: cat {{slow.text}} | tee {{copy}}
+"#;
+
+fn pipeline() -> Project {
+    let project = Project::new(PIPELINE);
+    project.write("notes.txt", "notes\n");
+    project
+}
+
+fn failed_pipeline() -> Project {
+    let project = pipeline();
+    project.flow("run w.flow").fails();
+    project
+}
+
+fn finished_pipeline() -> Project {
+    let project = pipeline();
+    project.write("mended", "").flow("run w.flow").succeeds();
+    project
+}
+
+fn live_run() -> (Project, Running) {
+    let project = Project::new(GATED);
+    let run = project.start("run w.flow");
+    wait_until("the task runs", || project.exists("started") && project.flow("status --json").json()["running"] == 1);
+    (project, run)
+}
+
+#[test]
+fn views_say_when_there_has_been_no_run() {
+    let project = pipeline();
+    for command in ["status", "status --runs", "logs x", "logs -f x", "why x", "debug x", "graph", "report", "clean"] {
+        project.flow(command).refuses().says("there has been no run in this folder");
+    }
+    assert!(!project.exists(".flow"));
+}
+
+#[test]
+fn views_change_nothing() {
+    let project = failed_pipeline();
+    let listing = || project.bash("find . -printf '%p %s %T@\\n' | sort").succeeds().stdout;
+    let before = listing();
+    for command in ["status", "logs align", "why summary", "debug summary", "graph", "report -o -", "clean --all"] {
+        project.flow(command).succeeds();
+    }
+    assert_eq!(listing(), before);
+}
