@@ -4,12 +4,18 @@ use std::time::{Duration, Instant};
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 use console::Term;
+use serde_json::{Value, json};
 
 use super::Exit;
 use super::options::flag;
 use crate::lang::Diagnostic;
+use crate::state::Run;
+use crate::steward::{self, Standing};
 use crate::view::history::{History, is_live};
 use crate::view::{self, status};
+
+/// How often a watcher asks after a manager that is a job.
+const SCHEDULER_PERIOD: Duration = Duration::from_secs(15);
 
 pub fn command() -> Command {
     Command::new("status")
@@ -30,38 +36,68 @@ pub fn run_option() -> Arg {
 }
 
 pub fn execute(matches: &ArgMatches) -> Exit {
-    let (number, as_json) = (matches.get_one::<u32>("run").copied(), matches.get_flag("json"));
-    if matches.get_flag("watch") {
+    let number = matches.get_one::<u32>("run").copied();
+    let has = |flag: &str| matches.get_flag(flag);
+    if has("watch") {
         watch(number)?;
     }
     let history = History::load()?;
-    let run = history.run(number)?;
-    view::print(match as_json {
-        true if matches.get_flag("runs") => format!("{:#}\n", status::runs_json(&history)?),
-        true => format!("{:#}\n", status::json(&run)),
-        false if matches.get_flag("runs") => status::runs_text(&history)?,
-        false if matches.get_flag("failed") => status::failures_text(&history, &run),
-        false if matches.get_flag("usage") => status::usage_text(&run),
-        false => status::text(&history, &run)?,
+    let run = history.run(number);
+    let is_about_now = number.is_none() && !has("runs") && !has("failed") && !has("usage");
+    let standing = is_about_now.then(steward::standing).flatten();
+    view::print(match (run, standing) {
+        (run, Some(standing)) if has("json") => format!("{:#}\n", submitted_json(run.ok().as_ref(), &standing)),
+        (run, Some(standing)) => {
+            let goes_on = standing.refusal().is_some();
+            let text = run.ok().map(|run| status::text(&history, &run, goes_on)).transpose()?;
+            format!("{}Submitted: {}.\n", text.unwrap_or_default(), view::harmless(&standing.describe()))
+        }
+        (Err(error), None) => return Err(error.into()),
+        _ if has("runs") && has("json") => format!("{:#}\n", status::runs_json(&history)?),
+        _ if has("runs") => status::runs_text(&history)?,
+        (Ok(run), None) if has("json") => format!("{:#}\n", status::json(&run)),
+        (Ok(run), None) if has("failed") => status::failures_text(&history, &run),
+        (Ok(run), None) if has("usage") => status::usage_text(&run),
+        (Ok(run), None) => status::text(&history, &run, false)?,
     });
     Ok(0)
+}
+
+/// For a run whose manager is a job. There is no `run` until the first such job has started.
+fn submitted_json(run: Option<&Run>, standing: &Standing) -> Value {
+    let mut whole = run.map_or_else(|| json!({"state": "stopped"}), status::json);
+    if standing.refusal().is_some() && !run.is_some_and(is_live) {
+        whole["state"] = "queued".into();
+    }
+    whole["manager"] = json!({"state": standing.state(), "description": standing.describe()});
+    whole
 }
 
 /// Until neither a manager nor a job is at work: in place on a terminal, and a line for each change elsewhere.
 fn watch(number: Option<u32>) -> Result<(), Diagnostic> {
     let terminal = Term::stdout();
     let mut shown = String::new();
+    let mut asked: Option<(Instant, Option<Standing>)> = None;
     loop {
         let since = Instant::now();
-        let run = History::load()?.run(number)?;
-        let is_over = !is_live(&run) && run.jobs.running + run.jobs.queued == 0;
+        let run = History::load()?.run(number).ok();
+        let now = match run.filter(|run| is_live(run) || run.jobs.running + run.jobs.queued > 0) {
+            Some(run) => {
+                asked = None;
+                Some(status::glance(&run, terminal.size_checked()))
+            }
+            None if number.is_some() => None,
+            None => {
+                asked.take_if(|(when, _)| when.elapsed() > SCHEDULER_PERIOD);
+                let (_, standing) = asked.get_or_insert_with(|| (Instant::now(), steward::standing()));
+                let going_on = standing.as_ref().filter(|standing| standing.refusal().is_some());
+                going_on.map(|standing| format!("Submitted: its manager's job is {}.", standing.state()))
+            }
+        };
         if terminal.is_term() {
             let _ = terminal.clear_last_lines(shown.lines().count());
         }
-        if is_over {
-            return Ok(());
-        }
-        let now = status::glance(&run, terminal.size_checked());
+        let Some(now) = now else { return Ok(()) };
         if terminal.is_term() || now != shown {
             view::print(format!("{now}\n"));
         }

@@ -37,8 +37,10 @@ pub fn glance(run: &Run, terminal: Option<(u16, u16)>) -> String {
     }
 }
 
-pub fn text(history: &History, run: &Run) -> Result<String, Diagnostic> {
-    let (state, is_last) = (state_of(run), history.is_last(run));
+/// `goes_on`: a manager that is a job will take it up.
+pub fn text(history: &History, run: &Run, goes_on: bool) -> Result<String, Diagnostic> {
+    let is_last = history.is_last(run);
+    let state = if goes_on && state_of(run) == "stopped" { "queued" } else { state_of(run) };
     let mut text = format!("run {}: {state}: {}\n{}", run.start.number, command_of(run), progress::table(&run.steps));
     text += &format!("It started at {}", moment(run.start.at_ms));
     text += &match seconds_of(run) {
@@ -62,7 +64,7 @@ pub fn text(history: &History, run: &Run) -> Result<String, Diagnostic> {
             text += &format!("See more with `flow status --failed`, or `flow logs {}`.\n", quoted(&first.name));
         }
     }
-    if is_last && !matches!(state, "running" | "done") {
+    if is_last && !goes_on && !matches!(state, "running" | "done") {
         text += "Go on with `flow resume`.\n";
     }
     Ok(text)
