@@ -1,15 +1,14 @@
 use crate::common::Project;
 use crate::{finished_pipeline, pipeline};
 
-/// Takes jobs on paper only: nothing is submitted in these tests.
-const CLUSTER: &str = "executor: slurm\nmax_cores: 16\nmax_mem: 64G\nmax_walltime: 100h\ndefaults: {walltime: 1h}\n";
+const CLUSTER: &str = concat!(include_str!("background.yml"), "max_cores: 16\nmax_mem: 64G\nmax_walltime: 100h\ndefaults: {walltime: 1h}\n");
 
 #[test]
 fn a_plan_counts_tasks_and_gives_each_settings_origin() {
     let project = pipeline();
     project.write("config.yml", "steps:\n  align: {walltime: 2h}\n");
     let plan = project.flow("plan w.flow --mem 100M").succeeds().says("5 of 5 tasks would run");
-    plan.says("mem = 100M (--mem)").says("walltime = 2h (").says("retries = 1 (step)");
+    plan.says("mem = 100M (option)").says("walltime = 2h (config steps)").says("retries = 1 (step)");
     assert!(!project.exists(".flow") && !project.exists("out"));
 }
 
@@ -28,12 +27,12 @@ fn a_plan_for_a_cluster_gives_jobs_and_core_hours() {
     project.write("config.yml", CLUSTER);
     project.flow("plan w.flow").succeeds().says("in 20 jobs").says("at most 2000 core-hours");
     assert_eq!(project.flow("plan w.flow --json").json()["steps"][0]["job_request"]["cores"], 2);
-    project.flow("plan w.flow --scripts").succeeds().says("# The task fit[0]:\necho 0");
+    project.flow("plan w.flow --scripts").succeeds().says("# The jobs of fit:\n#!/bin/bash").says("# The task fit[0]:\necho 0");
 }
 
 #[test]
 fn a_plan_shows_the_working_of_an_mpi_layout() {
     let project = Project::new("step sim:\n    ranks = 32\n    mem_per_rank = 8G\n    bash: {{mpirun}} true");
-    project.write("config.yml", CLUSTER);
+    project.write("config.yml", CLUSTER.replace("{command}", "# {nodes}\n  {command}"));
     project.flow("plan w.flow").succeeds().says("32 ranks of 1 core and 8G each").says("4 nodes of 8 ranks");
 }
