@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use clap::{ArgMatches, Command};
 
-use super::options::{negation_id, param_id, with_params};
+use super::options::{negation_id, param_id, unknown_option, with_params};
 use super::{Exit, parse, usage_exit};
 use crate::config::{Assignment, names_in_params_file};
 use crate::lang::{Diagnostic, MOST_MISTAKES, Setting, Type, Workflow, tidy_errors};
@@ -85,6 +85,9 @@ impl Invocation {
         let mut matches = ArgMatches::default();
         for words in earlier.into_iter().chain([arguments]) {
             matches = parse(command.clone(), &join_truths(&command, words)).map_err(|error| {
+                if let Some(unknown) = unknown_option(&command, &error) {
+                    return Err([unknown].into_iter().chain(errors.clone()).collect());
+                }
                 view::tell_errors(if error.use_stderr() { &errors } else { &[] });
                 usage_exit(&error)
             })?;

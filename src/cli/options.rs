@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, Command, ValueHint, value_parser};
 
-use crate::lang::{Diagnostic, Param, Setting, Type, Workflow};
+use crate::lang::{Diagnostic, Param, Setting, Type, Workflow, nearest};
 
 pub fn flag(name: &'static str, help: &'static str) -> Arg {
     Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
@@ -91,6 +92,8 @@ pub fn with_params(mut command: Command, workflow: &Workflow, errors: &mut Vec<D
         .get_arguments()
         .flat_map(|arg| arg.get_long().into_iter().chain(arg.get_all_aliases().into_iter().flatten()));
     taken.extend(longs.map(|long| long.replace('-', "_")));
+    let options: Vec<clap::Id> =
+        command.get_arguments().filter(|arg| !arg.is_positional()).map(|arg| arg.get_id().clone()).collect();
     let negations = workflow.params.iter().filter(|param| param.value_type == Type::Bool);
     taken.extend(negations.map(|param| format!("no_{}", param.name)));
     for param in &workflow.params {
@@ -107,7 +110,26 @@ pub fn with_params(mut command: Command, workflow: &Workflow, errors: &mut Vec<D
             command = command.args(args_for(param));
         }
     }
+    // Changing an option moves it to the end, so that help lists the params first.
+    for option in options.iter().filter(|_| !workflow.params.is_empty()) {
+        command = command.mut_arg(option, |arg| match arg.get_help_heading() {
+            Some(_) => arg,
+            None => arg.help_heading("Options for any workflow"),
+        });
+    }
     if workflow.about.is_empty() { command } else { command.about(workflow.about.clone()) }
+}
+
+/// For an option that is neither flow's nor a param. It knows what other engines call the settings.
+pub fn unknown_option(command: &Command, error: &clap::Error) -> Option<Diagnostic> {
+    let typed = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument)?.to_string();
+    let name = typed.strip_prefix("--")?;
+    let known = command.get_arguments().filter_map(Arg::get_long);
+    let help = match nearest(name, known).or(Setting::meant_by(name)) {
+        Some(meant) => format!("did you mean --{meant}?"),
+        None => format!("`flow {} FILE --help` lists the options and the workflow's params", command.get_name()),
+    };
+    Some(Diagnostic::new(format!("there is no option or param {typed}")).help(help))
 }
 
 fn args_for(param: &Param) -> Vec<Arg> {
@@ -131,7 +153,8 @@ fn args_for(param: &Param) -> Vec<Arg> {
             let arg = arg.num_args(0..=1).require_equals(true).default_missing_value("true");
             vec![arg.overrides_with(negation_id(param)), negation.help_heading("Params of this workflow")]
         }
-        Type::List(_) => vec![arg.num_args(0..).action(ArgAction::Append)],
+        // No words are more often an empty shell variable than meant: `--set name=` gives an empty list.
+        Type::List(_) => vec![arg.num_args(1..).action(ArgAction::Append)],
         Type::Text => vec![arg.allow_hyphen_values(true)],
         _ => vec![arg],
     }

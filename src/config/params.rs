@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::yaml::{self, Node};
 use crate::lang::{Diagnostic, Param, Setting, Type, Value, Workflow};
+use crate::record::as_path;
 
 /// From `--name value...` or `--set name=value`.
 #[derive(Clone, Debug)]
@@ -34,7 +35,8 @@ pub fn bind_params(
     let assigned = assignments.iter().map(|assignment| {
         let index = find(workflow, &assignment.name)?;
         let param = &workflow.params[index];
-        let value = from_words(param, &assignment.words);
+        let value =
+            check_for_steps(workflow, param, &assignment.words).and_then(|()| from_words(param, &assignment.words));
         Ok((index, value.map_err(|error| error.note(format!("it was given for {}", param.option())))?))
     });
     from_files.chain(assigned).filter_map(|bound| bound.map_err(|error| errors.push(error)).ok()).collect()
@@ -62,11 +64,34 @@ fn from_file(workflow: &Workflow, path: &Path) -> Vec<Result<(usize, Value), Dia
     }
 }
 
+/// A list takes every word up to the next option, a target too.
+fn check_for_steps(workflow: &Workflow, param: &Param, words: &[Vec<u8>]) -> Result<(), Diagnostic> {
+    let (Type::List(item), [_, .., last]) = (&param.value_type, words) else { return Ok(()) };
+    let may_be_item = matches!(**item, Type::Text | Type::Any) || as_path(last).exists();
+    match workflow.steps.iter().find(|step| step.name.as_bytes() == last) {
+        Some(step) if !may_be_item => {
+            Err(Diagnostic::new(format!("`{}` is a step", step.name))
+                .help(format!("name it before {}", param.option())))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn from_word(wanted: &Type, word: &[u8]) -> Result<Value, Diagnostic> {
+    if *wanted == Type::File && as_path(word).is_dir() {
+        let error = Diagnostic::new(format!("{} is a folder, not a file", as_path(word).display()));
+        return Err(error.help("name the files in it; a param that takes a folder has the type `dir`"));
+    }
+    wanted.parse(word)
+}
+
 fn from_words(param: &Param, words: &[Vec<u8>]) -> Result<Value, Diagnostic> {
     match (&param.value_type, words) {
         (_, [word]) if param.is_optional && word == b"none" => Ok(Value::None),
-        (Type::List(item), _) => words.iter().map(|word| item.parse(word)).collect::<Result<_, _>>().map(Value::list),
-        (single, [word]) => single.parse(word),
+        (Type::List(item), _) => {
+            words.iter().map(|word| from_word(item, word)).collect::<Result<_, _>>().map(Value::list)
+        }
+        (single, [word]) => from_word(single, word),
         _ => Err(Diagnostic::new(format!("expected one value, but there are {}", words.len()))),
     }
 }
@@ -87,7 +112,10 @@ fn from_node(wanted: &Type, node: &Node) -> Result<Value, Diagnostic> {
             Ok(Value::record(untyped.fields.clone(), values.collect::<Result<Vec<_>, _>>()?))
         }
         (Type::Any, _) => Ok(node.to_value()),
-        (_, Node::Text(text)) => wanted.parse(text.as_bytes()),
+        (_, Node::Text(text)) => from_word(wanted, text.as_bytes()),
+        (_, Node::Null) => {
+            Err(Diagnostic::new("this has no value").help("give one, or remove the line for the default"))
+        }
         _ => Err(Diagnostic::new(format!("expected {wanted}"))),
     }
 }

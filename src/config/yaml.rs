@@ -34,8 +34,15 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
         let message = format!("this is not valid YAML: {}", text.split(" at line ").next().unwrap_or_default());
         let start = error.location().map_or(0, |location| source.text.floor_char_boundary(location.index()));
         let line = source.text[..start].rfind('\n').map_or(0, |end| end + 1);
-        let is_tabbed = source.text[line..].trim_start_matches(' ').starts_with('\t');
-        let help = if is_tabbed { "YAML is indented with spaces, not tabs" } else { "each line is `key: value`" };
+        let help = match () {
+            _ if source.text[line..].trim_start_matches(' ').starts_with('\t') => {
+                "YAML is indented with spaces, not tabs"
+            }
+            _ if source.text.contains('\u{a0}') => {
+                "the file has non-breaking spaces, as pasted text may: use plain ones"
+            }
+            _ => "each line is `key: value`",
+        };
         Span::new(&source, start, start).error(message).help(help)
     };
     // The parser gives a scalar's own text only to a reader that knows that a scalar comes next: hence two passes.

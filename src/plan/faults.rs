@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
+
 use super::Plan;
 use super::dag::Kind;
 use crate::lang::eval::Halt;
@@ -56,17 +58,18 @@ impl Plan {
         }
         let (project, has_faults) = (self.project.clone(), !report.places.is_empty());
         let missing: Vec<_> = self.missing.extract_if(.., |(node, ..)| project.dag.borrow()[*node].is_wanted).collect();
+        let mut told = FxHashSet::default();
         for (node, path, span) in missing {
             // A step that a fault has cut short might have written it, and that fault is then the one to tell.
-            let cut_short = self.cut_short.borrow();
-            if has_faults && cut_short.iter().any(|step| project.outline_covers(*step, &path)) {
-                continue;
+            let is_explained =
+                has_faults && self.cut_short.borrow().iter().any(|step| project.outline_covers(*step, &path));
+            if !is_explained && told.insert(path.clone()) {
+                report.add(Some(&span), || self.in_task(node, project.missing(&path).at(&span)), |_| false);
             }
-            let start = format!("{} does", bstr::BStr::new(&path));
-            let error = || self.in_task(node, super::project::missing(&path).at(&span));
-            report.add(Some(&span), error, |known| known.message.starts_with(&start));
         }
-        report.finish()
+        let mut errors = report.finish();
+        errors.extend(self.take_unwritten_targets());
+        errors
     }
 
     pub fn in_task(&self, node: Id, error: Diagnostic) -> Diagnostic {

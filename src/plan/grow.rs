@@ -61,6 +61,8 @@ impl Plan {
                     .help("a folder that is an output belongs to its task alone")
             }
         };
+        let error =
+            if path.contains(&b'{') { error.note("a hole has two braces on each side: {{name}}") } else { error };
         let error = error.at(&self.values.step_of(task).columns[column as usize].span);
         // Whichever of the two the targets need, it must not run.
         [task, other.task].into_iter().for_each(|task| self.refuse(task, error.clone()));
@@ -114,10 +116,12 @@ impl Growth<'_> {
             return refusal("is a file that the workflow itself is read from".into());
         }
         let searches = project.searches.borrow();
-        let taken_by = |search: &Search| refusal(format!("would be taken for an input by the pattern {}", search.shown));
+        let taken_by =
+            |search: &Search| refusal(format!("would be taken for an input by the pattern {}", search.shown));
         if is_folder {
             let inside = range_within(path);
-            if let Some(held) = read.range(inside.clone()).chain(self.plan.given_files.range(inside.clone())).next() {
+            let given = project.given_files.borrow();
+            if let Some(held) = read.range(inside.clone()).chain(given.range(inside.clone()).map(|it| it.0)).next() {
                 return refusal(format!("holds the input {}", held.as_bstr()));
             }
             if let Some(search) = searches.range(inside).flat_map(|(_, alike)| alike).next() {

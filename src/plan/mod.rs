@@ -4,6 +4,7 @@ mod dag;
 mod faults;
 mod grow;
 mod link;
+mod missing;
 mod outline;
 mod outputs;
 mod paths;
@@ -22,7 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::config::{Needs, Pools, SettingValues, StepSettings};
 use crate::lang::eval::{Answer, Evaluator};
-use crate::lang::{Bytes, Diagnostic, Id, Setting, Span, Value, Workflow, describe};
+use crate::lang::{Bytes, Diagnostic, Id, List, Setting, Span, Value, Workflow, describe};
 use crate::record::{Digest, Written};
 
 pub use dag::{Census, Dag, Dependents, Kind, State};
@@ -62,8 +63,8 @@ pub struct Plan {
     /// Whether the user or `default` named the targets, so that their temporary files stay.
     are_targets_named: bool,
     wanted_paths: BTreeSet<Bytes>,
-    /// The files that params name.
-    given_files: BTreeSet<Bytes>,
+    /// The steps that may yet turn out to write a target that none is known to.
+    awaited_writers: BTreeSet<usize>,
     task_count: usize,
     identities: FxHashSet<Digest>,
     /// For the steps whose tasks all have the same.
@@ -108,7 +109,7 @@ impl Plan {
             is_target: vec![false; steps],
             are_targets_named: !targets.is_empty(),
             wanted_paths: BTreeSet::new(),
-            given_files: BTreeSet::new(),
+            awaited_writers: BTreeSet::new(),
             task_count: 0,
             identities: Default::default(),
             uniform_settings: RefCell::new(vec![None; steps]),
@@ -125,6 +126,7 @@ impl Plan {
             folder_gates: Default::default(),
         };
         plan.outline();
+        plan.values.check_task_count(|step| plan.project.asker.set(step))?;
         plan.choose_targets(&targets);
         for step in &plan.workflow.order {
             let mut dag = plan.project.dag.borrow_mut();
@@ -147,17 +149,14 @@ impl Plan {
         };
         let _ = self.project.outlines.set(self.workflow.steps.iter().enumerate().map(outline).collect());
         for param in self.workflow.params.iter().filter(|param| param.value_type.name().contains("file")) {
-            let given = self
-                .values
-                .global(param.global)
-                .and_then(|it| self.paths_of(&crate::lang::List::new(vec![it]), Use::Input));
-            let existing = given.into_iter().flatten().map(|(path, _)| path);
-            self.given_files.extend(existing);
+            let given = self.values.global(param.global).and_then(|it| self.paths_of(&List::new(vec![it]), Use::Input));
+            for (path, _) in given.into_iter().flatten() {
+                // A param may also name a file that the run makes.
+                if !self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.is_exactly(&path)) {
+                    self.project.given_files.borrow_mut().insert(path, param.option());
+                }
+            }
         }
-        // A param may also name a file in a folder that the run makes.
-        let is_written =
-            |path: &Bytes| self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.is_exactly(path));
-        self.given_files = self.given_files.iter().filter(|path| !is_written(path)).cloned().collect();
     }
 
     /// A step weighs its walltime, where it has one.

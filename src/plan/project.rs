@@ -12,7 +12,7 @@ use super::outline::Outline;
 use super::outputs::{Output, Outputs};
 use super::paths::{Root, within};
 use crate::lang::eval::{Answer, Halt, Search, World};
-use crate::lang::{Bytes, Diagnostic, Id, MOST_MISTAKES, Workflow, describe};
+use crate::lang::{Bytes, Diagnostic, Id, Workflow, describe};
 use crate::record::{Stat, Written, as_path, entries_of};
 
 const LARGEST_READ: u64 = 1 << 30;
@@ -45,36 +45,9 @@ pub struct Project {
     pub searches: RefCell<BTreeMap<Bytes, Vec<Rc<Search>>>>,
     /// The steps that were not fully expanded when last looked at.
     growing: RefCell<Vec<usize>>,
-    missing_count: Cell<usize>,
-}
-
-fn absent(path: &[u8]) -> Diagnostic {
-    Diagnostic::new(format!("{} does not exist, and no step writes it", path.as_bstr()))
-}
-
-pub fn missing(path: &[u8]) -> Diagnostic {
-    const MOST_COMPARED: usize = 2000;
-    let error = absent(path);
-    if path.starts_with(b"~/") {
-        return error.help("only a shell knows ~: write the folder out, or env(\"HOME\") / \"...\"");
-    }
-    if path.contains(&b'*') {
-        return error.help("to find files by a pattern, write glob(\"...\")");
-    }
-    if path.contains(&b'{') && path.contains(&b'}') {
-        return error.help("a hole has two braces on each side: {{name}}");
-    }
-    let path = as_path(path);
-    if path.is_symlink() {
-        return error.help("it is a link, and what it points to is gone");
-    }
-    let folder = path.with_file_name(".").read_dir().into_iter().flatten().flatten().take(MOST_COMPARED);
-    let siblings: Vec<String> = folder.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    match crate::lang::nearest(&name, siblings.iter().map(String::as_str)).filter(|near| *near != name) {
-        Some(near) => error.help(format!("did you mean {}?", path.with_file_name(near).display())),
-        None => error.help("paths start at the folder where flow runs; a file that the task writes is an `output`"),
-    }
+    /// The files that params name, each with its option.
+    pub given_files: RefCell<BTreeMap<Bytes, String>>,
+    pub missing_count: Cell<usize>,
 }
 
 impl Project {
@@ -101,17 +74,17 @@ impl Project {
             read_sources: Default::default(),
             searches: Default::default(),
             growing: RefCell::new((0..workflow.steps.len()).collect()),
+            given_files: Default::default(),
             missing_count: Default::default(),
         }
     }
 
     fn unreadable(&self, path: &[u8], error: &std::io::Error) -> Halt {
-        if error.kind() != std::io::ErrorKind::NotFound {
-            return Diagnostic::new(format!("can't read {}: {}", path.as_bstr(), describe(error))).into();
+        match error.kind() {
+            std::io::ErrorKind::NotFound => self.missing(path),
+            _ => Diagnostic::new(format!("can't read {}: {}", path.as_bstr(), describe(error))),
         }
-        // Looking for a near miss lists a folder, which is too slow to do for each of many tasks.
-        self.missing_count.update(|count| count + 1);
-        if self.missing_count.get() > MOST_MISTAKES { absent(path) } else { missing(path) }.into()
+        .into()
     }
 
     /// Whether the outputs of `step` look as if the normal `path` could be one, or lie in one.
@@ -231,7 +204,7 @@ impl World for Project {
 
     fn size(&self, path: &[u8]) -> Answer<u64> {
         if let Some(size) = self.removed_size(path, self.await_file(path)?) {
-            return size.ok_or_else(|| missing(path).into());
+            return size.ok_or_else(|| self.missing(path).into());
         }
         let size = std::fs::metadata(as_path(path)).and_then(|metadata| match metadata.is_dir() {
             true => Ok(entries_of(path)?.iter().map(|(_, entry)| entry.len()).sum()),

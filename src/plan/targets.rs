@@ -40,7 +40,7 @@ impl Plan {
     }
 
     /// Wants the steps that may yet turn out to write a target, and refuses targets that none can.
-    pub(super) fn check_wanted_paths(&self) -> Vec<Diagnostic> {
+    pub(super) fn check_wanted_paths(&mut self) -> Vec<Diagnostic> {
         let mut errors = Vec::new();
         for path in &self.wanted_paths {
             let outputs = self.project.outputs.borrow();
@@ -54,6 +54,7 @@ impl Plan {
                 let is_open = self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step);
                 if is_open && outlines.iter().any(|it| it.may_cover(path) || it.is_inside(&folder)) {
                     wanted.push(expanded);
+                    self.awaited_writers.insert(step);
                 }
             }
             if wanted.is_empty() && errors.len() < MOST_MISTAKES {
@@ -64,8 +65,12 @@ impl Plan {
         errors
     }
 
-    /// The targets that no task has turned out to write, once all tasks are known.
-    pub fn unwritten_targets(&self) -> Vec<Diagnostic> {
+    /// The targets that no task has turned out to write, told once all tasks that might have are known.
+    pub(super) fn take_unwritten_targets(&mut self) -> Vec<Diagnostic> {
+        if self.awaited_writers.is_empty() || !self.awaited_writers.iter().all(|step| self.values.is_expanded(*step)) {
+            return Vec::new();
+        }
+        self.awaited_writers.clear();
         let outputs = self.project.outputs.borrow();
         let unwritten = self.wanted_paths.iter().filter(|it| outputs.covering(it).is_none() && !outputs.has_any_in(it));
         unwritten.take(MOST_MISTAKES).map(|path| self.unknown_target(path)).collect()

@@ -2,20 +2,24 @@
 //! That keeps a whole column, used by every task of another step, from costing the product of their sizes.
 
 use crate::lang::workflow::Global;
-use crate::lang::{Expr, Op, Workflow};
+use crate::lang::{Expr, Op, Role, Workflow};
 
 /// Stands for a variable that no expression binds: a column or a fact.
 const OUTERMOST: usize = usize::MAX;
 
 pub fn constants(workflow: &mut Workflow) {
-    let mut hoister = Hoister { first: workflow.globals.len(), added: Vec::new() };
+    let mut hoister = Hoister { first: workflow.globals.len(), added: Vec::new(), constant_columns: Vec::new() };
     for expr in workflow.globals.iter_mut().filter_map(|global| global.expr.as_mut()) {
         hoister.within(expr);
     }
-    for expr in workflow.steps.iter_mut().flat_map(|step| step.exprs_mut()) {
-        if hoister.within(expr) == 0 {
-            hoister.hoist(expr);
+    for step in &mut workflow.steps {
+        hoister.constant_columns.clear();
+        for column in &mut step.columns {
+            column.expr.iter_mut().for_each(|expr| hoister.whole(expr));
+            let constant = column.expr.as_ref().filter(|expr| expr.is_constant() && column.role != Role::Output);
+            hoister.constant_columns.push(constant.map(|expr| expr.op.clone()));
         }
+        step.exprs_mut().for_each(|expr| hoister.whole(expr));
     }
     workflow.globals.extend(hoister.added);
 }
@@ -23,11 +27,24 @@ pub fn constants(workflow: &mut Workflow) {
 struct Hoister {
     first: usize,
     added: Vec<Global>,
+    /// For each column of the step at hand, what can stand for it if all tasks have the same.
+    constant_columns: Vec<Option<Op>>,
 }
 
 impl Hoister {
+    fn whole(&mut self, expr: &mut Expr) {
+        if self.within(expr) == 0 {
+            self.hoist(expr);
+        }
+    }
+
     /// Hoists what it can inside `expr`, and gives how many enclosing variables `expr` needs: 0 if it is constant.
     fn within(&mut self, expr: &mut Expr) -> usize {
+        if let Op::Column(column) = expr.op
+            && let Some(Some(constant)) = self.constant_columns.get(column)
+        {
+            expr.op = constant.clone();
+        }
         let mut reach = match &expr.op {
             Op::Column(_) | Op::Fact(_) => OUTERMOST,
             Op::Apply(function) if function.marks_output() => OUTERMOST,

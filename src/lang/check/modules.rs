@@ -46,7 +46,7 @@ pub fn resolve(path: &Path, source: &Rc<Source>) -> Result<(Workflow, Vec<Diagno
     numbered_steps.sort_by_key(|(number, _)| *number);
     let Loader { mut workflow, mut errors, .. } = loader;
     workflow.steps = numbered_steps.into_iter().map(|(_, step)| step).collect();
-    if workflow.steps.is_empty() {
+    if workflow.steps.is_empty() && errors.is_empty() {
         errors.push(Diagnostic::new(format!("{} has no step", source.path)).help("add one, as `step name:`"));
     }
     if workflow.default_targets.is_empty() {
@@ -125,7 +125,8 @@ impl Loader {
         }
         let is_too_long = self.length > LARGEST_SOURCE;
         if is_too_long || self.modules.len() >= MOST_IMPORTS || self.importing.len() >= DEEPEST_IMPORT {
-            let limits = format!("a workflow may have {MOST_IMPORTS} imports, nested {DEEPEST_IMPORT} deep, of 16M in all");
+            let limits =
+                format!("a workflow may have {MOST_IMPORTS} imports, nested {DEEPEST_IMPORT} deep, of 16M in all");
             return Err(written.span.error("too many imports").help(limits).into());
         }
         let relative = "an import's path starts at the folder of the file that imports it";
@@ -213,8 +214,13 @@ fn bind(
             }
         }
     }
-    for (param, _) in imported.params.iter().filter(|(_, global)| workflow.globals[*global].expr.is_none()) {
-        let error = alias.span.error(format!("the imported file needs a value for `{param}`"));
-        resolver.report(error.help(format!("write as {}({param} = ...)", alias.text)));
+    for (param, global) in &imported.params {
+        if workflow.globals[*global].expr.is_none() {
+            let error = alias.span.error(format!("the imported file needs a value for `{param}`"));
+            let error = error.help(format!("write as {}({param} = ...)", alias.text));
+            workflow.globals[*global].expr =
+                Some(Expr::new(Op::Mistake(error.clone()), Vec::new(), alias.span.clone()));
+            resolver.report(error);
+        }
     }
 }

@@ -70,23 +70,24 @@ impl Typer<'_> {
             self.reached_by(Reach::OneBranch, |typer| typer.expect(right, &Type::Bool));
             return Type::Bool;
         }
+        // Zero needs no unit, as in `size(f) > 0`.
+        let zero = |operand: &Expr| {
+            (operator.is_comparison() && matches!(operand.op, Op::Literal(Value::Int(0)))).then_some(Value::Int(0))
+        };
+        let zeros = (zero(left), zero(right));
         let (left, right) = (self.type_of(left), self.type_of(right));
         let is_test = operator.is_comparison() || matches!(operator, Binary::In | Binary::NotIn);
+        let is_open = left == Type::Any || right == Type::Any;
         let compound = |given: &Type| given.is_list() || given.has_fields();
-        match (operator, sample_of(&left), sample_of(&right)) {
+        match (operator, zeros.0.or(sample_of(&left)), zeros.1.or(sample_of(&right))) {
             (Binary::In | Binary::NotIn, ..) if right.is_textual() || compound(&right) => Type::Bool,
             // Operators are defined once, on values: typical ones show what types they take and give.
             (_, Some(a), Some(b)) => match eval::apply_to_scalars(operator, &a, &b) {
                 Ok(result) => Type::of(&result),
                 Err(error) => self.refuse(error.at(span)),
             },
-            _ if left == Type::Any || right == Type::Any => {
-                if is_test {
-                    Type::Bool
-                } else {
-                    Type::Any
-                }
-            }
+            _ if is_open && is_test => Type::Bool,
+            _ if is_open => Type::Any,
             _ if operator.is_comparison() && compound(&left) && compound(&right) => Type::Bool,
             (Binary::Add, ..) if left.is_list() && right.is_list() => {
                 Type::list(left.join(right).item().unwrap_or(Type::Any))

@@ -51,7 +51,8 @@ pub fn define(resolver: &mut Resolver, name: Name, mut body: Vec<Statement>, mut
         }
     }
     let script = script.unwrap_or_else(|| {
-        resolver.report(name.span.error(format!("the step `{}` has no script", name.text)).help("end it with `bash:`"));
+        let error = name.span.error(format!("the step `{}` has no script", name.text));
+        resolver.report(error.help("end it with `bash:`; to name what a run makes, write `default step, step`"));
         ScriptText::empty(&name.span)
     });
     let script = define_script(resolver, script);

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::rows::{Frame, Pending};
 use super::{Answer, Evaluator, Halt, MOST_ITEMS, Scope};
 use crate::lang::function::Function;
-use crate::lang::{Bytes, Clause, Diagnostic, Id, Role, Slot, Step, Value};
+use crate::lang::{Bytes, Clause, Diagnostic, Expr, Id, Op, Role, Slot, Step, Value};
 
 /// One path that a task must write.
 #[derive(Clone, Debug)]
@@ -52,7 +52,7 @@ impl Evaluator {
             (Some(upstream), Some(Clause::For { columns, .. })) => {
                 expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
             }
-            _ if clause == 0 && self.sure_count(step) > MOST_ITEMS => expansion.refuse_more(),
+            _ if clause == 0 && step.clauses.len() > 1 && self.sure_count(step) > MOST_ITEMS => expansion.refuse_more(),
             _ => expansion.run(clause),
         }
         expansion.slots.shrink_to_fit();
@@ -62,21 +62,47 @@ impl Evaluator {
         table.unexpanded.set(table.unexpanded.get() - 1);
     }
 
+    /// Refuses a workflow whose loops are sure to give too many tasks, before any time or memory goes into them.
+    pub fn check_task_count(&self, mut ask_for: impl FnMut(usize)) -> Result<(), Diagnostic> {
+        let mut counts = vec![0; self.workflow.steps.len()];
+        let mut total: usize = 0;
+        for index in self.workflow.order.iter().copied() {
+            let step = &self.workflow.steps[index];
+            ask_for(index);
+            let length = |clause: &Clause| match clause {
+                Clause::For { list: Expr { op: Op::Step(upstream), .. }, .. } => counts[*upstream],
+                _ => self.sure_length(clause).unwrap_or(0),
+            };
+            counts[index] = step.clauses.iter().map(length).fold(1, usize::saturating_mul);
+            total = total.saturating_add(counts[index]);
+            if total > MOST_ITEMS {
+                return Err(too_many_tasks(step));
+            }
+        }
+        Ok(())
+    }
+
+    /// How often a loop turns, if that is the same each time and can be known now.
+    fn sure_length(&self, clause: &Clause) -> Option<usize> {
+        let Clause::For { list, .. } = clause else { return None };
+        match list.is_constant().then(|| self.value(list, None, None))?.ok()? {
+            Value::Rows(rows) => Some(self.store.resolve(&rows.slots).len()),
+            Value::List(list) => Some(list.len()),
+            _ => None,
+        }
+    }
+
     /// How often a step's leading loops will turn, so that an absurd product is refused before it is tried.
     fn sure_count(&self, step: &Step) -> usize {
-        let length = |clause: &Clause| match clause {
-            Clause::For { list, .. } if list.is_constant() && step.clauses.len() > 1 => {
-                self.value(list, None, None).ok().and_then(|value| match value {
-                    Value::Rows(rows) => Some(self.store.resolve(&rows.slots).len()),
-                    other => self.list(&other).ok().map(|list| list.items.len()),
-                })
-            }
-            _ => None,
-        };
         // A `when` may thin them out, but each turn still costs time.
         let allowance = if step.clauses.iter().any(|clause| matches!(clause, Clause::When(_))) { 50 } else { 1 };
-        step.clauses.iter().map_while(length).fold(1, usize::saturating_mul) / allowance
+        step.clauses.iter().map_while(|clause| self.sure_length(clause)).fold(1, usize::saturating_mul) / allowance
     }
+}
+
+fn too_many_tasks(step: &Step) -> Diagnostic {
+    let error = step.span.error(format!("a workflow may have at most {MOST_ITEMS} tasks"));
+    error.help("let each task do more, for example with chunks()")
 }
 
 impl Expansion<'_> {
@@ -159,8 +185,7 @@ impl Expansion<'_> {
 
     fn refuse_more(&mut self) {
         self.is_over_limit = true;
-        let error = self.step.span.error(format!("a workflow may have at most {MOST_ITEMS} tasks"));
-        self.suspend(0, None, error.help("let each task do more, for example with chunks()").into());
+        self.suspend(0, None, too_many_tasks(self.step).into());
     }
 
     fn add_row(&mut self) -> Answer<()> {

@@ -79,6 +79,7 @@ pub fn compare(left: &Value, right: &Value) -> Option<Ordering> {
         (Value::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
         (Value::Size(a), Value::Size(b)) | (Value::Duration(a), Value::Duration(b)) => Some(a.cmp(b)),
         (Value::Size(a) | Value::Duration(a), Value::Int(0)) => Some(a.cmp(&0)),
+        (Value::Int(0), Value::Size(b) | Value::Duration(b)) => Some(0.cmp(b)),
         (Value::List(a), Value::List(b)) => {
             let first_difference =
                 a.items.iter().zip(&b.items).map(|(a, b)| compare(a, b)).find(|it| *it != Some(Ordering::Equal));

@@ -73,11 +73,18 @@ impl Evaluator {
         })
     }
 
+    /// Leaves out each `none`, which would make the whole list vanish from a command: `[s.r1, optional(s.r2)]`.
+    fn list_of_paths(&self, list: &List, convert: fn(&Self, Value) -> Answer<Value>) -> Answer<Value> {
+        let mut paths = self.each(list, |item| convert(self, item.clone()))?;
+        paths.retain(|path| !path.is_none());
+        Ok(Value::list(paths))
+    }
+
     /// Makes a file of each text in `paths`.
     pub(super) fn as_files(&self, paths: Value) -> Answer<Value> {
         match paths.plain() {
             Value::List(list) if list.items.iter().all(|item| matches!(item, Value::File(_))) => Ok(paths),
-            Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.as_files(item.clone()))?)),
+            Value::List(list) => self.list_of_paths(list, Self::as_files),
             Value::None | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_) => Ok(paths),
             path if bytes(path)?.is_empty() => {
                 Err(Diagnostic::new("this path is empty").help("optional(...) makes an empty cell none").into())
@@ -97,7 +104,7 @@ impl Evaluator {
                 .into());
         }
         match paths {
-            Value::List(list) => Ok(Value::list(self.each(&list.items, |item| self.as_output(item.clone()))?)),
+            Value::List(list) => self.list_of_paths(&list, Self::as_output),
             Value::Listfile(_) => fault("a listfile can't be an output"),
             single => self.as_files(single.plain().clone()),
         }

@@ -87,7 +87,12 @@ impl Evaluator {
     }
 
     /// Has a listfile that `text` names written. A task that runs elsewhere gets one with absolute paths.
-    fn with_listfile<'v>(&self, text: Cow<'v, [u8]>, listfile: &Rc<Listfile>, script: &mut Rendering) -> Answer<Cow<'v, [u8]>> {
+    fn with_listfile<'v>(
+        &self,
+        text: Cow<'v, [u8]>,
+        listfile: &Rc<Listfile>,
+        script: &mut Rendering,
+    ) -> Answer<Cow<'v, [u8]>> {
         if script.root.is_some()
             && let Value::Listfile(relocated) = self.listfile(listfile.items.clone(), script.root)?
         {

@@ -270,7 +270,9 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
             derived(value, &[sign, &b"0".repeat(width.saturating_sub(spelling.len())), digits].concat())
         }
         (F::Items, [Value::Record(record)]) => {
-            let pair = |(name, value): (&String, &Value)| Value::list(vec![Value::Data(name.as_bytes().into()), value.clone()]);
+            let pair = |(name, value): (&String, &Value)| {
+                Value::list(vec![Value::Data(name.as_bytes().into()), value.clone()])
+            };
             Value::list(record.fields.names.iter().zip(&record.values).map(pair).collect())
         }
         (F::Items, [other]) => return expected("a record", other),

@@ -85,7 +85,8 @@ impl Reader<'_> {
                         let line = rest.lines().next().unwrap_or_default();
                         plain = line.find("}}").map_or(line.len(), |close| close + 2);
                         let error = Span::new(source, position, position + plain).error("this is not a hole");
-                        self.errors.push(error.help("a hole is {{ expression }}; write {{{{ for two plain braces"));
+                        self.errors
+                            .push(error.help("a hole is {{ expression }}; one brace needs no escape, and {{{{ is two"));
                     }
                 }
             }

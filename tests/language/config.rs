@@ -1,0 +1,156 @@
+//! Where a setting comes from, and how configs are laid over each other.
+
+use crate::assert_refused;
+use crate::common::Project;
+
+const USERS_CONFIG: &str = "../config/flow/config.yml";
+
+fn showing_mem(top: &str, own: &str) -> Project {
+    Project::new(&format!("{top}\n\nstep show:\n    {own}\n    bash: echo {{{{mem}}}} > mem\n"))
+}
+
+#[track_caller]
+fn mem(project: &Project, options: &str) -> String {
+    project.flow(&format!("run w.flow --force show {options}")).succeeds();
+    project.read("mem").trim_end().to_owned()
+}
+
+#[test]
+fn the_stronger_source_of_a_setting_counts() {
+    let project = showing_mem("mem = 102M", "mem = 103M");
+    project.write("config.yml", "defaults: {mem: 101M}\nsteps:\n  show: {mem: 104M}\n");
+    assert_eq!(mem(&project, "--set show.mem=106M --mem 105M"), "106M");
+    assert_eq!(mem(&project, "--mem 105M"), "105M");
+    assert_eq!(mem(&project, ""), "104M");
+    assert_eq!(mem(project.write("config.yml", "defaults: {mem: 101M}"), ""), "103M");
+    assert_eq!(mem(project.edit("w.flow", "mem = 103M", ""), ""), "102M");
+    assert_eq!(mem(project.edit("w.flow", "mem = 102M", ""), ""), "101M");
+    project.remove("config.yml").flow("run w.flow").refuses().says("`mem` is used, but is not set");
+}
+
+#[test]
+fn an_option_names_the_steps_that_it_lowers() {
+    showing_mem("", "mem = 200M").flow("run w.flow --mem 100M").succeeds().says("lowers").says("show");
+}
+
+#[test]
+fn the_projects_config_lies_over_the_users_and_a_host_over_both() {
+    let project = showing_mem("", "");
+    let users =
+        "defaults: {mem: 101M, env: WHO=user}\nsteps: {other: {mem: 1G}}\nhosts:\n  base: {defaults: {mem: 103M}}\n";
+    project.write(USERS_CONFIG, users).edit("w.flow", "> mem", "$WHO > mem");
+    assert_eq!(mem(&project, ""), "101M user");
+    let own = "defaults: {mem: 102M}\nhosts:\n  lab: {based_on: base, defaults: {env: WHO=lab}}\n";
+    assert_eq!(mem(project.write("config.yml", own), ""), "102M user");
+    assert_eq!(mem(&project, "-q lab"), "103M lab");
+    assert_eq!(mem(project.write("other.yml", "defaults: {env: WHO=other}"), "-c other.yml"), "101M other");
+    project.flow("run w.flow -q lbb").refuses().says("did you mean `lab`?");
+    project.flow("run w.flow -c absent.yml").refuses().says("can't read absent.yml");
+}
+
+#[test]
+fn every_key_is_taken() {
+    let project = showing_mem("", "");
+    let config = "
+executor: slurm
+max_running_jobs: 50
+max_cores: 40
+max_mem: 256G
+max_walltime: '1000:00:00'
+max_total_cores: 2000
+max_submit_rate: 6/min
+status_check_interval: 30s
+max_silence: 10m
+queue: batch
+setup: export FROM_SETUP=1
+mpirun: mpiexec -n {ranks}
+notify: {command: 'true'}
+defaults: {mem: 4G}
+steps:
+  show: {mem: 16G, queue: bigmem}
+hosts:
+  lab: {executor: sge, max_running_jobs: 190}
+  desk: {executor: local, steps: {show: {mem: 100M}}}
+";
+    project.write("config.yml", config).edit("w.flow", "> mem", "$FROM_SETUP > mem");
+    assert_eq!(mem(&project, "-q desk"), "100M 1");
+}
+
+#[test]
+fn a_hosts_file_of_sos_is_read_as_it_is() {
+    let project = showing_mem("walltime = 5m", "mem = 4G");
+    project.write("hosts.yml", include_str!("sos-hosts.yml"));
+    // Planning only looks whether there is a qsub.
+    project
+        .bash("mkdir bin; for name in qsub qstat qdel; do echo 'exit 1' > bin/$name; chmod +x bin/$name; done")
+        .succeeds();
+    project
+        .bash("PATH=$PWD/bin:$PATH flow plan w.flow -c hosts.yml -q quick --scripts")
+        .succeeds()
+        .says("#$ -q short.q")
+        .says("#$ -pe smp 1");
+    project.flow("plan w.flow -c hosts.yml -q quick --walltime 1h").refuses().says("`max_walltime` is 10m");
+    project.flow("plan w.flow -c hosts.yml -q lab --walltime 1h").succeeds();
+}
+
+#[test]
+fn a_stated_ceiling_refuses_but_a_small_machine_does_not() {
+    let project = showing_mem("", "");
+    project.flow("run w.flow --mem 900T").succeeds().says("gets all of it");
+    project.write("config.yml", "max_mem: 1G").flow("run w.flow --mem 2G").refuses().says("`max_mem` is 1G");
+}
+
+#[test]
+fn all_mistakes_of_a_config_come_at_once() {
+    let project = showing_mem("", "mem = 1G");
+    project.write("config.yml", "max_runing_jobs: 5\nmem: 4G\ndefaults:\n  walltime: 90\n");
+    assert_refused(
+        &project,
+        "run w.flow",
+        r#"
+        error: the config has no key `max_runing_jobs`
+         --> config.yml:1:1
+          |
+        1 | max_runing_jobs: 5
+          | ^^^^^^^^^^^^^^^
+          |
+          = help: did you mean `max_running_jobs`?
+
+        error: the config has no key `mem`
+         --> config.yml:2:1
+          |
+        2 | mem: 4G
+          | ^^^
+          |
+          = help: a setting goes under `defaults:`, as in defaults: {mem: ...}
+
+        error: `90` is not a duration
+         --> config.yml:4:3
+          |
+        4 |   walltime: 90
+          |   ^^^^^^^^
+          |
+          = help: schedulers disagree on its unit: write 90s, 90m or 90h
+
+        3 errors
+        "#,
+    );
+}
+
+#[test]
+fn what_is_not_a_config_is_refused_with_its_place() {
+    let project = showing_mem("", "mem = 1G");
+    for (config, cause) in [
+        ("defaults:\n\tmem: 4G", "spaces, not tabs"),
+        ("max_cores:4", "a space after each colon"),
+        ("max_cores: 4\nmax_cores: 8", "duplicate"),
+        ("steps: {shw: {mem: 1G}}", "did you mean `show`?"),
+        ("max_running_jobs: 0", "must be above zero"),
+        ("max_submit_rate: 6", "6/min"),
+        ("executor: slrum", "did you mean `slurm`?"),
+        ("hosts: {a: {based_on: b}, b: {based_on: a}}", "in a circle"),
+        ("hosts: {unused: {max_core: 1}}", "did you mean `max_cores`?"),
+    ] {
+        project.write("config.yml", config).flow("run w.flow").refuses().says(cause).says("config.yml:");
+    }
+}

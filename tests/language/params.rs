@@ -1,0 +1,96 @@
+use crate::common::Project;
+
+const WORKFLOW: &str = r#"
+    # Shows its params.
+    param min_quality = 20      # the lowest to keep
+    param rate = 0.5
+    param label = "x"
+    param use_cache = true
+    param ks = [1, 2]
+    param room = 1G
+    param patience = 1h
+    param keep: file? = none
+    param twice = 2 * min_quality
+    step show:
+        output o = "shown"
+        bash: echo {{[min_quality, rate, label, use_cache, ks, room, patience, twice]}} {{keep}} > {{o}}
+    "#;
+
+#[track_caller]
+fn shown(project: &Project, arguments: &str) -> String {
+    project.flow(arguments).succeeds();
+    project.read("shown").trim_end().to_owned()
+}
+
+#[test]
+fn params_are_options_of_their_type() {
+    let project = Project::new(WORKFLOW);
+    assert_eq!(shown(&project, "run w.flow"), "20 0.5 x true 1 2 1G 3600 40");
+    let options =
+        "--min-quality -3 --rate 1 --label 007 --no-use_cache --ks 5 6 7 --room 2gb --patience 90m --keep w.flow";
+    assert_eq!(shown(&project, &format!("run w.flow {options}")), "-3 1.0 007 false 5 6 7 2G 5400 -6 w.flow");
+    assert_eq!(shown(&project, "resume --use-cache --set ks= --keep none"), "-3 1.0 007 true 2G 5400 -6");
+    assert_eq!(shown(&project, "resume --use-cache false"), "-3 1.0 007 false 2G 5400 -6");
+    assert_eq!(
+        shown(&project, "run --label=y w.flow --set min_quality=1 --set 'ks=8 9'"),
+        "1 0.5 y true 8 9 1G 3600 2"
+    );
+}
+
+#[test]
+fn help_lists_params_with_the_comment_beside_them() {
+    let help = Project::new(WORKFLOW).flow("run w.flow --help").succeeds();
+    assert!(help.stdout.find("--min_quality") < help.stdout.find("--limit"));
+    help.says("Shows its params.").says("--min_quality <INT>").says("the lowest to keep").says("--no-use-cache");
+}
+
+#[test]
+fn a_params_file_keeps_text_as_typed_and_is_weaker_than_options() {
+    let project = Project::new(WORKFLOW);
+    project.write("p.yml", "\u{feff}min-quality: 5\r\nlabel: 1.10\r\nks: [3]\r\nuse_cache: no\r\nkeep:\r\n");
+    assert_eq!(shown(&project, "run w.flow --min_quality 6 --params p.yml"), "6 0.5 1.10 false 3 1G 3600 12");
+    project.write("q.json", r#"{"label": "q", "min_quality": 7}"#);
+    assert_eq!(shown(&project, "resume --params q.json"), "7 0.5 q false 3 1G 3600 14");
+}
+
+#[test]
+fn a_params_file_may_hold_a_map() {
+    let project = Project::new(
+        r#"
+        param samples = {}
+        step show:
+            for id, path in items(samples)
+            input reads = path
+            bash: echo $FLOW_TASK >> ran
+        "#,
+    );
+    project.write("p.yml", "samples:\n  001: w.flow\n  B: p.yml\n").flow("run w.flow --params p.yml").succeeds();
+    assert_eq!(project.take_ran(), ["show[001,w.flow]", "show[B,p.yml]"]);
+}
+
+#[test]
+fn wrong_values_and_names_are_refused() {
+    let project = Project::new(WORKFLOW);
+    project.write("p.yml", "lable: a\nrate: fast\n");
+    for (options, cause) in [
+        ("--min_quality 2.5", "`2.5` is not an int"),
+        ("--min_qualty 2", "--min_quality"),
+        ("--threads 2", "did you mean --numThreads?"),
+        ("--ks", "a value is required"),
+        ("--ks 1 show", "name it before --ks"),
+        ("--keep .", "is a folder"),
+        ("--room 40", "write 40M or 40G"),
+        ("--keep absent.txt", "it is the value of --keep"),
+        ("--set lable=a", "did you mean `label`?"),
+        ("--set label", "has no value"),
+        ("--set shw.mem=1G", "did you mean `show`?"),
+        ("--set show.memory=1G", "did you mean `mem`?"),
+        ("--walltime 12:00", "12h00m or 12m00s"),
+        ("--force shw", "did you mean `show`?"),
+        ("--params absent.yml", "can't read absent.yml"),
+        ("--params p.yml", "p.yml:2:1"),
+    ] {
+        project.flow(&format!("run w.flow {options}")).refuses().says(cause);
+    }
+    assert!(!project.exists(".flow"));
+}
