@@ -21,7 +21,7 @@ pub fn guard_command() -> Command {
     hidden("guard")
 }
 
-/// Exits with 0 or 1 only: schedulers give other statuses meanings of their own.
+/// Exits with 0 or 1, or dies of the signal that ended its job: schedulers give other statuses meanings of their own.
 pub fn execute(matches: &ArgMatches) -> Exit {
     let index = std::env::var(flow_executors::INDEX_VARIABLE).ok().and_then(|index| index.parse().ok());
     let ran = worker::run(name(matches), index.unwrap_or(0))

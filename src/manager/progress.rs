@@ -130,9 +130,11 @@ impl Manager<'_> {
         }
         self.tally.last_shown = Some(Instant::now());
         let dag = self.plan.dag();
-        for ((step, census), state) in self.tally.steps.iter_mut().zip(&dag.census).zip(&self.dispatcher.steps) {
-            (step.total, step.done, step.is_growing) =
-                (census.total(), census.count(State::Done), census.unexpanded > 0);
+        for (index, step) in self.tally.steps.iter_mut().enumerate() {
+            let (census, state) = (&dag.census[index], &self.dispatcher.steps[index]);
+            (step.total, step.done) = (census.total(), census.count(State::Done));
+            // A step that a failure keeps from being expanded still has unknown tasks.
+            step.is_growing = census.unexpanded > 0 || step.is_growing && !self.plan.values.is_expanded(index);
             (step.failed, step.blocked) = (census.count(State::Failed), census.count(State::Blocked));
             (step.running, step.queued) = (state.running, state.queued);
         }

@@ -212,7 +212,12 @@ impl Manager<'_> {
             self.observer.observe(Event::Error(error));
         }
         let (key, name) = task.map(|task| (self.plan.key(task), self.plan.values.name(task))).unwrap_or_default();
-        self.note_failure(task, Failure { key, name, cause: error.message.clone(), message: String::new() });
+        let place = error.span.as_ref().filter(|_| task.is_none()).map(|span| {
+            let line = span.source.text[..span.start as usize].matches('\n').count() + 1;
+            format!("{}:{line}: ", span.source.path)
+        });
+        let cause = place.unwrap_or_default() + &error.message;
+        self.note_failure(task, Failure { key, name, cause, message: String::new() });
     }
 
     fn note_failure(&mut self, task: Option<Id>, failure: Failure) {

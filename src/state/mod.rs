@@ -46,6 +46,8 @@ pub fn trouble(error: std::io::Error) -> Diagnostic {
         std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => {
             diagnostic.help("free some space, then run `flow resume`; nothing that was recorded is lost")
         }
+        std::io::ErrorKind::Other => diagnostic
+            .help(format!("move {STATE_FOLDER} away, then run with --adopt to accept the outputs that are there")),
         _ => diagnostic.help("run flow in a folder that you can write to"),
     }
 }

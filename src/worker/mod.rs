@@ -102,6 +102,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
         if !worker.terms.is_local {
             worker.log.sync();
             lock(&worker.journal).sync()?;
+            signals::pass_on();
         }
     }
     Ok(())

@@ -2,21 +2,35 @@
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 /// How schedulers say that a job is about to be ended.
 const ENDINGS: [i32; 6] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2, libc::SIGXCPU];
 
-static WAS_SIGNALLED: AtomicBool = AtomicBool::new(false);
+/// The first that came, or 0.
+static SIGNAL: AtomicI32 = AtomicI32::new(0);
 static BELL: AtomicI32 = AtomicI32::new(-1);
 
 pub fn was_signalled() -> bool {
-    WAS_SIGNALLED.load(Ordering::SeqCst)
+    SIGNAL.load(Ordering::SeqCst) != 0
 }
 
-extern "C" fn on_signal(_: i32) {
-    WAS_SIGNALLED.store(true, Ordering::SeqCst);
+/// Dies of the signal that was caught, if any, since that is how some schedulers record why a job ended.
+pub fn pass_on() {
+    let signal = SIGNAL.load(Ordering::SeqCst);
+    // SIGXCPU would leave a core file.
+    if signal != 0 && signal != libc::SIGXCPU {
+        // SAFETY: touches no memory.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+}
+
+extern "C" fn on_signal(signal: i32) {
+    let _ = SIGNAL.compare_exchange(0, signal, Ordering::SeqCst, Ordering::SeqCst);
     Alarm::ring();
 }
 
