@@ -1,8 +1,6 @@
 //! Gives tasks to the open jobs that have started, and takes them back where that is better.
 
-use flow_executors::Kind;
-
-use super::job::{Job, Phase};
+use super::job::{Held, Job, Phase};
 use super::lane::{Lane, Ticket};
 use super::{Action, Dispatcher, Seconds};
 use crate::record::{JobNumber, fits_in_time};
@@ -10,9 +8,23 @@ use crate::record::{JobNumber, fits_in_time};
 /// How much work a job holds beyond what it runs, so that it never waits for the manager.
 const CLUSTER_HORIZON: Seconds = 60.0;
 const LOCAL_HORIZON: Seconds = 0.2;
+/// A task of more horizons than this is never queued behind another.
+const HORIZONS_OF_A_SHORT_TASK: f64 = 4.0;
+/// A job that has started nothing for this long is held up by a long task, and gives back those behind it.
+const STALL: Seconds = 2.0 * HORIZONS_OF_A_SHORT_TASK * CLUSTER_HORIZON;
 const MOST_UNSTARTED: u32 = 4096;
 /// How long an idle job waits for tasks that are yet to become ready.
 const IDLE_GRACE: Seconds = 20.0;
+
+impl Job {
+    fn is_taking(&self) -> bool {
+        self.is_open && self.phase == Phase::Running
+    }
+
+    fn is_stalled(&self, now: Seconds) -> bool {
+        !self.is_local() && self.running.last().is_some_and(|latest| now - latest.since > STALL)
+    }
+}
 
 impl Dispatcher {
     /// How many of the lane's tasks may be handed out now.
@@ -33,77 +45,104 @@ impl Dispatcher {
         let Some(walltime) = job.shape.resources.walltime.filter(|_| job.phase == Phase::Running) else { return true };
         let remaining = walltime as f64 - (now - job.started) - job.backlog;
         let (asked, longest) = (lane.needs.resources.walltime, self.steps[lane.step as usize].longest);
-        job.given_tasks < job.shape.slots && now - job.started < IDLE_GRACE
-            || fits_in_time(remaining, asked, job.shape.at_ceiling, longest)
+        // A job at the ceiling has no margin, yet must take the tasks that it was asked for.
+        let is_fresh = job.given_tasks < job.shape.slots && now - job.started < IDLE_GRACE;
+        is_fresh || fits_in_time(remaining, asked, job.shape.at_ceiling, longest)
     }
 
     pub(super) fn assign(&mut self, now: Seconds) {
-        let is_taking = |job: &Job| job.is_open && job.phase == Phase::Running;
-        let open_jobs =
-            self.jobs.values().filter(|job| job.is_open && job.shape.executor != Kind::Local).count() as u32;
-        let takers: Vec<JobNumber> =
-            self.jobs.iter().filter(|(_, job)| is_taking(job)).map(|(number, _)| *number).collect();
-        // Every job gets what it can start before any gets more.
-        for is_ahead in [false, true] {
-            for number in &takers {
-                while let Some((index, load)) = self.choose(&self.jobs[number], is_ahead, open_jobs, now) {
-                    let Some(ticket) = self.lanes[index].pop() else { break };
-                    self.actions.push(Action::Assign { job: *number, ticket: ticket.clone(), is_unproven: false });
-                    self.hand_over(*number, ticket, load);
-                }
+        let (mut takers, mut open_jobs) = (Vec::new(), 0);
+        for (number, job) in &self.jobs {
+            open_jobs += u32::from(job.is_open && !job.is_local());
+            if job.is_taking() {
+                takers.push(*number);
             }
         }
-        self.recall_for_idle(&takers);
+        // Every job gets what it can start before any gets more.
+        for number in &takers {
+            while let Some(lane) = self.lane_to_start(&self.jobs[number], now) {
+                self.give(*number, lane);
+            }
+        }
+        for number in &takers {
+            while let Some(lane) = self.lane_to_queue(&self.jobs[number], open_jobs, now) {
+                self.give(*number, lane);
+            }
+        }
+        self.recall_surplus(now);
     }
 
-    /// The lane whose first task is the job's best next one, with that task's load.
-    fn choose(&self, job: &Job, is_ahead: bool, open_jobs: u32, now: Seconds) -> Option<(usize, Seconds)> {
-        let is_local = job.shape.executor == Kind::Local;
-        let horizon = if is_local { LOCAL_HORIZON } else { CLUSTER_HORIZON };
-        if if is_ahead {
-            job.backlog >= horizon || job.unstarted() >= MOST_UNSTARTED
-        } else {
-            !is_local && !job.has_free_slot()
-        } {
+    fn give(&mut self, number: JobNumber, lane: usize) {
+        let Some(ticket) = self.lanes[lane].pop() else { return };
+        let mean = self.steps[ticket.step as usize].mean();
+        let load = mean.map_or(0.0, |mean| self.jobs[&number].load_of(&ticket.needs, mean));
+        self.actions.push(Action::Assign { job: number, ticket: ticket.clone(), is_unproven: false });
+        self.hand_over(number, ticket, load);
+    }
+
+    /// The lane of the job's best next task among those that it could start at once.
+    fn lane_to_start(&self, job: &Job, now: Seconds) -> Option<usize> {
+        if !job.is_local() && !job.has_free_slot() {
             return None;
         }
-        let candidate = |(index, lane): (usize, &'_ Lane)| {
-            let (ticket, step) = (lane.peek()?, &self.steps[lane.step as usize]);
-            let load = step.mean().map(|mean| job.load_of(&ticket.needs, mean));
-            let is_welcome = if is_ahead {
-                // A task is queued behind others only if it is known to be short, and enough are left for other jobs.
-                let is_short = load
-                    .is_some_and(|load| job.backlog + load <= horizon || job.unstarted() == 0 && load <= 4.0 * horizon);
-                let share = if is_local { u32::MAX } else { lane.len().div_ceil(open_jobs.max(1)) };
-                is_short
-                    && step.is_proven
-                    && lane.needs.max_parallel.is_none()
-                    && !lane.needs.is_service
-                    && job.unstarted() < share
-            } else {
-                job.has_room_for(&ticket.needs)
-            };
-            let is_possible = || self.available(lane) > 0 && job.shape.suits(lane) && self.has_time_for(job, lane, now);
-            (is_welcome && is_possible()).then(|| (index, load.unwrap_or(0.0)))
-        };
-        self.lanes.iter().enumerate().filter_map(candidate).max_by_key(|(index, _)| self.lanes[*index].peek())
+        self.best_lane(job, now, |_, ticket| job.has_room_for(&ticket.needs))
     }
 
-    /// While a job is idle, the others give up half of what they have not started.
-    fn recall_for_idle(&mut self, takers: &[JobNumber]) {
-        let is_idle = |job: &&Job| job.shape.executor != Kind::Local && job.has_free_slot();
-        let mut idle: Vec<_> =
-            takers.iter().map(|number| &self.jobs[number]).filter(is_idle).map(|it| it.shape.clone()).collect();
+    /// A task is queued behind others only if it is known to be short, and enough are left for the other jobs.
+    fn lane_to_queue(&self, job: &Job, open_jobs: u32, now: Seconds) -> Option<usize> {
+        let horizon = if job.is_local() { LOCAL_HORIZON } else { CLUSTER_HORIZON };
+        let unstarted = job.unstarted();
+        if job.backlog >= horizon || unstarted >= MOST_UNSTARTED || job.is_stalled(now) {
+            return None;
+        }
+        let room = if unstarted == 0 { HORIZONS_OF_A_SHORT_TASK * horizon } else { horizon - job.backlog };
+        self.best_lane(job, now, |lane, ticket| {
+            let step = &self.steps[lane.step as usize];
+            step.is_proven
+                && lane.needs.max_parallel.is_none()
+                && !lane.needs.is_service
+                && (job.is_local() || unstarted < lane.len().div_ceil(open_jobs.max(1)))
+                && step.mean().is_some_and(|mean| job.load_of(&ticket.needs, mean) <= room)
+        })
+    }
+
+    /// A cluster job takes the largest tasks that it can, since smaller jobs can't; and then the most urgent.
+    fn best_lane(&self, job: &Job, now: Seconds, is_welcome: impl Fn(&Lane, &Ticket) -> bool) -> Option<usize> {
+        let mut best = None;
+        for (index, lane) in self.lanes.iter().enumerate() {
+            let Some(ticket) = lane.peek() else { continue };
+            if is_welcome(lane, ticket)
+                && self.available(lane) > 0
+                && job.shape.suits_lane(lane)
+                && self.has_time_for(job, lane, now)
+            {
+                let (cores, mem, _) = if job.is_local() { Default::default() } else { lane.size() };
+                best = best.max(Some((cores, mem, ticket, index)));
+            }
+        }
+        best.map(|(.., index)| index)
+    }
+
+    /// While a job is idle, the others give up half of what they have not started. A stalled one gives up all.
+    fn recall_surplus(&mut self, now: Seconds) {
+        let is_idle = |job: &&Job| job.is_taking() && !job.is_local() && job.has_free_slot();
+        let mut idle: Vec<_> = self.jobs.values().filter(is_idle).map(|job| job.shape.clone()).collect();
         idle.dedup();
-        for (number, job) in self.jobs.iter_mut().filter(|(_, job)| !idle.is_empty() && job.unstarted() > 0) {
-            let surplus = (job.held.len() as u32).saturating_sub(job.shape.slots);
-            if surplus == 0 || !job.is_open || job.held.values().any(|held| held.is_recalled) {
+        for (number, job) in &mut self.jobs {
+            let surplus = job.held.len().saturating_sub(job.shape.slots as usize);
+            let is_stalled = job.is_stalled(now);
+            if surplus == 0 || job.is_local() || idle.is_empty() && !is_stalled || job.is_being_recalled() {
                 continue;
             }
-            let mut waiting: Vec<_> = job.held.values_mut().filter(|held| held.started.is_none()).collect();
-            waiting.retain(|held| idle.iter().any(|shape| shape.could_be_for(&held.ticket.needs)));
+            // A fixed bundle stays as it is.
+            let is_wanted = |held: &&mut Held| {
+                held.occupies
+                    && held.started.is_none()
+                    && (is_stalled || idle.iter().any(|it| it.suits(&held.ticket.needs)))
+            };
+            let mut waiting: Vec<_> = job.held.values_mut().filter(is_wanted).collect();
             waiting.sort_by(|a, b| a.ticket.cmp(&b.ticket));
-            for held in waiting.into_iter().take(surplus.div_ceil(2) as usize) {
+            for held in waiting.into_iter().take(if is_stalled { surplus } else { surplus.div_ceil(2) }) {
                 held.is_recalled = true;
                 self.actions.push(Action::Recall { job: *number, task: held.ticket.task });
             }
@@ -117,13 +156,11 @@ impl Dispatcher {
         }
         let is_barred: Vec<bool> = (0..self.steps.len() as u32).map(|step| self.is_barred(step)).collect();
         for (number, job) in &mut self.jobs {
-            let is_queued = matches!(job.phase, Phase::Queued | Phase::Submitting);
-            let unwanted = |held: &&mut super::job::Held| {
-                held.started.is_none() && !held.is_recalled && is_barred[held.ticket.step as usize]
-            };
-            let mut tasks: Vec<_> = job.held.values_mut().filter(unwanted).collect();
+            let is_unwanted =
+                |held: &&mut Held| held.started.is_none() && !held.is_recalled && is_barred[held.ticket.step as usize];
+            let mut tasks: Vec<_> = job.held.values_mut().filter(is_unwanted).collect();
             tasks.sort_by_key(|held| held.ticket.task);
-            let is_emptied = is_queued && !tasks.is_empty();
+            let is_emptied = matches!(job.phase, Phase::Queued | Phase::Submitting) && !tasks.is_empty();
             for held in tasks {
                 held.is_recalled = true;
                 self.actions.push(Action::Recall { job: *number, task: held.ticket.task });
@@ -133,24 +170,23 @@ impl Dispatcher {
     }
 
     pub(super) fn close_idle(&mut self, now: Seconds) {
-        let is_idle = |job: &Job| job.is_open && job.phase == Phase::Running && job.held.is_empty();
-        let is_recalling =
-            || self.jobs.values().any(|job| job.is_open && job.held.values().any(|held| held.is_recalled));
-        let is_spare = |job: &Job| {
+        let is_idle = |job: &Job| job.is_taking() && !job.is_local() && job.held.is_empty();
+        let idle: Vec<JobNumber> = self.jobs.iter().filter(|(_, job)| is_idle(job)).map(|(it, _)| *it).collect();
+        let is_recalling = !idle.is_empty() && self.jobs.values().any(Job::is_being_recalled);
+        for number in idle {
+            let job = &self.jobs[&number];
             let executor = job.shape.executor;
             // Its place in the queue is wanted for tasks that it can't take.
-            let is_in_the_way =
-                self.lanes.iter().any(|lane| lane.needs.executor == executor && self.available(lane) > 0);
+            let is_in_the_way = || {
+                self.lanes.iter().any(|lane| lane.needs.executor == executor && self.available(lane) > 0)
+                    && !self.has_room(executor)
+            };
             let may_get_more = self.steps.iter().any(|step| {
-                step.coming + step.queued > 0 && step.needs.as_ref().is_none_or(|needs| job.shape.could_be_for(needs))
+                step.coming + step.queued > 0 && step.needs.as_ref().is_none_or(|needs| job.shape.suits(needs))
             });
-            executor != Kind::Local
-                && (now - job.idle_since > IDLE_GRACE
-                    || is_in_the_way && !self.has_room(executor)
-                    || !may_get_more && !is_recalling())
-        };
-        let spare: Vec<JobNumber> =
-            self.jobs.iter().filter(|(_, job)| is_idle(job) && is_spare(job)).map(|(it, _)| *it).collect();
-        spare.into_iter().for_each(|number| self.close(number));
+            if now - job.idle_since > IDLE_GRACE || !may_get_more && !is_recalling || is_in_the_way() {
+                self.close(number);
+            }
+        }
     }
 }

@@ -10,6 +10,9 @@ use super::{Seconds, have_same_place};
 use crate::config::Needs;
 use crate::lang::Id;
 
+/// A task that starts this soon after its job has had all of the job's time.
+const FRESH: Seconds = 60.0;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
     pub executor: Kind,
@@ -38,15 +41,21 @@ impl Shape {
                 || is_large_enough && asked.walltime <= has.walltime && have_same_place(has, asked))
     }
 
-    /// Whether an open job of this shape should take the lane's tasks: they fit, and would not leave most of it idle.
-    pub(super) fn suits(&self, lane: &Lane) -> bool {
-        let (has, asked, slots) = (&self.resources, &lane.needs.resources, u64::from(self.slots));
-        let uses_enough = || {
-            u64::from(has.cores) <= 2 * slots * u64::from(asked.cores)
-                && has.mem.zip(asked.mem).is_none_or(|(has, asked)| has <= (4 * slots).saturating_mul(asked))
-                && self.slots <= lane.needs.trunk_workers
-        };
-        lane.job_size().is_none() && self.could_be_for(&lane.needs) && (self.executor == Kind::Local || uses_enough())
+    /// Whether an open job of this shape should take such tasks: they fit, and would not leave most of it idle.
+    pub(super) fn suits(&self, needs: &Needs) -> bool {
+        if self.executor == Kind::Local {
+            return needs.executor == Kind::Local;
+        }
+        let (has, asked, slots) = (&self.resources, &needs.resources, u64::from(self.slots));
+        needs.job_size.is_none()
+            && self.slots <= needs.trunk_workers
+            && u64::from(has.cores) <= 2 * slots * u64::from(asked.cores)
+            && has.mem.zip(asked.mem).is_none_or(|(has, asked)| has <= (4 * slots).saturating_mul(asked))
+            && self.could_be_for(needs)
+    }
+
+    pub(super) fn suits_lane(&self, lane: &Lane) -> bool {
+        lane.job_size().is_none() && self.suits(&lane.needs)
     }
 }
 
@@ -66,10 +75,14 @@ pub struct Held {
     pub is_recalled: bool,
     /// It counts towards `max_parallel` by itself, and not through its job.
     pub occupies: bool,
-    /// It was among the first that the job started, and so had all of the job's time.
-    pub is_first: bool,
     /// How much of the job's time it is expected to take.
     load: Seconds,
+}
+
+pub struct Running {
+    task: Id,
+    pub step: u32,
+    pub since: Seconds,
 }
 
 #[derive(Default)]
@@ -93,6 +106,8 @@ pub struct Job {
     pub idle_since: Seconds,
     /// Since when it has been queued with no work in sight for it.
     pub surplus_since: Option<Seconds>,
+    /// It was sized before it was known how long its tasks take and its queue is.
+    pub is_provisional: bool,
     /// How many barren rounds came before it.
     pub round: u32,
     /// What it counts towards its step's `max_parallel`.
@@ -100,36 +115,52 @@ pub struct Job {
     pub held: FxHashMap<Id, Held>,
     pub given_tasks: u32,
     pub started_tasks: u32,
-    pub running: Vec<Id>,
+    /// Oldest first.
+    pub running: Vec<Running>,
     /// The expected time of the tasks that it has not started.
     pub backlog: Seconds,
+    /// Those among them whose time is not known.
+    pub unguessed: u32,
     claimed: Claimed,
 }
 
 impl Job {
     pub fn new(shape: Rc<Shape>, step: u32, is_open: bool, submitted: Option<Seconds>) -> Self {
-        let (node, started, idle_since, surplus_since, round, charge) = Default::default();
-        let (held, given_tasks, started_tasks, running, backlog, claimed) = Default::default();
-        let phase = Phase::Submitting;
         Self {
             shape,
             step,
-            phase,
+            phase: Phase::Submitting,
             is_open,
-            node,
+            node: String::new(),
             submitted,
-            started,
-            idle_since,
-            surplus_since,
-            round,
-            charge,
-            held,
-            given_tasks,
-            started_tasks,
-            running,
-            backlog,
-            claimed,
+            started: 0.0,
+            idle_since: 0.0,
+            surplus_since: None,
+            is_provisional: false,
+            round: 0,
+            charge: 0,
+            held: FxHashMap::default(),
+            given_tasks: 0,
+            started_tasks: 0,
+            running: Vec::new(),
+            backlog: 0.0,
+            unguessed: 0,
+            claimed: Claimed::default(),
         }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.shape.executor == Kind::Local
+    }
+
+    pub fn is_being_recalled(&self) -> bool {
+        self.held.values().any(|held| held.is_recalled && held.started.is_none())
+    }
+
+    /// Whether the task has had all of the job's time, so that another job like it would do no better.
+    pub fn was_all_for(&self, task: Id) -> bool {
+        let is_early = |started: Seconds| started - self.started < FRESH;
+        self.held.get(&task).is_some_and(|held| held.ticket.is_solo || held.started.is_some_and(is_early))
     }
 
     pub fn unstarted(&self) -> u32 {
@@ -143,24 +174,25 @@ impl Job {
     /// Whether the task could start at once, beside all that the job holds.
     pub fn has_room_for(&self, needs: &Needs) -> bool {
         let (has, asked, claimed) = (&self.shape.resources, &needs.resources, &self.claimed);
-        self.is_weightless(needs)
-            || self.has_free_slot()
-                && claimed.cores + u64::from(asked.cores) <= has.cores.into()
-                && claimed.gpus + u64::from(needs.gpus()) <= self.shape.gpus().into()
-                && has.mem.is_none_or(|has| claimed.mem + u128::from(asked.mem.unwrap_or(0)) <= has.into())
+        let has_slot = self.has_free_slot()
+            && claimed.cores + u64::from(asked.cores) <= has.cores.into()
+            && has.mem.is_none_or(|has| claimed.mem + u128::from(asked.mem.unwrap_or(0)) <= has.into());
+        let has_gpus = needs.gpus() == 0 || claimed.gpus + u64::from(needs.gpus()) <= self.shape.gpus().into();
+        has_gpus && (has_slot || self.is_weightless(needs))
     }
 
     /// A local service mostly waits for its users, and counting it could keep them from ever starting.
+    /// Its GPUs are its own all the same.
     fn is_weightless(&self, needs: &Needs) -> bool {
         needs.is_service && self.shape.executor == Kind::Local
     }
 
     fn claim(&mut self, needs: &Needs, sign: i8) {
+        self.claimed.gpus = self.claimed.gpus.wrapping_add_signed(i64::from(sign) * i64::from(needs.gpus()));
         if !self.is_weightless(needs) {
             let claimed = &mut self.claimed;
             claimed.tasks = claimed.tasks.wrapping_add_signed(sign.into());
             claimed.cores = claimed.cores.wrapping_add_signed(i64::from(sign) * i64::from(needs.resources.cores));
-            claimed.gpus = claimed.gpus.wrapping_add_signed(i64::from(sign) * i64::from(needs.gpus()));
             claimed.mem =
                 claimed.mem.wrapping_add_signed(i128::from(sign) * i128::from(needs.resources.mem.unwrap_or(0)));
         }
@@ -177,18 +209,20 @@ impl Job {
     pub fn add(&mut self, ticket: Ticket, load: Seconds) {
         self.claim(&ticket.needs, 1);
         self.backlog += load;
+        self.unguessed += u32::from(load == 0.0);
         self.given_tasks += 1;
-        let held = Held { ticket, started: None, is_recalled: false, occupies: self.is_open, is_first: false, load };
+        let held = Held { ticket, started: None, is_recalled: false, occupies: self.is_open, load };
         self.held.insert(held.ticket.task, held);
     }
 
     /// Gives the task's step, unless it was known to have started.
     pub fn start(&mut self, task: Id, now: Seconds) -> Option<u32> {
         let held = self.held.get_mut(&task).filter(|held| held.started.is_none())?;
-        (held.started, held.is_first) = (Some(now), self.started_tasks < self.shape.slots);
+        held.started = Some(now);
         self.started_tasks += 1;
         self.backlog -= held.load;
-        self.running.push(task);
+        self.unguessed -= u32::from(held.load == 0.0);
+        self.running.push(Running { task, step: held.ticket.step, since: now });
         Some(held.ticket.step)
     }
 
@@ -196,8 +230,11 @@ impl Job {
         let held = self.held.remove(&task)?;
         self.claim(&held.ticket.needs, -1);
         match held.started {
-            Some(_) => self.running.retain(|running| *running != task),
-            None => self.backlog -= held.load,
+            Some(_) => self.running.retain(|running| running.task != task),
+            None => {
+                self.backlog -= held.load;
+                self.unguessed -= u32::from(held.load == 0.0);
+            }
         }
         if self.held.is_empty() {
             (self.idle_since, self.backlog) = (now, 0.0);

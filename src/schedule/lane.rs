@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::rc::Rc;
 
-use super::{Seconds, have_same_place};
+use super::have_same_place;
 use crate::config::Needs;
 use crate::lang::Id;
 
@@ -61,8 +61,6 @@ pub struct Lane {
     /// Enough for any of its tasks.
     pub needs: Rc<Needs>,
     pub is_solo: bool,
-    /// When its oldest task became ready.
-    pub since: Seconds,
     tickets: BinaryHeap<Ticket>,
 }
 
@@ -72,9 +70,9 @@ fn bracket(amount: Option<u64>) -> Option<i32> {
 }
 
 impl Lane {
-    pub fn new(ticket: Ticket, now: Seconds) -> Self {
+    pub fn new(ticket: Ticket) -> Self {
         let (step, needs, is_solo) = (ticket.step, ticket.needs.clone(), ticket.is_solo);
-        Self { step, needs, is_solo, since: now, tickets: BinaryHeap::from([ticket]) }
+        Self { step, needs, is_solo, tickets: BinaryHeap::from([ticket]) }
     }
 
     pub fn takes(&self, ticket: &Ticket) -> bool {
@@ -96,6 +94,12 @@ impl Lane {
             (ours.mem, ours.walltime) = (ours.mem.max(theirs.mem), ours.walltime.max(theirs.walltime));
         }
         self.tickets.push(ticket);
+    }
+
+    /// Cores, memory and walltime, to order lanes by.
+    pub fn size(&self) -> (u32, Option<u64>, Option<u64>) {
+        let asked = &self.needs.resources;
+        (asked.cores, asked.mem, asked.walltime)
     }
 
     pub fn peek(&self) -> Option<&Ticket> {

@@ -1,12 +1,18 @@
 //! Decides which task goes to which job, and which jobs to ask for: events in, actions out.
 //! It has no clock, file or process, so a simulation can take it through any run.
 
+mod account;
 mod assign;
+mod demand;
 mod job;
 mod lane;
 mod retry;
+#[cfg(test)]
+mod simulation;
 mod sizing;
 mod submit;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -18,14 +24,14 @@ use crate::config::Needs;
 use crate::lang::Id;
 use crate::record::{JobNumber, Outcome};
 
+pub use account::{Quota, Rejection};
 pub use job::{Phase, Shape};
 pub use lane::Ticket;
 pub use retry::{Casualty, Fate};
-pub use submit::{Quota, Rejection};
 
+use account::Account;
 use job::Job;
 use lane::Lane;
-use submit::Account;
 
 /// Since the run began.
 pub type Seconds = f64;
@@ -116,11 +122,11 @@ impl Dispatcher {
     }
 
     /// Takes a task that is ready and must run. Its executor must have been given a [`Quota`].
-    pub fn enqueue(&mut self, ticket: Ticket, now: Seconds) {
+    pub fn enqueue(&mut self, ticket: Ticket, _now: Seconds) {
         self.steps[ticket.step as usize].queued += 1;
         match self.lanes.iter_mut().rfind(|lane| lane.takes(&ticket)) {
             Some(lane) => lane.push(ticket),
-            None => self.lanes.push(Lane::new(ticket, now)),
+            None => self.lanes.push(Lane::new(ticket)),
         }
     }
 
@@ -151,7 +157,9 @@ impl Dispatcher {
             let task = ticket.task;
             self.steps[ticket.step as usize].queued += 1;
             self.hand_over(number, ticket, 0.0);
-            started.into_iter().for_each(|started| self.task_started(number, task, started));
+            if let Some(started) = started {
+                self.task_started(number, task, started);
+            }
         }
     }
 
@@ -197,7 +205,9 @@ impl Dispatcher {
         let Some(job) = self.jobs.get_mut(&number).filter(|job| job.phase != Phase::Drained) else { return };
         (job.phase, job.started, job.idle_since, job.node) = (Phase::Running, now, now, node.to_owned());
         let account = self.accounts.iter_mut().find(|account| account.quota.executor == job.shape.executor);
-        account.zip(job.submitted).into_iter().for_each(|(account, submitted)| account.note_wait(now - submitted));
+        if let Some((account, submitted)) = account.zip(job.submitted) {
+            account.note_wait(now - submitted);
+        }
     }
 
     pub fn task_started(&mut self, number: JobNumber, task: Id, now: Seconds) {
@@ -276,7 +286,7 @@ impl Dispatcher {
     /// Fails the step's waiting tasks that need a job of this shape, unless some job can still take them.
     fn give_up(&mut self, shape: &Shape, step: u32, why: &str) {
         for lane in self.lanes.iter_mut().filter(|lane| lane.step == step && shape.could_be_for(&lane.needs)) {
-            if !self.jobs.values().any(|job| job.is_open && job.phase == Phase::Running && job.shape.suits(lane)) {
+            if !self.jobs.values().any(|job| job.is_open && job.phase == Phase::Running && job.shape.suits_lane(lane)) {
                 for ticket in std::iter::from_fn(|| lane.pop()) {
                     self.steps[step as usize].queued -= 1;
                     self.actions.push(Action::Fail { task: ticket.task, outcome: Outcome::Unrunnable(why.to_owned()) });

@@ -42,12 +42,13 @@ impl Dispatcher {
         let culprits: Vec<bool> = casualties.iter().map(is_over).collect();
         let mut outcomes = Vec::new();
         for (casualty, is_culprit) in casualties.iter().zip(&culprits) {
+            let had_all_time = job.was_all_for(casualty.task);
             let held = job.held.get_mut(&casualty.task);
             let is_chained = held.as_ref().is_some_and(|held| held.ticket.needs.chain.is_some());
             let outcome = match ending {
                 Ending::OutOfMemory if *is_culprit => Outcome::OutOfMemory,
                 Ending::OutOfTime if is_chained => Outcome::Continues,
-                Ending::OutOfTime if held.as_ref().is_some_and(|held| held.is_first) => Outcome::OutOfTime,
+                Ending::OutOfTime if had_all_time => Outcome::OutOfTime,
                 Ending::OutOfMemory | Ending::OutOfTime => Outcome::Interrupted,
                 Ending::Cancelled => Outcome::Cancelled,
                 Ending::Preempted => Outcome::Preempted,

@@ -30,12 +30,43 @@ pub fn slots_for(needs: &Needs) -> u32 {
 
 /// The work that the open jobs of one kind have before them.
 pub struct Backlog {
+    /// Of each job.
+    pub slots: u32,
     /// For each slot of each job.
     pub tasks_each: f64,
-    /// `None` while some of the tasks have no known duration.
+    /// The time that those of them take whose duration is known.
+    pub known_work_each: Seconds,
+    /// Some have no known duration.
+    pub is_guessed: bool,
+    /// Of the tasks that the jobs are asked for.
     pub mean_duration: Option<Seconds>,
-    /// From asking for a job to having it.
+    /// From one job's end to the start of the next.
     pub queue_wait: Seconds,
+}
+
+impl Backlog {
+    /// For how long a job should be able to start further tasks of this walltime.
+    fn window(&self, walltime: Seconds) -> Seconds {
+        let longest = (WAITS_PER_WINDOW * self.queue_wait).clamp(HOUR, LONGEST_WINDOW);
+        // Beside long tasks the queue costs little, and a shorter job starts sooner.
+        if self.tasks_each <= 1.0 || self.mean_duration > Some(longest) {
+            return 0.0;
+        }
+        // Generous, since a job that runs out of work leaves, while one that runs out of time must queue again.
+        // The first tasks to finish are the shortest, and the slower the queue, the more that mistake costs.
+        let likely = self.mean_duration.map_or(0.0, |_| 2.0 * (self.known_work_each + self.queue_wait));
+        let at_most = (self.tasks_each.ceil() - 1.0) * walltime;
+        likely.max(if self.is_guessed { at_most.min(HOUR) } else { 0.0 }).min(longest)
+    }
+
+    /// Whether a job of this shape would end long before the work does, and a longer one can be had.
+    pub(super) fn outgrows(&self, shape: &Shape, needs: &Needs) -> bool {
+        let window_of =
+            |shape: &Shape| shape.resources.walltime.zip(needs.resources.walltime).map(|(a, b)| a.saturating_sub(b));
+        let windows = window_of(shape).zip(window_of(&Shape::open(needs, self)));
+        let before_last_task = self.known_work_each - self.mean_duration.unwrap_or(0.0);
+        windows.is_some_and(|(has, better)| before_last_task > has as f64 && better > 2 * has)
+    }
 }
 
 impl Shape {
@@ -61,6 +92,11 @@ impl Shape {
         Self::new(needs, slots, |walltime| walltime * f64::from(tasks.div_ceil(slots)))
     }
 
+    /// A job of one round of such tasks, to see what else its kind would take.
+    pub(super) fn sample(needs: &Needs) -> Self {
+        Self::closed(needs, slots_for(needs), u32::MAX)
+    }
+
     /// How many jobs a step of `tasks` tasks would be given at first, and what each would ask for.
     pub fn expected(needs: &Needs, tasks: u32, mean_duration: Option<Seconds>, quota: &Quota) -> (u32, Self) {
         let most_at_once = needs.max_parallel.unwrap_or(u32::MAX);
@@ -71,22 +107,19 @@ impl Shape {
         let wanted = (f64::from(tasks) * worth(mean_duration)).ceil() as u32;
         let jobs = wanted.min(most_at_once).div_ceil(slots).clamp(1, quota.max_jobs);
         let tasks_each = f64::from(tasks) / f64::from(jobs) / f64::from(slots);
-        (jobs, Self::open(needs, slots, &Backlog { tasks_each, mean_duration, queue_wait: quota.status_interval }))
+        let backlog = Backlog {
+            slots,
+            tasks_each,
+            known_work_each: tasks_each * mean_duration.unwrap_or(0.0),
+            is_guessed: mean_duration.is_none(),
+            mean_duration,
+            queue_wait: quota.status_interval,
+        };
+        (jobs, Self::open(needs, &backlog))
     }
 
     /// For a job that takes tasks as long as some fit: one task's walltime, and a window in which more may start.
-    pub(super) fn open(needs: &Needs, slots: u32, backlog: &Backlog) -> Self {
-        Self::new(needs, slots, |walltime| {
-            let longest = (WAITS_PER_WINDOW * backlog.queue_wait).clamp(HOUR, LONGEST_WINDOW);
-            let window = match backlog.mean_duration {
-                _ if backlog.tasks_each <= 1.0 => 0.0,
-                None => ((backlog.tasks_each.ceil() - 1.0) * walltime).min(HOUR),
-                // Beside such tasks the queue costs little, and a shorter job starts sooner.
-                Some(mean) if mean > longest => 0.0,
-                // Generous, since a job that runs out of work leaves, while one that runs out of time must queue again.
-                Some(mean) => (2.0 * backlog.tasks_each * mean).min(longest),
-            };
-            walltime + window
-        })
+    pub(super) fn open(needs: &Needs, backlog: &Backlog) -> Self {
+        Self::new(needs, backlog.slots, |walltime| walltime + backlog.window(walltime))
     }
 }
