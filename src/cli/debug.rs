@@ -69,9 +69,9 @@ fn only_task(plan: &Plan, wanted: &Wanted) -> Result<Id, Diagnostic> {
 fn prepare(Launch { plan, judge, .. }: &mut Launch, task: Id) -> Result<Prepared, Diagnostic> {
     // Nothing is replaced here, so no file is in the way.
     judge.policy.overwrite = true;
-    let prepared = plan
-        .settled(task)
-        .and_then(|settled| judge.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false }));
+    let prepared = plan.settled(task).and_then(|settled| {
+        judge.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false })
+    });
     prepared.map_err(|halt| match halt {
         Halt::Fault(error) => plan.in_task(task, error),
         Halt::Wait(_) => Diagnostic::new(format!("{} reads a file that is yet to be written", plan.values.name(task))),

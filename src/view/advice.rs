@@ -97,3 +97,34 @@ pub fn on_requests(run: &Run, irregular: &FxHashSet<String>, is_on_cluster: bool
         format!("These steps asked for far more than they used. To start sooner, {stronger}add to config.yml:");
     (!lines.is_empty()).then(|| format!("{advice}\nsteps:\n{}", lines.join("\n")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::{RunStart, StepProgress};
+
+    /// For ten tasks that each asked for 40G, 12h and 8 cores, and kept one core busy.
+    fn advice(seconds: u64, peak_mem: u64, arguments: &[&str], is_on_cluster: bool) -> Option<String> {
+        let (longest_us, wall_us) = (seconds * 1_000_000, 10 * seconds * 1_000_000);
+        let (mem, walltime) = (Some(40 << 30), Some(12 * 3600));
+        let usage = StepUsage { ran: 10, wall_us, cpu_us: wall_us, longest_us, peak_mem, cores: 8, mem, walltime };
+        let steps = vec![StepProgress { name: "align".into(), total: 10, done: 10, usage, ..StepProgress::default() }];
+        let start = RunStart::here(1, arguments.iter().map(|word| (*word).into()).collect(), Vec::new());
+        let run = Run { start, steps, jobs: Default::default(), failures: Vec::new(), end: None };
+        on_requests(&run, &FxHashSet::default(), is_on_cluster)
+    }
+
+    #[test]
+    fn it_gives_lines_to_paste_and_names_an_option_that_would_beat_them() {
+        let text = advice(1500, 2 << 30, &["w.flow", "--mem=40G"], true).unwrap();
+        let line = "  align: {mem: 3G, walltime: 50m, numThreads: 2}  # used 2G of 40G, 25m of 12h, 1.0 of 8 cores";
+        assert!(text.contains("drop --mem and") && text.ends_with(line), "{text}");
+    }
+
+    #[test]
+    fn it_keeps_quiet_where_there_is_little_to_gain() {
+        assert_eq!(advice(0, 1 << 20, &[], true), None);
+        assert_eq!(advice(5, 1 << 20, &[], false), None);
+        assert_eq!(advice(20, 30 << 30, &[], false), None);
+    }
+}

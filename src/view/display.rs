@@ -129,7 +129,7 @@ impl Display {
             self.interval = (self.interval * 2).min(LONGEST_INTERVAL);
             self.next_line = Instant::now() + self.interval;
             self.has_told_of_queue |= is_held_up;
-            self.say(&format!("[{}] {}", roughly(elapsed), progress::headline(steps, jobs, elapsed)));
+            self.say(&progress::headline(steps, jobs, elapsed));
         }
     }
 
@@ -209,7 +209,11 @@ impl Display {
             Conclusion::Failed => {
                 let unrun = total.remaining() + total.blocked;
                 let unrun = if unrun > 0 { format!(", {unrun} not run") } else { String::new() };
-                let counts = format!("{} failed, {} done{unrun}, in {took}", counted(total.failed, "task"), total.done);
+                let what = match total.failed {
+                    0 => counted(run.failures.len().max(1) as u64, "error"),
+                    failed => format!("{} failed", counted(failed, "task")),
+                };
+                let counts = format!("{what}, {} done{unrun}, in {took}", total.done);
                 tell(&format!("{}: {counts}\n{}", painted("failed", red), failure::summary(&run.failures).trim_end()));
                 tell("Fix the cause, then go on with `flow resume`. What is done stays done.");
             }

@@ -78,7 +78,8 @@ impl Litter {
         ledger.each_result(|result, is_last| results.extend(is_last.then_some(result))).map_err(trouble)?;
         results.sort_by_key(|result| std::cmp::Reverse(result.attempt));
         for wanted in &choice.wanted {
-            let has_output = |result: &TaskResult| result.ended.outputs.iter().any(|it| names(wanted, result, &it.path));
+            let has_output =
+                |result: &TaskResult| result.ended.outputs.iter().any(|it| names(wanted, result, &it.path));
             if !results.iter().any(|result| names(wanted, result, b"") || has_output(result)) {
                 let error = Diagnostic::new(format!("`{}` is no step, task or output on record here", wanted.typed));
                 let steps: std::collections::BTreeSet<&str> = results.iter().map(TaskResult::step).collect();

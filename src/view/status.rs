@@ -4,7 +4,7 @@ use flow_executors::units;
 use serde_json::{Value, json};
 
 use super::history::{History, place_of, state_of};
-use super::progress::{self, is_shown};
+use super::progress::{self, shown_steps};
 use super::table::{lined_up, with_header};
 use super::{counted, failure, harmless, moment, quoted, roughly};
 use crate::lang::Diagnostic;
@@ -46,7 +46,7 @@ pub fn text(history: &History, run: &Run, goes_on: bool) -> Result<String, Diagn
     text += &match seconds_of(run) {
         Some(seconds) if state == "running" => {
             let headline = progress::headline(&run.steps, &run.jobs, seconds);
-            format!(" on {}.\n[{}] {headline}\n", run.start.manager.host, roughly(seconds))
+            format!(" on {}.\n{headline}\n", run.start.manager.host)
         }
         Some(seconds) => format!(" and took {}.\n", roughly(seconds)),
         None => format!(". Its manager, on {}, is gone.\n", run.start.manager.host),
@@ -121,7 +121,7 @@ pub fn usage_text(run: &Run) -> String {
         return format!("No task ran in run {}. `flow status --runs` lists the others.\n", run.start.number);
     }
     let header = ["step", "ran", "mean time", "longest", "peak memory", "busy cores"];
-    with_header(&header, run.steps.iter().filter(|step| step.usage.ran > 0).map(row), 5)
+    with_header(&header, shown_steps(&run.steps).into_iter().filter(|step| step.usage.ran > 0).map(row), 5)
 }
 
 fn all_runs(history: &History) -> Result<Vec<Run>, Diagnostic> {
@@ -169,7 +169,7 @@ pub fn json(run: &Run) -> Value {
     whole["command"] = command_of(run).into();
     whole["started"] = super::timestamp(run.start.at_ms).to_string().into();
     whole["seconds"] = seconds_of(run).into();
-    whole["steps"] = run.steps.iter().filter(is_shown).map(step).collect();
+    whole["steps"] = shown_steps(&run.steps).into_iter().map(step).collect();
     whole["jobs"] = json!({"running": jobs.running, "queued": jobs.queued, "limit": jobs.limit, "remark": jobs.remark});
     whole["failures"] = run.failures.iter().map(failure).collect();
     whole

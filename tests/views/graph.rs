@@ -5,7 +5,11 @@ use crate::{failed_pipeline, pipeline};
 fn the_last_run_is_drawn_with_counts_and_states() {
     let project = failed_pipeline();
     project.flow("graph").succeeds().says(r#""index" -> "align""#).says(r#"label="align\n2/3 done, 1 failed""#);
-    project.flow("graph --format mermaid").succeeds().says(r#"s1("align<br>2/3 done, 1 failed"):::failed"#).says("s1 --> s2");
+    project
+        .flow("graph --format mermaid")
+        .succeeds()
+        .says(r#"s1("align<br>2/3 done, 1 failed"):::failed"#)
+        .says("s1 --> s2");
     project.flow("graph -o g.svg").succeeds();
     let svg = project.read("g.svg");
     assert_eq!([svg.matches("<rect").count(), svg.matches("marker-end").count()], [3, 2]);

@@ -1,7 +1,10 @@
 use crate::common::Project;
 use crate::{finished_pipeline, pipeline};
 
-const CLUSTER: &str = concat!(include_str!("background.yml"), "max_cores: 16\nmax_mem: 64G\nmax_walltime: 100h\ndefaults: {walltime: 1h}\n");
+const CLUSTER: &str = concat!(
+    include_str!("background.yml"),
+    "max_cores: 16\nmax_mem: 64G\nmax_walltime: 100h\ndefaults: {walltime: 1h}\n"
+);
 
 #[test]
 fn a_plan_counts_tasks_and_gives_each_settings_origin() {
@@ -23,11 +26,17 @@ fn a_plan_says_why_and_how_long_once_there_is_history() {
 
 #[test]
 fn a_plan_for_a_cluster_gives_jobs_and_core_hours() {
-    let project = Project::new("step fit:\n    for i in range(1000)\n    job_size = 50\n    numThreads = 2\n    bash: echo {{i}}");
+    let project = Project::new(
+        "step fit:\n    for i in range(1000)\n    job_size = 50\n    numThreads = 2\n    bash: echo {{i}}",
+    );
     project.write("config.yml", CLUSTER);
     project.flow("plan w.flow").succeeds().says("in 20 jobs").says("at most 2000 core-hours");
     assert_eq!(project.flow("plan w.flow --json").json()["steps"][0]["job_request"]["cores"], 2);
-    project.flow("plan w.flow --scripts").succeeds().says("# The jobs of fit:\n#!/bin/bash").says("# The task fit[0]:\necho 0");
+    project
+        .flow("plan w.flow --scripts")
+        .succeeds()
+        .says("# The jobs of fit:\n#!/bin/bash")
+        .says("# The task fit[0]:\necho 0");
 }
 
 #[test]

@@ -15,7 +15,10 @@ fn a_batch_log_gets_a_few_plain_lines() {
 #[test]
 fn a_failure_gives_the_task_the_cause_its_output_and_the_way_on() {
     let ran = pipeline().flow("run w.flow").fails();
-    ran.says("failed: align[b]: exit status 3").says("| sample b is bad").says("flow logs 'align[b]'").says("flow resume");
+    ran.says("failed: align[b]: exit status 3")
+        .says("| sample b is bad")
+        .says("flow logs 'align[b]'")
+        .says("flow resume");
 }
 
 #[test]
@@ -29,14 +32,17 @@ fn failures_are_grouped_by_cause_and_message() {
                 if (( {{i}} % 2 )); then echo "can't open data/{{i}}.txt"; exit 1; fi
         "#,
     );
-    let ran = project.flow("run w.flow").fails().says("30 tasks failed").says("and 26 more").says("read[7]: exit status 1");
+    let ran =
+        project.flow("run w.flow").fails().says("30 tasks failed").says("and 26 more").says("read[7]: exit status 1");
     assert!(ran.text().lines().count() < 25, "{}", ran.text());
 }
 
 #[test]
 fn what_a_task_prints_cannot_steer_the_terminal() {
-    let project = Project::new(r"step noisy:
-    bash: printf '10%%\r\033[31mbroken\033[0m\033]0;title\a\n'; exit 1");
+    let project = Project::new(
+        r"step noisy:
+    bash: printf '10%%\r\033[31mbroken\033[0m\033]0;title\a\n'; exit 1",
+    );
     for command in ["run w.flow", "status", "status --failed", "why noisy"] {
         project.flow(command).says("| broken").never_says("\x1b");
     }
@@ -86,7 +92,8 @@ impl Drop for Terminal<'_> {
 }
 
 fn thirty_steps() -> Project {
-    let step = |n| format!("step a_step_with_a_rather_long_name_{n}:\n    bash: until [ -e go ]; do sleep 0.05; done\n");
+    let step =
+        |n| format!("step a_step_with_a_rather_long_name_{n}:\n    bash: until [ -e go ]; do sleep 0.05; done\n");
     Project::new(&(0..30).map(step).collect::<String>())
 }
 
@@ -113,4 +120,19 @@ fn watching_redraws_coloured_bars_in_place() {
     run.wait().succeeds();
     let screen = terminal.showing("ended");
     assert!(screen.starts_with("run 1: done"), "{screen}");
+}
+
+#[test]
+fn a_mistake_that_shows_only_during_the_run_is_not_counted_as_a_task() {
+    let project = Project::new(
+        r#"
+        step cut:
+            output parts = dir("parts")
+            bash: true
+        step each:
+            for part in glob(cut.parts, "*.csv")
+            bash: cat {{part}}
+        "#,
+    );
+    project.flow("run w.flow").fails().says("failed: 1 error, 1 done");
 }

@@ -75,7 +75,13 @@ fn shown(project: &Project, actions: &str) -> String {
     let probe = format!("<script>{actions}; document.body.textContent = 'shown:' + document.body.innerText</script>");
     project.write("r.html", project.read("r.html").replace("</body>", &probe));
     let mut browser = project.program("chromium");
-    browser.args(["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-proxy-server"]);
+    browser.args([
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--no-proxy-server",
+    ]);
     browser.args(["--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr", "--user-data-dir=profile"]);
     browser.arg("--dump-dom").arg(format!("file://{}", project.path("r.html").display()));
     let page = Running::start(browser).wait().succeeds().never_says("CONSOLE").stdout;

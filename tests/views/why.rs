@@ -5,7 +5,11 @@ use crate::{failed_pipeline, finished_pipeline, live_run, pipeline};
 fn it_names_the_changed_param_script_line_or_file() {
     let project = finished_pipeline();
     project.flow("why 'align[a]'").succeeds().says("align[a] is up to date");
-    project.flow("why 'align[a]' --greeting hi").succeeds().says("will run").says("--greeting was hello, and is now hi");
+    project
+        .flow("why 'align[a]' --greeting hi")
+        .succeeds()
+        .says("will run")
+        .says("--greeting was hello, and is now hi");
     project.edit("w.flow", "echo attempt", "echo try");
     project.flow("why align:a").succeeds().says("`echo attempt {{attempt}} at {{s}}` is now `echo try");
     project.write("notes.txt", "other notes\n");
@@ -34,7 +38,10 @@ fn it_says_which_command_and_inputs_made_a_file() {
 fn a_changed_script_is_not_passed_off_as_the_one_that_made_a_file() {
     let project = finished_pipeline();
     project.edit("w.flow", "cat {{align.bam}}", "sort {{align.bam}}");
-    assert_eq!(project.flow("why out/total.txt --json").json()["script"].as_str().map(str::trim), Some("cat {{align.bam}} > {{total}}"));
+    assert_eq!(
+        project.flow("why out/total.txt --json").json()["script"].as_str().map(str::trim),
+        Some("cat {{align.bam}} > {{total}}")
+    );
     project.remove("w.flow").flow("why out/total.txt").succeeds().says("from the record").says("cat {{align.bam}}");
 }
 
@@ -69,6 +76,7 @@ fn params_may_be_named_like_its_options_and_steps_may_be_unknown_yet() {
             bash: echo {{id}}
         "#,
     );
+    project.flow("plan w.flow").succeeds().says("known after find").says("and more once they are known");
     project.flow("why w.flow each").succeeds().says("known after find");
     project.flow("run w.flow --all 2").succeeds();
     project.flow("why 'each[2]' --all").succeeds().says("each[2] is up to date");

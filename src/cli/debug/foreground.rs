@@ -36,11 +36,11 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
     let inputs = launch.judge.uses(&launch.plan, task).unwrap_or_default();
     if let Some(missing) = inputs.iter().find(|path| !exists(path)) {
         let error = Diagnostic::new(format!("{} needs {}, which is not there", spec.name, missing.as_bstr()));
-        return Err(error.help(format!("make it first: flow resume {}", quoted(&missing.to_str_lossy()))));
+        return Err(error.help(format!("`flow why {}` says what makes it", quoted(&missing.to_str_lossy()))));
     }
     if let Some(file) = spec.software.conda.take_if(|file| is_file_of(crate::lang::Setting::Conda, file)) {
         let error = Diagnostic::new(format!("the conda environment of {file} has not been built yet"));
-        let error = error.help("a run builds it: flow resume --limit 1");
+        let error = error.help("the first run that needs it builds it");
         spec.software.conda = Some(crate::manager::built_environment(&file).ok_or(error)?);
     }
     let is_busy = check_is_free(launch, &spec)?;
@@ -50,7 +50,9 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
     }
     let mut hold = if is_busy { None } else { Some(Hold::take(&mut launch.judge.ledger)?) };
     for listfile in listfiles.iter().filter(|listfile| !exists(&listfile.path)) {
-        create_folder(&folder("lists")).and_then(|()| fs::write(as_path(&listfile.path), &listfile.content)).map_err(trouble)?;
+        create_folder(&folder("lists"))
+            .and_then(|()| fs::write(as_path(&listfile.path), &listfile.content))
+            .map_err(trouble)?;
     }
     // The task's own checkpoint is progress that a later attempt builds on.
     let checkpoint = tempfile::Builder::new().prefix("debug-").tempdir_in(folder("")).map_err(trouble)?;
@@ -70,9 +72,9 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
     if let Some((hold, success)) = hold.as_mut().zip(success) {
         record(hold.ledger, success)?;
     }
-    status.map(|status| conclude(&spec, status)).map_err(|error| {
-        Diagnostic::new(format!("can't start {}: {}", spec.name, describe(&error)))
-    })
+    status
+        .map(|status| conclude(&spec, status))
+        .map_err(|error| Diagnostic::new(format!("can't start {}: {}", spec.name, describe(&error))))
 }
 
 fn record(ledger: &mut Ledger, result: TaskResult) -> Result<(), Diagnostic> {
@@ -85,7 +87,7 @@ fn check_is_free(launch: &Launch, spec: &TaskSpec) -> Result<bool, Diagnostic> {
     let ledger = &launch.judge.ledger;
     let live_run = ledger.runs.last().filter(|run| is_live(run));
     if live_run.is_none() && going_jobs(ledger, &launch.inherited).is_empty() {
-        return Ok(false);
+        return crate::steward::standing().and_then(|standing| standing.refusal()).map_or(Ok(false), Err);
     }
     let has_failed = live_run.is_some_and(|run| run.failures.iter().any(|failure| failure.key == spec.key));
     let has_succeeded = ledger.result(spec.key).is_some_and(|result| result.succeeded());

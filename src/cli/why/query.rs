@@ -30,7 +30,8 @@ impl Query {
     /// `Err` is the command's end.
     pub fn parse(command: Command, arguments: &[OsString]) -> Result<Self, Exit> {
         let mut arguments = arguments.to_vec();
-        let is_workflow = |word: &OsString| matches!(word.as_encoded_bytes(), word @ [first, ..] if *first != b'-' && word.ends_with(b".flow"));
+        let is_workflow =
+            |word: &OsString| word.as_encoded_bytes().ends_with(b".flow") && !word.as_encoded_bytes().starts_with(b"-");
         let file = arguments.iter().position(is_workflow).map(|position| arguments.remove(position));
         let name = command.get_name().to_owned();
         let matches = parse(command, &arguments).map_err(|error| usage_exit(&error))?;

@@ -10,7 +10,8 @@ const PADDING: f64 = 12.0;
 /// Generous for the usual sans-serif fonts, since text can't be measured here.
 const NAME_ADVANCE: f64 = 9.2;
 const CAPTION_ADVANCE: f64 = 6.5;
-const ARROW: &str = r##"<marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0L8 4L0 8z" fill="#7d8590"/></marker>"##;
+const ARROW: &str = r##"<marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto">
+<path d="M0 0L8 4L0 8z" fill="#7d8590"/></marker>"##;
 
 impl Graph {
     pub fn svg(&self) -> String {
@@ -28,7 +29,8 @@ impl Graph {
         }
         let (width, height) = ((edge - GAP + MARGIN).max(1.0), layout.height.ceil().max(1.0));
         let mut svg = format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" text-anchor="middle">{ARROW}"#
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"
+ viewBox="0 0 {width} {height}" font-family="sans-serif" text-anchor="middle">{ARROW}"#
         );
         for route in &layout.routes {
             let mut path = String::new();
@@ -39,7 +41,10 @@ impl Graph {
                 let start = if path.is_empty() { 'M' } else { 'L' };
                 path += &format!("{start}{x} {y}C{} {y} {} {end_y} {end} {end_y}", x + pull, end - pull);
             }
-            svg += &format!(r##"{}<path d="{path}" fill="none" stroke="#7d8590" stroke-width="1.3" marker-end="url(#arrow)"/>"##, '\n');
+            svg += &format!(
+                r##"{}<path d="{path}" fill="none" stroke="#7d8590" stroke-width="1.3" marker-end="url(#arrow)"/>"##,
+                '\n'
+            );
         }
         for (step, point) in self.steps.iter().zip(&layout.points) {
             let ((left, right), top) = (spans[point.column], (point.y - NODE_HEIGHT / 2.0).round());
@@ -47,7 +52,10 @@ impl Graph {
             let (name, caption, middle) = (&step.name, caption(step), width / 2.0);
             svg += &format!(
                 r##"
-<g class="{class}" transform="translate({left} {top})" fill="#1f2328"><rect width="{width}" height="{NODE_HEIGHT}" rx="7" fill="{fill}" stroke="{stroke}"/><text x="{middle}" y="19" font-size="14" font-weight="bold">{name}</text><text x="{middle}" y="36" font-size="11">{caption}</text></g>"##
+<g class="{class}" transform="translate({left} {top})" fill="#1f2328">
+<rect width="{width}" height="{NODE_HEIGHT}" rx="7" fill="{fill}" stroke="{stroke}"/>
+<text x="{middle}" y="19" font-size="14" font-weight="bold">{name}</text>
+<text x="{middle}" y="36" font-size="11">{caption}</text></g>"##
             );
         }
         svg + "\n</svg>\n"

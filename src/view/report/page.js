@@ -126,7 +126,9 @@ function showTasks() {
 
   const refresh = () => {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    if (words.length > 0) texts ??= attempts.name.map((name, at) => `${name} ${stateOf(at)} ${placeOf(at)}`.toLowerCase());
+    if (words.length > 0) {
+      texts ??= attempts.name.map((name, at) => `${name} ${stateOf(at)} ${placeOf(at)}`.toLowerCase());
+    }
     const found = order.filter((at) => words.every((word) => texts?.[at].includes(word)));
     body.replaceChildren(...found.slice(0, shown).map((at) => tableRow(...TASK_COLUMNS.map((it) => it.shown(at)))));
     byId("found").textContent = `${number(found.length)} of ${number(order.length)} attempts`;

@@ -193,7 +193,8 @@ function showLegend(timeline) {
     swatch.style.cssText = style;
     byId("legend").append(make("span", "", swatch, label));
   };
-  for (const step of [...new Set(attempts.step)].slice(0, 40)) add(summary.steps[step], `background: ${colourOf(step)}`);
+  const steps = [...new Set(attempts.step)].slice(0, 40);
+  for (const step of steps) add(summary.steps[step], `background: ${colourOf(step)}`);
   if (attempts.state.includes("failed")) add("failed", "background: var(--failed)");
   if (timeline.lanes.some((lane) => lane.queued)) add("in the queue", "background: var(--queue)");
   if (summary.criticalPath.length > 0) add("critical path", "border: 1.5px solid var(--ink)");

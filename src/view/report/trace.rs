@@ -60,7 +60,7 @@ impl Report<'_> {
                 attempt: result.try_number,
                 reason: as_text(&result.reason),
                 job: result.job,
- job_id: as_text(on_cluster.and_then(|job| job.id.as_deref()).unwrap_or_default()),
+                job_id: as_text(on_cluster.and_then(|job| job.id.as_deref()).unwrap_or_default()),
                 node: as_text(job.and_then(|job| job.node.as_deref()).unwrap_or_default()),
                 queue_seconds: queue_ms.map(|waited| waited as f64 / 1e3),
                 started: timestamp(result.ended.started_ms).to_string(),

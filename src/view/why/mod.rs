@@ -24,9 +24,16 @@ use standing::{Standing, Standings};
 pub enum Answer {
     Task(Box<Task>),
     /// Several tasks, in groups that stand alike.
-    Tasks { groups: Vec<Group>, known_after: Option<Vec<String>> },
+    Tasks {
+        groups: Vec<Group>,
+        known_after: Option<Vec<String>>,
+    },
     /// A file that no task writes.
-    Source { path: String, exists: bool, used_by: Vec<String> },
+    Source {
+        path: String,
+        exists: bool,
+        used_by: Vec<String>,
+    },
 }
 
 #[derive(Serialize)]

@@ -76,7 +76,9 @@ impl<'a> Standings<'a> {
         match (state, self.live_run) {
             ("will_run", Some(Run { jobs, .. })) if jobs.limit > 0 => {
                 let (running, queued, limit) = (jobs.running, jobs.queued, jobs.limit);
-                parts.push(format!("it waits for room in a job ({running} running, {queued} queued, of at most {limit})"));
+                parts.push(format!(
+                    "it waits for room in a job ({running} running, {queued} queued, of at most {limit})"
+                ));
             }
             ("will_run", Some(_)) => parts.push("it waits for its turn, as cores, memory and limits allow".to_owned()),
             ("failed", _) => parts.push("`flow resume` tries it again".to_owned()),

@@ -1,0 +1,214 @@
+//! What a run would do: which tasks and why, in how many jobs, asking for what.
+
+mod text;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use flow_executors::{Kind as Executor, Resources};
+use rustc_hash::FxHashSet;
+use serde_json::json;
+
+use super::progress::dependency_order;
+use super::tasks;
+use crate::lang::{Id, Setting};
+use crate::manager::{Launch, quota_of};
+use crate::plan::{Kind, Plan, Settled, State};
+use crate::schedule::Shape;
+use crate::state::{Ledger, Reason, Verdict};
+
+#[derive(Default)]
+struct StepForecast {
+    name: String,
+    tasks: u32,
+    up_to_date: u32,
+    in_flight: u32,
+    to_run: Vec<Id>,
+    /// The steps that must run before all its tasks are known.
+    known_after: Vec<String>,
+    /// Each with a count.
+    reasons: BTreeMap<String, u32>,
+    settled: Option<Rc<Settled>>,
+    /// How many jobs at most, what each asks for, and how many tasks can run at once.
+    jobs: u32,
+    shape: Option<Shape>,
+    width: u32,
+    mean_seconds: Option<f64>,
+}
+
+pub struct Forecast<'a> {
+    plan: &'a Plan,
+    steps: Vec<StepForecast>,
+}
+
+/// Whether each node can run, which it can't if it is beyond `--limit` or needs a task that is.
+fn within_limit(plan: &Plan) -> Vec<bool> {
+    let dag = plan.dag();
+    let mut is_within = vec![true; dag.ids().len()];
+    let is_kept_back = |id: &Id| dag[*id].kind == Kind::Task && !dag[*id].has_ended() && plan.is_beyond_limit(*id);
+    let mut unvisited: Vec<Id> = dag.ids().filter(|id| plan.is_limited() && is_kept_back(id)).collect();
+    while let Some(id) = unvisited.pop() {
+        if std::mem::replace(&mut is_within[id as usize], false) {
+            let mut dependents = dag.dependents(id);
+            unvisited
+                .extend(std::iter::from_fn(|| dag.next_dependent(&mut dependents)).map(|(dependent, _)| dependent));
+        }
+    }
+    is_within
+}
+
+impl<'a> Forecast<'a> {
+    pub fn of(launch: &'a Launch) -> Self {
+        let Launch { plan, preflight, judge, .. } = launch;
+        let (dag, is_within, usage) = (plan.dag(), within_limit(plan), judge.ledger.usage_by_step());
+        let mut steps: Vec<StepForecast> = plan.workflow.steps.iter().map(|_| StepForecast::default()).collect();
+        let in_flight = preflight.others.iter().filter(|(_, verdict)| matches!(verdict, Verdict::InFlight(_)));
+        let in_flight: FxHashSet<Id> = in_flight.map(|(task, _)| *task).collect();
+        for task in dag.ids().filter(|id| dag[*id].kind == Kind::Task && dag[*id].is_wanted && !dag[*id].has_ended()) {
+            let step = &mut steps[dag[task].step as usize];
+            if in_flight.contains(&task) {
+                step.in_flight += 1;
+            } else if is_within[task as usize] {
+                step.to_run.push(task);
+            }
+        }
+        for (task, reason) in preflight.reasons.iter().filter(|(task, _)| is_within[*task as usize]) {
+            *steps[plan.step_of(*task)].reasons.entry(reason.to_string()).or_default() += 1;
+        }
+        for (index, step) in steps.iter_mut().enumerate() {
+            step.name = plan.workflow.steps[index].name.clone();
+            step.tasks = dag.census[index].total();
+            step.up_to_date = dag.census[index].count(State::Done);
+            step.known_after = tasks::known_after(plan, index).unwrap_or_default();
+            step.mean_seconds = usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds());
+            let first_settled = step.to_run.first().and_then(|task| plan.settled(*task).ok());
+            step.settled = first_settled.or_else(|| plan.typical_settings(index));
+            step.add_general_reasons(plan, &judge.ledger);
+            step.estimate_jobs(plan);
+        }
+        let before = plan.steps_before();
+        let order = dependency_order(before.len(), |step| &before[step]);
+        let mut steps: Vec<_> = order.into_iter().map(|step| std::mem::take(&mut steps[step])).collect();
+        steps.retain(|step| step.tasks > 0 || !step.known_after.is_empty());
+        drop(dag);
+        Self { plan, steps }
+    }
+
+    pub fn to_run(&self) -> u32 {
+        self.steps.iter().map(|step| step.to_run.len() as u32).sum()
+    }
+
+    /// Open jobs serve one step after another, so only the widest step's count.
+    fn jobs(&self) -> u32 {
+        let mut shared: Vec<(&Shape, u32)> = Vec::new();
+        let mut bundled = 0;
+        for (step, shape) in self.steps.iter().filter_map(|step| Some((step, step.shape.as_ref()?))) {
+            let size = |shape: &Shape| Resources { walltime: None, ..shape.resources.clone() };
+            match shared.iter_mut().find(|(known, _)| size(known) == size(shape)) {
+                _ if !step.is_auto() => bundled += step.jobs,
+                Some((_, jobs)) => *jobs = step.jobs.max(*jobs),
+                None => shared.push((shape, step.jobs)),
+            }
+        }
+        bundled + shared.iter().map(|(_, jobs)| jobs).sum::<u32>()
+    }
+
+    /// By each step's past durations or else its walltime, with whether any walltime had to stand in.
+    fn core_hours(&self) -> Option<(f64, bool)> {
+        let mut sum = (0.0, false);
+        for step in self.steps.iter().filter(|step| !step.to_run.is_empty()) {
+            let needs = &step.settled.as_ref()?.needs;
+            let seconds = step.mean_seconds.or(needs.resources.walltime.map(|walltime| walltime as f64))?;
+            let hours = seconds / 3600.0 * f64::from(needs.total_cores()) * step.to_run.len() as f64;
+            sum = (sum.0 + hours, sum.1 || step.mean_seconds.is_none());
+        }
+        Some(sum)
+    }
+
+    /// Without time spent in the queue. `None` unless every step that will run has run before.
+    fn expected_seconds(&self) -> Option<f64> {
+        let time = |step: &StepForecast| {
+            Some(step.mean_seconds? * (step.to_run.len() as u32).div_ceil(step.width.max(1)) as f64)
+        };
+        self.steps
+            .iter()
+            .filter(|step| !step.to_run.is_empty())
+            .map(time)
+            .sum::<Option<f64>>()
+            .filter(|_| self.to_run() > 0)
+    }
+
+    fn settings_of(&self, step: &StepForecast) -> Vec<(Setting, String, String)> {
+        let Some((settled, index)) = step.settled.as_ref().zip(self.plan.workflow.step_named(&step.name).ok()) else {
+            return Vec::new();
+        };
+        let describe = |chosen: &crate::config::Chosen| {
+            let value = settled.values.get(chosen.setting);
+            let shown = if chosen.varies() { format!("{value} for the first task") } else { value.to_string() };
+            let shown = shown.replace(crate::record::TMP_PLACEHOLDER, "tmp");
+            (!value.is_none()).then(|| (chosen.setting, shown, chosen.origin.to_string()))
+        };
+        self.plan.settings[index].chosen.iter().filter_map(describe).collect()
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        let step = |step: &StepForecast| {
+            let setting = |(setting, value, from): (Setting, String, String)| {
+                (setting.name().to_owned(), json!({"value": value, "from": from}))
+            };
+            let request = step.shape.as_ref().map(|Shape { resources, slots, .. }| {
+                let nodes = resources.layout.map_or(1, |layout| layout.nodes);
+                json!({
+                    "nodes": nodes, "cores": resources.cores, "mem": resources.mem,
+                    "walltime": resources.walltime, "tasks_at_once": slots,
+                })
+            });
+            json!({
+                "name": step.name, "tasks": step.tasks, "to_run": step.to_run.len(), "up_to_date": step.up_to_date,
+                "in_flight": step.in_flight, "known_after": step.known_after, "reasons": step.reasons,
+                "executor": step.settled.as_ref().map(|settled| settled.needs.executor),
+                "jobs": step.jobs, "job_request": request,
+                "settings": self.settings_of(step).into_iter().map(setting).collect::<serde_json::Map<_, _>>(),
+            })
+        };
+        json!({
+            "to_run": self.to_run(), "tasks": self.steps.iter().map(|step| step.tasks).sum::<u32>(),
+            "jobs": self.jobs(),
+            "core_hours": self.core_hours().map(|(hours, _)| hours), "expected_seconds": self.expected_seconds(),
+            "steps": self.steps.iter().map(step).collect::<Vec<_>>(),
+        })
+    }
+}
+
+impl StepForecast {
+    fn is_auto(&self) -> bool {
+        self.settled.as_ref().is_some_and(|settled| settled.needs.job_size.is_none())
+    }
+
+    /// For the tasks that have no reason of their own.
+    fn add_general_reasons(&mut self, plan: &Plan, ledger: &Ledger) {
+        let may_rerun = |task: &&Id| plan.dag()[**task].state == State::Waiting && ledger.has_result(plan.key(**task));
+        let later = if ledger.has_earlier_runs() { self.to_run.iter().filter(may_rerun).count() as u32 } else { 0 };
+        let new = (self.to_run.len() as u32).saturating_sub(later + self.reasons.values().sum::<u32>());
+        let general =
+            [(Reason::New.to_string(), new), ("a task before it runs, and may change its inputs".into(), later)];
+        self.reasons.extend(general.into_iter().filter(|(_, count)| *count > 0));
+    }
+
+    fn estimate_jobs(&mut self, plan: &Plan) {
+        let tasks = self.to_run.len() as u32;
+        let Some(needs) = self.settled.as_ref().map(|settled| &settled.needs).filter(|_| tasks > 0) else { return };
+        let quota = quota_of(&plan.pools.get(needs.executor), 0);
+        if needs.executor == Executor::Local {
+            let by_mem = quota.machine.mem.zip(needs.resources.mem).map_or(u64::MAX, |(has, each)| has / each.max(1));
+            self.width = (quota.machine.cores / needs.resources.cores.max(1))
+                .min(quota.max_jobs)
+                .min(by_mem.min(u32::MAX.into()) as u32);
+        } else {
+            let (jobs, shape) = Shape::expected(needs, tasks, self.mean_seconds, &quota);
+            (self.jobs, self.width, self.shape) =
+                (jobs, jobs.min(quota.max_jobs).saturating_mul(shape.slots), Some(shape));
+        }
+        self.width = self.width.min(needs.max_parallel.unwrap_or(u32::MAX));
+    }
+}
