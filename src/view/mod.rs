@@ -66,7 +66,6 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
 /// For how long something took or will take: exact when short, and rounder the longer it is.
 pub fn roughly(seconds: f64) -> String {
     let unit = match seconds {
-        ..0.1 => return format!("{:.0}ms", seconds * 1000.0),
         ..10.0 => return format!("{seconds:.1}s"),
         ..3600.0 => 1.0,
         ..172_800.0 => 60.0,
