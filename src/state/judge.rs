@@ -117,6 +117,9 @@ impl Judge {
         if is_plainly_new {
             return Ok(Verdict::Stale(Reason::New));
         }
+        if let Some(writer) = record.as_ref().and_then(|record| unfinished_writer(plan, task, record)) {
+            return Err(Halt::Wait(writer));
+        }
         let walk = self.contents.walk(plan, &mut self.ledger, task)?;
         if needs.is_service {
             // It is started only for a task that must run. To its users it is what it would be started as.
@@ -263,6 +266,8 @@ impl Judge {
             plan.sources.forget(path);
             self.contents.forget(Some(path));
         }
+        // A script may have named one of them, and had it looked at before it was written.
+        result.ended.outputs.iter().for_each(|written| plan.sources.forget(&written.path));
         self.settle(plan, task, &result.ended.outputs);
         self.ledger.add_result(result);
     }
@@ -309,6 +314,23 @@ impl Judge {
         }
         Ok(None)
     }
+}
+
+/// A task that has yet to write a file which this one's script named last time, and that can go first.
+fn unfinished_writer(plan: &Plan, task: Id, record: &TaskResult) -> Option<Id> {
+    let (outputs, dag) = (plan.all_outputs(), plan.dag());
+    let follows_task = |writer: Id| {
+        let (mut seen, mut unvisited) = (FxHashSet::default(), vec![writer]);
+        while let Some(node) = unvisited.pop() {
+            if node == task {
+                return true;
+            }
+            unvisited.extend(dag.dependencies(node).filter(|before| !dag[*before].has_ended() && seen.insert(*before)));
+        }
+        false
+    };
+    let mut writers = record.ended.undeclared.iter().filter_map(|seen| Some(outputs.covering(&seen.path)?.task));
+    writers.find(|writer| dag[*writer].is_wanted && !dag[*writer].has_ended() && !follows_task(*writer))
 }
 
 /// For each of the task's outputs, its record if it has one.

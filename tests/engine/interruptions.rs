@@ -164,7 +164,9 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
     let contents =
         |project: &Project| project.bash("find made parts counts all* -type f | sort | xargs cksum").succeeds().stdout;
     let undisturbed = Project::new(WORKFLOW);
+    let began = std::time::Instant::now();
     undisturbed.flow("run w.flow").succeeds();
+    let window = began.elapsed().as_micros() as u64 / 3;
     let mut random = fastrand::Rng::with_seed(9);
     let mut kills_left: u32 = std::env::var("FLOW_TEST_KILLS").map_or(20, |count| count.parse().unwrap());
     while kills_left > 0 {
@@ -172,8 +174,8 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
         let mut recorded = std::collections::BTreeSet::new();
         loop {
             let mut run = project.start("run w.flow");
-            std::thread::sleep(std::time::Duration::from_micros(random.u64(..250_000)));
-            if run.has_ended() {
+            std::thread::sleep(std::time::Duration::from_micros(random.u64(..window)));
+            if kills_left == 0 || run.has_ended() {
                 run.wait().succeeds();
                 break;
             }
@@ -190,7 +192,7 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
                 std::thread::sleep(std::time::Duration::from_micros(random.u64(..50_000)));
             }
             run.kill();
-            kills_left = kills_left.saturating_sub(1);
+            kills_left -= 1;
             for start in project.take_ran() {
                 assert!(!recorded.contains(&start["start ".len()..]), "{start} after it was recorded");
             }

@@ -189,6 +189,8 @@ fn a_named_file_that_another_task_rewrites_wakes_its_reader_in_the_same_run() {
     project.flow("run w.flow").succeeds();
     project.flow("resume --word two").succeeds();
     assert_eq!(project.read("b.txt"), "two\n");
+    project.edit("w.flow", "    after a\n", "").flow("resume --word three").succeeds();
+    assert_eq!(project.read("b.txt"), "three\n");
 }
 
 #[test]
