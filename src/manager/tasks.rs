@@ -100,8 +100,8 @@ impl Manager<'_> {
             prepared.spec.inputs.extend(inputs);
         }
         let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
-        for (digest, files) in prepared.input_sets(|digest| !tracked.sent_sets.insert(digest)) {
-            tracked.inbox.push(&Order::InputSet(digest, files));
+        for order in prepared.input_orders(|digest| !tracked.sent_sets.insert(digest)) {
+            tracked.inbox.push(&order);
         }
         let (attempt, key) = (prepared.spec.attempt, prepared.spec.key);
         tracing::debug!(task = prepared.spec.name, job = number, "assigned");

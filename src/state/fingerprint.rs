@@ -4,14 +4,14 @@ use std::fmt;
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Ledger;
 use super::disk::{stamp_of, stamp_of_folder};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Id, List, Script, Setting, Value, describe};
 use crate::plan::{Part, Plan, Use};
-use crate::record::{Digest, Digester, Fingerprint, InputSpec, Outcome, Stamp, Stat};
+use crate::record::{Digest, Digester, Fingerprint, Outcome, Stamp, Stat};
 
 const SOFTWARE: [Setting; 5] = [Setting::Modules, Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir];
 
@@ -57,15 +57,17 @@ pub struct Inputs {
     pub sum: Digest,
     /// Differs if the same contents were written at another time.
     pub times: Digest,
-    pub files: Vec<(Bytes, Option<Stat>, Digest)>,
+    pub files: Vec<Input>,
+    /// For each file, unless they are a shared list.
+    digests: Vec<Digest>,
     /// The tasks whose temporary outputs are among them, but have been removed.
     pub removed: Vec<Id>,
 }
 
-impl Inputs {
-    pub fn specs(&self) -> Vec<InputSpec> {
-        self.files.iter().map(|(path, stat, _)| InputSpec { path: (**path).into(), stat: *stat }).collect()
-    }
+pub struct Input {
+    pub path: Bytes,
+    /// The default for anything but a plain file.
+    pub stat: Stat,
 }
 
 pub struct Walk {
@@ -145,8 +147,13 @@ impl Contents {
                 }
             }
         }
-        let own = self.inputs(plan, ledger, task, paths)?;
-        let digests = own.files.iter().map(|(.., digest)| *digest).chain(shared.iter().map(|(list, _)| list.sum));
+        let mut seen = FxHashSet::default();
+        paths.sort_by_key(|(_, how)| !how.is_required());
+        if paths.len() > 1 {
+            paths.retain(|(path, _)| seen.insert(path.clone()));
+        }
+        let own = self.inputs(plan, ledger, task, paths, false)?;
+        let digests = own.digests.iter().copied().chain(shared.iter().map(|(list, _)| list.sum));
         parts.extend(digests.clone().flat_map(|digest| digest.short().to_le_bytes()));
         whole.digest(digests.fold(Digest::default(), Digest::plus));
         Ok(Walk {
@@ -174,7 +181,7 @@ impl Contents {
         if let Some(known) = barrier.and_then(|barrier| self.lists.get(&barrier)) {
             return Ok(known.clone());
         }
-        let inputs = Rc::new(self.inputs(plan, ledger, task, plan.paths_of(list, how)?)?);
+        let inputs = Rc::new(self.inputs(plan, ledger, task, plan.paths_of(list, how)?, true)?);
         // Only a list that further tasks wait on is worth its room.
         let is_shared = |barrier: &Id| {
             let dag = plan.dag();
@@ -185,11 +192,16 @@ impl Contents {
         Ok(inputs)
     }
 
-    fn inputs(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id, paths: Vec<(Bytes, Use)>) -> Answer<Inputs> {
-        let mut inputs = Inputs::default();
+    fn inputs(
+        &mut self,
+        plan: &Plan,
+        ledger: &mut Ledger,
+        task: Id,
+        paths: Vec<(Bytes, Use)>,
+        is_shared: bool,
+    ) -> Answer<Inputs> {
+        let mut inputs = Inputs { files: Vec::with_capacity(paths.len()), ..Inputs::default() };
         let outputs = plan.all_outputs();
-        let mut seen = rustc_hash::FxHashSet::default();
-        let is_long = paths.len() > 8;
         for (path, how) in paths {
             let writer = outputs.position(&path).map(|position| (position, &outputs.all()[position]));
             if writer.map_or(!how.is_required(), |(_, output)| output.task == task) {
@@ -202,13 +214,11 @@ impl Contents {
                 _ => self.other(plan, ledger, &path)?,
             };
             let digest = Digest::of_pair(&path, stamp.content);
-            if if is_long { !seen.insert(digest) } else { inputs.files.iter().any(|(.., known)| *known == digest) } {
-                continue;
-            }
+            inputs.digests.extend((!is_shared).then_some(digest));
             inputs.removed.extend(writer.filter(|(_, output)| plan.is_removed(output)).map(|(_, output)| output.task));
             inputs.sum = inputs.sum.plus(digest);
             inputs.times = inputs.times.plus(Digest::from(stamp.stat.mtime as u128));
-            inputs.files.push((path, Some(stamp.stat).filter(|stat| is_plain && *stat != Stat::default()), digest));
+            inputs.files.push(Input { path, stat: if is_plain { stamp.stat } else { Stat::default() } });
         }
         Ok(inputs)
     }
@@ -253,8 +263,8 @@ impl Walk {
         if differs(fixed - 1) {
             return Reason::Software;
         }
-        let known: rustc_hash::FxHashSet<&u32> = old.iter().skip(fixed).collect();
-        let files = self.own.files.iter().map(|(path, ..)| format!("its input {}", path.as_bstr()));
+        let known: FxHashSet<&u32> = old.iter().skip(fixed).collect();
+        let files = self.own.files.iter().map(|file| format!("its input {}", file.path.as_bstr()));
         let mut labels = files.chain(self.shared.iter().map(|(_, written)| format!("a file of {written}")));
         let changed =
             new[fixed..].iter().position(|part| !known.contains(part)).and_then(|position| labels.nth(position));

@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use super::fingerprint::{Inputs, text_of};
+use super::fingerprint::{Input, Inputs, text_of};
 use super::{Conflict, Entry, Judge};
 use crate::config::Needs;
 use crate::lang::eval::Answer;
 use crate::lang::{Diagnostic, Fact, Id, Listfile, Setting, describe};
 use crate::plan::Plan;
-use crate::record::{Digest, InputSpec, OutputKind, OutputSpec, STATE_FOLDER, TaskSpec};
+use crate::record::{Digest, InputSpec, Order, OutputKind, OutputSpec, STATE_FOLDER, Stat, TaskSpec};
 
 /// What the scheduler has decided for one attempt.
 pub struct Grant<'a> {
@@ -24,11 +24,26 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// The spec's long lists of inputs, but for those that `is_known`.
-    pub fn input_sets(&self, mut is_known: impl FnMut(Digest) -> bool) -> Vec<(Digest, Vec<InputSpec>)> {
-        let sets = self.spec.input_sets.iter().zip(&self.input_sets);
-        sets.filter(|(digest, _)| !is_known(**digest)).map(|(digest, set)| (*digest, set.specs())).collect()
+    /// The orders that bring a job the spec's long lists of inputs, but for those that it `has`.
+    pub fn input_orders<'a>(&'a self, mut has: impl FnMut(Digest) -> bool + 'a) -> impl Iterator<Item = Order> + 'a {
+        let pieces = self.input_sets.iter().flat_map(|set| pieces_of(set));
+        pieces.filter(move |(digest, _)| !has(*digest)).map(|(digest, files)| Order::InputSet(digest, specs(files)))
     }
+}
+
+/// A list is sent in pieces, so that a million files are never all copied at once.
+fn pieces_of(set: &Inputs) -> impl Iterator<Item = (Digest, &[Input])> {
+    const PIECE: usize = 16_384;
+    let digest = set.sum.plus(set.times);
+    (0..).zip(set.files.chunks(PIECE)).map(move |(index, files)| (digest.plus(Digest::from(index)), files))
+}
+
+fn specs(files: &[Input]) -> Vec<InputSpec> {
+    let spec = |file: &Input| InputSpec {
+        path: (*file.path).into(),
+        stat: Some(file.stat).filter(|stat| *stat != Stat::default()),
+    };
+    files.iter().map(spec).collect()
 }
 
 impl Judge {
@@ -58,7 +73,12 @@ impl Judge {
             return Err(Conflict::refusal(&[(name, conflict)]).into());
         }
 
-        let input_sets: Vec<Rc<Inputs>> = walk.shared.iter().map(|(set, _)| set.clone()).collect();
+        let mut input_sets: Vec<Rc<Inputs>> = walk.shared.iter().map(|(set, _)| set.clone()).collect();
+        let (software, mut inputs) = (plan.software(&settled.values), specs(&walk.own.files));
+        // A container is given the folders of the inputs that the spec itself lists.
+        if software.container.is_some() {
+            inputs.extend(input_sets.drain(..).flat_map(|set| specs(&set.files)));
+        }
         let spec = TaskSpec {
             attempt: self.next_attempt(),
             key,
@@ -66,7 +86,7 @@ impl Judge {
             try_number: grant.try_number,
             reason: self.reasons.get(&task).map(ToString::to_string).unwrap_or_default(),
             script: rendered.script,
-            software: plan.software(&settled.values),
+            software,
             workdir: settled.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),
             threads: needs.threads,
             cores: needs.resources.cores,
@@ -76,8 +96,8 @@ impl Judge {
             is_chained: needs.chain.is_some(),
             is_service: needs.is_service,
             is_unproven: grant.is_unproven,
-            inputs: walk.own.specs(),
-            input_sets: input_sets.iter().map(|set| set.sum.plus(set.times)).collect(),
+            inputs,
+            input_sets: input_sets.iter().flat_map(|set| pieces_of(set)).map(|(digest, _)| digest).collect(),
             fingerprint: walk.fingerprint,
             outputs,
             leftovers: record.map(|record| record.ended.leftovers).unwrap_or_default(),
