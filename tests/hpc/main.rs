@@ -1,1 +1,48 @@
-//! MPI, GPUs, services, chains and software, on real schedulers.
+//! Parallel, chained and service tasks and their software, with the real programs that `tests/hpc/setup` installs.
+//! They run on the executor that `FLOW_TEST_CONFIG` names, and without it locally.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod chain;
+mod gpus;
+mod layout;
+mod scratch;
+mod services;
+mod software;
+mod workflows;
+
+use std::{env, fs};
+
+use common::{Project, repository};
+
+/// `local`, `slurm` or `sge`.
+fn executor() -> String {
+    let Some(config) = env::var_os("FLOW_TEST_CONFIG") else { return "local".into() };
+    let config: serde_yaml::Value = serde_yaml::from_str(&fs::read_to_string(config).unwrap()).unwrap();
+    config["executor"].as_str().unwrap_or("local").into()
+}
+
+fn is_local() -> bool {
+    executor() == "local"
+}
+
+fn project(workflow: &str) -> Project {
+    Project::new(workflow).on_executor_under_test()
+}
+
+/// The absolute path of something that `tests/hpc/setup` has installed.
+fn installed(path: &str) -> String {
+    let path = repository("target/hpc").join(path);
+    path.canonicalize().unwrap_or_else(|_| panic!("{} is missing: run tests/hpc/setup", path.display()));
+    path.display().to_string()
+}
+
+/// Gives the project a config with these lines as its `setup`.
+fn set_up(project: &Project, lines: &str) {
+    project.write("config.yml", format!("setup: {}\n", serde_json::Value::from(lines)));
+}
+
+fn await_file(project: &Project, path: &str) {
+    common::wait_until(&format!("{path} is written"), || !project.sorted_lines(path).is_empty());
+}

@@ -1,0 +1,80 @@
+//! How ranks are spread, asked for and started.
+
+use crate::common::Project;
+use crate::{executor, is_local, project};
+
+fn with_settings(settings: &str) -> Project {
+    project(&format!("step s:\n    {}\n    bash: {{{{mpirun}}}} true", settings.replace("; ", "\n    ")))
+}
+
+#[test]
+fn ranks_that_need_more_memory_than_a_node_has_get_two_nodes() {
+    let project = with_settings("ranks = 16; mem = 8G");
+    project.write("config.yml", "executor: slurm\nmax_cores: 16\nmax_mem: 4G\n");
+    project.flow("plan w.flow").succeeds().says("16 cores and 4G").says("2 nodes of 8 ranks");
+}
+
+#[test]
+fn a_task_without_ranks_is_held_to_one_node() {
+    let project = with_settings("mem = 100G");
+    if is_local() {
+        project.write("config.yml", "executor: slurm\nmax_mem: 64G\n");
+    }
+    project.flow("run w.flow").refuses().says("can use only one node");
+}
+
+#[test]
+fn a_container_is_refused_across_nodes() {
+    let project = with_settings("ranks = 4; nodes = 2; container = \"image.sif\"");
+    project.write("image.sif", "").flow("plan w.flow --executor slurm").refuses().says("apptainer exec IMAGE");
+}
+
+#[test]
+fn the_request_is_in_the_schedulers_own_units() {
+    let (project, expected): (_, &[&str]) = match executor().as_str() {
+        // The test clusters have fewer than six nodes, and a plan refuses what could never start.
+        "slurm" => (with_settings("ranks = 16; nodes = 2; mem = 64G"), &["--nodes=2", "-node=8", "--mem=32G"]),
+        "sge" => (with_settings("ranks = 16; nodes = 2; mem = 64G"), &["-pe mpi 16", "h_vmem=4G"]),
+        _ => {
+            let project = with_settings("ranks = 48; nodes = 6; mem_per_rank = 4G");
+            // A Slurm that doesn't answer, so that its size is unknown.
+            project.write("config.yml", "executor: slurm\n").write("bin/sbatch", "#!/bin/sh\nexit 1\n");
+            project.bash("cd bin; chmod +x sbatch; ln -s sbatch scontrol; ln -s sbatch sinfo; ln -s sbatch srun").succeeds();
+            (project, &["--nodes=6", "--ntasks-per-node=8", "--mem=32G"])
+        }
+    };
+    let scripts = project.bash("PATH=$PWD/bin:$PATH flow plan w.flow --scripts").succeeds();
+    expected.iter().fold(scripts, |scripts, words| scripts.says(words));
+}
+
+#[test]
+fn the_sites_own_launcher_gets_the_counts() {
+    let project = project("step s:\n    ranks = 2\n    bash: {{mpirun}} program > started");
+    project.write("config.yml", "mpirun: echo 'my mpirun' --hybrid {ranks_per_node} -n {ranks} -N {nodes} -c {numThreads}\n");
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("started"), "my mpirun --hybrid 2 -n 2 -N 1 -c 1 program\n");
+}
+
+#[test]
+fn threads_match_the_request_and_side_by_side_tasks_are_not_pinned() {
+    let project = project(
+        r#"
+        step s:
+            for i in range(2)
+            numThreads = 2
+            job_size = 2
+            trunk_workers = 2
+            bash: {{mpirun}} echo "$OMP_NUM_THREADS $OPENBLAS_NUM_THREADS ${OMP_PLACES-free}" >> seen
+        "#,
+    );
+    let project = project.with_variable("OMP_NUM_THREADS", "64");
+    project.flow("run w.flow -j 4").succeeds();
+    assert_eq!(project.sorted_lines("seen"), ["2 2 free", "2 2 free"]);
+}
+
+#[test]
+fn a_node_list_is_obeyed_on_a_cluster_and_ignored_locally() {
+    let project = project("step s:\n    nodelist = \"n2\"\n    bash: hostname > node");
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("node"), if is_local() { project.bash("hostname").stdout } else { "n2\n".into() });
+}

@@ -1,0 +1,202 @@
+//! `service`.
+
+use crate::common::Project;
+use crate::{await_file, is_local, project};
+
+/// A server that notes its start and its stop in `events`, and dies when the file `poison` appears.
+const SERVER: &str = r#"
+    param version = 1
+    walltime = 4m
+    step server:
+        service = true
+        output address = "address"
+        bash:
+            echo start {{version}} >> events
+            trap 'echo stop >> events; exit' TERM
+            echo {{version}} > {{address}}
+            until [[ -e poison ]]; do sleep 0.1; done
+            exit 9
+"#;
+
+/// Two users, with a step between them that has no use for it. The first waits while the file `pause` exists.
+const USERS: &str = r#"
+    step first:
+        output out = "first"
+        bash:
+            echo first >> events
+            echo yes > begun
+            while [[ -e pause ]]; do sleep 0.1; done
+            cp {{server.address}} {{out}}
+    step between:
+        output out = "between"
+        bash: cp {{first.out}} {{out}}
+    step last:
+        output out = "last"
+        bash: echo last >> events; cat {{between.out}} {{server.address}} > {{out}}
+"#;
+
+fn served(users: &str) -> Project {
+    project(&format!("{SERVER}{users}"))
+}
+
+fn events(project: &Project) -> String {
+    project.read("events").trim().replace('\n', ", ")
+}
+
+#[test]
+fn a_service_lasts_from_its_first_user_to_its_last_and_is_not_started_for_users_that_are_done() {
+    let project = served(USERS);
+    project.flow("run w.flow").succeeds();
+    assert_eq!(events(&project), "start 1, first, last, stop");
+    project.remove("events").flow("run w.flow").succeeds();
+    assert!(!project.exists("events"));
+    project.remove("last").flow("run w.flow").succeeds();
+    assert_eq!(events(&project), "start 1, last, stop");
+}
+
+#[test]
+fn a_service_stops_without_waiting_for_the_rest_of_the_run() {
+    let project = served(
+        r#"
+    step user:
+        output out = "out"
+        bash: cp {{server.address}} {{out}}
+    step afterwards:
+        input user.out
+        bash: until grep -q stop events; do sleep 0.1; done
+"#,
+    );
+    project.flow("run w.flow").succeeds();
+}
+
+#[test]
+fn the_users_of_a_service_that_dies_fail_with_that_cause() {
+    let project = served(
+        r#"
+    step user:
+        for i in range(3)
+        max_parallel = 1
+        retries = 2
+        after server
+        output out = "out{{i}}"
+        bash: echo $FLOW_TASK >> ran; touch poison; sleep 300
+    step summary:
+        output out = "summary"
+        bash: echo {{ok(user).out}} > {{out}}
+"#,
+    );
+    project.flow("run w.flow").fails().says("its service server died: exit status 9");
+    assert_eq!(project.take_ran().len(), 1);
+    assert!(project.exists("summary"));
+}
+
+#[test]
+fn a_service_that_never_comes_up_fails_its_users_unstarted() {
+    let project = served(USERS);
+    project.edit("w.flow", "echo start {{version}} >> events", "exit 4");
+    project.flow("run w.flow").fails().says("its service server died: exit status 4");
+    assert!(!project.exists("events"));
+}
+
+const WORKERS: &str = r#"
+    step worker:
+        for i in range(2)
+        service = true
+        output ready = "ready{{i}}"
+        bash:
+            trap 'echo worker >> events; exit' TERM
+            cp {{server.address}} {{ready}}
+            while true; do sleep 0.1; done
+    step client:
+        after worker
+        bash: cat ready0 ready1 > seen
+"#;
+
+#[test]
+fn services_that_use_another_start_after_it_and_stop_before_it() {
+    let project = served(WORKERS);
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("seen"), "1\n1\n");
+    assert_eq!(events(&project), "start 1, worker, worker, stop");
+}
+
+#[test]
+fn limits_that_could_never_hold_a_user_and_its_services_are_refused() {
+    let project = served(WORKERS);
+    project.flow("run w.flow -J 3").refuses().says("4 jobs at once, but `max_running_jobs` is 3");
+    project.flow("run w.flow --set worker.max_parallel=1").refuses().says("`max_parallel` is 1");
+    project.flow("run w.flow --limit 1").succeeds();
+    project.write("config.yml", "max_total_cores: 3\n").flow("run w.flow").refuses().says("4 cores at once");
+    assert!(!project.exists("events"));
+}
+
+#[test]
+fn services_for_each_sample_take_turns_under_a_tight_limit() {
+    let project = project(
+        r#"
+        walltime = 4m
+        step server:
+            for sample in range(3)
+            service = true
+            output address = "address{{sample}}"
+            bash:
+                mkdir only-one
+                trap 'rmdir only-one; exit' TERM
+                echo {{sample}} | tee -a starts > {{address}}
+                while true; do sleep 0.1; done
+        step load:
+            for s in server
+            output out = "loaded{{s.sample}}"
+            bash: cp {{s.address}} {{out}}
+        step query:
+            for l in load
+            bash: cat {{l.out}} {{l.s.address}} >> answers
+        "#,
+    );
+    project.flow("run w.flow -J 2").succeeds();
+    assert_eq!(project.sorted_lines("starts"), ["0", "1", "2"]);
+    assert_eq!(project.sorted_lines("answers"), ["0", "0", "1", "1", "2", "2"]);
+}
+
+#[test]
+fn an_idle_service_makes_way_for_a_task_that_does_not_fit_beside_it() {
+    let project = served(USERS);
+    project.write("config.yml", "max_total_cores: 2\n").flow("run w.flow -j 2 --set between.numThreads=2").succeeds();
+    assert_eq!(events(&project), "start 1, first, stop, start 1, last, stop");
+}
+
+fn with_manager_killed() -> Project {
+    let project = served(USERS);
+    project.write("pause", "");
+    let run = project.start("run w.flow");
+    await_file(&project, "begun");
+    run.kill();
+    project
+}
+
+/// Runs with `options`, and lets the first user go on once this manager has it.
+fn take_over(project: &Project, options: &str) -> crate::common::Ran {
+    project.remove("begun");
+    let run = project.start(&format!("resume {options}"));
+    crate::common::wait_until("the run is taken up", || {
+        run.stderr_so_far().contains("taking over") || project.exists("begun")
+    });
+    project.remove("pause");
+    run.wait()
+}
+
+#[test]
+fn a_service_on_a_cluster_outlives_its_manager_and_is_taken_over() {
+    let project = with_manager_killed();
+    take_over(&project, "").succeeds();
+    let again = if is_local() { "stop, start 1, first, " } else { "" };
+    assert_eq!(events(&project), format!("start 1, first, {again}last, stop"));
+}
+
+#[test]
+fn an_inherited_service_that_has_changed_is_replaced() {
+    let project = with_manager_killed();
+    take_over(&project, "--version 2").succeeds();
+    assert_eq!(events(&project), "start 1, first, stop, start 2, first, last, stop");
+    assert_eq!(project.read("last"), "2\n2\n");
+}

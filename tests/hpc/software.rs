@@ -1,0 +1,158 @@
+//! `modules`, `conda`, `container`, `env` and `setup`.
+
+use crate::common::{Project, Ran};
+use crate::{installed, project, set_up};
+
+/// Six tasks in one job, which each write what `command` prints to `seen`.
+fn six_tasks(setting: &str, command: &str) -> Project {
+    project(&format!("step s:\n    for i in range(6)\n    job_size = 6\n    {setting}\n    bash: {command} >> seen"))
+}
+
+#[track_caller]
+fn all_saw(project: &Project, line: &str) {
+    assert_eq!(project.sorted_lines("seen"), [line; 6]);
+    project.remove("seen");
+}
+
+fn to_run(project: &Project, options: &str) -> serde_json::Value {
+    project.flow(&format!("plan w.flow --json {options}")).json()["to_run"].clone()
+}
+
+#[track_caller]
+fn fails_once(ran: Ran, words: &str) {
+    let text = ran.fails().says(words).text();
+    let named = (0..6).filter(|task| text.contains(&format!("s[{task}]")));
+    assert!(named.count() <= 1, "{text}");
+}
+
+fn modules_are_loaded_once_a_job(init: &str) {
+    let project = six_tasks("modules = \"tool/1.0\"", "echo $TOOL_VERSION");
+    for version in ["1.0", "2.0"] {
+        project.write(format!("modules/tool/{version}"), format!("#%Module\nsetenv TOOL_VERSION {version}\n"));
+    }
+    set_up(&project, &format!("{init}\nexport MODULEPATH=$PWD/modules\necho once >> activations"));
+    project.flow("run w.flow").succeeds();
+    all_saw(&project, "1.0");
+    assert_eq!(project.sorted_lines("activations"), ["once"]);
+    assert_eq!(to_run(&project, "--modules tool/2.0"), 6);
+    fails_once(project.flow("run w.flow --modules 'tool/2.0 absent' --job_size 2"), "can't load the module absent");
+    assert!(!project.exists("seen"));
+}
+
+#[test]
+fn environment_modules_are_found_and_loaded() {
+    modules_are_loaded_once_a_job("unset -f module");
+}
+
+#[test]
+fn lmod_loads_modules() {
+    modules_are_loaded_once_a_job(&format!("source {}", installed("lmod/lmod/lmod/init/bash")));
+}
+
+fn conda_takes_a_name_or_a_path(setup: &str) {
+    let environment = installed("mamba/envs/tiny");
+    let project = six_tasks("conda = \"tiny\"", "tree --version > /dev/null; type -P tree");
+    set_up(&project, setup);
+    project.flow("run w.flow").succeeds();
+    all_saw(&project, &format!("{environment}/bin/tree"));
+    project.flow(&format!("run w.flow --conda {environment}")).succeeds();
+    all_saw(&project, &format!("{environment}/bin/tree"));
+    fails_once(project.flow("run w.flow --conda absent"), "conda environment absent");
+}
+
+#[test]
+fn micromamba_activates() {
+    conda_takes_a_name_or_a_path(&format!("export MAMBA_ROOT_PREFIX={}", installed("mamba")));
+}
+
+/// Hides micromamba.
+fn with_conda_alone() -> String {
+    format!("unset MAMBA_EXE; export PATH={}:/usr/bin:/bin", installed("conda/condabin"))
+}
+
+#[test]
+fn conda_activates() {
+    conda_takes_a_name_or_a_path(&format!("{} CONDA_ENVS_PATH={}", with_conda_alone(), installed("mamba/envs")));
+}
+
+fn a_yml_is_built_once(setup: &str) {
+    let project = six_tasks("conda = \"env.yml\"", "type -P tree");
+    set_up(&project, setup);
+    project.write("env.yml", "name: ignored\nchannels: [conda-forge, nodefaults]\ndependencies: [tree]\n");
+    let first = project.flow("run w.flow").succeeds();
+    assert_eq!(first.text().matches("building the conda environment").count(), 1);
+    let program = project.sorted_lines("seen").remove(0);
+    assert!(program.contains("/.flow/conda/"), "{program}");
+    all_saw(&project, &program);
+    project.flow("run w.flow --force s").succeeds().never_says("building");
+    project.write("env.yml", "dependencies: [unclosed\n");
+    fails_once(project.flow("run w.flow"), "can't build the conda environment of env.yml");
+}
+
+#[test]
+fn micromamba_builds_a_yml_once() {
+    a_yml_is_built_once("true");
+}
+
+#[test]
+fn conda_builds_a_yml_once() {
+    a_yml_is_built_once(&with_conda_alone());
+}
+
+fn give_apptainer(project: &Project) {
+    set_up(project, &format!("PATH=$PATH:{}", installed("apptainer/bin")));
+}
+
+#[test]
+fn a_container_sees_the_tasks_files_and_variables() {
+    let outside = tempfile::tempdir_in("/var/tmp").unwrap();
+    std::fs::write(outside.path().join("data"), "from outside\n").unwrap();
+    let project = project(
+        r#"
+        param image: file
+        step s:
+            input data = "link"
+            output out = "results/out"
+            container = image
+            workdir = tmp
+            env = {GREETING: "$(not run) \"as is\""}
+            bash: { cat /etc/image-name {{data}}; echo "$GREETING $OMP_NUM_THREADS"; [[ $PWD == {{tmp}} ]]; } > {{out}}
+        "#,
+    );
+    give_apptainer(&project);
+    std::os::unix::fs::symlink(outside.path().join("data"), project.path("link")).unwrap();
+    std::fs::copy(installed("image.sif"), project.path("image.sif")).unwrap();
+    project.flow("run w.flow --image image.sif").succeeds();
+    assert_eq!(project.read("results/out"), "the test image\nfrom outside\n$(not run) \"as is\" 1\n");
+    project.write("image.sif", "another image");
+    assert_eq!(to_run(&project, "--image image.sif"), 1);
+}
+
+#[test]
+fn a_missing_image_is_refused_and_a_broken_one_fails_once() {
+    let project = six_tasks("container = \"image.sif\"", "true");
+    project.flow("run w.flow").refuses().says("image.sif");
+    project.write("image.sif", "no image");
+    give_apptainer(&project);
+    fails_once(project.flow("run w.flow"), "can't start the container image.sif");
+    set_up(&project, "PATH=/nowhere");
+    fails_once(project.flow("run w.flow"), "neither apptainer nor singularity");
+}
+
+#[test]
+fn env_is_part_of_the_fingerprint_and_setup_is_not() {
+    let project = six_tasks("env = {OWN: \"a b\"}", "echo \"$OWN $SITE\"");
+    set_up(&project, "export SITE=one OWN=loses");
+    project.flow("run w.flow").succeeds();
+    all_saw(&project, "a b one");
+    set_up(&project, "export SITE=two");
+    assert_eq!(to_run(&project, ""), 0);
+    assert_eq!(to_run(&project, "--env OWN=c"), 6);
+}
+
+#[test]
+fn a_failing_setup_fails_once() {
+    let project = six_tasks("retries = 2", "true");
+    set_up(&project, "source /no/such/profile");
+    fails_once(project.flow("run w.flow"), "`setup` in the config failed");
+}
