@@ -1,6 +1,6 @@
 //! `chain` and `{{checkpoint}}`.
 
-use crate::{await_file, project};
+use crate::{run_until_written, project};
 
 const THREE_LINKS: &str = r#"
     param seed = 1
@@ -37,8 +37,7 @@ fn a_changed_param_starts_the_chain_afresh() {
 fn a_run_that_is_interrupted_in_mid_chain_keeps_the_checkpoint() {
     let project = project(THREE_LINKS);
     project.write("pause", "");
-    let run = project.start("run w.flow");
-    await_file(&project, "paused");
+    let run = run_until_written(&project, "paused");
     run.signal(libc::SIGINT);
     run.wait().exits(130);
     project.flow("resume --chain 1").succeeds();

@@ -14,7 +14,7 @@ mod workflows;
 
 use std::{env, fs};
 
-use common::{Project, repository};
+use common::{Project, Running, repository, wait_until};
 
 /// `local`, `slurm` or `sge`.
 fn executor() -> String {
@@ -43,6 +43,12 @@ fn set_up(project: &Project, lines: &str) {
     project.write("config.yml", format!("setup: {}\n", serde_json::Value::from(lines)));
 }
 
-fn await_file(project: &Project, path: &str) {
-    common::wait_until(&format!("{path} is written"), || !project.sorted_lines(path).is_empty());
+/// Starts `w.flow`, and waits until it has written a line to `path`.
+fn run_until_written(project: &Project, path: &str) -> Running {
+    let mut run = project.start("run w.flow");
+    wait_until(&format!("{path} is written"), || {
+        assert!(!run.has_ended(), "the run ended early");
+        !project.sorted_lines(path).is_empty()
+    });
+    run
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::common::{Project, wait_until};
-use crate::{await_file, project};
+use crate::{run_until_written, project};
 
 fn ending_with(last_line: &str) -> Project {
     let project = project(&format!(
@@ -48,8 +48,7 @@ fn scratch_is_removed_after_failure() {
 #[test]
 fn scratch_is_removed_after_cancel() {
     let project = ending_with("sleep 300");
-    let run = project.start("run w.flow");
-    await_file(&project, "where");
+    let run = run_until_written(&project, "where");
     assert!(Path::new(project.read("where").trim()).exists());
     project.flow("cancel").succeeds();
     run.wait().exits(130);

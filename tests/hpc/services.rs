@@ -1,19 +1,19 @@
 //! `service`.
 
 use crate::common::Project;
-use crate::{await_file, is_local, project};
+use crate::{run_until_written, is_local, project};
 
 /// A server that notes its start and its stop in `events`, and dies when the file `poison` appears.
 const SERVER: &str = r#"
-    param version = 1
+    param edition = 1
     walltime = 4m
     step server:
         service = true
         output address = "address"
         bash:
-            echo start {{version}} >> events
+            echo start {{edition}} >> events
             trap 'echo stop >> events; exit' TERM
-            echo {{version}} > {{address}}
+            echo {{edition}} > {{address}}
             until [[ -e poison ]]; do sleep 0.1; done
             exit 9
 "#;
@@ -93,7 +93,7 @@ fn the_users_of_a_service_that_dies_fail_with_that_cause() {
 #[test]
 fn a_service_that_never_comes_up_fails_its_users_unstarted() {
     let project = served(USERS);
-    project.edit("w.flow", "echo start {{version}} >> events", "exit 4");
+    project.edit("w.flow", "echo start {{edition}} >> events", "exit 4");
     project.flow("run w.flow").fails().says("its service server died: exit status 4");
     assert!(!project.exists("events"));
 }
@@ -168,8 +168,7 @@ fn an_idle_service_makes_way_for_a_task_that_does_not_fit_beside_it() {
 fn with_manager_killed() -> Project {
     let project = served(USERS);
     project.write("pause", "");
-    let run = project.start("run w.flow");
-    await_file(&project, "begun");
+    let run = run_until_written(&project, "begun");
     run.kill();
     project
 }
@@ -196,7 +195,7 @@ fn a_service_on_a_cluster_outlives_its_manager_and_is_taken_over() {
 #[test]
 fn an_inherited_service_that_has_changed_is_replaced() {
     let project = with_manager_killed();
-    take_over(&project, "--version 2").succeeds();
+    take_over(&project, "--edition 2").succeeds();
     assert_eq!(events(&project), "start 1, first, stop, start 2, first, last, stop");
     assert_eq!(project.read("last"), "2\n2\n");
 }
