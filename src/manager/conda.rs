@@ -60,7 +60,7 @@ pub fn built_environment(file: &[u8]) -> Option<BString> {
 
 /// `software` has the `setup` and the modules that conda itself may come from.
 fn build(file: &[u8], prefix: PathBuf, software: &Software) -> Result<BString, String> {
-    let attempt = || -> io::Result<()> {
+    let attempt = || -> io::Result<Option<String>> {
         let _ = fs::remove_dir_all(&prefix);
         create_folder(&folder("conda"))?;
         let mut command = Command::new("bash");
@@ -76,15 +76,15 @@ fn build(file: &[u8], prefix: PathBuf, software: &Software) -> Result<BString, S
         };
         let output = command.stdin(Stdio::null()).output()?;
         if output.status.success() {
-            return fs::write(prefix.join(MARKER), "");
+            return fs::write(prefix.join(MARKER), "").map(|()| None);
         }
         let said = output.stderr.to_str_lossy();
         let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        Err(io::Error::other(lines[lines.len().saturating_sub(5)..].join(" ")))
+        Ok(Some(lines[lines.len().saturating_sub(5)..].join(" ")))
     };
-    match attempt() {
-        Ok(()) => Ok(prefix.into_os_string().into_vec().into()),
-        Err(error) => Err(format!("can't build the conda environment of {}: {}", file.as_bstr(), describe(&error))),
+    match attempt().unwrap_or_else(|error| Some(describe(&error))) {
+        None => Ok(prefix.into_os_string().into_vec().into()),
+        Some(problem) => Err(format!("can't build the conda environment of {}: {problem}", file.as_bstr())),
     }
 }
 

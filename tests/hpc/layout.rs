@@ -29,22 +29,41 @@ fn a_container_is_refused_across_nodes() {
     project.write("image.sif", "").flow("plan w.flow --executor slurm").refuses().says("apptainer exec IMAGE");
 }
 
-#[test]
-fn the_request_is_in_the_schedulers_own_units() {
-    let (project, expected): (_, &[&str]) = match executor().as_str() {
-        // The test clusters have fewer than six nodes, and a plan refuses what could never start.
-        "slurm" => (with_settings("ranks = 16; nodes = 2; mem = 64G"), &["--nodes=2", "-node=8", "--mem=32G"]),
-        "sge" => (with_settings("ranks = 16; nodes = 2; mem = 64G"), &["-pe mpi 16", "h_vmem=4G"]),
-        _ => {
-            let project = with_settings("ranks = 48; nodes = 6; mem_per_rank = 4G");
-            // A Slurm that doesn't answer, so that its size is unknown.
-            project.write("config.yml", "executor: slurm\n").write("bin/sbatch", "#!/bin/sh\nexit 1\n");
-            project.bash("cd bin; chmod +x sbatch; ln -s sbatch scontrol; ln -s sbatch sinfo; ln -s sbatch srun").succeeds();
-            (project, &["--nodes=6", "--ntasks-per-node=8", "--mem=32G"])
-        }
-    };
+const SIX_NODES: &str = "ranks = 48; nodes = 6; mem_per_rank = 4G";
+
+#[track_caller]
+fn asks_for(project: &Project, directives: &[&str]) {
     let scripts = project.bash("PATH=$PWD/bin:$PATH flow plan w.flow --scripts").succeeds();
-    expected.iter().fold(scripts, |scripts, words| scripts.says(words));
+    directives.iter().fold(scripts, |scripts, directive| scripts.says(directive));
+}
+
+/// The test clusters have fewer than six nodes, and a plan refuses what could never start. So these schedulers
+/// don't answer, which leaves their size unknown.
+#[test]
+fn six_nodes_of_eight_ranks_are_asked_for_in_the_units_of_slurm_and_pbs() {
+    let project = with_settings(SIX_NODES);
+    project.bash("mkdir bin; for it in sbatch scontrol sinfo srun qsub qstat qmgr pbsnodes; do ln -s /bin/false bin/$it; done").succeeds();
+    let expected: [(&str, &[&str]); 3] = [
+        ("executor: slurm", &["--nodes=6", "--ntasks-per-node=8", "--mem=32G"]),
+        ("executor: pbs\npbs: {dialect: openpbs}", &["select=6:ncpus=8:mpiprocs=8", "mem=32gb"]),
+        ("executor: pbs\npbs: {dialect: torque}", &["nodes=6:ppn=8", "mem=192gb"]),
+    ];
+    for (config, directives) in expected {
+        asks_for(project.write("config.yml", config), directives);
+    }
+}
+
+#[test]
+fn the_request_is_in_the_units_of_the_executor_under_test() {
+    match executor().as_str() {
+        "slurm" => asks_for(
+            &with_settings("ranks = 8; numThreads = 2; mem = 96G; gpus = 4; exclusive = true; constraint = \"avx\""),
+            &["--nodes=2", "-node=4", "--cpus-per-task=2", "--mem=48G", "gpu:2", "--exclusive", "--constraint=avx"],
+        ),
+        // A queue that is named by a pattern has no known size.
+        "sge" => asks_for(&with_settings(&format!("{SIX_NODES}; queue = \"all*\"")), &["-pe mpi 48", "h_vmem=4G"]),
+        _ => _ = with_settings(SIX_NODES).flow("plan w.flow").succeeds().says("1 node of 48 ranks"),
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `service`.
 
-use crate::common::Project;
+use crate::common::{Project, Ran, Running, wait_until};
 use crate::{run_until_written, is_local, project};
 
 /// A server that notes its start and its stop in `events`, and dies when the file `poison` appears.
@@ -173,13 +173,16 @@ fn with_manager_killed() -> Project {
     project
 }
 
-/// Runs with `options`, and lets the first user go on once this manager has it.
-fn take_over(project: &Project, options: &str) -> crate::common::Ran {
+/// Resumes with `options`, and waits until the new manager has the first user.
+fn take_up(project: &Project, options: &str) -> Running {
     project.remove("begun");
     let run = project.start(&format!("resume {options}"));
-    crate::common::wait_until("the run is taken up", || {
-        run.stderr_so_far().contains("taking over") || project.exists("begun")
-    });
+    wait_until("the run is taken up", || run.stderr_so_far().contains("taking over") || project.exists("begun"));
+    run
+}
+
+fn take_over(project: &Project, options: &str) -> Ran {
+    let run = take_up(project, options);
     project.remove("pause");
     run.wait()
 }
@@ -198,4 +201,15 @@ fn an_inherited_service_that_has_changed_is_replaced() {
     take_over(&project, "--edition 2").succeeds();
     assert_eq!(events(&project), "start 1, first, stop, start 2, first, last, stop");
     assert_eq!(project.read("last"), "2\n2\n");
+}
+
+#[test]
+fn a_service_that_dies_after_a_takeover_fails_its_user() {
+    let project = with_manager_killed();
+    let run = take_up(&project, "");
+    project.write("poison", "");
+    let ran = run.wait().fails();
+    // If it was dead before it could be adopted, a new one was started, and died likewise.
+    ran.says("its service server died: exit status 9");
+    assert!(!project.exists("first"));
 }

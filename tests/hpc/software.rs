@@ -78,7 +78,7 @@ fn conda_activates() {
 fn a_yml_is_built_once(setup: &str) {
     let project = six_tasks("conda = \"env.yml\"", "type -P tree");
     set_up(&project, setup);
-    project.write("env.yml", "name: ignored\nchannels: [conda-forge, nodefaults]\ndependencies: [tree]\n");
+    project.write("env.yml", "name: ignored\nchannels: [conda-forge]\ndependencies: [tree]\n");
     let first = project.flow("run w.flow").succeeds();
     assert_eq!(first.text().matches("building the conda environment").count(), 1);
     let program = project.sorted_lines("seen").remove(0);
@@ -100,7 +100,8 @@ fn conda_builds_a_yml_once() {
 }
 
 fn give_apptainer(project: &Project) {
-    set_up(project, &format!("PATH=$PATH:{}", installed("apptainer/bin")));
+    // For root it would ask for every capability, which a test machine may not have.
+    set_up(project, &format!("export APPTAINER_NO_PRIVS=1 PATH=$PATH:{}", installed("apptainer/bin")));
 }
 
 #[test]
@@ -126,6 +127,20 @@ fn a_container_sees_the_tasks_files_and_variables() {
     assert_eq!(project.read("results/out"), "the test image\nfrom outside\n$(not run) \"as is\" 1\n");
     project.write("image.sif", "another image");
     assert_eq!(to_run(&project, "--image image.sif"), 1);
+}
+
+#[test]
+fn a_container_sees_a_long_list_of_inputs_and_runs_in_the_projects_folder() {
+    let outside = tempfile::tempdir_in("/var/tmp").unwrap();
+    (0..200).for_each(|number| std::fs::write(outside.path().join(number.to_string()), "line\n").unwrap());
+    let project = project(&format!(
+        "let files = glob(\"{}/*\")\nstep s:\n    container = \"{}\"\n    bash: cat {{{{files}}}} > all",
+        outside.path().display(),
+        installed("image.sif")
+    ));
+    give_apptainer(&project);
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.sorted_lines("all").len(), 200);
 }
 
 #[test]
