@@ -71,7 +71,7 @@ impl Plan {
     }
 
     /// What the tasks would need to run all at once, and the limit that forbids it, if one does.
-    /// `own_jobs` are taken by the manager itself.
+    /// `own_jobs` are taken by the manager itself, and have one core each.
     pub fn crowding(&self, tasks: &[Id], own_jobs: u32) -> Option<String> {
         let mut by_executor: FxHashMap<Executor, Vec<Rc<Needs>>> = FxHashMap::default();
         let mut by_step: FxHashMap<usize, u32> = FxHashMap::default();
@@ -112,8 +112,9 @@ fn excess(pool: &Pool, tasks: &[Rc<Needs>], own_jobs: u32) -> Option<String> {
     // What one task asks for has been checked already.
     let [first, _, ..] = tasks else { return None };
     let is_local = pool.kind == Executor::Local;
-    let jobs = tasks.len() as u64 + if is_local { 0 } else { own_jobs.into() };
-    let cores = tasks.iter().map(|needs| u64::from(needs.total_cores())).sum();
+    let own_jobs = if is_local { 0 } else { u64::from(own_jobs) };
+    let jobs = own_jobs + tasks.len() as u64;
+    let cores = own_jobs + tasks.iter().map(|needs| u64::from(needs.total_cores())).sum::<u64>();
     let gpus = tasks.iter().map(|needs| u64::from(needs.gpus())).sum();
     let mut limits = vec![
         (jobs, "jobs", "`max_running_jobs` is", Some(pool.max_running_jobs().into())),

@@ -213,3 +213,15 @@ fn a_service_that_dies_after_a_takeover_fails_its_user() {
     ran.says("its service server died: exit status 9");
     assert!(!project.exists("first"));
 }
+
+#[test]
+fn a_user_whose_service_died_with_no_manager_there_runs_again_with_a_new_one() {
+    let project = with_manager_killed();
+    project.write("poison", "");
+    wait_until("the service has ended", || !project.exists("address"));
+    let run = project.remove("poison").remove("begun").start("resume");
+    wait_until("the user has started again", || project.exists("begun"));
+    project.remove("pause");
+    run.wait().succeeds();
+    assert!(events(&project).ends_with("start 1, first, last, stop"));
+}

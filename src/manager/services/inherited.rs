@@ -2,6 +2,7 @@
 //!
 //! One that is just what this run would start is adopted. Any other is a stray: it is stopped once its users have
 //! ended, and no service starts before then, since it may need the stray's files or its place.
+//! A user whose service is gone is stopped, and so comes back to this run as unfinished.
 
 use flow_executors::JobState;
 use rustc_hash::FxHashMap;
@@ -51,7 +52,7 @@ impl Services {
 
 impl Manager<'_> {
     pub(super) fn review_inherited(&mut self) {
-        if self.services.inherited.is_empty() {
+        if self.services.inherited.is_empty() && (self.services.has_adopted || !self.services.are_in_workflow) {
             return;
         }
         if !self.services.has_adopted {
@@ -78,6 +79,9 @@ impl Manager<'_> {
     }
 
     fn adopt_services(&mut self) {
+        if self.flights.is_empty() {
+            return;
+        }
         let tasks = (0..self.plan.workflow.steps.len()).flat_map(|step| self.plan.values.rows_of(step).to_vec());
         let services = tasks.filter(|task| self.plan.dag()[*task].state == State::Done && self.plan.is_service(*task));
         let flights: FxHashMap<Id, Attempt> =
@@ -98,6 +102,13 @@ impl Manager<'_> {
         for user in self.flights.keys().filter(is_user).copied().collect::<Vec<_>>() {
             let task = self.awaiting.get(&user).and_then(|tasks| tasks.first()).copied();
             let used = task.map(|task| self.services_of(task));
+            let has_ended = |service: &Id| match flights.get(service) {
+                Some(attempt) => !self.services.inherited.contains_key(attempt),
+                None => self.judge.ledger.has_result(self.plan.key(*service)),
+            };
+            if used.as_ref().is_some_and(|used| used.iter().any(has_ended)) {
+                self.stop_inherited(user);
+            }
             for (attempt, inherited) in &mut self.services.inherited {
                 // What a task uses is not known if this run has no such task.
                 if used.as_ref().is_none_or(|used| used.iter().any(|service| flights.get(service) == Some(attempt))) {
@@ -117,6 +128,7 @@ impl Manager<'_> {
     }
 
     fn bury(&mut self, inherited: Inherited) {
+        inherited.users.into_iter().for_each(|user| self.stop_inherited(user));
         let Some(service) = inherited.adopted_as else { return };
         if self.services.phases.get(&service) == Some(&Phase::Stopping) {
             return self.services.stopped(service);
@@ -124,10 +136,11 @@ impl Manager<'_> {
         let failure = self.judge.ledger.result(self.plan.key(service)).filter(|result| !result.succeeded());
         let cause = failure.map_or("its job ended".to_owned(), |result| result.ended.outcome.to_string());
         self.service_failed(service, &cause);
-        // They come back to this run as unfinished, and then fail with that cause.
-        for user in inherited.users {
-            let job = self.flights.get(&user).and_then(|flight| self.attempts.get(&flight.task)).map(|(job, _)| *job);
-            job.into_iter().for_each(|job| self.stop_attempt(job, user));
+    }
+
+    fn stop_inherited(&mut self, attempt: Attempt) {
+        if let Some((job, _)) = self.flights.get(&attempt).and_then(|flight| self.attempts.get(&flight.task)) {
+            self.stop_attempt(*job, attempt);
         }
     }
 }
