@@ -139,7 +139,7 @@ impl Machine {
         grant: &Grant,
         environments: &Environments,
     ) -> Result<(Command, Scratch), Outcome> {
-        let activated = environments.get(&spec.software).map_err(Outcome::NoSoftware)?;
+        let activated = environments.get(&spec.software)?;
         let trouble = |error: io::Error| {
             Outcome::Unrunnable(format!("can't use scratch space: {}", crate::lang::describe(&error)))
         };

@@ -1,6 +1,6 @@
 //! `chain` and `{{checkpoint}}`.
 
-use crate::{run_until_written, project};
+use crate::{project, run_until_written};
 
 const THREE_LINKS: &str = r#"
     param seed = 1

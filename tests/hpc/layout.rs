@@ -69,7 +69,10 @@ fn the_request_is_in_the_units_of_the_executor_under_test() {
 #[test]
 fn the_sites_own_launcher_gets_the_counts() {
     let project = project("step s:\n    ranks = 2\n    bash: {{mpirun}} program > started");
-    project.write("config.yml", "mpirun: echo 'my mpirun' --hybrid {ranks_per_node} -n {ranks} -N {nodes} -c {numThreads}\n");
+    project.write(
+        "config.yml",
+        "mpirun: echo 'my mpirun' --hybrid {ranks_per_node} -n {ranks} -N {nodes} -c {numThreads}\n",
+    );
     project.flow("run w.flow").succeeds();
     assert_eq!(project.read("started"), "my mpirun --hybrid 2 -n 2 -N 1 -c 1 program\n");
 }

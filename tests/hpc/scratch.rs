@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::common::{Project, wait_until};
-use crate::{run_until_written, project};
+use crate::{project, run_until_written};
 
 fn ending_with(last_line: &str) -> Project {
     let project = project(&format!(

@@ -1,7 +1,7 @@
 //! `service`.
 
 use crate::common::{Project, Ran, Running, wait_until};
-use crate::{run_until_written, is_local, project};
+use crate::{is_local, project, run_until_written};
 
 /// A server that notes its start and its stop in `events`, and dies when the file `poison` appears.
 const SERVER: &str = r#"

@@ -1,7 +1,7 @@
 //! `modules`, `conda`, `container`, `env` and `setup`.
 
 use crate::common::{Project, Ran};
-use crate::{installed, project, set_up};
+use crate::{installed, project, run_until_written, set_up};
 
 /// Six tasks in one job, which each write what `command` prints to `seen`.
 fn six_tasks(setting: &str, command: &str) -> Project {
@@ -76,9 +76,10 @@ fn conda_activates() {
 }
 
 fn a_yml_is_built_once(setup: &str) {
-    let project = six_tasks("conda = \"env.yml\"", "type -P tree");
-    set_up(&project, setup);
-    project.write("env.yml", "name: ignored\nchannels: [conda-forge]\ndependencies: [tree]\n");
+    let project = six_tasks("conda = \"env.yml\"", "greet > /dev/null; type -P greet");
+    let channel = format!("file://{}", installed("channel"));
+    set_up(&project, &format!("{setup}\nexport CONDA_PKGS_DIRS=$PWD/packages CONDA_CHANNELS={channel}"));
+    project.write("env.yml", format!("name: ignored\nchannels: ['{channel}']\ndependencies: [greet]\n"));
     let first = project.flow("run w.flow").succeeds();
     assert_eq!(first.text().matches("building the conda environment").count(), 1);
     let program = project.sorted_lines("seen").remove(0);
@@ -163,6 +164,16 @@ fn env_is_part_of_the_fingerprint_and_setup_is_not() {
     set_up(&project, "export SITE=two");
     assert_eq!(to_run(&project, ""), 0);
     assert_eq!(to_run(&project, "--env OWN=c"), 6);
+}
+
+#[test]
+fn a_setup_that_hangs_ends_with_the_run_and_is_no_failure() {
+    let project = six_tasks("retries = 0", "true");
+    set_up(&project, "echo yes > begun; flock held sleep 600");
+    let run = run_until_written(&project, "begun");
+    run.signal(libc::SIGINT);
+    run.wait().exits(130).never_says("failed:");
+    project.bash("flock held true").succeeds();
 }
 
 #[test]

@@ -42,7 +42,8 @@ fn the_hybrid_simulation_gives_the_same_result_however_it_is_spread() {
     let ranks = spread.sorted_lines("results/fast/day1.ranks");
     assert_eq!(ranks.len(), 4);
     for (rank, line) in ranks.iter().enumerate() {
-        let is_right = line.starts_with(&format!("rank {rank} of 4 ")) && line.ends_with(&format!(" {threads} threads"));
+        let is_right =
+            line.starts_with(&format!("rank {rank} of 4 ")) && line.ends_with(&format!(" {threads} threads"));
         assert!(is_right, "{ranks:?}");
     }
     let nodes: BTreeSet<_> = ranks.iter().map(|line| line.split(' ').nth(5)).collect();

@@ -6,16 +6,19 @@ pub mod container;
 use std::ffi::OsString;
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 
-use super::lock;
+use super::{lock, signals};
 use crate::lang::describe;
-use crate::record::Software;
+use crate::record::{Outcome, Software};
 
 /// The whole environment, as activation left it.
 pub type Variables = Arc<Vec<(OsString, OsString)>>;
@@ -25,12 +28,31 @@ type Activation = Result<Option<Variables>, String>;
 
 const ACTIVATE: &str = include_str!("../activate.bash");
 const MOST_LINES_QUOTED: usize = 4;
+/// A scheduler's signal may reach the activation a moment before it reaches the worker.
+const SIGNAL_LAG: Duration = Duration::from_millis(200);
+
+static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
+
+/// Ends every activation, now and later, since the worker is about to leave.
+pub fn abandon() {
+    IS_ABANDONED.store(true, Ordering::Relaxed);
+}
+
+fn is_abandoned() -> bool {
+    IS_ABANDONED.load(Ordering::Relaxed) || signals::was_signalled()
+}
 
 #[derive(Default)]
 pub struct Environments(Mutex<FxHashMap<Software, Arc<OnceLock<Activation>>>>);
 
 impl Environments {
-    pub fn get(&self, software: &Software) -> Activation {
+    pub fn get(&self, software: &Software) -> Result<Option<Variables>, Outcome> {
+        // One that was ended with its job says nothing about the software.
+        self.activated(software)
+            .map_err(|why| if is_abandoned() { Outcome::Interrupted } else { Outcome::NoSoftware(why) })
+    }
+
+    fn activated(&self, software: &Software) -> Activation {
         let Software { setup, modules, conda, container, env: _ } = software;
         if setup.is_none() && modules.is_empty() && conda.is_none() && container.is_none() {
             return Ok(None);
@@ -40,7 +62,7 @@ impl Environments {
         let prepare = || match container {
             None => activate(software).map(Some),
             Some(image) => {
-                let activated = self.get(&Software { container: None, ..software.clone() })?;
+                let activated = self.activated(&Software { container: None, ..software.clone() })?;
                 container::try_out(image, activated.as_ref()).map(|()| activated)
             }
         };
@@ -84,16 +106,29 @@ fn activate(software: &Software) -> Result<Variables, String> {
 fn run(mut command: Command) -> io::Result<Result<Vec<u8>, Vec<String>>> {
     let unnamed_file = || tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"));
     let (stdout, stderr) = (unnamed_file()?, unnamed_file()?);
-    let status = command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).status()?;
+    let status = wait_for(command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?))?;
     let (mut file, mut bytes) = (if status.success() { stdout } else { stderr }, Vec::new());
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
     if status.success() {
         return Ok(Ok(bytes));
     }
+    std::thread::sleep(SIGNAL_LAG);
     let said = bytes.to_str_lossy();
     let plain = console::strip_ansi_codes(&said);
     Ok(Err(plain.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()))
+}
+
+fn wait_for(command: &mut Command) -> io::Result<ExitStatus> {
+    let (mut child, since) = (command.process_group(0).spawn()?, Instant::now());
+    while !is_abandoned() {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        std::thread::sleep((since.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+    }
+    signals::send(-(child.id() as i32), libc::SIGKILL);
+    child.wait()
 }
 
 fn with_details(verdict: &str, lines: &[String]) -> String {
