@@ -11,7 +11,7 @@ use super::options::flag;
 use crate::lang::Diagnostic;
 use crate::state::Run;
 use crate::steward::{self, Standing};
-use crate::view::history::{History, is_live};
+use crate::view::history::{History, is_live, state_of};
 use crate::view::{self, status};
 
 /// How often a watcher asks after a manager that is a job.
@@ -46,11 +46,16 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     let is_about_now = number.is_none() && !has("runs") && !has("failed") && !has("usage");
     let standing = is_about_now.then(steward::standing).flatten();
     view::print(match (run, standing) {
-        (run, Some(standing)) if has("json") => format!("{:#}\n", submitted_json(run.ok().as_ref(), &standing)),
         (run, Some(standing)) => {
             let goes_on = standing.refusal().is_some();
-            let text = run.ok().map(|run| status::text(&history, &run, goes_on)).transpose()?;
-            format!("{}Submitted: {}.\n", text.unwrap_or_default(), view::harmless(&standing.describe()))
+            // One that has come to its end is from before the submission.
+            let run = run.ok().filter(|run| !goes_on || matches!(state_of(run), "running" | "stopped"));
+            if has("json") {
+                format!("{:#}\n", submitted_json(run.as_ref(), &standing))
+            } else {
+                let text = run.map(|run| status::text(&history, &run, goes_on)).transpose()?;
+                format!("{}Submitted: {}.\n", text.unwrap_or_default(), view::harmless(&standing.describe()))
+            }
         }
         (Err(error), None) => return Err(error.into()),
         _ if has("runs") && has("json") => format!("{:#}\n", status::runs_json(&history)?),
