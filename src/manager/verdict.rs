@@ -103,6 +103,8 @@ impl Tracked {
         let delay = match ending {
             _ if job.farewell.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
             _ if self.revoked.is_some() || self.cancellation != Cancellation::Unwanted && is_confirmed => LAST_WORDS,
+            // Torque kills the worker before it can say goodbye, and may keep no record.
+            _ if matches!(self.cancellation, Cancellation::Granted(_)) && self.absences >= 2 => LAST_WORDS,
             // It left by itself, so its goodbye is on its way.
             Ending::Exited(0) if !job.held.is_empty() => patience,
             _ if is_confirmed => LAST_WORDS,

@@ -84,7 +84,7 @@ fn arrays_are_split_to_the_sites_limit() {
 #[test]
 fn a_quota_is_waited_out_with_accounting() {
     // Grid Engine counts an array as one job, so each job differs.
-    let trial = trial(&workers(5, &["job_size = 1", "mem = 1G + i * 1M"], "gate all"));
+    let trial = trial(&workers(5, &["job_size = 1", "mem = (i + 1) * 1G"], "gate all"));
     crate::common::wait_until("the queue is empty", || trial.on_scheduler("queue list").stdout.is_empty());
     let limit = match trial.scheduler() {
         Scheduler::Slurm => None,

@@ -43,7 +43,7 @@ fn max_submit_rate_holds_across_a_restart() {
 
 #[test]
 fn there_is_one_status_call_an_interval_however_many_jobs() {
-    let trial = trial(&workers(4, &["job_size = 1", "mem = 1G + i * 1M"], "gate all"));
+    let trial = trial(&workers(4, &["job_size = 1", "mem = (i + 1) * 1G"], "gate all"));
     let trial = trial.configured("status_check_interval: 3s");
     let mut run = trial.start_until("run w.flow", 4);
     trial.write("../notes/status.calls", "");

@@ -53,7 +53,7 @@ fn a_submission_that_fails_twice_and_then_works() {
 
 /// Stages `hook` for a running job and a waiting one, for `calls` status calls. Both must be left alone.
 fn survives_status_reply(calls: usize, hook: impl FnOnce(&Trial) -> &'static str) {
-    let trial = trial(&workers(2, &["job_size = 1", "mem = 1G + i * 1M"], "gate all"));
+    let trial = trial(&workers(2, &["job_size = 1", "mem = (i + 1) * 1G"], "gate all"));
     let mut command = trial.command(&format!("run w.flow {}", trial.on_hold()));
     command.env("FLOW_SCHEDULER_TIMEOUT", "20");
     let mut run = crate::common::Running::start(command);

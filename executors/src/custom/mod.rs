@@ -183,7 +183,7 @@ impl Scheduler for Custom {
     }
 
     fn accounting(&self, _runner: &dyn Runner, job: &JobRef) -> Option<Ending> {
-        let words = "it left the queue without reaching its command: it was cancelled, or task_template failed";
+        let words = "it left the queue without reaching its command: it was cancelled, its output could not be opened, or task_template failed";
         (!job.log().exists()).then(|| Ending::NeverStarted(words.into()))
     }
 
