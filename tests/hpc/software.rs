@@ -21,8 +21,7 @@ fn to_run(project: &Project, options: &str) -> serde_json::Value {
 #[track_caller]
 fn fails_once(ran: Ran, words: &str) {
     let text = ran.fails().says(words).text();
-    let named = (0..6).filter(|task| text.contains(&format!("s[{task}]")));
-    assert!(named.count() <= 1, "{text}");
+    assert_eq!(text.matches("failed: s[").count(), 1, "{text}");
 }
 
 fn modules_are_loaded_once_a_job(init: &str) {
