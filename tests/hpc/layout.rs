@@ -24,7 +24,9 @@ fn a_task_without_ranks_is_held_to_one_node() {
 }
 
 #[test]
-fn a_container_is_refused_across_nodes() {
+fn a_container_and_a_workdir_in_scratch_are_refused_across_nodes() {
+    let in_scratch = with_settings("ranks = 4; nodes = 2; workdir = tmp");
+    in_scratch.flow("plan w.flow --executor slurm").refuses().says("`tmp` is on one node");
     let project = with_settings("ranks = 4; nodes = 2; container = \"image.sif\"");
     project.write("image.sif", "").flow("plan w.flow --executor slurm").refuses().says("apptainer exec IMAGE");
 }

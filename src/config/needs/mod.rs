@@ -7,6 +7,7 @@ use flow_executors::{Gpus, Kind, NodeKind, Resources, units};
 use super::settings::kind_of;
 use super::{Pool, Pools, SettingValues};
 use crate::lang::{Diagnostic, Setting};
+use crate::record::TMP_PLACEHOLDER;
 use layout::Demand;
 
 const ONE_NODE_ONLY: &str = "a task without `ranks` is one program, and can use only one node";
@@ -146,6 +147,10 @@ impl Needs {
                 Diagnostic::new(format!("a script that runs in a container can't start ranks on {nodes} nodes"));
             let help = "leave `container` out, and write `{{mpirun}} apptainer exec IMAGE PROGRAM` in the script";
             return Err((Setting::Container, error.help(help)));
+        }
+        if nodes > 1 && values.word(Setting::Workdir).is_some_and(|folder| folder.contains(TMP_PLACEHOLDER)) {
+            let error = Diagnostic::new(format!("`tmp` is on one node, so ranks on {nodes} nodes can't run in it"));
+            return Err((Setting::Workdir, error.help("leave `workdir` out, or name a shared folder")));
         }
         self.trunk_workers = 1;
         demand.spread(nodes, &mut self.resources).map_err(|error| (Setting::Nodes, error))

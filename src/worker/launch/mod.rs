@@ -1,11 +1,12 @@
 //! Turns a task's spec into a process: its command line, its environment and its scratch space.
 
+mod scratch;
+
 use std::ffi::{OsStr, OsString};
 use std::io::{self, PipeReader, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -15,7 +16,11 @@ use bstr::ByteSlice;
 use super::board::Grant;
 use super::software::{Environments, Variables, container, on_path, variable};
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
+use crate::lang::describe;
 use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, Terms, private_file};
+use scratch::Scratch;
+
+pub(super) use scratch::scratch_of;
 
 /// Linux takes no single argument over 128K, so a longer script is given as a file.
 const LONGEST_INLINE_SCRIPT: usize = 100_000;
@@ -36,34 +41,8 @@ pub struct Machine {
     /// Threads are pinned only where one task at a time has cores that were set aside for it.
     confined_cores: Option<u32>,
     bash: OsString,
-    scratch: Mutex<Option<PathBuf>>,
+    scratch: Mutex<Option<Scratch>>,
     has_launched: AtomicBool,
-}
-
-/// A task's private folder on the node.
-pub struct Scratch(Option<PathBuf>);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|folder| remove_scratch(folder));
-    }
-}
-
-fn remove_scratch(folder: &Path) {
-    if std::fs::remove_dir_all(folder).is_err() {
-        // Tools such as Go leave folders that can't be written to.
-        let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(folder).stderr(Stdio::null()).status();
-        let _ = std::fs::remove_dir_all(folder);
-    }
-}
-
-/// Where nodes keep scratch files. Its name goes into scripts unquoted, so it must be a plain one.
-pub(super) fn scratch_of(worker_id: &str) -> PathBuf {
-    let is_plain = |path: &PathBuf| {
-        let is_safe = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-".contains(byte);
-        path.is_absolute() && path.is_dir() && path.as_os_str().as_bytes().iter().all(is_safe)
-    };
-    Some(std::env::temp_dir()).filter(is_plain).unwrap_or_else(|| "/tmp".into()).join(worker_id)
 }
 
 /// How many cores this process is confined to, if that is fewer than the machine has. A cgroup's quota doesn't count,
@@ -92,28 +71,31 @@ impl Machine {
     }
 
     pub fn clean_up(&self) {
-        drop(Scratch(lock(&self.scratch).take()));
+        lock(&self.scratch).take();
     }
 
     pub fn marker(&self, spec: &TaskSpec) -> String {
         format!("{}/{}.{}", self.id, spec.attempt.run, spec.attempt.serial)
     }
 
-    fn scratch_for(&self, spec: &TaskSpec) -> io::Result<PathBuf> {
-        let create = |folder: PathBuf| std::fs::DirBuilder::new().mode(0o700).create(&folder).map(|()| folder);
-        let mut own = lock(&self.scratch);
-        let own = match &*own {
-            Some(own) => own,
-            None => own.insert(create(scratch_of(&self.id))?),
-        };
-        let folder = create(own.join(format!("{}.{}", spec.attempt.run, spec.attempt.serial)))?;
-        create(folder.join("tmp")).map(|_| folder)
+    /// None is made for a task that has no use for it.
+    fn scratch_for(&self, spec: &TaskSpec) -> io::Result<Scratch> {
+        let settings = spec.software.env.iter().map(|(_, value)| value).chain(&spec.workdir);
+        let names_tmp = settings.chain([&spec.script.text]).any(|text| text.contains_str(TMP_PLACEHOLDER));
+        if !names_tmp && !needs_file(spec) {
+            return Ok(Scratch::default());
+        }
+        let (folder, mut own) = (scratch_of(&self.id), lock(&self.scratch));
+        if own.is_none() {
+            *own = Some(Scratch::create(folder.clone())?);
+        }
+        Scratch::for_task(folder.join(format!("{}.{}", spec.attempt.run, spec.attempt.serial)))
     }
 
     /// Gives the process's id, which is also its group's, and the pipe with its output.
     pub fn spawn(&self, spec: &TaskSpec, mut command: Command) -> Result<(i32, PipeReader), Outcome> {
         let failure = |program: &OsStr, error: io::Error| {
-            let problem = format!("can't start {}: {}", program.display(), crate::lang::describe(&error));
+            let problem = format!("can't start {}: {}", program.display(), describe(&error));
             if error.kind() == io::ErrorKind::NotFound {
                 Outcome::NoSoftware(problem)
             } else {
@@ -140,61 +122,27 @@ impl Machine {
         environments: &Environments,
     ) -> Result<(Command, Scratch), Outcome> {
         let activated = environments.get(&spec.software)?;
-        let trouble = |error: io::Error| {
-            Outcome::Unrunnable(format!("can't use scratch space: {}", crate::lang::describe(&error)))
-        };
-        let script = &spec.script;
-        let needs_file = !script.interpreter.is_empty() || script.text.len() > LONGEST_INLINE_SCRIPT;
-        let settings = spec.software.env.iter().map(|(_, value)| value).chain(&spec.workdir);
-        let needs_tmp = settings.chain([&script.text]).any(|text| text.contains_str(TMP_PLACEHOLDER));
-        let scratch = Scratch((needs_file || needs_tmp).then(|| self.scratch_for(spec)).transpose().map_err(trouble)?);
-        let tmp = scratch.0.as_ref().map(|folder| folder.join("tmp")).unwrap_or_default();
-        let placed = |text: &[u8]| match needs_tmp {
-            true => OsString::from_vec(text.replace(TMP_PLACEHOLDER, tmp.as_os_str().as_bytes())),
-            false => OsString::from_vec(text.to_vec()),
-        };
-
-        let mut text = OsString::new();
-        if spec.is_chained && script.interpreter.is_empty() {
-            // Without a trap, the warning would kill the shell while its program still saves its state.
-            text.push("trap : USR1; ");
-        }
-        text.push(placed(&script.text));
-        let mut words: Vec<OsString> = script.interpreter.iter().map(OsString::from).collect();
-        if words.is_empty() {
-            let is_plain = activated.is_none() && spec.software.container.is_none();
-            words.extend([if is_plain { self.bash.clone() } else { "bash".into() }, "-euo".into(), "pipefail".into()]);
-        }
-        match scratch.0.as_ref().filter(|_| needs_file) {
-            Some(folder) => {
-                let file = folder.join(format!("flow-task.{}", script.extension));
-                private_file()
-                    .create_new(true)
-                    .open(&file)
-                    .and_then(|mut it| it.write_all(text.as_bytes()))
-                    .map_err(trouble)?;
-                words.extend(script_arguments(&script.interpreter, &file));
-            }
-            None => words.extend(["-c".into(), text, "bash".into()]),
-        }
-        let workdir = spec.workdir.as_ref().map(|workdir| PathBuf::from(placed(workdir)));
+        let failed_to =
+            |doing: &'static str| move |error| Outcome::Unrunnable(format!("can't {doing}: {}", describe(&error)));
+        let scratch = self.scratch_for(spec).map_err(failed_to("use scratch space"))?;
+        let workdir = spec.workdir.as_ref().map(|workdir| PathBuf::from(scratch.fill(workdir)));
         if let Some(workdir) = &workdir {
-            let unusable =
-                |error| Outcome::Unrunnable(format!("can't make its workdir: {}", crate::lang::describe(&error)));
-            std::fs::create_dir_all(workdir).map_err(unusable)?;
+            std::fs::create_dir_all(workdir).map_err(failed_to("make its workdir"))?;
         }
-        if let Some(image) = &spec.software.container {
-            words.splice(
-                ..0,
-                container::words(image, spec, activated.as_ref(), scratch.0.as_deref(), workdir.as_deref()),
-            );
-        }
+
+        let image = spec.software.container.as_ref();
+        let mut words = match image {
+            Some(image) => container::words(image, spec, activated.as_ref(), scratch.folder(), workdir.as_deref()),
+            None => Vec::new(),
+        };
+        let bash = if activated.is_none() && image.is_none() { &self.bash } else { OsStr::new("bash") };
+        words.extend(script_words(spec, bash, &scratch).map_err(failed_to("use scratch space"))?);
 
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         self.set_environment(&mut command, spec, grant, activated);
-        command.envs(spec.software.env.iter().map(|(name, value)| (name, placed(value))));
-        if spec.software.container.is_some() {
+        command.envs(spec.software.env.iter().map(|(name, value)| (name, scratch.fill(value))));
+        if image.is_some() {
             container::pass_on(&mut command, spec);
         }
         if let Some(workdir) = workdir {
@@ -231,15 +179,36 @@ impl Machine {
     }
 }
 
-fn script_arguments(interpreter: &[String], file: &Path) -> Vec<OsString> {
-    // R's own reader takes quadratic time over one long expression; `source` does not.
-    let is_long = std::fs::metadata(file).is_ok_and(|file| file.len() as usize > LONGEST_INLINE_SCRIPT);
-    match interpreter {
-        [only] if only == "Rscript" && is_long => {
-            vec!["-e".into(), format!("source('{}',print.eval=TRUE)", file.display()).into()]
+fn needs_file(spec: &TaskSpec) -> bool {
+    !spec.script.interpreter.is_empty() || spec.script.text.len() > LONGEST_INLINE_SCRIPT
+}
+
+/// The interpreter and its arguments. Writes the script's file, if it needs one.
+fn script_words(spec: &TaskSpec, bash: &OsStr, scratch: &Scratch) -> io::Result<Vec<OsString>> {
+    let script = &spec.script;
+    let mut words: Vec<OsString> = script.interpreter.iter().map(OsString::from).collect();
+    let mut text = OsString::new();
+    if words.is_empty() {
+        words.extend([bash.into(), "-euo".into(), "pipefail".into()]);
+        if spec.is_chained {
+            // Without a trap, the warning would kill the shell while its program still saves its state.
+            text.push("trap : USR1; ");
         }
-        _ => vec![file.into()],
     }
+    text.push(scratch.fill(&script.text));
+    let Some(folder) = scratch.folder().filter(|_| needs_file(spec)) else {
+        words.extend(["-c".into(), text, "bash".into()]);
+        return Ok(words);
+    };
+    let file = folder.join(format!("flow-task.{}", script.extension));
+    private_file().create_new(true).open(&file)?.write_all(text.as_bytes())?;
+    if script.interpreter == ["Rscript"] && text.len() > LONGEST_INLINE_SCRIPT {
+        // R's own reader takes quadratic time over one long expression; `source` does not.
+        words.extend(["-e".into(), format!("source('{}',print.eval=TRUE)", file.display()).into()]);
+    } else {
+        words.push(file.into());
+    }
+    Ok(words)
 }
 
 /// The command that a worker would run for `spec` on this machine, and its scratch space, for running it by hand.
@@ -248,6 +217,6 @@ pub fn command_for(spec: &TaskSpec) -> Result<(Command, impl Sized), Outcome> {
     let machine = Machine::new(&id, &Terms { is_local: true, ..Terms::default() });
     let (command, task_scratch) =
         machine.command(spec, &Grant { gpus: (0..spec.gpus).collect() }, &Environments::default())?;
-    let own_scratch = Scratch(lock(&machine.scratch).take());
+    let own_scratch = lock(&machine.scratch).take();
     Ok((command, (task_scratch, own_scratch)))
 }
