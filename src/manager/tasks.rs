@@ -158,7 +158,7 @@ impl Manager<'_> {
         match fate {
             Fate::Done | Fate::Failed if was_let_go && self.services.has(task) => self.services.stopped(task),
             Fate::Done => return self.judge.accept(&mut self.plan, task, result),
-            Fate::Again(needs) if self.mode == Mode::Working && !self.tally.is_disk_full => {
+            Fate::Again(needs) if !self.dispatcher.is_barred(self.plan.step_of(task) as u32) => {
                 self.observer.observe(Event::Retrying(&result, &needs));
             }
             Fate::Failed if self.mode == Mode::Working || outcome.is_blamed() && *outcome != Outcome::Cancelled => {
