@@ -26,7 +26,9 @@ impl Plan {
         let height = self.project.dag.borrow()[id].height;
         let is_wanted = self.is_target[step];
         let mut growth = Growth { plan: self, step, height, is_wanted, tasks: Vec::new(), collisions: Vec::new() };
-        self.values.expand(id, &mut growth);
+        if let Some(awaited) = self.values.expand(id, &mut growth) {
+            return self.wait_for(id, awaited);
+        }
         let Growth { tasks, collisions, .. } = growth;
         for (task, column, path, other) in collisions {
             self.refuse_collision(task, column, &path, &other);

@@ -9,7 +9,7 @@ use super::dag::Kind;
 use super::paths::within;
 use super::survey::{Part, Use};
 use crate::lang::eval::{Answer, Halt, Rendering, World};
-use crate::lang::{Bytes, Diagnostic, Fact, Id, List, Setting, Span, Value};
+use crate::lang::{Bytes, Diagnostic, Fact, Id, List, Role, Setting, Span, Value};
 
 /// Marks a long list that can have no barrier, since it holds outputs of the step that uses it.
 const UNSHARED: Id = Id::MAX;
@@ -83,6 +83,12 @@ impl Plan {
     fn find_links(&self, task: Id, links: &mut Links) {
         let index = self.ask_for(task);
         let step = &self.workflow.steps[index];
+        // In the order of the rows, a value that builds on the row before is one step away and not thousands.
+        if step.uses.contains(&index) {
+            for (column, _) in step.with_role(Role::Let).filter(|(_, column)| !column.uses_facts) {
+                let _ = self.values.column(task, column);
+            }
+        }
         for assert in &step.asserts {
             links.keep(self.values.assert(assert, Some(task)), &assert.condition.span);
         }
@@ -124,8 +130,7 @@ impl Plan {
     /// A survey stops at the first value that it can't have. This goes on, to find all dependencies and faults.
     pub(super) fn find_links_piecemeal(&self, task: Id, links: &mut Links) {
         let step = self.values.step_of(task);
-        let inputs =
-            step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
+        let inputs = step.with_role(Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
         let holes = step.script.holes.iter().filter(|hole| !hole.uses_facts).map(|hole| (&hole.expr, Use::Hole));
         for (expr, how) in inputs.chain(holes) {
             let mut parts = Vec::new();
@@ -142,8 +147,7 @@ impl Plan {
         if let Some(Err(Halt::Fault(error))) = self.settled_for_step(index) {
             self.faults.borrow_mut().push((node, error));
         }
-        let inputs =
-            step.with_role(crate::lang::Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
+        let inputs = step.with_role(Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
         let holes = step.script.holes.iter().map(|hole| (&hole.expr, Use::Hole));
         for (expr, how) in inputs.chain(holes).filter(|(expr, _)| expr.is_constant()) {
             let mut paths = Vec::new();

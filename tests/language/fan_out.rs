@@ -161,3 +161,48 @@ fn a_line_written_at_run_time_cannot_steer_an_output() {
     project.flow("run w.flow").fails().says("would steer");
     assert!(project.exists("out/a") && !project.exists("b"));
 }
+
+#[test]
+fn a_step_may_go_on_until_it_converges() {
+    let project = Project::new(
+        r#"
+        step refine:
+            for n in range(6)
+            when n == 0 or (n - 1 in refine and int(text(refine[n - 1].error)) > 3)
+            output error = "error{{n}}"
+            bash: echo {{5 - n}} > {{error}}; echo $FLOW_TASK >> ran
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.take_ran(), ["refine[0]", "refine[1]", "refine[2]"]);
+}
+
+#[test]
+fn a_lookup_waits_only_for_the_row_that_it_names() {
+    let project = Project::new(
+        r#"
+        step qc:
+            for id in ["good", "broken"]
+            output verdict = "{{id}}.qc"
+            bash: test {{id}} = good; echo pass > {{verdict}}
+        step align:
+            for q in qc
+            when text(q.verdict) == "pass"
+            output bam = "{{q.id}}.bam"
+            bash: touch {{bam}}
+        step call:
+            for id in ["good", "broken"]
+            bash: ls {{align[id].bam}} >> ran
+        "#,
+    );
+    project.flow("run w.flow").fails();
+    assert_eq!(project.take_ran(), ["good.bam"]);
+}
+
+#[test]
+fn a_step_whose_tasks_depend_on_their_own_number_is_a_cycle() {
+    for loops in ["for n in range(len(a))", "for n in range(3)\n    when len(a) > n"] {
+        let project = Project::new(&format!("step a:\n    {loops}\n    bash: true"));
+        project.flow("check w.flow").refuses().says("wait for each other");
+    }
+}

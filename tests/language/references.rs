@@ -214,3 +214,19 @@ fn an_assert_in_a_step_holds_for_each_task() {
     assert_eq!(project.take_ran(), ["use[1]"]);
     project.edit("w.flow", "[1, 0]", "[1, 7]").flow("run w.flow").refuses().says("in the task use[7]");
 }
+
+#[test]
+fn a_value_may_build_on_the_row_before_for_thousands_of_rows() {
+    let project = Project::new(
+        r#"
+        step running:
+            for n in range(3000)
+            let total = n + running[n - 1].total if n > 0 else 0
+            bash: true
+        step last:
+            bash: echo {{running[2999].total}} > total
+        "#,
+    );
+    project.flow("run w.flow last").succeeds();
+    assert_eq!(project.read("total"), "4498500\n");
+}

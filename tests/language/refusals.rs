@@ -309,6 +309,8 @@ fn each_mistake_is_told_once_with_its_way_out() {
         ("", "input temp(\"x\")", "marks an output"),
         ("", "input \"data/*.fq\"", "glob("),
         ("", "input \"{sample}.fq\"", "two braces"),
+        ("", "output \"results/\"", "dir(...)"),
+        ("", "output pad(1, 300)", "longer than 255 bytes"),
         ("", "mem = 4", "write 4M or 4G"),
         ("", "walltime = 12:00", "12h00m or 12m00s"),
         ("", "threads = 4", "did you mean `numThreads`?"),

@@ -35,13 +35,12 @@ struct Expansion<'a> {
 }
 
 impl Evaluator {
-    /// Goes on where the expansion `id` stopped.
-    pub fn expand(&self, id: Id, builder: &mut dyn Builder) {
+    /// Goes on where the expansion `id` stopped. If it gets no further, gives what it must wait for now: it stays
+    /// the same expansion, so that one which waits for itself is a cycle and not an endless line of successors.
+    pub fn expand(&self, id: Id, builder: &mut dyn Builder) -> Option<Id> {
         let (saved, step) = (self.store.frame(id), self.step_of(id));
         let table = &self.store.tables[saved.step as usize];
-        let Some((clause, follows)) = self.store.pendings.borrow().get(&id).map(|it| (it.clause, it.follows)) else {
-            return;
-        };
+        let (clause, follows) = self.store.pendings.borrow().get(&id).map(|it| (it.clause, it.follows))?;
         for column in 0..step.columns.len() {
             let mut cells = self.store.cells.borrow_mut();
             cells[table.scratch.base as usize + column] = cells[saved.base as usize + column].clone();
@@ -53,13 +52,21 @@ impl Evaluator {
                 expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
             }
             _ if clause == 0 && step.clauses.len() > 1 && self.sure_count(step) > MOST_ITEMS => expansion.refuse_more(),
-            _ => expansion.run(clause),
+            _ => match expansion.try_run(clause) {
+                // A step's first expansion always ends, since others wait to see what it could make.
+                Err(Halt::Wait(awaited)) if id != table.scratch.id && expansion.slots.is_empty() => {
+                    return Some(awaited);
+                }
+                Err(halt) => expansion.suspend(clause, None, halt),
+                Ok(()) => {}
+            },
         }
         expansion.slots.shrink_to_fit();
         if let Some(pending) = self.store.pendings.borrow_mut().get_mut(&id) {
             pending.slots = Some(expansion.slots);
         }
         table.unexpanded.set(table.unexpanded.get() - 1);
+        None
     }
 
     /// Refuses a workflow whose loops are sure to give too many tasks, before any time or memory goes into them.
@@ -180,6 +187,7 @@ impl Expansion<'_> {
         store.keep(id, self.frame, self.step.columns.len());
         store.pendings.borrow_mut().insert(id, Pending { clause, follows, slots: None });
         store.tables[self.frame.step as usize].unexpanded.update(|count| count + 1);
+        store.tables[self.frame.step as usize].stretches.borrow_mut().unsorted.push(id);
         self.slots.push(Slot::Pending(id));
     }
 
@@ -215,14 +223,28 @@ impl Expansion<'_> {
             let set = &mut marked[usize::from(*mark == Function::Temp)];
             each_path(paths, &mut |path, _| set.extend([path.clone()]));
         }
-        let mut has_nul = false;
+        let mut problem = None;
         each_path(value, &mut |path, is_folder| {
             let [is_optional, is_temp] = [0, 1].map(|mark| marked[mark].contains(path));
-            has_nul |= path.contains(&0);
+            problem = problem.take().or_else(|| check_path(path, is_folder).err());
             self.outputs.push(Declared { path: path.clone(), column: column as u32, is_folder, is_temp, is_optional });
         });
-        if has_nul { Err(Diagnostic::new("a path can't hold a NUL character")) } else { Ok(()) }
+        problem.map_or(Ok(()), Err)
     }
+}
+
+fn check_path(path: &[u8], is_folder: bool) -> Result<(), Diagnostic> {
+    const LONGEST_NAME: usize = 255;
+    if path.contains(&0) {
+        return Err(Diagnostic::new("a path can't hold a NUL character"));
+    }
+    if path.ends_with(b"/") && !is_folder {
+        return Err(Diagnostic::new("this output is a file, but ends in a slash").help("for a folder, write dir(...)"));
+    }
+    if path.len() > LONGEST_NAME && path.split(|byte| *byte == b'/').any(|name| name.len() > LONGEST_NAME) {
+        return Err(Diagnostic::new(format!("a name in this path is longer than {LONGEST_NAME} bytes")));
+    }
+    Ok(())
 }
 
 fn each_path(value: &Value, visit: &mut dyn FnMut(&Bytes, bool)) {

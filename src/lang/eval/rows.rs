@@ -33,7 +33,18 @@ struct Index {
     rows: FxHashMap<Digest, Option<Id>>,
 }
 
+/// A step's pending stretches, by the row that each may come to.
+#[derive(Default)]
+pub struct Stretches {
+    pub unsorted: Vec<Id>,
+    /// Those that have all their loop values, under the digests of both their key and their name.
+    by_digest: FxHashMap<Digest, Vec<Id>>,
+    /// Those that may come to any rows.
+    open: Vec<Id>,
+}
+
 pub struct Table {
+    pub stretches: RefCell<Stretches>,
     pub whole: Rc<Rows>,
     /// The cells in which its loops run.
     pub scratch: Frame,
@@ -63,7 +74,8 @@ impl Store {
             cells.resize(cells.len() + step.columns.len(), None);
             let whole = Rows::new(index, true, vec![Slot::Pending(*root)]);
             let (rows, by_key, by_name) = Default::default();
-            store.tables.push(Table { whole, scratch, rows, unexpanded: Cell::new(1), by_key, by_name });
+            let stretches = RefCell::new(Stretches { open: vec![*root], ..Stretches::default() });
+            store.tables.push(Table { stretches, whole, scratch, rows, unexpanded: Cell::new(1), by_key, by_name });
             store.keep(*root, scratch, step.columns.len());
             store.pendings.get_mut().insert(*root, Pending { clause: 0, follows: None, slots: None });
         }
@@ -180,9 +192,30 @@ impl Evaluator {
         Ok(self.list(&whole)?.items.first().cloned().ok_or_else(error)?)
     }
 
-    /// Waits until all of a step's rows are known.
-    fn all_rows(&self, step: usize) -> Answer<Rc<List>> {
-        self.list(&Value::Rows(self.store.tables[step].whole.clone()))
+    /// Waits for the pending stretches that may yet give the row with these keys.
+    fn await_row(&self, step: usize, keys: &[Value]) -> Answer<()> {
+        let table = &self.store.tables[step];
+        let unsorted = std::mem::take(&mut table.stretches.borrow_mut().unsorted);
+        for id in unsorted {
+            let row = Value::Row(id);
+            let digests = self.digest(&row).map(|by_key| [by_key, self.digest_of_labels(&[row])]);
+            let mut stretches = table.stretches.borrow_mut();
+            match digests {
+                Ok(digests) => digests.into_iter().for_each(|it| stretches.by_digest.entry(it).or_default().push(id)),
+                Err(_) => stretches.open.push(id),
+            }
+        }
+        let wanted = [self.digest_of_keys(keys)?, self.digest_of_labels(keys)];
+        let is_pending = |id: &Id| self.store.pendings.borrow()[id].slots.is_none();
+        let mut stretches = table.stretches.borrow_mut();
+        while let Some(open) = stretches.open.last() {
+            if is_pending(open) {
+                return self.list(&Value::Rows(table.whole.clone())).map(drop);
+            }
+            stretches.open.pop();
+        }
+        let alike = wanted.iter().filter_map(|digest| stretches.by_digest.get(digest)).flatten();
+        alike.copied().find(is_pending).map_or(Ok(()), |id| Err(Halt::Wait(id)))
     }
 
     pub fn list(&self, value: &Value) -> Answer<Rc<List>> {
@@ -253,7 +286,7 @@ impl Evaluator {
             Some(None) => Err(Diagnostic::new(format!("several tasks are {}", self.name_with(step, &keys)))
                 .help("loop over values that differ, for example with unique() or enumerate()")
                 .into()),
-            None if table.unexpanded.get() > 0 => self.all_rows(index).map(|_| None),
+            None if table.unexpanded.get() > 0 => self.await_row(index, &keys).map(|()| None),
             found => Ok(found.flatten()),
         }
     }

@@ -124,6 +124,14 @@ fn slip_in(text: &str) -> Option<&'static str> {
             "a hole is {{ expression }}; {{{{ is two braces"
         }
         _ if count(&['(', '[', '{']) != count(&[')', ']', '}']) => "the brackets don't match",
+        _ if text.starts_with("step ") && text.lines().next().is_some_and(|head| head.contains('-')) => {
+            "a name has letters, digits and _"
+        }
+        _ if text.lines().next().is_some_and(|line| line.ends_with(['+', '\\', ',']))
+            && count(&['(', '[', '{']) == 0 =>
+        {
+            "a line goes on only while a bracket is open"
+        }
         _ if text.contains("&&") || text.contains("||") => "write `and` and `or`",
         _ => return None,
     })
