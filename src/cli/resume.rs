@@ -6,9 +6,9 @@ use clap::Command;
 
 use super::invocation::Invocation;
 use super::{Exit, parse, run, usage_exit};
-use crate::lang::Diagnostic;
 use crate::state::Ledger;
 use crate::steward::Commission;
+use crate::view::history::no_run_yet;
 
 pub fn command() -> Command {
     run::with_running(Command::new("resume"))
@@ -34,9 +34,4 @@ pub fn last_invocation(command: Command, arguments: &[OsString]) -> Result<Invoc
             _ => Err(no_run_yet().into()),
         }),
     }
-}
-
-pub fn no_run_yet() -> Diagnostic {
-    Diagnostic::new("there has been no run in this folder")
-        .help("start one with `flow run FILE`, or go to the folder where it was started")
 }

@@ -75,6 +75,8 @@ pub struct Held {
     pub is_recalled: bool,
     /// It counts towards `max_parallel` by itself, and not through its job.
     pub occupies: bool,
+    /// It was among the first that this manager saw the job start.
+    is_first: bool,
     /// How much of the job's time it is expected to take.
     load: Seconds,
 }
@@ -160,7 +162,9 @@ impl Job {
     /// Whether the task has had all of the job's time, so that another job like it would do no better.
     pub fn was_all_for(&self, task: Id) -> bool {
         let is_early = |started: Seconds| started - self.started < FRESH;
-        self.held.get(&task).is_some_and(|held| held.ticket.is_solo || held.started.is_some_and(is_early))
+        self.held
+            .get(&task)
+            .is_some_and(|held| held.ticket.is_solo || held.is_first && held.started.is_some_and(is_early))
     }
 
     pub fn unstarted(&self) -> u32 {
@@ -211,14 +215,14 @@ impl Job {
         self.backlog += load;
         self.unguessed += u32::from(load == 0.0);
         self.given_tasks += 1;
-        let held = Held { ticket, started: None, is_recalled: false, occupies: self.is_open, load };
+        let held = Held { ticket, started: None, is_recalled: false, occupies: self.is_open, is_first: false, load };
         self.held.insert(held.ticket.task, held);
     }
 
     /// Gives the task's step, unless it was known to have started.
     pub fn start(&mut self, task: Id, now: Seconds) -> Option<u32> {
         let held = self.held.get_mut(&task).filter(|held| held.started.is_none())?;
-        held.started = Some(now);
+        (held.started, held.is_first) = (Some(now), self.started_tasks < self.shape.slots);
         self.started_tasks += 1;
         self.backlog -= held.load;
         self.unguessed -= u32::from(held.load == 0.0);

@@ -104,6 +104,13 @@ impl Dispatcher {
 }
 
 impl Ticket {
+    /// Counts the links that a chained task went through under earlier managers of the same run.
+    /// False if it has none left.
+    pub fn carry_on_chain(&mut self, links: u32) -> bool {
+        self.links = links;
+        self.needs.chain.is_none_or(|most| links < most)
+    }
+
     /// Goes on from an attempt under an earlier manager of the same run, with the tries and the requests that it had.
     pub fn carry_on(&mut self, earlier: &TaskResult) {
         let outcome = &earlier.ended.outcome;

@@ -115,6 +115,16 @@ fn a_retry_doubles_only_what_ran_out_and_only_up_to_the_ceiling() {
 }
 
 #[test]
+fn a_chain_ends_after_its_links_however_many_managers_saw_them() {
+    let mut ticket = Ticket::new(0, 0, 0.0, Rc::new(Needs { chain: Some(3), ..needs(1, HOUR) }));
+    assert!(!ticket.carry_on_chain(3) && ticket.carry_on_chain(1));
+    let mut bench = Bench::new(quota(8));
+    bench.dispatcher.enqueue(ticket, 0.0);
+    assert!(matches!(bench.attempt(Outcome::Continues).1, Fate::Again(_)));
+    assert_eq!(bench.attempt(Outcome::Continues).1, Fate::Failed);
+}
+
+#[test]
 fn only_a_third_loss_counts_as_a_failure() {
     let mut bench = Bench::new(quota(8));
     bench.add(0, 1, &needs(1, HOUR));

@@ -66,6 +66,7 @@ pub struct Job {
     started: u32,
     /// By step.
     longest: Vec<Option<Seconds>>,
+    has_greeted: bool,
     is_closed: bool,
     /// What the manager has not read yet.
     pub journal: Vec<Report>,
@@ -141,6 +142,7 @@ impl<'a> Cluster<'a> {
                 running: Vec::new(),
                 started: 0,
                 longest: vec![None; self.scenario.steps.len()],
+                has_greeted: false,
                 is_closed: false,
                 journal: Vec::new(),
                 ending: None,
@@ -176,7 +178,7 @@ impl<'a> Cluster<'a> {
     /// An order for a job that was rejected, or has ended, reaches nobody.
     pub fn order(&mut self, number: JobNumber, order: Order) {
         let Some(job) = self.jobs.get_mut(&number).filter(|job| job.ending.is_none()) else { return };
-        if job.inbox.is_empty() && job.node.is_some() {
+        if job.inbox.is_empty() && job.has_greeted {
             self.clock.after(ORDER_DELAY, Event::WorkerLooks(number));
         }
         job.inbox.push(order);
@@ -217,7 +219,6 @@ impl<'a> Cluster<'a> {
         self.first_start.get_or_insert(now);
         let job = self.job(number);
         (job.node, job.began, job.last_activity) = (Some(node), now, now);
-        self.report(number, Report::Hello(node, now));
         self.clock.after(START_UP, Event::WorkerLooks(number));
         if let Some(walltime) = shape.resources.walltime {
             // Schedulers take a moment to enforce it.
@@ -230,9 +231,10 @@ impl<'a> Cluster<'a> {
         let job = self.jobs.get_mut(&number).unwrap();
         // To save time, it is not woken for news on which it would not act.
         let is_routine = match &report {
-            Report::Started(..) => job.is_closed,
+            Report::Hello(..) | Report::Started(..) | Report::Goodbye => job.is_closed,
             Report::Finished(task, Outcome::Succeeded, _) => {
-                job.is_closed && !job.queue.is_empty() && !self.has_dependents[*task as usize]
+                let may_be_last = job.queue.is_empty() && self.live.len() == 1;
+                job.is_closed && !may_be_last && !self.has_dependents[*task as usize]
             }
             _ => false,
         };
@@ -258,6 +260,10 @@ impl<'a> Cluster<'a> {
                     }
                 }
             }
+        }
+        let job = self.job(number);
+        if let Some(node) = job.node.filter(|_| !std::mem::replace(&mut job.has_greeted, true)) {
+            self.report(number, Report::Hello(node, now));
         }
         while let Some(attempt) = self.job(number).next_that_fits() {
             self.start_task(number, attempt);
@@ -320,18 +326,8 @@ impl<'a> Cluster<'a> {
         let (attempt, since) = job.running.remove(position);
         self.release(&attempt, since);
         self.report(number, Report::Finished(id, outcome, self.clock.now - since));
-        self.work_on(number);
-    }
-
-    /// A task has just ended.
-    fn work_on(&mut self, number: JobNumber) {
-        let now = self.clock.now;
-        let job = self.job(number);
-        if job.queue.is_empty() {
-            job.last_activity = now;
-        }
+        self.job(number).last_activity = self.clock.now;
         self.work(number);
-        self.job(number).last_activity = now;
     }
 
     fn release(&mut self, attempt: &Attempt, since: Seconds) {

@@ -59,6 +59,7 @@ pub struct Manager<'a> {
     pub disk: Disk,
     dispatcher: Dispatcher,
     dag: Dag,
+    began: Seconds,
     last_activity: Seconds,
     next_tick: Seconds,
 }
@@ -82,7 +83,7 @@ impl<'a> Manager<'a> {
         for task in &disk.successes {
             dispatcher.steps[scenario.tasks[*task as usize].step as usize].is_proven = true;
         }
-        let mut manager = Self { scenario, disk, dispatcher, dag, last_activity: now, next_tick: now };
+        let mut manager = Self { scenario, disk, dispatcher, dag, began: now, last_activity: now, next_tick: now };
         manager.take_over(now);
         manager
     }
@@ -224,18 +225,21 @@ impl<'a> Manager<'a> {
 
     fn follow(&mut self, number: JobNumber, cluster: &mut Cluster) {
         let (now, job) = (cluster.clock.now, cluster.jobs.get_mut(&number).unwrap());
+        // A manager goes by its own clock, except for what happened before it began.
+        let began = self.began;
+        let dated = |at: Seconds| if at < began { at } else { now };
         for report in std::mem::take(&mut job.journal) {
             self.last_activity = now;
             match report {
                 Report::Hello(node, at) => {
                     self.job(number).started = Some((node, at));
-                    self.dispatcher.job_started(number, &node.to_string(), now);
+                    self.dispatcher.job_started(number, &node.to_string(), dated(at));
                 }
                 Report::Started(task, at) => {
                     let held = self.job(number).held.get_mut(&task).unwrap();
                     held.started = Some(at);
                     let ticket = held.ticket();
-                    self.dispatcher.task_started(number, ticket, now);
+                    self.dispatcher.task_started(number, ticket, dated(at));
                 }
                 Report::Finished(task, outcome, duration) => self.take_result(number, task, outcome, duration, now),
                 Report::Returned { task, for_time } => {
