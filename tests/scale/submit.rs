@@ -153,3 +153,30 @@ fn a_request_that_cannot_work_is_refused_at_once() {
     project.write("config.yml", "max_walltime: 1h\n").flow("submit w.flow --manager-walltime 2h").refuses();
     assert!(!project.exists(".flow/manager"));
 }
+
+#[test]
+fn managers_that_get_no_further_stop_after_three() {
+    let project = on_cluster("step endless:\n    executor = local\n    bash: echo $FLOW_TASK >> ran; sleep 1000");
+    project.write("config.yml", NOTIFY).flow("submit w.flow --manager-walltime 30s").succeeds();
+    assert_eq!(await_outcome(&project), ["stopped"]);
+    assert_eq!(managers(&project).len(), 4);
+    project.flow("status").says("3 managers in a row got no further");
+}
+
+#[test]
+fn a_successor_still_overwrites_and_reports_a_workflow_that_was_broken_meanwhile() {
+    let project = on_cluster(GATED);
+    project.write("config.yml", NOTIFY).write("second", "not by flow");
+    project.flow("submit w.flow").refuses().says("--overwrite");
+    project.flow("submit w.flow --overwrite --manager-walltime 30s").succeeds();
+    wait_until("a successor has started", || managers(&project).len() > 2);
+    project.write("go", "");
+    assert_eq!((await_outcome(&project), project.read("second")), (vec!["done".to_owned()], String::new()));
+
+    project.remove("go").remove("told").remove("ran");
+    project.flow("submit w.flow --force first --manager-walltime 30s").succeeds();
+    wait_until("a task runs", || project.exists("ran"));
+    project.write("w.flow", "step broken");
+    assert_eq!(await_outcome(&project), ["stopped"]);
+    project.flow("cancel").succeeds();
+}
