@@ -123,14 +123,15 @@ impl Invocation {
     }
 }
 
+/// The words that were given for an option, if it was given.
+fn words_of(matches: &ArgMatches, id: &str) -> Option<Vec<Vec<u8>>> {
+    let words = matches.try_get_many::<OsString>(id).ok()??;
+    Some(words.map(|word| word.as_bytes().to_vec()).collect())
+}
+
+/// Lays one command line over what `setup` has from an earlier one.
 fn add_options(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow, errors: &mut Vec<Diagnostic>) {
-    let all = |id: &str| {
-        matches
-            .try_get_many::<OsString>(id)
-            .ok()
-            .flatten()
-            .map(|words| words.map(|it| it.as_bytes().to_vec()).collect::<Vec<_>>())
-    };
+    let all = |id: &str| words_of(matches, id);
     let one = |id: &str| matches.get_one::<OsString>(id);
     let count = |id: &str| matches.get_one::<u32>(id).copied();
     setup.targets = all("targets").unwrap_or(std::mem::take(&mut setup.targets));
@@ -149,50 +150,59 @@ fn add_options(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow, err
     setup.policy.overwrite = matches.get_flag("overwrite");
     setup.policy.adopt = matches.get_flag("adopt") || signatures == Some("build");
 
-    for file in all("params").unwrap_or_default().into_iter().map(|file| PathBuf::from(OsString::from_vec(file))) {
+    add_params(setup, matches, workflow);
+    for setting in Setting::all() {
+        if let Some(typed) = one(setting.name()) {
+            let accepted = setup.overrides.set(None, setting, typed.as_bytes());
+            errors.extend(accepted.err().map(|error| error.note(format!("after --{}", setting.name()))));
+        }
+    }
+    for assignment in all("set").unwrap_or_default() {
+        errors.extend(add_assignment(setup, workflow, &assignment).err());
+    }
+}
+
+fn add_params(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow) {
+    for file in words_of(matches, "params").unwrap_or_default() {
+        let file = PathBuf::from(OsString::from_vec(file));
         let names = names_in_params_file(&file);
         setup.assignments.retain(|earlier| !names.contains(&earlier.name));
         setup.params_files.retain(|earlier| *earlier != file);
         setup.params_files.push(file);
     }
-    let mut assign = |name: &str, words: Vec<Vec<u8>>| {
-        setup.assignments.retain(|earlier| earlier.name != name);
-        setup.assignments.push(Assignment { name: name.to_owned(), words });
-    };
     for param in &workflow.params {
-        let is_negated = matches.try_get_one::<bool>(&negation_id(param)).is_ok_and(|flag| flag == Some(&true));
-        let words = if is_negated { Some(vec![b"false".to_vec()]) } else { all(&param_id(param)) };
-        words.into_iter().for_each(|words| assign(&param.name, words));
-    }
-    let mut settings: Vec<(Option<String>, Setting, Vec<u8>)> = Vec::new();
-    settings.extend(Setting::all().filter_map(|it| Some((None, it, one(it.name())?.as_bytes().to_vec()))));
-    for assignment in all("set").unwrap_or_default() {
-        let Some((name, value)) = assignment.split_once_str("=") else {
-            let error = Diagnostic::new(format!("--set {} has no value", assignment.as_bstr()));
-            errors.push(error.help("write --set name=value, or --set step.setting=value"));
-            continue;
-        };
-        let name = name.to_str_lossy().replace('-', "_");
-        let is_list = |param: &crate::lang::Param| param.name == name && matches!(param.value_type, Type::List(_));
-        match (name.rsplit_once('.'), Setting::named(&name)) {
-            (Some((step, setting)), _) => match Setting::lookup(setting) {
-                Ok(setting) => settings.push((Some(step.to_owned()), setting, value.to_vec())),
-                Err(error) => errors.push(error.note(format!("in --set {name}"))),
-            },
-            (None, Some(setting)) => settings.push((None, setting, value.to_vec())),
-            _ if workflow.params.iter().any(is_list) => {
-                assign(&name, shlex::bytes::split(value).unwrap_or(vec![value.to_vec()]))
-            }
-            _ => assign(&name, vec![value.to_vec()]),
+        if matches.try_get_one::<bool>(&negation_id(param)).is_ok_and(|flag| flag == Some(&true)) {
+            assign(setup, &param.name, vec![b"false".to_vec()]);
+        } else if let Some(words) = words_of(matches, &param_id(param)) {
+            assign(setup, &param.name, words);
         }
     }
-    for (step, setting, typed) in settings {
-        let origin =
-            step.as_ref().map_or(format!("--{}", setting.name()), |step| format!("--set {step}.{}", setting.name()));
-        errors.extend(
-            setup.overrides.set(step, setting, &typed).err().map(|error| error.note(format!("after {origin}"))),
-        );
+}
+
+fn assign(setup: &mut Setup, param: &str, words: Vec<Vec<u8>>) {
+    setup.assignments.retain(|earlier| earlier.name != param);
+    setup.assignments.push(Assignment { name: param.to_owned(), words });
+}
+
+/// One `--set`: of a step's setting, a setting, or a param.
+fn add_assignment(setup: &mut Setup, workflow: &Workflow, assignment: &[u8]) -> Result<(), Diagnostic> {
+    let Some((name, value)) = assignment.split_once_str("=") else {
+        let error = Diagnostic::new(format!("--set {} has no value", assignment.as_bstr()));
+        return Err(error.help("write --set name=value, or --set step.setting=value"));
+    };
+    let name = name.to_str_lossy().replace('-', "_");
+    let with_origin = |error: Diagnostic| error.note(format!("in --set {name}"));
+    if let Some((step, setting)) = name.rsplit_once('.') {
+        let setting = Setting::lookup(setting).map_err(with_origin)?;
+        return setup.overrides.set(Some(step.to_owned()), setting, value).map_err(with_origin);
     }
+    if let Some(setting) = Setting::named(&name) {
+        return setup.overrides.set(None, setting, value).map_err(with_origin);
+    }
+    let is_list = workflow.params.iter().any(|param| param.name == name && matches!(param.value_type, Type::List(_)));
+    let words = if is_list { shlex::bytes::split(value) } else { None };
+    assign(setup, &name, words.unwrap_or(vec![value.to_vec()]));
+    Ok(())
 }
 
 /// The file, then all that `flow resume` repeats. `--force`, `--overwrite` and `--adopt` apply once.

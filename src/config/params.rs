@@ -82,6 +82,9 @@ fn from_word(wanted: &Type, word: &[u8]) -> Result<Value, Diagnostic> {
         let error = Diagnostic::new(format!("{} is a folder, not a file", as_path(word).display()));
         return Err(error.help("name the files in it; a param that takes a folder has the type `dir`"));
     }
+    if *wanted == Type::Dir && as_path(word).is_file() {
+        return Err(Diagnostic::new(format!("{} is a file, not a folder", as_path(word).display())));
+    }
     wanted.parse(word)
 }
 

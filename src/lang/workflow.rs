@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::holes::{Language, Place};
-use super::{Diagnostic, Expr, Fact, Setting, Source, Span, Type};
+use super::{Diagnostic, Expr, Fact, Function, Op, Setting, Source, Span, Type};
 
 #[derive(Debug, Default)]
 pub struct Workflow {
@@ -152,6 +152,27 @@ impl Workflow {
         })
     }
 
+    /// Whether a column's value may be that of the global or column `source` as it is, and not only made from it.
+    pub fn passes_on(&self, step: &Step, column: usize, source: &Op) -> bool {
+        let mut unvisited: Vec<&Expr> = step.columns[column].expr.iter().collect();
+        let mut seen = rustc_hash::FxHashSet::default();
+        while let Some(expr) = unvisited.pop() {
+            match (&expr.op, source) {
+                (Op::Global(a), Op::Global(b)) | (Op::Column(a), Op::Column(b)) if a == b => return true,
+                _ if !seen.insert(std::ptr::from_ref(expr)) => {}
+                (Op::Global(global), _) => unvisited.extend(&self.globals[*global].expr),
+                (Op::Column(column), _) => unvisited.extend(&step.columns[*column].expr),
+                (Op::Text, _) if expr.operands.len() == 1 => unvisited.extend(&expr.operands),
+                (Op::List | Op::If | Op::Apply(Function::File | Function::Dir | Function::Str), _) => {
+                    unvisited.extend(&expr.operands);
+                }
+                (Op::Apply(function), _) if function.marks_output() => unvisited.extend(&expr.operands),
+                _ => {}
+            }
+        }
+        false
+    }
+
     /// For each step, whether it is one of `steps` or is named by one, however indirectly.
     pub fn reached_from(&self, steps: impl IntoIterator<Item = usize>) -> Vec<bool> {
         let mut reached = vec![false; self.steps.len()];
@@ -184,7 +205,7 @@ impl Step {
     }
 
     pub fn mentions(&self, fact: Fact) -> bool {
-        self.exprs().any(|expr| expr.any(&mut |op| matches!(op, super::Op::Fact(used) if *used == fact)))
+        self.exprs().any(|expr| expr.any(&mut |op| matches!(op, Op::Fact(used) if *used == fact)))
     }
 
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {

@@ -9,7 +9,7 @@ use super::dag::Kind;
 use super::paths::within;
 use super::survey::{Part, Use};
 use crate::lang::eval::{Answer, Halt, Rendering, World};
-use crate::lang::{Bytes, Diagnostic, Fact, Id, List, Role, Setting, Span, Value};
+use crate::lang::{Bytes, Diagnostic, Expr, Fact, Id, List, Op, Role, Setting, Span, Value};
 
 /// Marks a long list that can have no barrier, since it holds outputs of the step that uses it.
 const UNSHARED: Id = Id::MAX;
@@ -36,6 +36,11 @@ impl Links {
         }
         None
     }
+}
+
+fn own_output(what: &str) -> Diagnostic {
+    Diagnostic::new(format!("{what} both an input and an output of one task"))
+        .help("write the result to a path of its own; outputs are cleared before a task starts")
 }
 
 impl Plan {
@@ -108,6 +113,7 @@ impl Plan {
         }
         let mut script = Rendering::default();
         for (hole, value) in step.script.holes.iter().zip(&survey.holes) {
+            links.faults.extend(self.check_not_overwritten(task, &hole.expr, value).err());
             let is_surely_fine = matches!(value, Value::Int(0..)) && !self.is_first_of_step[index];
             if !is_surely_fine && (self.is_first_of_step[index] || !hole.expr.is_constant()) {
                 script.text.clear();
@@ -118,12 +124,33 @@ impl Plan {
             let asked =
                 [(Setting::Mem, settled.needs.resources.mem), (Setting::Walltime, settled.needs.resources.walltime)];
             for (setting, _) in asked.into_iter().filter(|(_, amount)| amount.is_none()) {
-                let is_used = |op: &_| matches!(op, crate::lang::Op::Fact(Fact::Setting(used)) if *used == setting);
+                let is_used = |op: &_| matches!(op, Op::Fact(Fact::Setting(used)) if *used == setting);
                 if let Some(expr) = step.exprs().find(|expr| expr.any(&mut |op| is_used(op))) {
                     let error = expr.span.error(format!("`{}` is used, but is not set", setting.name()));
                     links.faults.push(error.help(format!("set it in the step, or give --{}", setting.name())));
                 }
             }
+        }
+    }
+
+    /// A path that a param or loop hands to the script is an input, unless the step declares just that its output.
+    fn check_not_overwritten(&self, task: Id, hole: &Expr, value: &Value) -> Result<(), Diagnostic> {
+        let (Value::File(path) | Value::Dir(path)) = value.plain() else { return Ok(()) };
+        let step = self.values.step_of(task);
+        let is_given = match hole.op {
+            Op::Global(global) => step.params.iter().any(|param| self.workflow.params[*param].global == global),
+            Op::Column(column) => step.columns[column].role == Role::Loop,
+            _ => false,
+        };
+        if !is_given {
+            return Ok(());
+        }
+        let (outputs, path) = (self.project.outputs.borrow(), self.project.root.normal(path));
+        match outputs.covering(&path).filter(|output| output.task == task && output.path == path) {
+            Some(output) if !self.workflow.passes_on(step, output.column.into(), &hole.op) => {
+                Err(own_output(&format!("{} is", path.as_bstr())).at(&hole.span))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -197,10 +224,6 @@ impl Plan {
     }
 
     fn link_path(&self, task: Id, path: &Bytes, how: Use, span: &Span, links: &mut Links) -> Answer<()> {
-        let own_output = |what: &str| {
-            Diagnostic::new(format!("{what} both an input and an output of one task"))
-                .help("write the result to a path of its own; outputs are cleared before a task starts")
-        };
         let outputs = self.project.outputs.borrow();
         let is_source = match outputs.covering(path) {
             Some(output) if output.task != task => {

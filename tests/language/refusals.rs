@@ -336,3 +336,26 @@ fn a_step_that_expands_later_is_checked_now() {
     );
     project.flow("run w.flow").refuses().says("absent.fa does not exist");
 }
+
+#[test]
+fn a_file_that_a_task_is_given_cannot_be_its_output_even_with_overwrite() {
+    let project = Project::new(
+        r#"
+        param genome: file
+        param out: file = "out.fa"
+        param notes: [file] = []
+        step copy:
+            output out
+            bash: cat {{genome}} > {{out}}
+        step tidy:
+            for note in notes
+            output o = "{{stem(note)}}.txt"
+            bash: sort {{note}} > {{o}}
+        "#,
+    );
+    project.write("g.fa", "kept").write("a.txt", "kept").flow("run w.flow --genome g.fa").succeeds();
+    for options in ["--out ./g.fa", "--notes a.txt"] {
+        project.flow(&format!("resume --overwrite {options}")).refuses().says("both an input and an output");
+    }
+    assert_eq!([project.read("g.fa"), project.read("a.txt")], ["kept", "kept"]);
+}
