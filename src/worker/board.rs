@@ -139,6 +139,7 @@ impl Board {
     pub fn halt(&mut self, halt: Halt) {
         let halt = if halt == Halt::Revoked { halt } else { self.halted.unwrap_or(halt) };
         self.halted = Some(halt);
+        super::software::abandon();
         self.running.values_mut().for_each(|running| running.end(Cut::Halted(halt)));
     }
 

@@ -8,6 +8,8 @@ mod inbox;
 mod inputs;
 mod launch;
 mod limits;
+mod outcome;
+mod process;
 mod shortcut;
 mod signals;
 mod software;
@@ -19,7 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use flow_executors::process;
+use flow_executors::process::{end_marked, hostname};
 
 use crate::record::{Appender, JobFiles, Order, Report, Terms, now_ms};
 use board::{Board, Halt, Next};
@@ -90,11 +92,11 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
     });
     limits::start_counting();
     let _guard = (!worker.terms.is_local).then(|| watch::post_guard(&worker.id));
-    worker.report(&Report::Hello { node: process::hostname(), at_ms: now_ms() });
+    worker.report(&Report::Hello { node: hostname(), at_ms: now_ms() });
     worker.wake_manager();
     let halt = worker.serve(inbox, first_orders, &mut alarm);
     if worker.machine.may_have_strays() || worker.has_started_directly.load(Ordering::Relaxed) {
-        process::end_marked(WORKER_VARIABLE, &worker.id);
+        end_marked(WORKER_VARIABLE, &worker.id);
     }
     worker.machine.clean_up();
     if halt != Some(Halt::Revoked) {

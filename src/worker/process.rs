@@ -1,0 +1,118 @@
+//! Follows a task's processes to their end.
+
+use std::io::{PipeReader, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use flow_executors::process;
+
+use super::capture::Capture;
+use super::{TASK_VARIABLE, Worker, lock, signals};
+use crate::record::{OutputSpec, Report, TaskSpec, Usage};
+
+/// How long processes that a script left behind may sit idle before they are ended.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Process<'a, 'b> {
+    pub worker: &'a Worker,
+    pub spec: &'a TaskSpec,
+    pub group: i32,
+    /// Until its end has been read.
+    pub output: Option<PipeReader>,
+    pub capture: &'a mut Capture<'b>,
+}
+
+impl Process<'_, '_> {
+    /// Reads what it prints until it has ended, and all that it started.
+    pub fn follow(mut self) -> (ExitStatus, Usage) {
+        let mut is_serving = !self.spec.is_service;
+        let mut last_check = Instant::now();
+        let pause = Duration::from_millis(if self.spec.is_service { 50 } else { 250 });
+        let (status, usage) = loop {
+            self.read_for(pause);
+            let may_block = self.output.is_none() && is_serving;
+            if may_block || last_check.elapsed() >= pause {
+                last_check = Instant::now();
+                if let Some(ended) = reap(self.group, may_block) {
+                    break ended;
+                }
+            }
+            let is_there = |output: &OutputSpec| output.optional || crate::record::Stat::of(&output.path).is_some();
+            if !is_serving && self.spec.outputs.iter().all(is_there) {
+                is_serving = self.worker.report(&Report::Serving(self.spec.attempt));
+                self.worker.wake_manager();
+            }
+        };
+        let is_cut = self.is_cut();
+        if self.output.is_some() || is_cut || signals::send(-self.group, 0) {
+            self.outlast_stragglers(status.success() || is_cut || self.spec.is_chained);
+        }
+        (status, usage)
+    }
+
+    fn is_cut(&self) -> bool {
+        lock(&self.worker.board).running.get(&self.spec.attempt).is_some_and(|running| running.cut.is_some())
+    }
+
+    fn read_for(&mut self, longest: Duration) -> bool {
+        let descriptor = self.output.as_ref().map_or(-1, AsRawFd::as_raw_fd);
+        let ([true], Some(output)) = (signals::poll([descriptor], longest), &mut self.output) else { return false };
+        let mut bytes = [0; 32 << 10];
+        match output.read(&mut bytes) {
+            Ok(0) => self.output = None,
+            Ok(count) => self.capture.add(&bytes[..count]),
+            Err(_) => {}
+        }
+        true
+    }
+
+    /// `tee >(gzip >x)` goes on writing after its shell has ended, so what is still at work is waited for.
+    /// What only sits there is ended.
+    fn outlast_stragglers(&mut self, may_finish: bool) {
+        let (mut last_work, mut last_ticks) = (Instant::now(), None);
+        let mut pause = Duration::from_millis(2);
+        while may_finish && last_work.elapsed() < LINGER {
+            let left: Vec<_> = process::all().into_iter().filter(|process| process.group == self.group).collect();
+            if left.is_empty() {
+                break;
+            }
+            let ticks = Some(left.iter().map(|process| process.cpu_ticks).sum::<u64>());
+            // A few ticks a second are only a server's housekeeping.
+            if left.iter().any(|process| process.state == b'D')
+                || ticks.zip(last_ticks).is_none_or(|(now, then)| now.abs_diff(then) > 5)
+            {
+                (last_work, last_ticks) = (Instant::now(), ticks);
+            }
+            let until = Instant::now() + pause;
+            while let Some(rest) = until.checked_duration_since(Instant::now()) {
+                self.read_for(rest);
+            }
+            pause = (2 * pause).min(Duration::from_millis(200));
+        }
+        let had_idlers = may_finish && last_work.elapsed() >= LINGER;
+        signals::send(-self.group, libc::SIGKILL);
+        process::end_marked(TASK_VARIABLE, &self.worker.machine.marker(self.spec));
+        let since = Instant::now();
+        while since.elapsed() < LINGER && self.read_for(Duration::ZERO) {}
+        if had_idlers && !self.is_cut() {
+            self.capture
+                .remark("ended the processes that the script left running; end it with `wait` to let them finish");
+        }
+    }
+}
+
+/// `wait4` rather than the standard library, which keeps the usage to itself.
+fn reap(child: i32, blocks: bool) -> Option<(ExitStatus, Usage)> {
+    let mut status = 0;
+    // SAFETY: all zeros is a valid `rusage`, and both pointers are to live locals.
+    let (reaped, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(child, &mut status, if blocks { 0 } else { libc::WNOHANG }, &mut usage), usage)
+    };
+    let microseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+    let cpu_us = microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
+    (reaped == child)
+        .then(|| (ExitStatus::from_raw(status), Usage { wall_us: 0, cpu_us, peak_mem: usage.ru_maxrss as u64 * 1024 }))
+}
