@@ -67,7 +67,7 @@ fn values_take_their_shell_form() {
         (
             "p ◊",
             list([Datum::Bool(true), Datum::Float(4.0), Datum::Float(0.5), Datum::Float(5e-8)]),
-            "p true 4 0.5 5e-8",
+            "p true 4.0 0.5 5e-8",
         ),
         ("p $((a-◊)) ${a:◊}", Datum::Int(-1), "p $((a-(-1))) ${a:(-1)}"),
         ("p # ◊", text("a\nb"), "p # ..."),
