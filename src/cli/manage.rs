@@ -8,9 +8,9 @@ use super::invocation::Invocation;
 use super::{Exit, resume, run};
 use crate::lang::Diagnostic;
 use crate::manager::Launch;
-use crate::state::Ledger;
+use crate::state::{Conclusion, Ledger};
 use crate::steward::Shift;
-use crate::view::Verbosity;
+use crate::view::{self, Verbosity};
 
 /// For the last manager to let go, where the scheduler starts this one before that one has quite gone.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(180);
@@ -34,7 +34,11 @@ pub fn execute(matches: &ArgMatches) -> Exit {
         shift.limit(&mut launch);
         Ok(run::conduct(launch, verbosity, |event| shift.observe(event))?)
     });
-    Ok(run::status_of(&shift.end(outcome)?))
+    let run = shift.end(outcome)?;
+    if run.end.is_some_and(|end| end.conclusion == Conclusion::Left) {
+        view::tell("This run was submitted, so the next manager goes on with it by itself.");
+    }
+    Ok(run::status_of(&run))
 }
 
 fn prepare(shift: &Shift) -> Result<Launch, Vec<Diagnostic>> {
