@@ -61,8 +61,21 @@ impl Manager<'_> {
                 self.judge.ledger.result(self.plan.key(task)).filter(|it| it.attempt.run >= first_run)
         {
             ticket.carry_on(&earlier);
+            if ticket.needs.chain.is_some() && !ticket.carry_on_chain(self.links_since(first_run, &earlier)) {
+                return self.fail(task, &earlier);
+            }
         }
         self.dispatcher.enqueue(ticket, self.now());
+    }
+
+    /// How many links of its chain a task has been through.
+    fn links_since(&self, first_run: u32, last: &TaskResult) -> u32 {
+        let is_link = |result: &TaskResult| {
+            result.key == last.key && result.attempt.run >= first_run && result.ended.outcome == Outcome::Continues
+        };
+        let mut links = 0;
+        let _ = self.judge.ledger.each_result(|result, _| links += u32::from(is_link(&result)));
+        links
     }
 
     fn set_back(&mut self, task: Id, halt: Halt) {

@@ -117,9 +117,8 @@ impl Judge {
         if is_plainly_new {
             return Ok(Verdict::Stale(Reason::New));
         }
-        if let Some(writer) = record.as_ref().and_then(|record| unfinished_writer(plan, task, record)) {
-            return Err(Halt::Wait(writer));
-        }
+        let named = record.iter().flat_map(|record| &record.ended.undeclared).map(|seen| seen.path.as_slice());
+        await_writers(plan, task, named)?;
         let walk = self.contents.walk(plan, &mut self.ledger, task)?;
         if needs.is_service {
             // It is started only for a task that must run. To its users it is what it would be started as.
@@ -316,8 +315,8 @@ impl Judge {
     }
 }
 
-/// A task that has yet to write a file which this one's script named last time, and that can go first.
-fn unfinished_writer(plan: &Plan, task: Id, record: &TaskResult) -> Option<Id> {
+/// Waits for the tasks that have yet to write files which this one's script only names, if they can go first.
+pub(super) fn await_writers<'a>(plan: &Plan, task: Id, named: impl Iterator<Item = &'a [u8]>) -> Answer<()> {
     let (outputs, dag) = (plan.all_outputs(), plan.dag());
     let follows_task = |writer: Id| {
         let (mut seen, mut unvisited) = (FxHashSet::default(), vec![writer]);
@@ -329,8 +328,9 @@ fn unfinished_writer(plan: &Plan, task: Id, record: &TaskResult) -> Option<Id> {
         }
         false
     };
-    let mut writers = record.ended.undeclared.iter().filter_map(|seen| Some(outputs.covering(&seen.path)?.task));
-    writers.find(|writer| dag[*writer].is_wanted && !dag[*writer].has_ended() && !follows_task(*writer))
+    let mut writers = named.filter_map(|path| Some(outputs.covering(path)?.task));
+    let awaited = writers.find(|writer| dag[*writer].is_wanted && !dag[*writer].has_ended() && !follows_task(*writer));
+    awaited.map_or(Ok(()), |writer| Err(Halt::Wait(writer)))
 }
 
 /// For each of the task's outputs, its record if it has one.

@@ -56,6 +56,10 @@ impl Judge {
         let rendered =
             plan.render(task, needs, grant.try_number, checkpoint.as_deref().unwrap_or_default().as_bytes())?;
 
+        if !needs.is_service {
+            super::judge::await_writers(plan, task, rendered.words.split(|byte| *byte == 0))?;
+        }
+
         // A task that has never run had nothing in its way when it was planned, and its worker looks again.
         let record = self.ledger.result(key);
         let may_replace = record.is_some() || self.policy.overwrite || self.ledger.has_earlier_runs();

@@ -194,6 +194,22 @@ fn a_named_file_that_another_task_rewrites_wakes_its_reader_in_the_same_run() {
 }
 
 #[test]
+fn a_task_that_only_names_anothers_output_never_reads_half_of_it() {
+    let project = Project::new(
+        r#"
+        step reader:
+            output copy = "copy"
+            bash: cat slow.txt > {{copy}}
+        step writer:
+            output "slow.txt"
+            bash: echo half > slow.txt; sleep 0.2; echo whole >> slow.txt;
+        "#,
+    );
+    project.flow("run w.flow -j 2").succeeds();
+    assert_eq!(project.read("copy"), "half\nwhole\n");
+}
+
+#[test]
 fn a_folder_counts_by_the_entries_that_its_task_wrote() {
     let project = Project::new(
         r#"
