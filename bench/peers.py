@@ -10,7 +10,7 @@ from work import ENGINES, Work
 ECHO = ("echo NUMBER > OUT",)
 CATS = ("cat IN > OUT",) * 3
 # A measurement is repeated, and the best kept, until it has had this long.
-REPEAT_SECONDS = 8
+REPEAT_SECONDS = 4
 MOST_REPEATS = 10
 
 
