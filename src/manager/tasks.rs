@@ -148,6 +148,13 @@ impl Manager<'_> {
             self.judge.ledger.add_result(result);
             return self.fail_unstarted(task, Outcome::Unrunnable(error.message.clone()));
         }
+        // One of its inputs was being made again under it, to bring a temporary file back.
+        let is_own = result.attempt.run == self.judge.ledger.own_number();
+        if outcome.is_blamed() && is_own && !self.services.has(task) && self.plan.dag().is_overtaken(task) {
+            self.dispatcher.withdraw(number, task, self.now());
+            self.judge.ledger.add_result(result);
+            return self.plan.requeue(task);
+        }
         let fate = self.dispatcher.task_ended(number, task, outcome, &result.ended.usage, self.now());
         if result.succeeded() {
             self.tally.add(&result);

@@ -223,7 +223,7 @@ impl Manager<'_> {
         let outcomes: FxHashMap<Attempt, Outcome> = struck.iter().map(|(attempt, _)| *attempt).zip(outcomes).collect();
         let outcome_of = |attempt: Attempt| outcomes.get(&attempt).cloned().unwrap_or(Outcome::Interrupted);
 
-        let mut results = tracked.job.salvage(|spec, _| outcome_of(spec.attempt))?;
+        let mut results = tracked.job.salvage(self.judge.ledger.own_number(), |spec, _| outcome_of(spec.attempt))?;
         results.extend(interrupted.into_iter().map(|mut result| {
             result.ended.outcome = outcome_of(result.attempt);
             result

@@ -39,6 +39,8 @@ pub struct Node {
     pub is_wanted: bool,
     /// The length of the longest path from here to the end of the run.
     pub height: f32,
+    /// Changes each time that it is reopened.
+    pub generation: u8,
     /// Dependencies that have not ended, and holds.
     waiting: u32,
 }
@@ -107,7 +109,15 @@ impl Dag {
 
     /// The node is held until [`Dag::release`], so that its dependencies can be added first.
     pub fn add(&mut self, kind: Kind, step: usize, height: f32) -> Id {
-        let node = Node { kind, state: State::Waiting, step: step as u32, is_wanted: false, height, waiting: 1 };
+        let node = Node {
+            kind,
+            state: State::Waiting,
+            step: step as u32,
+            is_wanted: false,
+            height,
+            generation: 0,
+            waiting: 1,
+        };
         self.graph.add_node(node).index() as Id
     }
 
@@ -227,6 +237,7 @@ impl Dag {
                 let node = &self[dependent];
                 if node.state == State::Done && matches!(node.kind, Kind::Task | Kind::Barrier) {
                     self.change(dependent, |node| (node.state, node.waiting) = (State::Waiting, 1));
+                    self.graph[at(dependent)].generation = self[dependent].generation.wrapping_add(1);
                     unvisited.push(dependent);
                 } else if !node.has_ended() {
                     self.graph[at(dependent)].waiting += 1;

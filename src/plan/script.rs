@@ -8,7 +8,7 @@ use flow_executors::{Executor, Layout};
 use super::Plan;
 use crate::config::{Needs, SettingValues};
 use crate::lang::eval::{Answer, Rendering};
-use crate::lang::{Fact, Id, Listfile, Setting, Value};
+use crate::lang::{Bytes, Fact, Id, Listfile, Setting, Value};
 use crate::record::{Script, Software, TMP_PLACEHOLDER};
 
 /// No file system takes a longer path.
@@ -54,7 +54,11 @@ impl Plan {
         let interpreter = script.interpreter.clone();
         let script =
             Script { interpreter, extension: script.language.extension().to_owned(), text: rendering.text.into() };
-        Ok(Rendered { script, listfiles: rendering.listfiles, words: self.candidates(task, &plain, &texts) })
+        Ok(Rendered {
+            script,
+            listfiles: rendering.listfiles,
+            words: self.candidates(task, settled.values.get(Setting::Workdir).bytes().map(|it| &**it), &plain, &texts),
+        })
     }
 
     /// The words that start an MPI program. Without ranks there are none, so the program runs by itself.
@@ -96,7 +100,7 @@ impl Plan {
         }
     }
 
-    fn candidates(&self, task: Id, plain: &[u8], texts: &[Value]) -> BString {
+    fn candidates(&self, task: Id, workdir: Option<&[u8]>, plain: &[u8], texts: &[Value]) -> BString {
         let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()[]{}=,:@".contains(byte);
         // A path may hold some of those, so the script is also cut more coarsely, and at its quotes.
         let ends_shell_word = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()".contains(byte);
@@ -111,23 +115,26 @@ impl Plan {
             .chain(quoted(b'"'))
             .chain(quoted(b'\''));
 
-        let outputs = self.outputs(task);
-        let is_own = |word: &[u8]| match &outputs[..] {
-            [only] if *only.path == *word => true,
-            _ => {
-                self.all_outputs().covering(&self.root().normal(&word.into())).is_some_and(|output| output.task == task)
-            }
-        };
         let could_be_path = |word: &&[u8]| {
             let is_number = word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
             !is_number && word.len() <= LONGEST_WORD && !word.starts_with(b"-") && word.find_byteset(b"$*\0").is_none()
         };
+        let words = words.map(|word| word.strip_prefix(b"$PWD/").unwrap_or(word));
         let mut words: Vec<&[u8]> = words.filter(could_be_path).collect();
         words.sort_unstable();
         words.dedup();
+        let as_seen_from_root = |word: &[u8]| match workdir {
+            Some(workdir) if !word.starts_with(b"/") => self.root().normal(&[workdir, word].join(&b'/').into()),
+            _ => self.root().normal(&word.into()),
+        };
+        let outputs = self.all_outputs();
+        let is_anothers = |path: &Bytes| {
+            !path.starts_with(TMP_PLACEHOLDER.as_bytes())
+                && outputs.covering(path).is_none_or(|output| output.task != task)
+        };
         let mut joined = Vec::new();
-        for word in words.into_iter().filter(|word| !is_own(word)).take(MOST_WORDS) {
-            joined.extend_from_slice(&self.root().normal(&word.into()));
+        for path in words.into_iter().map(as_seen_from_root).filter(is_anothers).take(MOST_WORDS) {
+            joined.extend_from_slice(&path);
             joined.push(0);
         }
         joined.into()

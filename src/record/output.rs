@@ -63,6 +63,9 @@ impl Written {
             }
         };
         let own = fs::symlink_metadata(as_path(path))?;
+        if own.is_symlink() && !as_path(path).exists() {
+            return Err(io::Error::other("it is a link that leads nowhere; `ln -sr` makes a relative one that holds"));
+        }
         if !own.is_dir() {
             return Ok(Self { path: path.into(), stamp: stamp_file(path, own)?, entries: None });
         }

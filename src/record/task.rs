@@ -23,6 +23,12 @@ pub struct Fingerprint {
     pub parts: BString,
 }
 
+impl Fingerprint {
+    pub fn short_parts(&self) -> Vec<u32> {
+        self.parts.as_chunks::<4>().0.iter().map(|part| u32::from_le_bytes(*part)).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Script {
     /// The command that is given the script as a file. Empty: bash.
@@ -80,6 +86,8 @@ pub struct TaskSpec {
     pub leftovers: Vec<(BString, Digest)>,
     /// Words of the script that might name files, each ended by a NUL.
     pub words: BString,
+    /// Those that named files which the task left unchanged last time.
+    pub relied_on: Vec<BString>,
     /// Created before the task starts. Its siblings belong to other fingerprints, and are removed.
     pub checkpoint: Option<BString>,
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Entry, Ledger};
 use crate::lang::Bytes;
@@ -96,14 +96,24 @@ pub fn stamp_of(ledger: &mut Ledger, path: &[u8], now: Stat, recorded: Option<&S
     Ok(stamp)
 }
 
-/// The stamp of all that is in a folder.
+/// The stamp of all that is in a source folder, and in the folders that it links to.
 pub fn stamp_of_folder(ledger: &mut Ledger, folder: &[u8]) -> io::Result<Stamp> {
-    let mut entries = Vec::new();
-    for (name, own) in entries_of(folder)? {
-        let path = [folder, &name].join(&b'/');
-        if crate::plan::within(STATE_FOLDER.as_bytes(), &name).is_none() {
-            let now = if own.is_symlink() { Stat::from(&Stat::metadata(&path)?) } else { Stat::from(&own) };
-            entries.push(Seen { path: name, stamp: stamp_of(ledger, &path, now, None)? });
+    let identity = |metadata: &std::fs::Metadata| (metadata.dev(), metadata.ino());
+    let mut seen = FxHashSet::from_iter([identity(&Stat::metadata(folder)?)]);
+    let (mut entries, mut unlisted) = (Vec::new(), vec![Vec::new()]);
+    while let Some(within) = unlisted.pop() {
+        for (name, own) in entries_of(&[folder, &within].join(&b'/'))? {
+            let name = [&within, name.as_slice()].concat();
+            let path = [folder, &name].join(&b'/');
+            if name.split(|byte| *byte == b'/').any(|part| part == STATE_FOLDER.as_bytes()) {
+                continue;
+            }
+            let metadata = if own.is_symlink() { Stat::metadata(&path)? } else { own };
+            if metadata.is_dir() {
+                unlisted.extend(seen.insert(identity(&metadata)).then(|| [&name, b"/".as_slice()].concat()));
+            } else {
+                entries.push(Seen { path: name.into(), stamp: stamp_of(ledger, &path, Stat::from(&metadata), None)? });
+            }
         }
     }
     Ok(Written::folder_stamp(&entries))

@@ -1,5 +1,6 @@
 //! A task's fingerprint, and what to say when it has changed. One walk gives both.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::rc::Rc;
 
@@ -11,7 +12,7 @@ use super::disk::{stamp_of, stamp_of_folder};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Id, List, Script, Setting, Value, describe};
 use crate::plan::{Part, Plan, Use};
-use crate::record::{Digest, Digester, Fingerprint, Outcome, Stamp, Stat};
+use crate::record::{Digest, Digester, Fingerprint, Outcome, Stamp, Stat, Written, as_path};
 
 const SOFTWARE: [Setting; 5] = [Setting::Modules, Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir];
 
@@ -62,6 +63,34 @@ pub struct Inputs {
     digests: Vec<Digest>,
     /// The tasks whose temporary outputs are among them, but have been removed.
     pub removed: Vec<Id>,
+    /// The positions of those that are not plain files.
+    folders: Vec<usize>,
+    samples: OnceCell<Vec<usize>>,
+}
+
+impl Inputs {
+    fn add(&mut self, path: Bytes, stat: Stat) {
+        self.times = self.times.plus(Digest::from(stat.mtime as u128));
+        self.folders.extend((stat == Stat::default()).then_some(self.files.len()));
+        self.files.push(Input { path, stat });
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &[u8]> {
+        self.folders.iter().map(|position| &*self.files[*position].path)
+    }
+
+    /// One file for each folder that they, or the links among them, lie in.
+    pub fn samples(&self) -> impl Iterator<Item = &Input> {
+        let positions = self.samples.get_or_init(|| {
+            let mut seen = FxHashSet::default();
+            let folders = |file: &Input| {
+                let path = as_path(&file.path);
+                (path.with_file_name(""), path.canonicalize().ok().map(|real| real.with_file_name("")))
+            };
+            (0..self.files.len()).filter(|position| seen.insert(folders(&self.files[*position]))).collect()
+        });
+        positions.iter().map(|position| &self.files[*position])
+    }
 }
 
 pub struct Input {
@@ -85,8 +114,10 @@ pub struct Contents {
     outputs: Vec<Stamp>,
     /// Sources, and what lies in folders that are outputs.
     others: FxHashMap<Bytes, Stamp>,
-    /// By barrier.
-    lists: FxHashMap<Id, Rc<Inputs>>,
+    /// By barrier, and its generation.
+    lists: FxHashMap<(Id, u8), Rc<Inputs>>,
+    /// The files in each folder that is an output.
+    folders: FxHashMap<Bytes, Rc<Inputs>>,
     /// By step.
     code: Vec<Option<Digest>>,
 }
@@ -105,8 +136,19 @@ impl Contents {
         self.outputs[position] = stamp;
     }
 
-    pub fn set_other(&mut self, path: &[u8], stamp: Stamp) {
-        self.others.insert(path.into(), stamp);
+    pub fn set_folder(&mut self, folder: &Written) {
+        let mut inside = Inputs { sum: Digest::of_pair(&folder.path, folder.stamp.content), ..Inputs::default() };
+        for (path, stamp) in folder.files() {
+            let path = Bytes::from(path.as_slice());
+            self.others.insert(path.clone(), stamp);
+            inside.add(path, stamp.stat);
+        }
+        self.folders.insert(folder.path.as_slice().into(), Rc::new(inside));
+    }
+
+    /// What a consumer's node must show of the folder, if it is an output.
+    pub fn files_in(&self, folder: &[u8]) -> Option<Rc<Inputs>> {
+        self.folders.get(folder).cloned()
     }
 
     /// For when files that were taken as settled may have changed.
@@ -177,13 +219,13 @@ impl Contents {
     }
 
     fn list(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id, list: &List, how: Use) -> Answer<Rc<Inputs>> {
-        let barrier = plan.barrier_of(list, how);
+        let barrier = plan.barrier_of(list, how).map(|barrier| (barrier, plan.dag()[barrier].generation));
         if let Some(known) = barrier.and_then(|barrier| self.lists.get(&barrier)) {
             return Ok(known.clone());
         }
         let inputs = Rc::new(self.inputs(plan, ledger, task, plan.paths_of(list, how)?, true)?);
         // Only a list that further tasks wait on is worth its room.
-        let is_shared = |barrier: &Id| {
+        let is_shared = |(barrier, _): &(Id, u8)| {
             let dag = plan.dag();
             let mut dependents = dag.dependents(*barrier);
             std::iter::from_fn(|| dag.next_dependent(&mut dependents)).nth(1).is_some()
@@ -217,8 +259,7 @@ impl Contents {
             inputs.digests.extend((!is_shared).then_some(digest));
             inputs.removed.extend(writer.filter(|(_, output)| plan.is_removed(output)).map(|(_, output)| output.task));
             inputs.sum = inputs.sum.plus(digest);
-            inputs.times = inputs.times.plus(Digest::from(stamp.stat.mtime as u128));
-            inputs.files.push(Input { path, stat: if is_plain { stamp.stat } else { Stat::default() } });
+            inputs.add(path, if is_plain { stamp.stat } else { Stat::default() });
         }
         Ok(inputs)
     }
@@ -246,11 +287,18 @@ impl Walk {
         self.shared.iter().map(|(list, _)| &**list).chain([&self.own]).flat_map(|it| &it.removed).copied().collect()
     }
 
+    /// Whether the inputs are those that `old` was made with, whatever else differs.
+    pub fn has_inputs_of(&self, old: &Fingerprint) -> bool {
+        let (old, new) = (old.short_parts(), self.fingerprint.short_parts());
+        let known: FxHashSet<&u32> = old.iter().collect();
+        // Another script may have another number of holes, which hides whether an input was dropped.
+        let is_none_dropped = old.first() != new.first() || old.len() == new.len();
+        is_none_dropped && new[self.holes.len() + 2..].iter().all(|part| known.contains(part))
+    }
+
     /// What differs from `old`, which is known to differ somewhere.
     pub fn difference(&self, old: &Fingerprint, script: &Script, ledger: &Ledger) -> Reason {
-        let split =
-            |parts: &'_ [u8]| parts.as_chunks::<4>().0.iter().map(|part| u32::from_le_bytes(*part)).collect::<Vec<_>>();
-        let (old, new) = (split(&old.parts), split(&self.fingerprint.parts));
+        let (old, new) = (old.short_parts(), self.fingerprint.short_parts());
         if old.first() != new.first() {
             let (was, is) = (old.first().and_then(|digest| ledger.scripts.get(digest)), text_of(script));
             return Reason::Script(was.and_then(|was| first_difference(was, &is)));

@@ -121,12 +121,15 @@ impl OpenJob {
     /// For a job that died: moves aside what its tasks left, and gives a result for each that had started.
     ///
     /// The last records of a crashed node may be lost, so even tasks that are not known to have started are looked at.
-    pub fn salvage(&self, outcome_of: impl Fn(&TaskSpec, &Held) -> Outcome) -> io::Result<Vec<TaskResult>> {
+    pub fn salvage(
+        &self,
+        own_run: u32,
+        outcome_of: impl Fn(&TaskSpec, &Held) -> Outcome,
+    ) -> io::Result<Vec<TaskResult>> {
         if !self.has_started || self.farewell.is_some() {
             return Ok(Vec::new());
         }
         let last_sign = Stat::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |stat| stat.mtime);
-        let latest_own = last_sign.saturating_add(3_000_000 * self.terms.heartbeat_ms() as i64);
         let mut results = Vec::new();
         for spec in self.held_specs()? {
             let held = self.held.get(&spec.attempt).copied().unwrap_or_default();
@@ -134,8 +137,10 @@ impl OpenJob {
             if held.started_ms.is_none() && leftovers.is_empty() {
                 continue;
             }
-            // What changed long after the job fell silent is somebody's work, which the next attempt must not remove.
-            leftovers.retain(|(path, _)| Stat::of(path).is_some_and(|stat| stat.mtime <= latest_own));
+            // With no manager watching, somebody may have put a file there since, which the next attempt must not remove.
+            if spec.attempt.run < own_run {
+                leftovers.clear();
+            }
             let outcome = if held.started_ms.is_some() { outcome_of(&spec, &held) } else { Outcome::Interrupted };
             let mut ended = Ended { leftovers, ..Ended::new(outcome, held.started_ms.unwrap_or_else(now_ms)) };
             ended.usage.wall_us = (last_sign as u64 / 1000).saturating_sub(ended.started_ms * 1000);

@@ -65,6 +65,10 @@ fn halt(error: std::io::Error) -> Halt {
 impl Judge {
     pub fn new(ledger: Ledger, policy: Policy, jobs: &[OpenJob]) -> Result<Self, Diagnostic> {
         let mut judge = Self { ledger, policy, ..Self::default() };
+        // Without a goodbye, a crash may have taken the record of tasks that it started.
+        let crashed =
+            jobs.iter().filter(|job| job.batch.executor == flow_executors::Kind::Local && job.farewell.is_none());
+        judge.ownership.doubt_edits_since(crashed.map(|job| job.batch.at_ms).min());
         for job in jobs {
             for spec in job.held_specs().map_err(trouble)? {
                 judge.inherited.insert(spec.attempt);
@@ -141,6 +145,17 @@ impl Judge {
                 }
                 Reason::Unfinished(record.ended.outcome)
             }
+            // It has just ended, and this machine may not show its outputs yet.
+            Some(record)
+                if flight.is_some_and(|(attempt, _)| attempt == record.attempt)
+                    && record.fingerprint.whole == walk.fingerprint.whole
+                    && record.ended.changed_input.is_none()
+                    && !self.revived.contains(&task)
+                    && !self.policy.forced_steps.contains(&plan.step_of(task)) =>
+            {
+                self.settle(plan, task, &record.ended.outputs);
+                return Ok(Verdict::Done);
+            }
             Some(record) => match self.compare(plan, task, &walk, &record)? {
                 Some(reason) => reason,
                 None => return Ok(Verdict::Done),
@@ -155,7 +170,6 @@ impl Judge {
             return Ok(Verdict::Stale(reason));
         }
         self.revived.extend(&producers);
-        self.contents.forget(None);
         plan.wait_for_rerun(task, &producers);
         Ok(Verdict::Postponed)
     }
@@ -227,15 +241,9 @@ impl Judge {
         let start = plan.all_outputs().start_of(task);
         for (index, written) in align(plan, task, outputs).into_iter().enumerate() {
             self.contents.set_output(start + index, written.map(|written| written.stamp).unwrap_or_default());
-            for (path, stamp) in
-                written.filter(|written| written.entries.is_some()).into_iter().flat_map(Written::files)
-            {
-                self.contents.set_other(&path, stamp);
-            }
+            written.filter(|written| written.entries.is_some()).into_iter().for_each(|it| self.contents.set_folder(it));
         }
-        if self.revived.remove(&task) {
-            self.contents.forget(None);
-        }
+        self.revived.remove(&task);
         self.reasons.remove(&task);
         self.temps.watch(plan, task);
         plan.finish(task, true);
@@ -267,7 +275,10 @@ impl Judge {
         }
         // A script may have named one of them, and had it looked at before it was written.
         result.ended.outputs.iter().for_each(|written| plan.sources.forget(&written.path));
+        // An input that was being made again while it ran is no fault of its own, and is mended within this run.
+        let must_repeat = result.ended.changed_input.is_some() && plan.dag().is_overtaken(task);
         self.settle(plan, task, &result.ended.outputs);
+        self.revived.extend(must_repeat.then_some(task));
         self.ledger.add_result(result);
     }
 
@@ -281,8 +292,10 @@ impl Judge {
 
     fn adopt(&mut self, plan: &mut Plan, task: Id, walk: &Walk, reason: &Reason) -> Answer<bool> {
         // Flow's own result from inputs that have changed is known to be out of date.
-        let is_outdated =
-            matches!(reason, Reason::Input(_) | Reason::Disturbed(_)) && self.conflict(plan, task)?.is_none();
+        let has_other_inputs =
+            self.ledger.result(plan.key(task)).is_some_and(|old| !walk.has_inputs_of(&old.fingerprint));
+        let is_faulty = matches!(reason, Reason::Input(_) | Reason::Disturbed(_) | Reason::MissingOutput(_));
+        let is_outdated = (has_other_inputs || is_faulty) && self.conflict(plan, task)?.is_none();
         let is_forced = self.policy.forced_steps.contains(&plan.step_of(task));
         if is_outdated || is_forced || !self.is_adoptable(plan, task) {
             return Ok(false);
@@ -319,12 +332,14 @@ impl Judge {
 pub(super) fn await_writers<'a>(plan: &Plan, task: Id, named: impl Iterator<Item = &'a [u8]>) -> Answer<()> {
     let (outputs, dag) = (plan.all_outputs(), plan.dag());
     let follows_task = |writer: Id| {
-        let (mut seen, mut unvisited) = (FxHashSet::default(), vec![writer]);
+        let (mut seen, mut unvisited) = (FxHashSet::default(), vec![task]);
         while let Some(node) = unvisited.pop() {
-            if node == task {
+            if node == writer {
                 return true;
             }
-            unvisited.extend(dag.dependencies(node).filter(|before| !dag[*before].has_ended() && seen.insert(*before)));
+            let mut dependents = dag.dependents(node);
+            let later = std::iter::from_fn(|| dag.next_dependent(&mut dependents)).map(|(dependent, _)| dependent);
+            unvisited.extend(later.filter(|dependent| seen.insert(*dependent)));
         }
         false
     };

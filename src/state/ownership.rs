@@ -50,9 +50,15 @@ pub enum Standing {
 pub struct Ownership {
     /// Each file that flow has written, by its path. Made only when a file turns out to differ from its task's record.
     writers: Option<FxHashMap<Digest, (Stamp, Attempt)>>,
+    /// A file that changed since then may be the unfinished work of a task, and not an edit.
+    doubted_since: Option<i64>,
 }
 
 impl Ownership {
+    pub fn doubt_edits_since(&mut self, at_ms: Option<u64>) {
+        self.doubted_since = at_ms.map(as_file_time);
+    }
+
     /// How flow last left `path`, whichever task wrote it.
     fn last_written(&mut self, ledger: &Ledger, path: &[u8]) -> io::Result<Option<(Stamp, Attempt)>> {
         if self.writers.is_none() {
@@ -85,7 +91,11 @@ impl Ownership {
             let now = stamp_of(ledger, path, sighting.stat, Some(recorded))?;
             if now.content != recorded.content {
                 let is_rewritten = |(stamp, by): (Stamp, Attempt)| by != result.attempt && stamp.content == now.content;
-                if is_cut_short(&now, recorded, result) || self.last_written(ledger, path)?.is_some_and(is_rewritten) {
+                let is_doubted = !sighting.is_link && self.doubted_since.is_some_and(|since| now.stat.mtime >= since);
+                if is_doubted
+                    || is_cut_short(&now, recorded, result)
+                    || self.last_written(ledger, path)?.is_some_and(is_rewritten)
+                {
                     return Ok(None);
                 }
                 is_edited |= !sighting.is_link;
@@ -167,12 +177,33 @@ impl Ledger {
     }
 }
 
-/// A node that crashed soon after a task ended can leave its output shorter than it was, with a time from within
-/// the task's run. An edit would have a later one.
-fn is_cut_short(now: &Stamp, recorded: &Stamp, result: &TaskResult) -> bool {
+/// In nanoseconds, and early by the tick of the clock that files get their times from.
+fn as_file_time(at_ms: u64) -> i64 {
     const CLOCK_TICK_MS: i64 = 10;
-    let started = (result.ended.started_ms as i64 - CLOCK_TICK_MS).saturating_mul(1_000_000);
-    result.job.is_some()
-        && now.stat.size < recorded.stat.size
-        && (started..=recorded.stat.mtime).contains(&now.stat.mtime)
+    (at_ms as i64 - CLOCK_TICK_MS).saturating_mul(1_000_000)
+}
+
+/// A node that crashed soon after a task ended can leave its output shorter than it was, with times from within
+/// the task's run. An edit, or a file moved there, would have a later ctime.
+fn is_cut_short(now: &Stamp, recorded: &Stamp, result: &TaskResult) -> bool {
+    let during_task = as_file_time(result.ended.started_ms)..=recorded.stat.ctime;
+    result.job.is_some() && now.stat.size < recorded.stat.size && during_task.contains(&now.stat.ctime)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Ended, Outcome, Stat, TaskSpec};
+
+    #[test]
+    fn only_a_shorter_file_from_within_the_tasks_run_is_cut_short() {
+        let result = TaskSpec::default().result(Some(1), Ended::new(Outcome::Succeeded, 10_000));
+        let stamp = |size, seconds: i64| Stamp {
+            stat: Stat { size, mtime: 0, ctime: seconds * 1_000_000_000 },
+            ..Stamp::default()
+        };
+        let verdicts = [(0, 15), (99, 20), (100, 15), (0, 21), (0, 5)]
+            .map(|(size, at)| is_cut_short(&stamp(size, at), &stamp(100, 20), &result));
+        assert_eq!(verdicts, [true, true, false, false, false]);
+    }
 }

@@ -38,12 +38,12 @@ fn pieces_of(set: &Inputs) -> impl Iterator<Item = (Digest, &[Input])> {
     (0..).zip(set.files.chunks(PIECE)).map(move |(index, files)| (digest.plus(Digest::from(index)), files))
 }
 
-fn specs(files: &[Input]) -> Vec<InputSpec> {
+fn specs<'a>(files: impl IntoIterator<Item = &'a Input>) -> Vec<InputSpec> {
     let spec = |file: &Input| InputSpec {
         path: (*file.path).into(),
         stat: Some(file.stat).filter(|stat| *stat != Stat::default()),
     };
-    files.iter().map(spec).collect()
+    files.into_iter().map(spec).collect()
 }
 
 impl Judge {
@@ -81,7 +81,11 @@ impl Judge {
         let (software, mut inputs) = (plan.software(&settled.values), specs(&walk.own.files));
         // A container is given the folders of the inputs that the spec itself lists.
         if software.container.is_some() {
-            inputs.extend(input_sets.drain(..).flat_map(|set| specs(&set.files)));
+            inputs.extend(input_sets.iter().flat_map(|set| specs(set.samples())));
+        }
+        if needs.executor != flow_executors::Kind::Local {
+            let all = walk.shared.iter().flat_map(|(set, _)| set.folders()).chain(walk.own.folders());
+            input_sets.extend(all.filter_map(|folder| self.contents.files_in(folder)));
         }
         let spec = TaskSpec {
             attempt: self.next_attempt(),
@@ -104,6 +108,7 @@ impl Judge {
             input_sets: input_sets.iter().flat_map(|set| pieces_of(set)).map(|(digest, _)| digest).collect(),
             fingerprint: walk.fingerprint,
             outputs,
+            relied_on: record.iter().flat_map(|it| &it.ended.undeclared).map(|seen| seen.path.clone()).collect(),
             leftovers: record.map(|record| record.ended.leftovers).unwrap_or_default(),
             words: rendered.words,
             checkpoint: checkpoint.map(Into::into),

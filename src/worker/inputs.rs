@@ -105,12 +105,13 @@ fn remember<T>(memory: &mut FxHashMap<BString, T>, word: &[u8], value: T) {
 
 impl Before {
     /// Gives an input that is not what the fingerprint says, and the named files that the task left unchanged.
-    pub fn after(mut self) -> (Option<BString>, Vec<Seen>) {
-        let is_unchanged = |path: &[u8], then: &Stat| Stat::of(path).is_some_and(|now| now.looks_like(then));
-        let changed = self
-            .changed
-            .or_else(|| self.inputs.into_iter().find(|(path, then)| !is_unchanged(path, then)).map(|it| it.0));
-        self.undeclared.retain(|seen| is_unchanged(&seen.path, &seen.stamp.stat));
-        (changed, self.undeclared)
+    pub fn after(mut self, spec: &TaskSpec) -> (Option<BString>, Vec<Seen>) {
+        let has_changed = |path: &[u8], then: &Stat| Stat::of(path).is_none_or(|now| !now.looks_like(then));
+        let declared = self.inputs.into_iter().find(|(path, then)| has_changed(path, then)).map(|(path, _)| path);
+        // A named file that changes is taken for the task's own work, unless the task has only read it before.
+        let written: Vec<Seen> =
+            self.undeclared.extract_if(.., |seen| has_changed(&seen.path, &seen.stamp.stat)).collect();
+        let named = written.into_iter().map(|seen| seen.path).find(|path| spec.relied_on.contains(path));
+        (self.changed.or(declared).or(named), self.undeclared)
     }
 }

@@ -91,7 +91,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
         terms,
     });
     limits::start_counting();
-    let _guard = (!worker.terms.is_local).then(|| watch::post_guard(&worker.id));
+    let guard = watch::post_guard(&worker.id);
     worker.report(&Report::Hello { node: hostname(), at_ms: now_ms() });
     worker.wake_manager();
     let halt = worker.serve(inbox, first_orders, &mut alarm);
@@ -99,6 +99,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
         end_marked(WORKER_VARIABLE, &worker.id);
     }
     worker.machine.clean_up();
+    let _ = guard.map(|mut guard| guard.kill().and_then(|()| guard.wait()));
     if halt != Some(Halt::Revoked) {
         worker.report(&Report::Goodbye { signalled: halt == Some(Halt::Signalled) });
         if !worker.terms.is_local {

@@ -6,11 +6,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use bstr::BString;
 use flow_executors::process;
 
 use super::capture::Capture;
 use super::{TASK_VARIABLE, Worker, lock, signals};
-use crate::record::{OutputSpec, Report, TaskSpec, Usage};
+use crate::record::{OutputSpec, Report, TaskSpec, Usage, as_path};
 
 /// How long processes that a script left behind may sit idle before they are ended.
 const LINGER: Duration = Duration::from_secs(1);
@@ -26,7 +27,8 @@ pub struct Process<'a, 'b> {
 
 impl Process<'_, '_> {
     /// Reads what it prints until it has ended, and all that it started.
-    pub fn follow(mut self) -> (ExitStatus, Usage) {
+    /// Also gives an output that a process still had open when it had to be ended.
+    pub fn follow(mut self) -> (ExitStatus, Usage, Option<BString>) {
         let mut is_serving = !self.spec.is_service;
         let mut last_check = Instant::now();
         let pause = Duration::from_millis(if self.spec.is_service { 50 } else { 250 });
@@ -46,10 +48,9 @@ impl Process<'_, '_> {
             }
         };
         let is_cut = self.is_cut();
-        if self.output.is_some() || is_cut || signals::send(-self.group, 0) {
-            self.outlast_stragglers(status.success() || is_cut || self.spec.is_chained);
-        }
-        (status, usage)
+        let may_have_stragglers = self.output.is_some() || is_cut || signals::send(-self.group, 0);
+        let may_finish = status.success() || is_cut || self.spec.is_chained;
+        (status, usage, may_have_stragglers.then(|| self.outlast_stragglers(may_finish)).flatten())
     }
 
     fn is_cut(&self) -> bool {
@@ -70,7 +71,7 @@ impl Process<'_, '_> {
 
     /// `tee >(gzip >x)` goes on writing after its shell has ended, so what is still at work is waited for.
     /// What only sits there is ended.
-    fn outlast_stragglers(&mut self, may_finish: bool) {
+    fn outlast_stragglers(&mut self, may_finish: bool) -> Option<BString> {
         let (mut last_work, mut last_ticks) = (Instant::now(), None);
         let mut pause = Duration::from_millis(2);
         while may_finish && last_work.elapsed() < LINGER {
@@ -92,6 +93,7 @@ impl Process<'_, '_> {
             pause = (2 * pause).min(Duration::from_millis(200));
         }
         let had_idlers = may_finish && last_work.elapsed() >= LINGER;
+        let unfinished = had_idlers.then(|| self.open_output()).flatten();
         signals::send(-self.group, libc::SIGKILL);
         process::end_marked(TASK_VARIABLE, &self.worker.machine.marker(self.spec));
         let since = Instant::now();
@@ -100,6 +102,19 @@ impl Process<'_, '_> {
             self.capture
                 .remark("ended the processes that the script left running; end it with `wait` to let them finish");
         }
+        unfinished
+    }
+
+    /// An output that one of the task's processes has open, itself or a file in it.
+    fn open_output(&self) -> Option<BString> {
+        let members = process::all().into_iter().filter(|process| process.group == self.group);
+        let descriptors =
+            members.flat_map(|process| std::fs::read_dir(format!("/proc/{}/fd", process.pid))).flatten().flatten();
+        let open: Vec<_> = descriptors.filter_map(|descriptor| descriptor.path().read_link().ok()).collect();
+        let is_open = |path: &&BString| {
+            as_path(path).canonicalize().is_ok_and(|output| open.iter().any(|file| file.starts_with(&output)))
+        };
+        self.spec.outputs.iter().map(|output| &output.path).find(is_open).cloned()
     }
 }
 

@@ -48,11 +48,17 @@ pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
             None => worker.machine.spawn(spec, command)?,
         };
         lock(&worker.board).launched(spec.attempt, group, worker.machine.marker(spec));
-        let (status, usage) = Process { worker, spec, group, output: Some(output), capture: &mut capture }.follow();
+        let (status, usage, unfinished) =
+            Process { worker, spec, group, output: Some(output), capture: &mut capture }.follow();
         let (cut, is_warned, sampled) = lock(&worker.board).landed(spec.attempt);
         ended.usage =
             Usage { wall_us: since.elapsed().as_micros() as u64, peak_mem: usage.peak_mem.max(sampled), ..usage };
-        Ok(judge(spec, status, cut, is_warned, &capture))
+        match (judge(spec, status, cut, is_warned, &capture), unfinished) {
+            (Outcome::Succeeded, Some(path)) if !spec.is_service => Err(Outcome::Unrunnable(format!(
+                "its script ended while a process that it started still had {path} open; end it with `wait`"
+            ))),
+            (outcome, _) => Ok(outcome),
+        }
     });
     if lock(&worker.board).halted == Some(Halt::Revoked) {
         return None;
@@ -60,7 +66,7 @@ pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
     ended.outcome = outcome.unwrap_or_else(|outcome| outcome);
     if ended.outcome == Outcome::Succeeded {
         match stamp_outputs(spec) {
-            Ok(outputs) => (ended.outputs, (ended.changed_input, ended.undeclared)) = (outputs, before.after()),
+            Ok(outputs) => (ended.outputs, (ended.changed_input, ended.undeclared)) = (outputs, before.after(spec)),
             Err(outcome) => ended.outcome = outcome,
         }
     }

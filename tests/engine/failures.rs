@@ -88,11 +88,23 @@ fn fail_fast_stops_everything() {
         r#"
         step slow:
             output out = "slow"
-            bash: touch {{out}}; sleep 1000
+            bash: touch {{out}} started; sleep 1000
         step quick:
-            bash: until [ -e slow ]; do sleep 0.02; done; false
+            bash: until [ -e started ]; do sleep 0.02; done; false
         "#,
     );
     project.flow("run w.flow -j 2 --fail-fast").fails().says("1 task failed");
     assert!(!project.exists("slow"));
+}
+
+#[test]
+fn a_link_that_leads_nowhere_is_no_output() {
+    let project = Project::new("step a:\n    output o = \"out/x\"\n    bash: ln -s w.flow {{o}}");
+    project.flow("run w.flow").fails().says("a link that leads nowhere");
+}
+
+#[test]
+fn an_output_that_an_idle_process_still_has_open_is_no_result() {
+    let project = Project::new("step a:\n    output o = \"x\"\n    bash: (sleep 1000; echo late) > {{o}} &");
+    project.flow("run w.flow").fails().says("still had x open").says("`wait`");
 }

@@ -161,8 +161,9 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
             output all = "all"
             bash: echo "start $FLOW_TASK" >> ran; cat {{count.out}} > {{all}}
     "#;
-    let contents =
-        |project: &Project| project.bash("find made parts counts all* -type f | sort | xargs cksum").succeeds().stdout;
+    let contents = |project: &Project| {
+        project.bash("find made parts counts all -type f ! -path '*.partial*' | sort | xargs cksum").succeeds().stdout
+    };
     let undisturbed = Project::new(WORKFLOW);
     let began = std::time::Instant::now();
     undisturbed.flow("run w.flow").succeeds();

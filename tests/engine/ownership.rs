@@ -121,9 +121,44 @@ fn no_removal_follows_a_link_out_of_an_output() {
 }
 
 #[test]
-fn an_output_that_a_crash_cut_short_is_made_again() {
+fn a_file_that_was_put_there_after_a_crash_stays() {
+    let project = Project::new(
+        "step a:\n    output \"x\"\n    bash: echo half > x; echo $PPID > new; mv new worker; [ -d go ] || sleep 1000",
+    );
+    let run = project.write("mine", "precious").start("run w.flow");
+    wait_until("the task runs", || project.exists("worker"));
+    run.signal(libc::SIGSTOP);
+    project.bash("kill -9 $(cat worker)").succeeds();
+    run.kill();
+    project.bash("mv mine x; mkdir go; flow resume").succeeds();
+    assert_eq!(project.read("x.partial"), "precious");
+}
+
+#[test]
+fn half_a_file_is_no_edit_even_if_a_crash_took_the_journal() {
+    let project = Project::new(
+        "step a:\n    output \"x\"\n    bash: echo half > x; echo $PPID > new; mv new worker; [ -d go ] || sleep 1000; echo whole >> x",
+    );
+    project.write("go/now", "").flow("run w.flow").succeeds();
+    let run = project.remove("go").remove("worker").start("resume --force a");
+    wait_until("the task runs", || project.exists("worker"));
+    run.signal(libc::SIGSTOP);
+    project.bash("kill -9 $(cat worker); truncate -s 0 .flow/jobs/*").succeeds();
+    run.kill();
+    project.write("go/now", "").flow("resume").refuses().says("would replace x");
+}
+
+#[test]
+fn adopting_a_new_samples_file_does_not_adopt_the_gather_that_lacks_it() {
     let project = finished_pipeline();
-    project.bash("cp -p out/a.upper whole; truncate -s 1 out/a.upper; touch -r whole out/a.upper").succeeds();
-    assert_eq!(reruns(&project, "resume"), ["upper[a]"]);
-    assert_eq!(project.read("out/a.upper"), "ONE\n");
+    project.write("in/c.txt", "new\n").write("out/c.upper", "MINE\n").edit("w.flow", r#""b"]"#, r#""b", "c"]"#);
+    assert_eq!(reruns(&project, "resume --adopt"), ["gather", "mark[c]"]);
+}
+
+#[test]
+fn a_shorter_file_with_the_old_time_is_still_an_edit() {
+    let project = finished_pipeline();
+    project.bash("echo X > fix; touch -r out/a.upper fix; mv fix out/a.upper").succeeds();
+    assert_eq!(reruns(&project, "resume"), ["gather", "mark[a]"]);
+    assert_eq!(project.read("out/a.upper"), "X\n");
 }

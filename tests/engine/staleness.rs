@@ -273,3 +273,32 @@ fn planning_and_checking_change_nothing() {
     }
     assert_eq!(listing(&project), before);
 }
+
+#[test]
+fn a_named_file_that_is_edited_under_a_task_stays_a_dependency() {
+    let project = Project::new("step a:\n    bash: echo $FLOW_TASK >> ran; cat tool; bash meddle");
+    project.write("tool", "1").write("meddle", "");
+    assert_eq!(reruns(&project, "run w.flow"), ["a"]);
+    assert_eq!(reruns(project.write("meddle", "[ -d once ] || { mkdir once; echo 22 > tool; }"), "resume"), ["a"]);
+    assert_eq!(reruns(&project, "resume"), ["a"]);
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+}
+
+#[test]
+fn names_in_a_script_start_at_its_workdir() {
+    let project =
+        Project::new("step a:\n    workdir = \"sim\"\n    bash: echo $FLOW_TASK >> ../ran; cat own $PWD/../shared");
+    project.write("sim/own", "1").write("shared", "1");
+    assert_eq!(reruns(&project, "run w.flow"), ["a"]);
+    assert_eq!(reruns(project.write("sim/own", "22"), "resume"), ["a"]);
+    assert_eq!(reruns(project.write("shared", "22"), "resume"), ["a"]);
+}
+
+#[test]
+fn a_source_folder_includes_the_folders_that_it_links_to() {
+    let project = Project::new("step a:\n    input dir(\"data\")\n    bash: echo $FLOW_TASK >> ran");
+    project.write("real/x", "1").bash("mkdir data; ln -s ../real data/sample; ln -s ../data real/loop").succeeds();
+    assert_eq!(reruns(&project, "run w.flow"), ["a"]);
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+    assert_eq!(reruns(project.write("real/x", "22"), "resume"), ["a"]);
+}

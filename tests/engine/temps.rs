@@ -126,3 +126,32 @@ fn one_goes_while_the_run_goes_on() {
     project.write("go/now", "");
     run.wait().succeeds();
 }
+
+#[test]
+fn bringing_one_back_does_not_fail_a_task_that_reads_its_sibling() {
+    let project = Project::new(
+        r#"
+        param word = "x"
+        step make:
+            output brief = temp("brief")
+            output kept = "kept"
+            bash:
+                if [ -d again ]; then mkdir remaking; until [ -d looked ]; do sleep 0.02; done; fi
+                echo 1 | tee {{brief}} > {{kept}}
+        step gate:
+            output out = "gate"
+            bash: until [ ! -d again ] || [ -d reading ]; do sleep 0.02; done; echo {{word}} > {{out}}
+        step needs_it:
+            bash: cat {{make.brief}} {{gate.out}}
+        step reads_sibling:
+            output copy = "copy"
+            bash:
+                if [ -d again ]; then mkdir -p reading; until [ -d remaking ]; do sleep 0.02; done; fi
+                trap 'if [ -d again ]; then mkdir -p looked; fi' EXIT
+                echo {{word}} | cat {{make.kept}} - > {{copy}}
+        "#,
+    );
+    project.flow("run w.flow -j 3").succeeds();
+    project.write("again/yes", "").flow("resume --word y").succeeds();
+    assert_eq!(project.read("copy"), "1\ny\n");
+}

@@ -58,7 +58,8 @@ impl Manager<'_> {
         let (batch, link) = (tracked.job.batch.clone(), tracked.link);
         let workdir = as_path(&self.plan.root().absolute).to_owned();
         let program = self.files.worker_program(self.options.worker.as_deref(), batch.executor)?;
-        if batch.executor != Kind::Local {
+        // A local job can't outlive a crash, but the next run must know that it may have spoiled recorded outputs.
+        if batch.executor != Kind::Local || self.judge.ledger.has_earlier_runs() {
             self.judge.ledger.appender().sync()?;
         }
         let submission = Submission {
