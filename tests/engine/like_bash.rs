@@ -21,7 +21,7 @@ const SCRIPTS: &[&str] = &[
     "./without-first-line > OUT",
     "printenv _ SHLVL PWD OLDPWD LEAKED > OUT",
     "awk 'BEGIN { print ENVIRON[\"SHLVL\"], ENVIRON[\"_\"] > \"OUT\" }'",
-    r"sed -n 's/^Sig[IB].*\(.......\)$/\1/p; /^Umask/p' /proc/self/status > OUT",
+    r"sed -n 's/^SigIgn.*\(.\)...$/SIGPIPE: \1/p; /^SigBlk/p; /^Umask/p' /proc/self/status > OUT",
     "ls /proc/self/fd > OUT",
     "cat /proc/self/cmdline > OUT",
     "basename overridden > OUT",
