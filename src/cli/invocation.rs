@@ -62,6 +62,23 @@ fn join_truths(command: &Command, arguments: &[OsString]) -> Vec<OsString> {
     joined
 }
 
+/// Makes `-0.001` of a float param's `-1e-3`, which would be taken for an option.
+fn with_plain_floats(command: &Command, arguments: &[OsString]) -> Vec<OsString> {
+    let mut takes_floats = false;
+    let respell = |word: &OsString| {
+        let typed = word.to_string_lossy();
+        if let Some(name) = typed.strip_prefix("--") {
+            let option = command.get_arguments().find(|arg| arg.get_long() == Some(&name.replace('-', "_")));
+            takes_floats = option.and_then(clap::Arg::get_value_names).is_some_and(|names| names == ["FLOAT"]);
+        }
+        match typed.parse::<f64>() {
+            Ok(number) if takes_floats && typed.starts_with('-') => number.to_string().into(),
+            _ => word.clone(),
+        }
+    };
+    arguments.iter().map(respell).collect()
+}
+
 impl Invocation {
     /// `Err` is the command's end: help was printed, or the workflow or the options can't even be read.
     pub fn parse(command: Command, arguments: &[OsString]) -> Result<Self, Exit> {
@@ -84,13 +101,15 @@ impl Invocation {
         let mut setup = Setup::default();
         let mut matches = ArgMatches::default();
         for words in earlier.into_iter().chain([arguments]) {
-            matches = parse(command.clone(), &join_truths(&command, words)).map_err(|error| {
-                if let Some(unknown) = unknown_option(&command, &error) {
-                    return Err([unknown].into_iter().chain(errors.clone()).collect());
-                }
-                view::tell_errors(if error.use_stderr() { &errors } else { &[] });
-                usage_exit(&error)
-            })?;
+            matches = parse(command.clone(), &join_truths(&command, &with_plain_floats(&command, words))).map_err(
+                |error| {
+                    if let Some(unknown) = unknown_option(&command, &error) {
+                        return Err([unknown].into_iter().chain(errors.clone()).collect());
+                    }
+                    view::tell_errors(if error.use_stderr() { &errors } else { &[] });
+                    usage_exit(&error)
+                },
+            )?;
             add_options(&mut setup, &matches, &workflow, &mut errors);
         }
         let verbosity = [("quiet", Verbosity::Quiet), ("verbose", Verbosity::Verbose)]
@@ -139,13 +158,12 @@ fn add_options(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow, err
     setup.host = one("host").map(|host| host.to_string_lossy().into_owned()).or(setup.host.take());
     setup.max_running_jobs = count("max_running_jobs").or(setup.max_running_jobs);
     setup.local_cores = count("cores").or(setup.local_cores);
-    setup.limit = count("limit").map(|limit| limit as usize).or(setup.limit);
+    setup.limit = matches.get_one::<Option<usize>>("limit").copied().unwrap_or(setup.limit);
     setup.options.fail_fast |= matches.get_flag("fail-fast");
 
     let signatures = matches.get_one::<String>("signatures").map(String::as_str);
     let forced = all("force").unwrap_or_default();
-    setup.forced_steps =
-        forced.iter().flat_map(|steps| steps.split_str(",")).map(|step| step.to_str_lossy().into_owned()).collect();
+    setup.forced_steps = forced.iter().flat_map(|typed| steps_meant(workflow, typed)).collect();
     setup.policy.forced_steps = (0..workflow.steps.len()).filter(|_| signatures == Some("force")).collect();
     setup.policy.overwrite = matches.get_flag("overwrite");
     setup.policy.adopt = matches.get_flag("adopt") || signatures == Some("build");
@@ -160,6 +178,20 @@ fn add_options(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow, err
     for assignment in all("set").unwrap_or_default() {
         errors.extend(add_assignment(setup, workflow, &assignment).err());
     }
+}
+
+/// The steps in a list with commas. A name that fits none is kept, to be refused later.
+fn steps_meant(workflow: &Workflow, typed: &[u8]) -> Vec<String> {
+    let is_task = typed.contains(&b'[');
+    let mut names = Vec::new();
+    for name in typed.split(|byte| *byte == b',' && !is_task) {
+        let known = names.len();
+        names.extend(workflow.steps.iter().filter(|step| step.goes_by(name)).map(|step| step.name.clone()));
+        if names.len() == known {
+            names.push(name.to_str_lossy().into_owned());
+        }
+    }
+    names
 }
 
 fn add_params(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow) {

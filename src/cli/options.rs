@@ -36,6 +36,10 @@ pub fn with_file(command: Command) -> Command {
         .arg(file.value_hint(ValueHint::FilePath).help("The workflow. With --help after it, its params are listed too"))
 }
 
+fn limit(typed: &str) -> Result<Option<usize>, &'static str> {
+    if typed == "none" { Ok(None) } else { typed.parse().map(Some).map_err(|_| "write a whole number, or none") }
+}
+
 pub fn with_shared(command: Command) -> Command {
     let targets = Arg::new("targets").value_name("STEP or PATH").num_args(0..).value_parser(value_parser!(OsString));
     let count = |name, short, help| valued(name, "N", help).short(short).value_parser(value_parser!(u32).range(1..));
@@ -66,7 +70,7 @@ pub fn with_shared(command: Command) -> Command {
                 "max_running_jobs",
             ),
             count("cores", 'j', "The cores to use on this machine").long(None),
-            valued("limit", "N", "Only the first N tasks of each step").value_parser(value_parser!(u32)),
+            valued("limit", "N", "Only the first N tasks of each step; `none` lifts the limit").value_parser(limit),
             valued("force", "STEP", "Run a step again, though it is up to date").action(ArgAction::Append),
             flag("overwrite", "Replace files that flow did not write, or that were edited since"),
             flag("adopt", "Accept existing outputs as done").conflicts_with("overwrite"),
@@ -124,8 +128,9 @@ pub fn with_params(mut command: Command, workflow: &Workflow, errors: &mut Vec<D
 pub fn unknown_option(command: &Command, error: &clap::Error) -> Option<Diagnostic> {
     let typed = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument)?.to_string();
     let name = typed.strip_prefix("--")?;
-    let known = command.get_arguments().filter_map(Arg::get_long);
-    let help = match nearest(name, known).or(Setting::meant_by(name)) {
+    let known = || command.get_arguments().filter_map(Arg::get_long);
+    let completed = || known().find(|long| long.replace('-', "_").starts_with(&name.replace('-', "_")));
+    let help = match nearest(name, known()).or(Setting::meant_by(name)).or_else(completed) {
         Some(meant) => format!("did you mean --{meant}?"),
         None => format!("`flow {} FILE --help` lists the options and the workflow's params", command.get_name()),
     };

@@ -85,7 +85,12 @@ fn from_word(wanted: &Type, word: &[u8]) -> Result<Value, Diagnostic> {
     if *wanted == Type::Dir && as_path(word).is_file() {
         return Err(Diagnostic::new(format!("{} is a file, not a folder", as_path(word).display())));
     }
-    wanted.parse(word)
+    wanted.parse(word).map_err(|error| match wanted {
+        Type::Int if Type::Float.parse(word).is_ok() => {
+            error.help("write a whole number; to take fractions, the param is declared with `: float`")
+        }
+        _ => error,
+    })
 }
 
 fn from_words(param: &Param, words: &[Vec<u8>]) -> Result<Value, Diagnostic> {

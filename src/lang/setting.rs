@@ -159,6 +159,10 @@ impl Setting {
         let name = self.name();
         let wrong =
             |wanted: &str| Diagnostic::new(format!("`{name}` must be {wanted}, but is {}: {value}", value.kind()));
+        let not_positive = |wanted: &str| match value {
+            Value::Size(0) | Value::Duration(0) | Value::Int(0) => Diagnostic::new(format!("`{name}` can't be zero")),
+            _ => wrong(&format!("{wanted} above zero")),
+        };
         let text = value.bytes().map(|bytes| String::from_utf8_lossy(bytes));
         match (self.takes(), &value, text.as_deref()) {
             (_, Value::None, _) => Ok(value),
@@ -183,8 +187,8 @@ impl Setting {
             (Takes::Size | Takes::Duration, Value::Int(number @ 1..), _) => {
                 self.accept(Value::text(number.to_string()))
             }
-            (Takes::Size, ..) => Err(wrong("a size above zero").help("write it like 512M or 40G")),
-            (Takes::Duration, ..) => Err(wrong("a duration above zero").help("write it like 30m or 12h")),
+            (Takes::Size, ..) => Err(not_positive("a size").help("write it like 512M or 40G")),
+            (Takes::Duration, ..) => Err(not_positive("a duration").help("write it like 30m or 12h")),
             (Takes::Flag, ..) => Err(wrong("true or false")),
             (Takes::Executor, _, Some(text)) => match text.to_ascii_lowercase().parse::<Kind>() {
                 Ok(kind) => Ok(Value::text(kind.to_string())),
@@ -222,7 +226,13 @@ impl Setting {
             Takes::Variables => given.is_list() || given.has_fields(),
             _ => *given == self.value_type(),
         };
-        let error = || Diagnostic::new(format!("`{}` can't be {given}", self.name())).help(self.help());
+        let is_fraction = *given == Type::Float && self.value_type() == Type::Int;
+        let help = if is_fraction {
+            "it takes a whole number: divide with // rather than /, or use int()"
+        } else {
+            self.help()
+        };
+        let error = || Diagnostic::new(format!("`{}` can't be {given}", self.name())).help(help);
         fits.then_some(()).ok_or_else(error)
     }
 }

@@ -148,8 +148,19 @@ impl Workflow {
     pub fn step_named(&self, name: &str) -> Result<usize, Diagnostic> {
         self.steps.iter().position(|step| step.name == name).ok_or_else(|| {
             let names = self.steps.iter().map(|step| &step.name);
-            Diagnostic::new(format!("there is no step `{name}`")).suggest(name, names)
+            let error = Diagnostic::new(format!("there is no step `{name}`"));
+            match self.help_for_task(name) {
+                Some(help) => error.help(help),
+                None => error.suggest(name, names),
+            }
         })
+    }
+
+    /// For a task's name, such as `align[a]` or `align:a`, where a step's belongs.
+    pub fn help_for_task(&self, typed: &str) -> Option<&'static str> {
+        let (step, _) = typed.split_once(['[', ':'])?;
+        let help = "that names a task: to make one task, give its output as the target; to redo it, remove that output";
+        self.steps.iter().any(|known| known.name == step).then_some(help)
     }
 
     /// Whether a column's value may be that of the global or column `source` as it is, and not only made from it.
@@ -187,6 +198,11 @@ impl Workflow {
 }
 
 impl Step {
+    /// An import's name stands for all its steps.
+    pub fn goes_by(&self, name: &[u8]) -> bool {
+        matches!(self.name.as_bytes().strip_prefix(name), Some([] | [b'.', ..]))
+    }
+
     pub fn has_loop(&self) -> bool {
         self.columns.iter().any(|column| column.role == Role::Loop)
     }

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::Plan;
 use super::dag::Kind;
 use super::outputs::Output;
-use super::paths::{range_within, within};
+use super::paths::{instead_of_shell, range_within, shell_parts, within};
 use crate::lang::eval::{Builder, Declared, Halt, Search};
 use crate::lang::{Bytes, Diagnostic, Id};
 use crate::record::STATE_FOLDER;
@@ -95,6 +95,21 @@ impl Growth<'_> {
         id
     }
 
+    /// A `$` that came with a sample's name is only a character. One that the author typed was meant for a shell.
+    fn check_spelling(&self, declared: &Declared) -> Result<(), Diagnostic> {
+        let is_typed = |part: &&[u8]| {
+            let written = self.plan.workflow.steps[self.step].columns[declared.column as usize].expr.as_ref();
+            let mut outlines = self.plan.project.outlines.get().into_iter().flat_map(|all| &all[self.step]);
+            *part == b"~"
+                || written.is_some_and(|expr| expr.span.text().as_bytes().contains_str(part))
+                || outlines.any(|outline| outline.holds(part))
+        };
+        let Some(part) = shell_parts(&declared.path).find(is_typed) else { return Ok(()) };
+        let error =
+            Diagnostic::new(format!("the output {} would be written under just that name", declared.path.as_bstr()));
+        Err(error.help(instead_of_shell(part)))
+    }
+
     /// Outputs are cleared before their task starts, so none may be or hold something that matters.
     fn check(&self, path: &[u8], is_folder: bool) -> Result<(), Diagnostic> {
         let project = &self.plan.project;
@@ -151,7 +166,7 @@ impl Builder for Growth<'_> {
         self.tasks.push(task);
         for declared in outputs {
             let path = project.root.normal(&declared.path);
-            if let Err(error) = self.check(&path, declared.is_folder) {
+            if let Err(error) = self.check_spelling(declared).and_then(|()| self.check(&path, declared.is_folder)) {
                 self.plan.refuse(
                     task,
                     error.at(&self.plan.workflow.steps[self.step].columns[declared.column as usize].span),

@@ -186,7 +186,10 @@ impl Plan {
             }
             let may_be_own = |path: &[u8]| self.project.outline_covers(index, path);
             for (path, _) in paths.into_iter().filter(|(path, how)| how.is_required() && !may_be_own(path)) {
-                if matches!(self.project.writer_of(&path), Ok(None)) && self.sources.get(&path).is_none() {
+                let is_filled = self.all_outputs().has_any_in(&path)
+                    || self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.lies_in(&path));
+                if !is_filled && matches!(self.project.writer_of(&path), Ok(None)) && self.sources.get(&path).is_none()
+                {
                     self.missing.push((node, path, expr.span.clone()));
                 }
             }
@@ -234,15 +237,16 @@ impl Plan {
             Some(_) => false,
             None => how.is_required() && self.project.writer_of(path)?.is_none(),
         };
+        if is_source {
+            // It may be a folder though it was not written as dir(...).
+            self.project.await_unknown_writers(|outline| outline.lies_in(path))?;
+        }
         if is_source && outputs.has_any_in(path) {
             let is_inside = |inner: &[u8]| within(path, inner).is_some() || **path == *b"." && !inner.starts_with(b"/");
             if let Some(own) = outputs.of(task).iter().find(|output| is_inside(&output.path)) {
                 return Err(own_output(&format!("{}, inside {}, is", own.path.as_bstr(), path.as_bstr())).into());
             }
-            let writers = || outputs.inside(path).map(|it| it.task).collect();
-            let mut gates = self.folder_gates.borrow_mut();
-            let gate = gates.entry(path.clone()).or_insert_with(|| self.project.gate(writers(), false));
-            links.dependencies.push((*gate, true));
+            links.dependencies.push((self.gate_of(path), true));
         } else if is_source {
             links.sources.push((path.clone(), span.clone()));
         }

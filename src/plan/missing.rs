@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 
+use super::paths::{instead_of_shell, shell_parts};
 use super::project::Project;
 use crate::lang::{Diagnostic, MOST_MISTAKES, nearest};
 use crate::record::as_path;
@@ -24,10 +25,12 @@ impl Project {
     }
 
     fn likely_reason(&self, typed: &[u8]) -> Option<String> {
+        if let Some(part) = shell_parts(typed).next() {
+            return Some(instead_of_shell(part));
+        }
         let path = as_path(typed);
         let slips = [
             (path.is_symlink(), "it is a link, and what it points to is gone"),
-            (typed.starts_with(b"~/"), "only a shell knows ~: write the folder out, or env(\"HOME\") / \"...\""),
             (typed.contains(&b'*'), "to find files by a pattern, write glob(\"...\")"),
             (typed.contains(&b'{'), "a hole has two braces on each side: {{name}}"),
         ];

@@ -2,6 +2,7 @@
 
 mod dag;
 mod faults;
+mod folders;
 mod grow;
 mod link;
 mod missing;
@@ -19,7 +20,7 @@ use std::cell::{Ref, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::config::{Needs, Pools, SettingValues, StepSettings};
 use crate::lang::eval::{Answer, Evaluator};
@@ -84,7 +85,7 @@ pub struct Plan {
     is_first_of_step: Vec<bool>,
     new_barriers: RefCell<Vec<Id>>,
     shared_sources: RefCell<Vec<(Id, Bytes, Span)>>,
-    folder_gates: RefCell<FxHashMap<Bytes, Id>>,
+    folders: folders::Folders,
 }
 
 impl Plan {
@@ -123,7 +124,7 @@ impl Plan {
             is_first_of_step: vec![true; steps],
             new_barriers: Default::default(),
             shared_sources: Default::default(),
-            folder_gates: Default::default(),
+            folders: Default::default(),
         };
         plan.outline();
         plan.values.check_task_count(|step| plan.project.asker.set(step))?;
@@ -261,6 +262,12 @@ impl Plan {
         self.project.read_sources.borrow().iter().cloned().collect()
     }
 
+    /// The steps that were asked for, and have no task so far.
+    pub fn taskless_targets(&self) -> impl Iterator<Item = &crate::lang::Step> {
+        let is_taskless = |step: &usize| self.is_target[*step] && self.values.rows_of(*step).is_empty();
+        (0..self.workflow.steps.len()).filter(is_taskless).map(|step| &self.workflow.steps[step])
+    }
+
     pub fn is_limited(&self) -> bool {
         self.limit.is_some()
     }
@@ -271,9 +278,12 @@ impl Plan {
             .is_some_and(|limit| self.values.rows_of(self.step_of(task)).get(limit).is_some_and(|first| task >= *first))
     }
 
-    /// Whether it was named as a target.
+    /// Whether its outputs are wanted as they lie: it was named as a target, or a folder that holds its temporary
+    /// files is an input.
     pub fn is_asked_for(&self, task: Id) -> bool {
-        let is_wanted = |output: &Output| self.wanted_paths.contains(&output.path);
+        let is_wanted = |output: &Output| {
+            self.wanted_paths.contains(&output.path) || output.is_temp() && self.is_in_read_folder(&output.path)
+        };
         self.are_targets_named && self.is_target[self.step_of(task)] || self.outputs(task).iter().any(is_wanted)
     }
 

@@ -57,9 +57,19 @@ impl Outline {
         self.end.is_none() && self.start == path
     }
 
-    /// `folder` ends in a slash.
-    pub fn is_inside(&self, folder: &[u8]) -> bool {
-        self.start.starts_with(folder)
+    pub fn lies_in(&self, folder: &[u8]) -> bool {
+        super::paths::within(folder, &self.start).is_some()
+    }
+
+    pub fn may_lie_in(&self, folder: &[u8]) -> bool {
+        self.lies_in(folder)
+            || self.end.is_some() && folder.starts_with(&self.start)
+            || folder == b"." && !self.start.starts_with(b"/")
+    }
+
+    /// Whether the parts that are the same for every task hold `text`.
+    pub fn holds(&self, text: &[u8]) -> bool {
+        self.end.iter().chain([&self.start]).any(|part| bstr::ByteSlice::contains_str(&part[..], text))
     }
 
     pub fn may_cover(&self, path: &[u8]) -> bool {

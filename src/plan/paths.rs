@@ -79,3 +79,19 @@ pub fn range_within(folder: &[u8]) -> std::ops::Range<Bytes> {
 pub fn folders_above(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.rfind_iter("/").filter(|slash| *slash > 0).map(|slash| &path[..slash])
 }
+
+/// The parts of `path` that only a shell would fill in: a leading `~`, and each `$NAME` or `${NAME`.
+pub fn shell_parts(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let variable = |dollar: usize| {
+        let start = dollar + 1 + usize::from(path.get(dollar + 1) == Some(&b'{'));
+        let length = path[start..].iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
+        (length > 0 && !path[start].is_ascii_digit()).then(|| &path[dollar..start + length])
+    };
+    path.starts_with(b"~/").then(|| &path[..1]).into_iter().chain(path.find_iter("$").filter_map(variable))
+}
+
+/// What to write for one of the [`shell_parts`].
+pub fn instead_of_shell(part: &[u8]) -> String {
+    let name = part.strip_prefix(b"${").or(part.strip_prefix(b"$")).unwrap_or(b"HOME").as_bstr();
+    format!("only a shell fills that in: write the folder out, or env(\"{name}\") / \"...\"")
+}

@@ -115,7 +115,7 @@ impl Project {
     }
 
     /// Waits for the steps whose unknown tasks might write what `may_write` looks for.
-    fn await_unknown_writers(&self, may_write: impl Fn(&Outline) -> bool) -> Answer<()> {
+    pub fn await_unknown_writers(&self, may_write: impl Fn(&Outline) -> bool) -> Answer<()> {
         let Some(all) = self.outlines.get() else { return Ok(()) };
         self.growing.borrow_mut().retain(|step| self.fate(self.milestones[*step].expanded).is_none());
         for step in self.growing.borrow().iter().copied() {

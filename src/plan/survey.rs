@@ -15,7 +15,7 @@ pub enum Use {
     /// Declared as an input, or a file in a hole: it must exist.
     Input,
     Hole,
-    /// Inside a text, or a folder in a hole: it counts only if a step writes it.
+    /// Inside a text, or a folder in a hole that no earlier step fills: it counts only if a step writes it.
     Mention,
 }
 
@@ -85,13 +85,17 @@ impl Plan {
     }
 
     pub fn parts_of(&self, value: &Value, how: Use, found: &mut dyn FnMut(Part)) -> Answer<()> {
+        let mut is_cut = false;
         if let Value::Traced(traced) = value {
+            is_cut = !traced.cut_from.is_empty();
             traced.cut_from.iter().try_for_each(|source| self.parts_of(source, Use::Mention, found))?;
         }
         let mut path = |path: &Bytes, how| found(Part::Path(self.project.root.normal(path), how));
         match value.plain() {
             Value::File(file) => path(file, how),
-            Value::Dir(folder) => path(folder, if how == Use::Input { how } else { Use::Mention }),
+            // Such as parent(a.bam), which stands for that file and not for all beside it.
+            Value::Dir(folder) if is_cut && how == Use::Hole => path(folder, Use::Mention),
+            Value::Dir(folder) => path(folder, self.use_of_folder(&self.project.root.normal(folder), how)?),
             Value::Fileset(set) => set.members.iter().for_each(|member| path(member, how)),
             Value::Phrase(phrase) => {
                 // Such as "{{a.bam}}.bai", which another step may write.

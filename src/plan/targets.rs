@@ -19,8 +19,7 @@ impl Plan {
         for target in targets {
             let mut is_step = false;
             for (index, step) in steps.iter().enumerate() {
-                // An import's name stands for all its steps.
-                if matches!(step.name.as_bytes().strip_prefix(&target[..]), Some([] | [b'.', ..])) {
+                if step.goes_by(target) {
                     (self.is_target[index], is_step) = (true, true);
                 }
             }
@@ -48,11 +47,10 @@ impl Plan {
                 continue;
             }
             let mut wanted: Vec<Id> = outputs.inside(path).map(|output| output.task).collect();
-            let folder = [path, b"/".as_slice()].concat();
             for (step, outlines) in self.project.outlines.get().into_iter().flatten().enumerate() {
                 let expanded = self.project.milestones[step].expanded;
                 let is_open = self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step);
-                if is_open && outlines.iter().any(|it| it.may_cover(path) || it.is_inside(&folder)) {
+                if is_open && outlines.iter().any(|it| it.may_cover(path) || it.lies_in(path)) {
                     wanted.push(expanded);
                     self.awaited_writers.insert(step);
                 }
@@ -78,6 +76,9 @@ impl Plan {
 
     fn unknown_target(&self, path: &[u8]) -> Diagnostic {
         let error = Diagnostic::new(format!("`{}` is neither a step nor a path that a step writes", path.as_bstr()));
+        if let Some(help) = self.workflow.help_for_task(&path.to_str_lossy()) {
+            return error.help(help);
+        }
         if path.find_byteset(b"/.").is_none() {
             return error.suggest(&path.to_str_lossy(), self.workflow.steps.iter().map(|step| &step.name));
         }

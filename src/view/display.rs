@@ -45,6 +45,8 @@ pub struct Display {
     /// What each task has printed since its last line break.
     unfinished_lines: FxHashMap<String, Vec<u8>>,
     is_limited: bool,
+    /// The steps that were asked for, and had no task when the run began.
+    taskless_steps: Vec<String>,
     remarks_told: FxHashSet<String>,
     /// The steps that one line in the config can't describe.
     irregular_steps: FxHashSet<String>,
@@ -70,6 +72,7 @@ impl Display {
             retries_told: 0,
             unfinished_lines: FxHashMap::default(),
             is_limited: false,
+            taskless_steps: Vec::new(),
             remarks_told: FxHashSet::default(),
             irregular_steps: FxHashSet::default(),
             is_on_cluster: false,
@@ -98,6 +101,7 @@ impl Display {
     fn begin(&mut self, plan: &Plan) {
         self.irregular_steps = advice::irregular_steps(plan);
         self.is_limited = plan.is_limited();
+        self.taskless_steps = plan.taskless_targets().map(|step| step.name.clone()).collect();
         lowered_settings(plan).into_iter().for_each(|line| self.observe(Event::Note(&line)));
         let census = plan.dag().census.clone();
         let (total, done) =
@@ -196,8 +200,13 @@ impl Display {
         };
         match run.end.map_or(Conclusion::Left, |end| end.conclusion) {
             Conclusion::Done => {
+                let has_tasks =
+                    |name: &str| run.steps.iter().any(|it| it.name == name && (it.total > 0 || it.is_growing));
+                for name in self.taskless_steps.iter().filter(|name| !has_tasks(name)) {
+                    self.say(&format!("{name}: no tasks, since its `for` and `when` lines leave none"));
+                }
                 let waiting = if self.is_limited && total.remaining() > 0 {
-                    format!("; {} wait, because of --limit", total.remaining())
+                    format!("; {} wait, because of --limit: `flow resume --limit none` runs them", total.remaining())
                 } else {
                     String::new()
                 };

@@ -77,7 +77,7 @@ pub fn roughly(seconds: f64) -> String {
 /// Text from a task or a file, with nothing left in it that a terminal would act on.
 pub fn harmless(text: &str) -> String {
     let last_state = text.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
-    console::strip_ansi_codes(last_state).chars().filter(|c| !c.is_control() || *c == '\t').collect()
+    console::strip_ansi_codes(last_state).replace('\n', " ").chars().filter(|c| !c.is_control() || *c == '\t').collect()
 }
 
 /// As a shell must be given it.

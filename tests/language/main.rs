@@ -7,6 +7,7 @@ mod config;
 mod dependencies;
 mod fan_out;
 mod files;
+mod folders;
 mod holes;
 mod imports;
 mod limits;
@@ -15,6 +16,7 @@ mod params;
 mod references;
 mod refusals;
 mod sheets;
+mod slips;
 mod targets;
 mod values;
 

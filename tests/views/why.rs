@@ -81,3 +81,27 @@ fn params_may_be_named_like_its_options_and_steps_may_be_unknown_yet() {
     project.flow("run w.flow --all 2").succeeds();
     project.flow("why 'each[2]' --all").succeeds().says("each[2] is up to date");
 }
+
+#[test]
+fn a_task_that_went_on_with_ok_is_not_said_to_wait() {
+    let project = Project::new(
+        r#"
+        step fit:
+            for n in [1, 2]
+            output o = "fit/{{n}}"
+            bash: test {{n}} = 1; echo 1 > {{o}}
+        step best:
+            let b = min(ok(fit), float(text(.o)))
+            output o = "best"
+            bash: echo {{b.n}} > {{o}}
+        step all:
+            output o = "all"
+            bash: cat {{ok(fit).o}} > {{o}}
+        "#,
+    );
+    project.flow("run w.flow").fails();
+    for step in ["best", "all"] {
+        let told = project.flow(&format!("why {step}")).succeeds().says(&format!("{step} succeeded"));
+        told.says("it went on without fit[2], which failed").never_says("wait");
+    }
+}

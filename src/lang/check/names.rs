@@ -60,7 +60,7 @@ pub enum Context {
 pub struct Resolver<'a> {
     namespaces: &'a [Namespace],
     own: &'a Namespace,
-    errors: &'a mut Vec<Diagnostic>,
+    pub errors: &'a mut Vec<Diagnostic>,
     /// Of the step that is being resolved, so far.
     pub columns: Vec<Column>,
     /// Its columns that are yet to come.

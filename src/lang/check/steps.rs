@@ -8,11 +8,14 @@ use crate::lang::function::Function;
 use crate::lang::holes::{self, Language};
 use crate::lang::parse::{ScriptText, Statement};
 use crate::lang::workflow::StepSetting;
-use crate::lang::{Assert, Clause, Column, Expr, Hole, Op, Role, Script, Setting, Step, Value};
+use crate::lang::{Assert, Clause, Column, Diagnostic, Expr, Hole, Op, Role, Script, Setting, Span, Step, Value};
 
 const MOST_COLUMNS: usize = 1000;
 /// Expansion recurses once for each.
 const MOST_CLAUSES: usize = 64;
+/// R would paste 100000 as `1e+05`. This is just enough for integers up to 2^53, so tiny p-values keep their exponent.
+/// R's own integers are no way out, since their products overflow to NA.
+const R_PRELUDE: &str = "options(scipen = 11); ";
 
 pub fn define(resolver: &mut Resolver, name: Name, mut body: Vec<Statement>, mut settings: Vec<StepSetting>) -> Step {
     let clauses = body.iter().filter(|statement| matches!(statement, Statement::For(..) | Statement::When(_))).count();
@@ -166,16 +169,30 @@ pub fn add_setting(
 }
 
 fn define_script(resolver: &mut Resolver, script: ScriptText) -> Script {
-    let ScriptText { interpreter, code, holes, .. } = script;
+    let ScriptText { interpreter, mut code, holes, .. } = script;
     let language =
         if interpreter.is_empty() { Language::Bash } else { Language::of_interpreter(&interpreter.join(" ")) };
     let places = holes::places(language, &code.iter().map(String::as_str).collect::<Vec<_>>());
-    let define_hole = |((mut expr, span), place): ((Expr, _), _)| {
+    if let Some(start) = code.first_mut().filter(|_| language == Language::R && !holes.is_empty()) {
+        start.insert_str(0, R_PRELUDE);
+    }
+    let define_hole = |((mut expr, span), place): ((Expr, Span), _)| {
         let is_raw = matches!(&expr.op, Op::Call(function, names) if function.text == "raw" && names.len() == 1);
         if is_raw {
             expr = expr.operands.swap_remove(0);
         }
+        let may_be_code = match &expr.op {
+            Op::Name(name) => !resolver.is_known(name),
+            _ => span.text().trim_start_matches(['{', ' ']).starts_with('.'),
+        };
+        let known_errors = resolver.errors.len();
         let expr = resolver.resolve_in(Context::Running, expr);
+        // Such as awk's {{print}} or docker's {{.Id}}, unless it is a slip for a name that exists.
+        let is_slip =
+            |error: &&mut Diagnostic| error.help.as_ref().is_some_and(|help| help.starts_with("did you mean"));
+        for error in resolver.errors[known_errors..].iter_mut().filter(|error| may_be_code && !is_slip(error)) {
+            *error = error.clone().note("if these braces are the script's own, write {{{{ for {{");
+        }
         Hole { uses_facts: resolver.uses_facts(&expr), expr, span, place: (!is_raw).then_some(place) }
     };
     let holes = holes.into_iter().zip(places).map(define_hole).collect();

@@ -56,9 +56,7 @@ impl Evaluator {
             Function::Lines => {
                 Value::list(text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).map(data).collect())
             }
-            Function::Json => {
-                from_json(serde_json::from_str(&text).map_err(|error| Diagnostic::new(format!("{shown}: {error}")))?)
-            }
+            Function::Json => from_json(serde_json::from_str(&text).map_err(|error| not_json(&shown, &text, &error))?),
             _ => data(text.trim_end_matches(['\n', '\r'])),
         })
     }
@@ -204,6 +202,18 @@ pub fn fileset(prefix: &Value, endings: &[Value]) -> Answer<Value> {
 
 fn data(text: &str) -> Value {
     Value::Data(text.as_bytes().into())
+}
+
+fn not_json(shown: &str, text: &str, error: &serde_json::Error) -> Diagnostic {
+    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
+        Some(word) => {
+            Diagnostic::new(format!("{shown} has {word} on line {}, which JSON does not allow", error.line()))
+                .help("have its step write null instead, or fail: in Python, json.dump(..., allow_nan=False)")
+        }
+        None => Diagnostic::new(format!("{shown}: {error}")),
+    }
 }
 
 fn from_json(json: serde_json::Value) -> Value {

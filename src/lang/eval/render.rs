@@ -131,11 +131,28 @@ impl Evaluator {
                 let spelling = single.spelling().unwrap_or_default();
                 let within = spelling.strip_prefix(root).and_then(|rest| rest.strip_prefix(b"/"));
                 let plain = if *spelling == *root { b"." } else { within.unwrap_or(&spelling) };
-                digester.bytes(plain).number(3 + u64::from(single.bytes().is_some()))
+                let plain = match single {
+                    Value::File(_) | Value::Dir(_) => without_detours(plain),
+                    _ if path_starts(single) == [0] => plain.strip_prefix(b"./").unwrap_or(plain).into(),
+                    _ => plain.into(),
+                };
+                digester.bytes(&plain).number(3 + u64::from(single.bytes().is_some()))
             }
         };
         Ok(digester.finish())
     }
+}
+
+/// Without `./`, doubled slashes or a last slash.
+fn without_detours(path: &[u8]) -> Cow<'_, [u8]> {
+    let parts = || path.split(|byte| *byte == b'/');
+    let is_needed = |part: &&[u8]| !matches!(*part, b"" | b".");
+    if parts().all(|part| is_needed(&part)) {
+        return path.into();
+    }
+    let start: &[u8] = if path.starts_with(b"/") { b"/" } else { b"" };
+    let tidied = [start, &bstr::join("/", parts().filter(is_needed))].concat();
+    if tidied.is_empty() { b".".into() } else { tidied.into() }
 }
 
 fn owned(datum: Datum<'_>) -> Datum<'static> {

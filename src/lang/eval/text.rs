@@ -106,13 +106,15 @@ fn might_steer(data: &[u8]) -> bool {
     data.contains(&b'/') || matches!(data, b"" | b"." | b"..")
 }
 
-/// Whether the data at `place` starts `path` over, climbs out of a folder, or leaves a component of it empty.
+/// Whether the data at `place` starts `path` over, climbs out of a folder, or leaves a component or a stem empty.
 fn steers(path: &[u8], place: &Range<usize>) -> bool {
     let start = path[..place.start].rfind_byte(b'/').map_or(0, |slash| slash + 1);
     let end = path[place.end..].find_byte(b'/').map_or(path.len(), |slash| place.end + slash);
     let touched = &path[start..end];
     let is_nowhere = touched == b"." || touched.ends_with(b"/.");
+    let has_no_stem = place.is_empty() && place.start == start && touched.starts_with(b".");
     is_nowhere
+        || has_no_stem
         || path[place.clone()].starts_with(b"/")
         || touched.split_str("/").any(|part| matches!(part, b"" | b".."))
 }

@@ -125,7 +125,7 @@ fn slip_in(text: &str) -> Option<&'static str> {
         }
         _ if count(&['(', '[', '{']) != count(&[')', ']', '}']) => "the brackets don't match",
         _ if text.starts_with("step ") && text.lines().next().is_some_and(|head| head.contains('-')) => {
-            "a name has letters, digits and _"
+            "a name has no dash, only letters, digits and _"
         }
         _ if text.lines().next().is_some_and(|line| line.ends_with(['+', '\\', ',']))
             && count(&['(', '[', '{']) == 0 =>

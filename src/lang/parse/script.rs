@@ -4,6 +4,7 @@ use pest::Parser as _;
 use pest::iterators::Pair;
 
 use super::{Grammar, Reader, Rule, parts};
+use crate::lang::holes::Language;
 use crate::lang::{Expr, Span};
 
 pub struct ScriptText {
@@ -49,6 +50,16 @@ impl Reader<'_> {
         if start == block.as_span().end() {
             let help = "write it after the colon, or on the lines below, indented more deeply in the same way";
             return self.fail(span.error("this script is empty").help(help));
+        }
+        let first_line = first.as_str().trim_end();
+        if matches!(first_line, "|" | "|-" | "|+" | ">" | ">-") {
+            let error = self.span(&first).error(format!("a script needs no `{first_line}`"));
+            return self.fail(error.help("remove it: the indented lines below are the script"));
+        }
+        let is_python = Language::of_interpreter(&interpreter.join(" ")) == Language::Python;
+        if is_python && !starts_below && first_line.ends_with(':') {
+            let error = self.span(&first).error("a Python block can't start on this line");
+            return self.fail(error.help("start the script on the line below, so that its indents are clear"));
         }
         let mut script = ScriptText { span, interpreter, code: Vec::new(), holes: Vec::new() };
         self.cut_at_holes(&mut script, start, block.as_span().end(), common_indent(block.as_str()));

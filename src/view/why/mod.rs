@@ -215,6 +215,7 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
             File { written_by: writer.map(|writer| plan.values.name(writer)), ..File::at(path) }
         })),
         Err(Halt::Fault(error)) => notes.push(error.message.clone()),
+        Err(Halt::Wait(_)) if standing.state == "succeeded" => {}
         Err(Halt::Wait(_)) => notes.push("its inputs are known once the tasks before it have run".to_owned()),
     }
     let mut before = plan.dag().tasks_before(task, |_| true);

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::lang::{Diagnostic, Id};
 use crate::manager::Launch;
 use crate::plan::{Kind, State};
-use crate::record::{Digest, now_ms};
+use crate::record::{Digest, Outcome, now_ms};
 use crate::state::{Failure, Reason, Run, Verdict};
 use crate::view::history::{Flying, flying, is_live, place_of};
 use crate::view::{counted, roughly};
@@ -56,6 +56,11 @@ impl<'a> Standings<'a> {
             (State::Active, _) if let Some(failure) = self.failures.get(&key) => ("failed", failure.cause.clone()),
             (State::Active, _) if self.handed_out.contains(&task) => ("will_run", "its job ended first".to_owned()),
             (State::Active, _) => ("will_run", self.reasons.get(&task).unwrap_or(&&Reason::New).to_string()),
+            _ if self.went_on_without_failed(task, key) => {
+                let why =
+                    "ok() left out what failed; it runs again if a retry of that succeeds, or anything else changes";
+                ("succeeded", why.to_owned())
+            }
             _ if self.launch.judge.ledger.has_result(key) => {
                 ("waiting", "a task before it must run; it runs again if that, or anything else, changes it".to_owned())
             }
@@ -91,10 +96,19 @@ impl<'a> Standings<'a> {
         Standing { state, why: parts.join("; ") }
     }
 
-    /// The tasks at the start of all that it waits for, failed ones first.
-    pub fn causes_upstream(&self, task: Id) -> Vec<String> {
-        let plan = &self.launch.plan;
-        let dag = plan.dag();
+    /// Whether it succeeded, and waits only in `ok()`, for tasks that have failed.
+    fn went_on_without_failed(&self, task: Id, key: Digest) -> bool {
+        let (plan, dag) = (&self.launch.plan, self.launch.plan.dag());
+        let has_failed = |cause: &Id| self.failures.contains_key(&plan.key(*cause));
+        let mut awaited = dag.dependencies(task).filter(|before| !dag[*before].has_ended());
+        !self.failures.is_empty()
+            && awaited.all(|before| dag[before].kind == Kind::Lenient && self.causes(before).iter().all(has_failed))
+            && self.launch.judge.ledger.result(key).is_some_and(|it| it.ended.outcome == Outcome::Succeeded)
+    }
+
+    /// The tasks at the start of all that it waits for.
+    fn causes(&self, task: Id) -> Vec<Id> {
+        let dag = self.launch.plan.dag();
         let (mut causes, mut seen, mut unvisited) = (Vec::new(), FxHashSet::default(), vec![task]);
         while let Some(id) = unvisited.pop() {
             for before in dag.dependencies(id).filter(|before| !dag[*before].has_ended() && seen.insert(*before)) {
@@ -102,8 +116,15 @@ impl<'a> Standings<'a> {
                 if is_cause { &mut causes } else { &mut unvisited }.push(before);
             }
         }
+        causes
+    }
+
+    /// A line for each of its causes, failed ones first.
+    pub fn causes_upstream(&self, task: Id) -> Vec<String> {
+        let (plan, mut causes) = (&self.launch.plan, self.causes(task));
+        let verb = if self.went_on_without_failed(task, plan.key(task)) { "went on without" } else { "waits for" };
         causes.sort_by_cached_key(|cause| (!self.failures.contains_key(&plan.key(*cause)), *cause));
-        let line = |cause: &Id| format!("it waits for {}, which {}", plan.values.name(*cause), self.in_brief(*cause));
+        let line = |cause: &Id| format!("it {verb} {}, which {}", plan.values.name(*cause), self.in_brief(*cause));
         let mut lines: Vec<String> = causes.iter().take(MOST_CAUSES).map(line).collect();
         if causes.len() > MOST_CAUSES {
             lines.push(format!("and for {}", counted((causes.len() - MOST_CAUSES) as u64, "more task")));
@@ -120,6 +141,7 @@ impl std::fmt::Display for Standing {
             "running" => "is running",
             "queued" => "is queued",
             "failed" => "failed",
+            "succeeded" => "succeeded",
             "will_run" => "will run",
             "waiting" => "is waiting",
             _ => "will not run",

@@ -1,0 +1,103 @@
+//! Folders that a task reads while other tasks write into them.
+
+use std::cell::RefCell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Plan;
+use super::paths::folders_above;
+use super::survey::Use;
+use crate::lang::eval::{Answer, Halt, World};
+use crate::lang::{Bytes, Id};
+
+#[derive(Default)]
+pub struct Folders {
+    /// Those that some task reads as a whole.
+    read: RefCell<FxHashSet<Bytes>>,
+    gates: RefCell<FxHashMap<Bytes, Gate>>,
+    /// Whether a step, or one that follows it, writes into a folder.
+    destinations: RefCell<FxHashMap<(usize, Bytes), bool>>,
+}
+
+struct Gate {
+    node: Id,
+    /// How many outputs the folder had, and the whole run, when it was last looked at.
+    inside: usize,
+    in_all: usize,
+}
+
+impl Plan {
+    /// How a task uses the normal `folder`, once all tasks that write into it are known.
+    pub(super) fn use_of_folder(&self, folder: &Bytes, how: Use) -> Answer<Use> {
+        let is_output = self.all_outputs().covering(folder).is_some();
+        if how == Use::Mention || how == Use::Hole && (is_output || self.is_destination(folder)) {
+            return Ok(Use::Mention);
+        }
+        if !is_output {
+            self.folders.read.borrow_mut().insert(folder.clone());
+            self.await_writers_in(folder)?;
+        }
+        let is_input = how == Use::Input || self.all_outputs().has_any_in(folder) && !self.is_destination(folder);
+        Ok(if is_input { Use::Input } else { Use::Mention })
+    }
+
+    fn await_writers_in(&self, folder: &[u8]) -> Answer<()> {
+        let project = &self.project;
+        project.await_unknown_writers(|outline| outline.may_lie_in(folder))?;
+        // If a failure has kept some writers from being made, the folder will not be whole.
+        for (step, outlines) in project.outlines.get().into_iter().flatten().enumerate() {
+            let may_write = || outlines.iter().any(|it| it.is_specific() && it.may_lie_in(folder));
+            if !self.values.is_expanded(step) && may_write() && !project.is_upstream(project.asker.get(), step) {
+                let dag = self.dag();
+                let mut stretches = dag.dependencies(project.milestones[step].expanded);
+                if let Some(failed) = stretches.find(|stretch| project.fate(*stretch) == Some(false)) {
+                    return Err(Halt::Wait(failed));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the asking step, or one that follows it, writes there: a hole then says where results go.
+    fn is_destination(&self, folder: &Bytes) -> bool {
+        let (asker, outputs) = (self.project.asker.get(), self.all_outputs());
+        let key = (asker, folder.clone());
+        if let Some(known) = self.folders.destinations.borrow().get(&key) {
+            return *known;
+        }
+        let mut writers: FxHashSet<usize> = outputs.inside(folder).map(|output| self.step_of(output.task)).collect();
+        let has_outputs = !writers.is_empty();
+        for (step, outlines) in self.project.outlines.get().into_iter().flatten().enumerate() {
+            writers.extend(outlines.iter().any(|outline| outline.lies_in(folder)).then_some(step));
+        }
+        let follows = |writer: usize| writer == asker || self.workflow.reached_from([writer].into_iter())[asker];
+        let is_destination = **folder == *b"." || writers.into_iter().any(follows);
+        if is_destination || has_outputs {
+            self.folders.destinations.borrow_mut().insert(key, is_destination);
+        }
+        is_destination
+    }
+
+    /// A node that ends when all known writers into `folder` have.
+    pub(super) fn gate_of(&self, folder: &Bytes) -> Id {
+        let (outputs, mut gates) = (self.all_outputs(), self.folders.gates.borrow_mut());
+        let in_all = outputs.all().len();
+        if let Some(gate) = gates.get(folder).filter(|gate| gate.in_all == in_all) {
+            return gate.node;
+        }
+        let writers: Vec<Id> = outputs.inside(folder).map(|output| output.task).collect();
+        let inside = writers.len();
+        let node = match gates.get(folder) {
+            Some(gate) if gate.inside == inside => gate.node,
+            _ => self.project.gate(writers, false),
+        };
+        self.folders.read.borrow_mut().insert(folder.clone());
+        gates.insert(folder.clone(), Gate { node, inside, in_all });
+        node
+    }
+
+    pub(super) fn is_in_read_folder(&self, path: &[u8]) -> bool {
+        let read = self.folders.read.borrow();
+        !read.is_empty() && folders_above(path).chain([b".".as_slice()]).any(|folder| read.contains(folder))
+    }
+}
