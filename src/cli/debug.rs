@@ -14,7 +14,7 @@ use super::why::{subject, wanted};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::manager::Launch;
-use crate::plan::Plan;
+use crate::plan::{Kind, Plan};
 use crate::record::{TMP_PLACEHOLDER, TaskSpec};
 use crate::state::{Grant, Prepared};
 use crate::view::names::Wanted;
@@ -69,9 +69,17 @@ fn only_task(plan: &Plan, wanted: &Wanted) -> Result<Id, Diagnostic> {
 fn prepare(Launch { plan, judge, .. }: &mut Launch, task: Id) -> Result<Prepared, Diagnostic> {
     // Nothing is replaced here, so no file is in the way.
     judge.policy.overwrite = true;
-    let prepared = plan.settled(task).and_then(|settled| {
-        judge.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false })
-    });
+    let prepared = loop {
+        let prepared = plan.settled(task).and_then(|settled| {
+            judge.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false })
+        });
+        // No other task runs here, so a file that the script merely names is not worth waiting for.
+        let is_open_task = |id: Id| plan.dag()[id].kind == Kind::Task && !plan.dag()[id].has_ended();
+        match prepared {
+            Err(Halt::Wait(writer)) if is_open_task(writer) => plan.finish(writer, false),
+            other => break other,
+        }
+    };
     prepared.map_err(|halt| match halt {
         Halt::Fault(error) => plan.in_task(task, error),
         Halt::Wait(_) => Diagnostic::new(format!("{} reads a file that is yet to be written", plan.values.name(task))),

@@ -70,7 +70,7 @@ impl Plan {
         for (step, outlines) in self.project.outlines.get().into_iter().flatten().enumerate() {
             writers.extend(outlines.iter().any(|outline| outline.lies_in(folder)).then_some(step));
         }
-        let follows = |writer: usize| writer == asker || self.workflow.reached_from([writer].into_iter())[asker];
+        let follows = |writer: usize| writer == asker || self.workflow.reached_from([writer])[asker];
         let is_destination = **folder == *b"." || writers.into_iter().any(follows);
         if is_destination || has_outputs {
             self.folders.destinations.borrow_mut().insert(key, is_destination);

@@ -96,3 +96,11 @@ fn timestamp(at_ms: u64) -> jiff::Timestamp {
 fn moment(at_ms: u64) -> String {
     timestamp(at_ms).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_schedulers_lines_stay_apart() {
+        assert_eq!(super::harmless("sbatch: no such queue\nsbatch: failed"), "sbatch: no such queue sbatch: failed");
+    }
+}
