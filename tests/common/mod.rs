@@ -3,10 +3,14 @@
 // Each test program uses a different part of this.
 #![allow(dead_code)]
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
+
+use flow::record::{Follower, Report, TaskResult};
+use flow::state::Entry;
 
 /// Only a test that is failing waits this long, so it can be generous to a busy machine or a slow queue.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -124,6 +128,32 @@ impl Project {
         ran
     }
 
+    /// The results so far, straight from the journals and the ledger.
+    pub fn recorded_results(&self) -> Vec<TaskResult> {
+        let files =
+            [".flow/jobs", ".flow/runs"].into_iter().flat_map(|folder| fs::read_dir(self.path(folder))).flatten();
+        let mut results = Vec::new();
+        for path in files.map(|entry| entry.unwrap().path()) {
+            let ending = path.extension().unwrap_or_default().to_owned();
+            let mut file = Follower::new(path);
+            if ending == "journal" {
+                let reports = file.read().unwrap().into_iter().flatten();
+                results.extend(
+                    reports.filter_map(|it| if let Report::Finished(result) = it { Some(*result) } else { None }),
+                );
+            } else if ending == "run" || ending == "base" {
+                let entries = file.read().unwrap().into_iter().flatten();
+                results
+                    .extend(entries.filter_map(|it| if let Entry::Result(result) = it { Some(*result) } else { None }));
+            }
+        }
+        results
+    }
+
+    pub fn recorded_successes(&self) -> Vec<String> {
+        self.recorded_results().into_iter().filter(TaskResult::succeeded).map(|result| result.name).collect()
+    }
+
     /// A program in the project's folder, with `flow` on its PATH and none of the user's own config.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_flow")).parent().unwrap();
@@ -174,6 +204,13 @@ impl Drop for Project {
 
 impl Running {
     pub fn start(mut command: Command) -> Self {
+        // SAFETY: `signal` may be called between fork and exec. The tests may have been started under `nohup`.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let streams = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let child = command.stdout(streams[0].reopen().unwrap()).stderr(streams[1].reopen().unwrap()).spawn().unwrap();
         Self { child, streams }

@@ -1,7 +1,5 @@
 //! Killing the manager or its worker, and two managers in one folder.
 
-use std::os::unix::process::CommandExt;
-
 use crate::common::{Project, Running, wait_until};
 use crate::{is_alive, reruns};
 
@@ -24,15 +22,7 @@ fn halfway() -> (Project, Running) {
                 echo $FLOW_TASK >> ran; echo whole >> {{out}}
         "#,
     );
-    let mut command = project.command("run w.flow");
-    // SAFETY: `signal` may be called between fork and exec. The tests may have been started under `nohup`.
-    unsafe {
-        command.pre_exec(|| {
-            libc::signal(libc::SIGHUP, libc::SIG_DFL);
-            Ok(())
-        })
-    };
-    let run = Running::start(command);
+    let run = project.start("run w.flow");
     wait_until("the second task runs", || project.exists("worker"));
     (project, run)
 }
@@ -197,7 +187,7 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
             for start in project.take_ran() {
                 assert!(!recorded.contains(&start["start ".len()..]), "{start} after it was recorded");
             }
-            recorded.extend(recorded_successes(&project));
+            recorded.extend(project.recorded_successes());
             project.take_ran();
         }
         assert!(project.take_ran().iter().all(|start| !recorded.contains(&start["start ".len()..])));
@@ -207,28 +197,4 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
         );
         assert_eq!(strays.stdout, "");
     }
-}
-
-/// Straight from the journals and the ledger.
-fn recorded_successes(project: &Project) -> Vec<String> {
-    use flow::record::{Follower, Report};
-    let files =
-        [".flow/jobs", ".flow/runs"].into_iter().flat_map(|folder| std::fs::read_dir(project.path(folder))).flatten();
-    let mut results = Vec::new();
-    for path in files.map(|entry| entry.unwrap().path()) {
-        match path.extension().and_then(|ending| ending.to_str()) {
-            Some("journal") => results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(
-                |report| {
-                    if let Report::Finished(result) = report { Some(result) } else { None }
-                },
-            )),
-            Some("run" | "base") => {
-                results.extend(Follower::new(path).read().unwrap().into_iter().flatten().filter_map(|entry| {
-                    if let flow::state::Entry::Result(result) = entry { Some(result) } else { None }
-                }))
-            }
-            _ => {}
-        }
-    }
-    results.into_iter().filter(|result| result.succeeded()).map(|result| result.name).collect()
 }

@@ -98,8 +98,6 @@ fn a_plain_command_is_measured_limited_and_cancelled() {
     project.flow("run w.flow --walltime 1s").fails().says("out of time");
 
     project.write("quick/yes", "").flow("run w.flow").succeeds();
-    let entries = flow::record::Follower::new(project.path(".flow/runs/3.run")).read().unwrap().unwrap();
-    let peak =
-        |entry| if let flow::state::Entry::Result(result) = entry { Some(result.ended.usage.peak_mem) } else { None };
-    assert!(entries.into_iter().find_map(peak).unwrap() > 30 << 20);
+    let success = project.recorded_results().into_iter().find(|result| result.succeeded()).unwrap();
+    assert!(success.ended.usage.peak_mem > 30 << 20);
 }

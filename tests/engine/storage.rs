@@ -124,3 +124,15 @@ fn it_works_for_an_ordinary_user_and_says_when_it_can_not_write() {
     let read_only = "unshare --mount bash -ec 'mount --bind -o ro . .; cd \"$PWD\"; flow status; flow resume'";
     project.bash(read_only).refuses().says("gather").says("read-only file system");
 }
+
+/// A project that format 1 left finished. Its `.flow` is kept as `state`, which git does not ignore.
+#[test]
+fn state_of_format_1_opens_whole() {
+    let project = Project::empty();
+    let fixture = crate::common::repository("tests/engine/fixtures/format-1");
+    project.bash(&format!("cp -r '{}'/. .; mv state .flow", fixture.display())).succeeds();
+    project.flow("logs count[b]").succeeds().says("counting b");
+    project.flow("status").succeeds().says("--unit=letters");
+    project.flow("resume").succeeds().says("nothing ran; 4 tasks up to date");
+    project.flow("resume --unit bytes").succeeds().says("1 task ran");
+}

@@ -62,3 +62,33 @@ fn finished_tasks_are_seen_without_asking_the_scheduler() {
     assert_eq!(trial.read("link/2"), trial.read("task.bash"));
     trial.await_no_jobs();
 }
+
+/// A shared file system can show another node's files late. Here they are moved away for a while instead.
+#[test]
+fn a_task_waits_until_its_node_shows_its_inputs() {
+    let trial = Trial::with_jobs(
+        r#"
+        step make:
+            output single = "single"
+            output folder = dir("folder")
+            bash: echo 1 > {{single}}; echo 2 > {{folder}}/inside
+        step hide:
+            after make
+            executor = local
+            bash: mkdir hidden; mv single folder/inside hidden/
+        step read:
+            after hide
+            output all = "all"
+            bash: . task.bash; cat {{make.single}} {{make.folder}}/* > {{all}}
+        "#,
+    );
+    let mut run = trial.start("run w.flow");
+    trial.during(&mut run, "the files were hidden", |_| trial.exists("hidden/inside"));
+    for (from, to) in [("hidden/single", "single"), ("hidden/inside", "folder/inside")] {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        assert!(trial.ran().is_empty());
+        std::fs::rename(trial.path(from), trial.path(to)).unwrap();
+    }
+    run.wait().succeeds();
+    assert_eq!(trial.read("all"), "1\n2\n");
+}

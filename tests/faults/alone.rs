@@ -49,6 +49,58 @@ fn a_node_crashes() {
     assert_eq!(trial.read("out/1"), "1\n");
 }
 
+/// The workers of the project's jobs, by their ids on this machine.
+fn workers_of(trial: &Trial) -> Vec<i32> {
+    let start = format!("{}", trial.path(".flow/bin").display());
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let ours = processes.filter(|process| {
+        let command = std::fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
+        command.starts_with(&start) && command.contains("\0worker\0")
+    });
+    ours.filter_map(|process| process.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// `FLOW_TEST_KILLS` sets how many. Every twentieth comes with a node's crash or the controller's restart.
+#[test]
+fn kills_at_random_instants_lose_and_repeat_nothing() {
+    let kills: usize = std::env::var("FLOW_TEST_KILLS").map_or(12, |count| count.parse().unwrap());
+    let count = 12 * kills;
+    let gather = "step gather:\n    output all = \"all\"\n    bash: . task.bash; cat {{work.made}} > {{all}}\n";
+    let settings = ["retries = 1000", "job_size = 5 if i % 2 == 0 else \"auto\""];
+    let trial = trial(&(workers(count, &settings, "echo half > {{made}}; sleep 0.3") + gather));
+    let controller = if matches!(trial.scheduler(), Scheduler::Sge) { "qmaster" } else { "slurmctld" };
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut starts_when_recorded = std::collections::BTreeMap::new();
+    let starts = |ran: &[String], task: &String| ran.iter().filter(|name| *name == task).count();
+    for kill in 1..=kills {
+        let run = trial.start("run w.flow -J 6");
+        sleep(Duration::from_millis(random.u64(..1200)));
+        if let Some(worker) = random.choice(workers_of(&trial)).filter(|_| random.bool()) {
+            // SAFETY: touches no memory. It is a worker of this test's own project.
+            unsafe { libc::kill(worker, libc::SIGKILL) };
+            sleep(Duration::from_millis(random.u64(..1200)));
+        }
+        if kill % 20 == 0 {
+            let daemon = if kill % 40 == 0 { controller } else { "n1" };
+            ["stop", "start"].iter().for_each(|action| trial.control(action, daemon));
+        }
+        run.kill();
+        let (recorded, ran) = (trial.recorded_successes(), trial.ran());
+        for task in recorded {
+            starts_when_recorded.entry(task).or_insert_with_key(|task| starts(&ran, task));
+        }
+    }
+    trial.flow("run w.flow -J 6").succeeds();
+    assert_eq!(trial.read("all"), (0..count).map(|index| format!("{index}\n")).collect::<String>());
+    let ran = trial.ran();
+    assert!(!starts_when_recorded.is_empty());
+    for (task, then) in &starts_when_recorded {
+        assert_eq!(starts(&ran, task), *then, "{task} ran after it was recorded");
+    }
+    trial.await_no_jobs();
+    crate::common::wait_until("no worker is left", || workers_of(&trial).is_empty());
+}
+
 /// Sets one of the scheduler's own limits.
 fn set_limit(trial: &Trial, name: &str, value: &str) {
     let script = match trial.scheduler() {
