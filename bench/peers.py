@@ -44,7 +44,7 @@ ROWS = {
     ),
     "plan": Row("Plan 100,000 tasks", Work(100_000, ECHO), "plan", ("make", "ninja", "Snakemake")),
     "again": Row("Nothing to do, 30,000 tasks", Work(10_000, CATS), "again", ("make", "ninja")),
-    "slow": Row("Nothing to do, 3,000 tasks, 1 ms a file-system call", Work(1000, CATS), "slow", ("make", "ninja")),
+    "slow": Row("Nothing to do, 3,000 tasks, 1 ms a file-system call", Work(1000, CATS), "slow", ("ninja",)),
     "one": Row(
         "One task, start to end",
         Work(1, ECHO, gathers=False),

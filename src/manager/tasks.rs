@@ -65,7 +65,7 @@ impl Manager<'_> {
                 return self.fail(task, &earlier);
             }
         }
-        self.dispatcher.enqueue(ticket, self.now());
+        self.dispatcher.enqueue(ticket);
     }
 
     /// How many links of its chain a task has been through.

@@ -211,11 +211,16 @@ impl Plan {
         dag.hold(task);
         for producer in producers {
             dag.reopen(*producer);
-            for output in self.project.outputs.borrow().of(*producer) {
-                self.project.removed.borrow_mut().remove(&output.path);
-            }
+            self.note_rewritten(*producer);
         }
         dag.release(task);
+    }
+
+    /// The task's temporary outputs no longer count as removed.
+    pub fn note_rewritten(&self, task: Id) {
+        for output in self.outputs(task).iter().filter(|output| output.is_temp()) {
+            self.project.removed.borrow_mut().remove(&output.path);
+        }
     }
 
     /// Makes a task that was handed out wait for one more node.

@@ -122,7 +122,7 @@ impl Dispatcher {
     }
 
     /// Takes a task that is ready and must run. Its executor must have been given a [`Quota`].
-    pub fn enqueue(&mut self, ticket: Ticket, _now: Seconds) {
+    pub fn enqueue(&mut self, ticket: Ticket) {
         self.steps[ticket.step as usize].queued += 1;
         match self.lanes.iter_mut().rfind(|lane| lane.takes(&ticket)) {
             Some(lane) => lane.push(ticket),
@@ -235,7 +235,7 @@ impl Dispatcher {
             self.close(number);
         }
         if let Some(ticket) = self.withdraw(number, task, now).filter(|ticket| !ticket.is_inherited) {
-            self.enqueue(ticket, now);
+            self.enqueue(ticket);
         }
     }
 

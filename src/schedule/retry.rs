@@ -98,7 +98,7 @@ impl Dispatcher {
             return Fate::Failed;
         }
         let needs = ticket.needs.clone();
-        self.enqueue(ticket, now);
+        self.enqueue(ticket);
         Fate::Again(needs)
     }
 }

@@ -269,6 +269,7 @@ impl Judge {
 
     /// Takes a success of this run's own.
     pub fn accept(&mut self, plan: &mut Plan, task: Id, result: TaskResult) {
+        plan.note_rewritten(task);
         if let Some(path) = &result.ended.changed_input {
             plan.sources.forget(path);
             self.contents.forget(Some(path));

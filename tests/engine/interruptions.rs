@@ -54,11 +54,12 @@ fn so_does_killing_the_manager() {
 }
 
 #[test]
-fn after_killing_manager_and_worker_the_next_run_ends_what_is_left() {
+fn killing_manager_and_worker_together_leaves_nothing_running() {
     let (project, run) = halfway();
     run.signal(libc::SIGSTOP);
     project.bash("kill -9 $(cat worker); mv child old_child; rm worker").succeeds();
     run.kill();
+    assert_eq!(project.flow("plan w.flow --json").json()["to_run"], 1);
     let resumed = project.start("resume");
     wait_until("the task runs again", || project.exists("worker"));
     assert!(!is_alive(&project, "old_child"));

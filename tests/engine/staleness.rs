@@ -287,11 +287,11 @@ fn a_named_file_that_is_edited_under_a_task_stays_a_dependency() {
 #[test]
 fn names_in_a_script_start_at_its_workdir() {
     let project =
-        Project::new("step a:\n    workdir = \"sim\"\n    bash: echo $FLOW_TASK >> ../ran; cat own $PWD/../shared");
-    project.write("sim/own", "1").write("shared", "1");
+        Project::new("step a:\n    workdir = \"sim\"\n    bash: echo $FLOW_TASK >> ../ran; cat own $PWD/../common");
+    project.write("sim/own", "1").write("common", "1");
     assert_eq!(reruns(&project, "run w.flow"), ["a"]);
     assert_eq!(reruns(project.write("sim/own", "22"), "resume"), ["a"]);
-    assert_eq!(reruns(project.write("shared", "22"), "resume"), ["a"]);
+    assert_eq!(reruns(project.write("common", "22"), "resume"), ["a"]);
 }
 
 #[test]

@@ -143,7 +143,7 @@ impl Evaluator {
     }
 }
 
-/// Without `./`, doubled slashes or a last slash.
+/// Without `./` or doubled slashes. A last slash stays, since it means something to tools such as rsync.
 fn without_detours(path: &[u8]) -> Cow<'_, [u8]> {
     let parts = || path.split(|byte| *byte == b'/');
     let is_needed = |part: &&[u8]| !matches!(*part, b"" | b".");
@@ -151,8 +151,9 @@ fn without_detours(path: &[u8]) -> Cow<'_, [u8]> {
         return path.into();
     }
     let start: &[u8] = if path.starts_with(b"/") { b"/" } else { b"" };
-    let tidied = [start, &bstr::join("/", parts().filter(is_needed))].concat();
-    if tidied.is_empty() { b".".into() } else { tidied.into() }
+    let middle = bstr::join("/", parts().filter(is_needed));
+    let end: &[u8] = if path.ends_with(b"/") { b"/" } else { b"" };
+    [start, if middle.is_empty() { b"." } else { &middle }, end].concat().into()
 }
 
 fn owned(datum: Datum<'_>) -> Datum<'static> {

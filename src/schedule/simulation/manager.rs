@@ -128,7 +128,7 @@ impl<'a> Manager<'a> {
             }
             ticket.carry_on(earlier);
         }
-        self.dispatcher.enqueue(ticket, now);
+        self.dispatcher.enqueue(ticket);
     }
 
     /// One turn of the loop. Gives whether the run is over.

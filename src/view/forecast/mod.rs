@@ -15,7 +15,7 @@ use crate::lang::{Id, Setting};
 use crate::manager::{Launch, quota_of};
 use crate::plan::{Kind, Plan, Settled, State};
 use crate::schedule::Shape;
-use crate::state::{Ledger, Reason, Verdict};
+use crate::state::{Ledger, Liveness, Reason, Verdict};
 
 #[derive(Default)]
 struct StepForecast {
@@ -62,7 +62,12 @@ impl<'a> Forecast<'a> {
         let Launch { plan, preflight, judge, .. } = launch;
         let (dag, is_within, usage) = (plan.dag(), within_limit(plan), judge.ledger.usage_by_step());
         let mut steps: Vec<StepForecast> = plan.workflow.steps.iter().map(|_| StepForecast::default()).collect();
-        let in_flight = preflight.others.iter().filter(|(_, verdict)| matches!(verdict, Verdict::InFlight(_)));
+        // Local tasks end with their manager, and so will run again.
+        let is_managed = judge.ledger.runs.last().is_some_and(|run| run.liveness() != Liveness::Over);
+        let going_on = || launch.inherited.iter().filter(|job| is_managed || !job.terms.is_local);
+        let goes_on = |attempt| going_on().any(|job| job.held.contains_key(attempt));
+        let in_flight =
+            preflight.others.iter().filter(|(_, verdict)| matches!(verdict, Verdict::InFlight(it) if goes_on(it)));
         let in_flight: FxHashSet<Id> = in_flight.map(|(task, _)| *task).collect();
         for task in dag.ids().filter(|id| dag[*id].kind == Kind::Task && dag[*id].is_wanted && !dag[*id].has_ended()) {
             let step = &mut steps[dag[task].step as usize];
