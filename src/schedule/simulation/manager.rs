@@ -111,12 +111,12 @@ impl<'a> Manager<'a> {
         }
         while let Some(task) = self.dag.next_ready(true) {
             if !in_flight.contains(&task) {
-                self.examine(task, now);
+                self.examine(task);
             }
         }
     }
 
-    fn examine(&mut self, task: Id, now: Seconds) {
+    fn examine(&mut self, task: Id) {
         if self.disk.successes.contains(&task) {
             return self.dag.finish(task, true);
         }
@@ -140,7 +140,7 @@ impl<'a> Manager<'a> {
         }
         loop {
             while let Some(task) = self.dag.next_ready(true) {
-                self.examine(task, now);
+                self.examine(task);
             }
             for (census, step) in self.dag.census.iter().zip(&mut self.dispatcher.steps) {
                 step.coming = census.count(State::Waiting);
@@ -246,7 +246,7 @@ impl<'a> Manager<'a> {
                     let held = self.job(number).held.remove(&task).unwrap();
                     self.dispatcher.task_returned(number, held.ticket(), for_time, now);
                     if held.is_inherited {
-                        self.examine(task, now);
+                        self.examine(task);
                     }
                 }
                 Report::Goodbye => self.drain(number, None, now),
@@ -291,7 +291,7 @@ impl<'a> Manager<'a> {
     fn land_all(&mut self, number: JobNumber, now: Seconds) {
         for (task, held) in std::mem::take(&mut self.job(number).held) {
             if held.is_inherited {
-                self.examine(task, now);
+                self.examine(task);
             }
         }
     }
@@ -309,7 +309,7 @@ impl<'a> Manager<'a> {
         }
         match fate {
             Fate::Done | Fate::Failed => self.dag.finish(task, fate == Fate::Done),
-            Fate::Released => self.examine(task, now),
+            Fate::Released => self.examine(task),
             Fate::Again(_) => {}
         }
     }
