@@ -214,7 +214,7 @@ impl<'a> Manager<'a> {
                 Ok(()) => self.dispatcher.submitted(first, count),
                 Err(rejection) => {
                     for number in first..first + count {
-                        self.land_all(number, now);
+                        self.land_all(number);
                         self.disk.jobs.remove(&number);
                     }
                     self.dispatcher.rejected(first, count, rejection, now);
@@ -282,13 +282,13 @@ impl<'a> Manager<'a> {
     }
 
     fn drain(&mut self, number: JobNumber, trouble: Option<&str>, now: Seconds) {
-        self.land_all(number, now);
+        self.land_all(number);
         self.job(number).is_drained = true;
         self.dispatcher.job_drained(number, trouble, now);
     }
 
     /// The dispatcher queues its own tasks again, but not those that it inherited.
-    fn land_all(&mut self, number: JobNumber, now: Seconds) {
+    fn land_all(&mut self, number: JobNumber) {
         for (task, held) in std::mem::take(&mut self.job(number).held) {
             if held.is_inherited {
                 self.examine(task);
