@@ -163,6 +163,16 @@ impl Project {
             .stdin(Stdio::null())
             .env("XDG_CONFIG_HOME", self.folder.path().join("config"));
         command.env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap()));
+        // SAFETY: `signal` may be called between fork and exec. Tests that were started in the background, or under
+        // `nohup`, would pass these on as ignored.
+        unsafe {
+            command.pre_exec(|| {
+                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                Ok(())
+            })
+        };
         command.env_remove("CLICOLOR_FORCE").envs(self.variables.clone());
         command
     }
@@ -204,13 +214,6 @@ impl Drop for Project {
 
 impl Running {
     pub fn start(mut command: Command) -> Self {
-        // SAFETY: `signal` may be called between fork and exec. The tests may have been started under `nohup`.
-        unsafe {
-            command.pre_exec(|| {
-                libc::signal(libc::SIGHUP, libc::SIG_DFL);
-                Ok(())
-            })
-        };
         let streams = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let child = command.stdout(streams[0].reopen().unwrap()).stderr(streams[1].reopen().unwrap()).spawn().unwrap();
         Self { child, streams }
