@@ -44,7 +44,7 @@ pub struct Tracked {
     pub is_submitting: bool,
     pub inbox: Appender,
     /// This manager's segment of the inbox.
-    segment: u32,
+    pub segment: u32,
     pub sent_sets: FxHashSet<Digest>,
     pub pipes: Option<Pipes>,
     last_activity: Instant,

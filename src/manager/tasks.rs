@@ -9,6 +9,9 @@ use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, TaskResult, TaskS
 use crate::schedule::{FAILURES_THAT_HALT, Fate, Ticket};
 use crate::state::{Conclusion, Entry, Failure, Grant, Held, Verdict};
 
+/// A long list of inputs is written out as it is encoded, rather than held whole.
+const LARGEST_BUFFER: usize = 1 << 20;
+
 impl Manager<'_> {
     pub(super) fn examine_ready(&mut self) {
         while let Some(task) = self.plan.next_ready() {
@@ -115,6 +118,9 @@ impl Manager<'_> {
         let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
         for order in prepared.input_orders(|digest| !tracked.sent_sets.insert(digest)) {
             tracked.inbox.push(&order);
+            if tracked.inbox.pending_bytes() > LARGEST_BUFFER {
+                tracked.inbox.deliver(&tracked.job.files.inbox(tracked.segment))?;
+            }
         }
         let (attempt, key) = (prepared.spec.attempt, prepared.spec.key);
         tracing::debug!(task = prepared.spec.name, job = number, "assigned");

@@ -107,6 +107,9 @@ impl Lane {
     }
 
     pub fn pop(&mut self) -> Option<Ticket> {
+        if self.tickets.capacity() > 1024 + 2 * self.tickets.len() {
+            self.tickets.shrink_to_fit();
+        }
         self.tickets.pop()
     }
 

@@ -14,7 +14,7 @@ const RUNS_REMEMBERED: usize = 100;
 
 impl Ledger {
     pub fn is_worth_compacting(&self) -> bool {
-        self.files.len() > MOST_FILES || self.files.len() > 2 && self.superseded > self.results.len().max(10_000)
+        self.files.len() > MOST_FILES || self.files.len() > 2 && self.superseded > self.results.count().max(10_000)
     }
 
     /// Compacts all runs before this one. It is the last thing that a manager does: results can't be looked up after.

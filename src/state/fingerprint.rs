@@ -194,7 +194,8 @@ impl Contents {
         if paths.len() > 1 {
             paths.retain(|(path, _)| seen.insert(path.clone()));
         }
-        let own = self.inputs(plan, ledger, task, paths, false)?;
+        let mut own = Inputs::default();
+        self.add_inputs(plan, ledger, task, paths, &mut own)?;
         let digests = own.digests.iter().copied().chain(shared.iter().map(|(list, _)| list.sum));
         parts.extend(digests.clone().flat_map(|digest| digest.short().to_le_bytes()));
         whole.digest(digests.fold(Digest::default(), Digest::plus));
@@ -223,7 +224,12 @@ impl Contents {
         if let Some(known) = barrier.and_then(|barrier| self.lists.get(&barrier)) {
             return Ok(known.clone());
         }
-        let inputs = Rc::new(self.inputs(plan, ledger, task, plan.paths_of(list, how)?, true)?);
+        let mut inputs = Inputs::default();
+        for piece in list.items.chunks(4096) {
+            self.add_inputs(plan, ledger, task, plan.paths_of(&List::new(piece.to_vec()), how)?, &mut inputs)?;
+            inputs.digests.clear();
+        }
+        let inputs = Rc::new(inputs);
         // Only a list that further tasks wait on is worth its room.
         let is_shared = |(barrier, _): &(Id, u8)| {
             let dag = plan.dag();
@@ -234,15 +240,14 @@ impl Contents {
         Ok(inputs)
     }
 
-    fn inputs(
+    fn add_inputs(
         &mut self,
         plan: &Plan,
         ledger: &mut Ledger,
         task: Id,
         paths: Vec<(Bytes, Use)>,
-        is_shared: bool,
-    ) -> Answer<Inputs> {
-        let mut inputs = Inputs { files: Vec::with_capacity(paths.len()), ..Inputs::default() };
+        inputs: &mut Inputs,
+    ) -> Answer<()> {
         let outputs = plan.all_outputs();
         for (path, how) in paths {
             let writer = outputs.position(&path).map(|position| (position, &outputs.all()[position]));
@@ -256,12 +261,12 @@ impl Contents {
                 _ => self.other(plan, ledger, &path)?,
             };
             let digest = Digest::of_pair(&path, stamp.content);
-            inputs.digests.extend((!is_shared).then_some(digest));
+            inputs.digests.push(digest);
             inputs.removed.extend(writer.filter(|(_, output)| plan.is_removed(output)).map(|(_, output)| output.task));
             inputs.sum = inputs.sum.plus(digest);
             inputs.add(path, if is_plain { stamp.stat } else { Stat::default() });
         }
-        Ok(inputs)
+        Ok(())
     }
 
     /// With whether it is a plain file.

@@ -67,13 +67,43 @@ impl Location {
     }
 }
 
+/// Where each task's last result is. It is many small tables, since one large one doubles its room all at once.
+pub(super) struct Index(Vec<FxHashMap<Digest, Location>>);
+
+impl Default for Index {
+    fn default() -> Self {
+        Self(vec![FxHashMap::default(); 16])
+    }
+}
+
+impl Index {
+    fn table_of(&self, key: Digest) -> usize {
+        // Shares run from one to two, so that the tables grow one after another.
+        let position = f64::from(key.short()) / (f64::from(u32::MAX) + 1.0);
+        ((1.0 + position).log2() * self.0.len() as f64) as usize
+    }
+
+    pub fn get(&self, key: &Digest) -> Option<&Location> {
+        self.0[self.table_of(*key)].get(key)
+    }
+
+    fn insert(&mut self, key: Digest, location: Location) -> Option<Location> {
+        let table = self.table_of(key);
+        self.0[table].insert(key, location)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.iter().map(FxHashMap::len).sum()
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     /// Oldest first. The run that is about to start, or has, comes after them.
     pub(super) files: Vec<(PathBuf, File)>,
     /// Of the newest file.
     pub(super) last_number: u32,
-    pub(super) results: FxHashMap<Digest, Location>,
+    pub(super) results: Index,
     /// How many results a later one has replaced.
     pub(super) superseded: usize,
     pub(super) seen: FxHashMap<Digest, Stamp>,
@@ -275,7 +305,7 @@ impl Ledger {
     }
 
     pub fn has_result(&self, key: Digest) -> bool {
-        self.results.contains_key(&key)
+        self.results.get(&key).is_some()
     }
 
     /// The task's last result.
