@@ -141,11 +141,13 @@ fn environment(pid: i32) -> Vec<u8> {
     let read = || fs::read(format!("/proc/{pid}/environ"));
     for _ in 0..20 {
         match read() {
-            // A process shows none while it is in the middle of an exec, and then it isn't asleep.
-            Ok(none) if none.is_empty() && stat(pid).is_some_and(|(it, _)| matches!(it.state, b'R' | b'D')) => {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            Ok(none) if none.is_empty() => break,
+            // An exec empties it for a moment, or cuts the reading short, and meanwhile the process isn't asleep.
+            Ok(part) if !part.ends_with(&[0]) => match stat(pid) {
+                Some((process, _)) if matches!(process.state, b'R' | b'D') => {
+                    std::thread::sleep(Duration::from_millis(1))
+                }
+                _ => break,
+            },
             environment => return environment.unwrap_or_default(),
         }
     }

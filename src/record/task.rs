@@ -51,7 +51,7 @@ pub struct Software {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InputSpec {
     pub path: BString,
-    /// As the manager saw it. `None` for a folder, which need only be there.
+    /// Its size and mtime, as the manager saw them. `None` for a folder, which need only be there.
     pub stat: Option<Stat>,
 }
 

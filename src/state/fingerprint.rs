@@ -72,7 +72,7 @@ impl Inputs {
     fn add(&mut self, path: Bytes, stat: Stat) {
         self.times = self.times.plus(Digest::from(stat.mtime as u128));
         self.folders.extend((stat == Stat::default()).then_some(self.files.len()));
-        self.files.push(Input { path, stat });
+        self.files.push(Input { path, size: stat.size, mtime: stat.mtime });
     }
 
     pub fn folders(&self) -> impl Iterator<Item = &[u8]> {
@@ -95,8 +95,9 @@ impl Inputs {
 
 pub struct Input {
     pub path: Bytes,
-    /// The default for anything but a plain file.
-    pub stat: Stat,
+    /// Both 0 for anything but a plain file.
+    pub size: u64,
+    pub mtime: i64,
 }
 
 pub struct Walk {

@@ -41,7 +41,7 @@ fn pieces_of(set: &Inputs) -> impl Iterator<Item = (Digest, &[Input])> {
 fn specs<'a>(files: impl IntoIterator<Item = &'a Input>) -> Vec<InputSpec> {
     let spec = |file: &Input| InputSpec {
         path: (*file.path).into(),
-        stat: Some(file.stat).filter(|stat| *stat != Stat::default()),
+        stat: Some(Stat { size: file.size, mtime: file.mtime, ctime: 0 }).filter(|stat| *stat != Stat::default()),
     };
     files.into_iter().map(spec).collect()
 }

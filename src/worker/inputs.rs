@@ -44,7 +44,7 @@ impl Files {
         for input in spec.inputs.iter().chain(sets.iter().flat_map(|set| set.iter())) {
             let mut now = Stat::of(&input.path);
             let is_behind = |now: &Option<Stat>| match (now, input.stat) {
-                (Some(now), Some(written)) => now.mtime < written.mtime && now.ctime < written.ctime,
+                (Some(now), Some(written)) => now.mtime.max(now.ctime) < written.mtime,
                 (now, _) => now.is_none(),
             };
             while is_behind(&now) && since.elapsed() < patience && goes_on() {

@@ -298,7 +298,7 @@ impl Evaluator {
                 None => Err(record.fields.lacks(name).into()),
             },
             Value::List(_) | Value::Rows(_) => {
-                let list = self.list(owner)?;
+                let list = self.list_once(owner)?;
                 let mut column = self.each(&list.items, |item| self.field(item, name))?;
                 if matches!(list.items.first(), Some(Value::Row(_))) {
                     column.retain(|value| !value.is_none());

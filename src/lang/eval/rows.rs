@@ -219,6 +219,15 @@ impl Evaluator {
     }
 
     pub fn list(&self, value: &Value) -> Answer<Rc<List>> {
+        let list = self.list_once(value)?;
+        if let Value::Rows(rows) = value {
+            rows.known.get_or_init(|| list.clone());
+        }
+        Ok(list)
+    }
+
+    /// For a caller that goes through all of it anyway, and so gains nothing from its being kept.
+    pub(super) fn list_once(&self, value: &Value) -> Answer<Rc<List>> {
         let rows = match value {
             Value::List(list) => return Ok(list.clone()),
             Value::Rows(rows) => rows,
@@ -237,8 +246,7 @@ impl Evaluator {
         if let Err(Halt::Wait(awaited)) = listed {
             rows.awaited.set(Some(awaited));
         }
-        let listed = List::new(listed?);
-        Ok(rows.known.get_or_init(|| listed).clone())
+        listed.map(List::new)
     }
 
     /// `ok(rows)`: those that succeeded, once all have ended.
