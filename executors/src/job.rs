@@ -48,6 +48,18 @@ impl Resources {
         self.layout.map_or(1, |layout| layout.nodes.max(1))
     }
 
+    pub fn total_cores(&self) -> u32 {
+        self.cores.saturating_mul(self.nodes())
+    }
+
+    pub fn total_mem(&self) -> Option<u64> {
+        self.mem.map(|each| each.saturating_mul(self.nodes().into()))
+    }
+
+    pub fn gpus_per_node(&self) -> u32 {
+        self.gpus.as_ref().map_or(0, |gpus| gpus.count)
+    }
+
     /// What to ask of each node: at least one core, and enough for the layout.
     pub fn cores_per_node(&self) -> u32 {
         self.cores.max(self.layout.map_or(1, |layout| layout.ranks_per_node.saturating_mul(layout.threads))).max(1)

@@ -144,7 +144,7 @@ impl Need {
                 words: |bytes| format!("{} of memory", units::size(bytes)),
             },
             Need {
-                amount: request.wanted_gpus().map_or(0, |gpus| gpus.count.into()),
+                amount: request.gpus_per_node().into(),
                 offered: |kind| kind.gpus.map(u64::from),
                 words: |gpus| counted(gpus, "GPU"),
             },

@@ -166,7 +166,7 @@ impl Manager<'_> {
             number: first,
             slots: shape.slots,
             cores: shape.resources.cores,
-            gpus: shape.gpus(),
+            gpus: shape.resources.gpus_per_node(),
             mem: shape.resources.mem,
             walltime: shape.resources.walltime,
             at_ceiling: shape.at_ceiling,

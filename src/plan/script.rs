@@ -172,9 +172,9 @@ fn as_granted(setting: Setting, needs: &Needs, settings: &SettingValues) -> Valu
     match setting {
         Setting::NumThreads => Value::Int(needs.threads.into()),
         Setting::Ranks => Value::Int(ranks.into()),
-        Setting::Nodes => Value::Int(needs.nodes().into()),
-        Setting::Gpus => Value::Int((needs.gpus() * needs.nodes()).into()),
-        Setting::Mem => needs.total_mem().map_or(Value::None, Value::Size),
+        Setting::Nodes => Value::Int(needs.resources.nodes().into()),
+        Setting::Gpus => Value::Int((needs.resources.gpus_per_node() * needs.resources.nodes()).into()),
+        Setting::Mem => needs.resources.total_mem().map_or(Value::None, Value::Size),
         Setting::MemPerRank => {
             let ranks_per_node = layout.map_or(1, |layout| layout.ranks_per_node);
             needs.resources.mem.map_or(Value::None, |mem| Value::Size(mem / u64::from(ranks_per_node)))

@@ -114,8 +114,8 @@ fn excess(pool: &Pool, tasks: &[Rc<Needs>], own_jobs: u32) -> Option<String> {
     let is_local = pool.kind == Executor::Local;
     let own_jobs = if is_local { 0 } else { u64::from(own_jobs) };
     let jobs = own_jobs + tasks.len() as u64;
-    let cores = own_jobs + tasks.iter().map(|needs| u64::from(needs.total_cores())).sum::<u64>();
-    let gpus = tasks.iter().map(|needs| u64::from(needs.gpus())).sum();
+    let cores = own_jobs + tasks.iter().map(|needs| u64::from(needs.resources.total_cores())).sum::<u64>();
+    let gpus = tasks.iter().map(|needs| u64::from(needs.resources.gpus_per_node())).sum();
     let mut limits = vec![
         (jobs, "jobs", "`max_running_jobs` is", Some(pool.max_running_jobs().into())),
         (cores, "cores", "`max_total_cores` is", pool.limits.max_total_cores.map(u64::from)),

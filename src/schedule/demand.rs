@@ -131,7 +131,8 @@ impl Dispatcher {
         }
 
         let slots = slots_for(needs).min(needs.max_parallel.unwrap_or(u32::MAX)).min(tasks as u32).max(1);
-        let by_cores = account.quota.max_total_cores.map_or(u32::MAX, |most| most / needs.total_cores().max(1));
+        let by_cores =
+            account.quota.max_total_cores.map_or(u32::MAX, |most| most / needs.resources.total_cores().max(1));
         let allowed = account.quota.max_jobs.saturating_mul(slots).min(by_cores).max(1);
         let wanted: f64 = alike().map(|lane| self.slots_wanted(lane)).sum();
         let all_slots = wanted.max(slots.into()).min(allowed.into());

@@ -24,18 +24,12 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn total_cores(&self) -> u32 {
-        self.resources.cores.saturating_mul(self.resources.layout.map_or(1, |layout| layout.nodes))
-    }
-
-    pub fn gpus(&self) -> u32 {
-        self.resources.gpus.as_ref().map_or(0, |gpus| gpus.count)
-    }
-
     /// Whether such a job is large enough for the task, and in the right place.
     pub(super) fn could_be_for(&self, needs: &Needs) -> bool {
         let (has, asked) = (&self.resources, &needs.resources);
-        let is_large_enough = asked.cores <= has.cores && asked.mem <= has.mem && needs.gpus() <= self.gpus();
+        let is_large_enough = asked.cores <= has.cores
+            && asked.mem <= has.mem
+            && needs.resources.gpus_per_node() <= self.resources.gpus_per_node();
         self.executor == needs.executor
             && (self.executor == Kind::Local
                 || is_large_enough && asked.walltime <= has.walltime && have_same_place(has, asked))
@@ -181,7 +175,8 @@ impl Job {
         let has_slot = self.has_free_slot()
             && claimed.cores + u64::from(asked.cores) <= has.cores.into()
             && has.mem.is_none_or(|has| claimed.mem + u128::from(asked.mem.unwrap_or(0)) <= has.into());
-        let has_gpus = needs.gpus() == 0 || claimed.gpus + u64::from(needs.gpus()) <= self.shape.gpus().into();
+        let has_gpus = needs.resources.gpus_per_node() == 0
+            || claimed.gpus + u64::from(needs.resources.gpus_per_node()) <= self.shape.resources.gpus_per_node().into();
         has_gpus && (has_slot || self.is_weightless(needs))
     }
 
@@ -192,7 +187,8 @@ impl Job {
     }
 
     fn claim(&mut self, needs: &Needs, sign: i8) {
-        self.claimed.gpus = self.claimed.gpus.wrapping_add_signed(i64::from(sign) * i64::from(needs.gpus()));
+        self.claimed.gpus =
+            self.claimed.gpus.wrapping_add_signed(i64::from(sign) * i64::from(needs.resources.gpus_per_node()));
         if !self.is_weightless(needs) {
             let claimed = &mut self.claimed;
             claimed.tasks = claimed.tasks.wrapping_add_signed(sign.into());

@@ -79,7 +79,7 @@ impl Lane {
         let (ours, theirs) = (&self.needs, &ticket.needs);
         let kind = |needs: &Needs| {
             let asked = &needs.resources;
-            let sizes = (asked.cores, needs.gpus(), bracket(asked.mem), bracket(asked.walltime));
+            let sizes = (asked.cores, needs.resources.gpus_per_node(), bracket(asked.mem), bracket(asked.walltime));
             (needs.executor, needs.job_size, needs.trunk_workers, needs.max_parallel, needs.is_service, sizes)
         };
         (self.step, self.is_solo) == (ticket.step, ticket.is_solo)

@@ -24,7 +24,7 @@ pub fn slots_for(needs: &Needs) -> u32 {
     let (asked, ceiling) = (&needs.resources, &needs.ceiling);
     let by_cores = ceiling.cores.map(|most| most / asked.cores.max(1));
     let by_mem = ceiling.mem.zip(asked.mem).map(|(most, each)| u32::try_from(most / each.max(1)).unwrap_or(u32::MAX));
-    let by_gpus = ceiling.gpus.and_then(|most| most.checked_div(needs.gpus()));
+    let by_gpus = ceiling.gpus.and_then(|most| most.checked_div(needs.resources.gpus_per_node()));
     [by_cores, by_mem, by_gpus].into_iter().flatten().fold(needs.trunk_workers, u32::min).max(1)
 }
 

@@ -64,7 +64,7 @@ impl Dispatcher {
         let (mut count, mut used) = (0, 0u32);
         for job in self.jobs_of(quota.executor) {
             count += 1;
-            used = used.saturating_add(job.shape.total_cores());
+            used = used.saturating_add(job.shape.resources.total_cores());
         }
         let by_cores = quota.max_total_cores.map_or(u32::MAX, |most| most.saturating_sub(used) / cores.max(1));
         // The cores of a submitted manager must not keep a task that the config allows from ever running.
@@ -74,7 +74,7 @@ impl Dispatcher {
     /// Whether every lane of the executor could have one more job.
     pub(super) fn has_room(&self, executor: Kind) -> bool {
         let lanes = self.lanes.iter().filter(|lane| lane.needs.executor == executor);
-        let cores = lanes.map(|lane| Shape::sample(&lane.needs).total_cores()).max().unwrap_or(1);
+        let cores = lanes.map(|lane| Shape::sample(&lane.needs).resources.total_cores()).max().unwrap_or(1);
         let account = self.accounts.iter().find(|account| account.quota.executor == executor);
         account.is_some_and(|account| self.room(&account.quota, cores) > 0 && !account.is_backing_off())
     }
@@ -153,8 +153,10 @@ impl Dispatcher {
         wishes.sort_by(|a, b| urgency(b).total_cmp(&urgency(a)));
         let account = &self.accounts[account];
         wishes.into_iter().find_map(|wish| {
-            let count =
-                wish.count.min(self.room(&account.quota, wish.shape.total_cores())).min(account.largest_array());
+            let count = wish
+                .count
+                .min(self.room(&account.quota, wish.shape.resources.total_cores()))
+                .min(account.largest_array());
             (count > 0).then_some(Wish { count, ..wish })
         })
     }

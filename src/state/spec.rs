@@ -98,7 +98,7 @@ impl Judge {
             workdir: settled.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),
             threads: needs.threads,
             cores: needs.resources.cores,
-            gpus: needs.gpus(),
+            gpus: needs.resources.gpus_per_node(),
             mem: needs.resources.mem,
             walltime: needs.resources.walltime,
             is_chained: needs.chain.is_some(),

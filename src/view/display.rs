@@ -159,7 +159,7 @@ impl Display {
     fn show_retry(&mut self, result: &TaskResult, needs: &Needs) {
         self.retries_told += 1;
         let more = match result.ended.outcome {
-            Outcome::OutOfMemory => needs.total_mem().map(|mem| format!(" with {}", units::size(mem))),
+            Outcome::OutOfMemory => needs.resources.total_mem().map(|mem| format!(" with {}", units::size(mem))),
             Outcome::OutOfTime => needs.resources.walltime.map(|time| format!(" with {}", units::duration(time))),
             _ => None,
         };

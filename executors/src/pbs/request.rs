@@ -96,6 +96,6 @@ fn nodes(script: &mut Script, resources: &Resources) {
     let named: Vec<String> = hosts(resources).iter().map(|host| format!("{host}:{each}")).collect();
     let nodes = if named.is_empty() { format!("{}:{each}", resources.nodes()) } else { named.join("+") };
     script.directive(format_args!("-l nodes={nodes}"));
-    script.optional("-l mem=", resources.mem.map(|mem| size(mem.saturating_mul(resources.nodes().into()))));
+    script.optional("-l mem=", resources.total_mem().map(size));
     script.optional("-", resources.exclusive.then_some("n"));
 }

@@ -68,22 +68,6 @@ impl Needs {
         }
     }
 
-    pub fn nodes(&self) -> u32 {
-        self.resources.layout.map_or(1, |layout| layout.nodes)
-    }
-
-    pub fn total_cores(&self) -> u32 {
-        self.resources.cores.saturating_mul(self.nodes())
-    }
-
-    pub fn total_mem(&self) -> Option<u64> {
-        self.resources.mem.map(|each| each.saturating_mul(self.nodes().into()))
-    }
-
-    pub fn gpus(&self) -> u32 {
-        self.resources.gpus.as_ref().map_or(0, |gpus| gpus.count)
-    }
-
     /// `notes` gets a line for each thing that the machine has less of than was asked.
     pub fn work_out(values: &SettingValues, pools: &Pools, notes: &mut Vec<String>) -> Result<Self, Refusal> {
         let pool = pools.get(kind_of(values.get(Setting::Executor)).unwrap_or(pools.main));
@@ -136,7 +120,8 @@ impl Needs {
     }
 
     fn spread(&mut self, ranks: u32, values: &SettingValues, queues: &[Vec<NodeKind>]) -> Result<(), Refusal> {
-        let demand = Demand { ranks, threads: self.threads, mem: self.resources.mem, gpus: self.gpus() };
+        let demand =
+            Demand { ranks, threads: self.threads, mem: self.resources.mem, gpus: self.resources.gpus_per_node() };
         let nodes = match values.count(Setting::Nodes) {
             _ if self.executor == Kind::Local => 1,
             Some(nodes) => nodes,
@@ -164,7 +149,7 @@ impl Needs {
             (
                 Setting::NumThreads,
                 "max_total_cores",
-                Some(self.total_cores().into()),
+                Some(self.resources.total_cores().into()),
                 limits.max_total_cores.map(u64::from),
                 cores,
             ),

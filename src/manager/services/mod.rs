@@ -129,7 +129,7 @@ impl Manager<'_> {
             let phase = self.services.phases.get_mut(&task).filter(|phase| **phase == Phase::Preparing);
             return phase.map(|phase| *phase = Phase::Starting).is_some();
         }
-        let (step, cores) = (self.plan.step_of(task), needs.total_cores());
+        let (step, cores) = (self.plan.step_of(task), needs.resources.total_cores());
         let largest = self.services.largest.entry(step).or_insert((cores, task));
         *largest = (cores, task).max(*largest);
         let services = self.services_of(task);
@@ -140,7 +140,7 @@ impl Manager<'_> {
             return false;
         }
         let are_up = self.services.are_up(&services);
-        let likeness = Likeness { services, step, cores, gpus: needs.gpus() };
+        let likeness = Likeness { services, step, cores, gpus: needs.resources.gpus_per_node() };
         match self.services.admitted.get_mut(&likeness) {
             Some(party) if are_up => {
                 party.released.push_back(task);
@@ -287,7 +287,8 @@ impl Manager<'_> {
     /// No limit holds local services back, so they are started only for as many users as could run at once.
     fn would_overfill_machine(&self, users: &[Id]) -> bool {
         let needs = users.iter().filter_map(|user| self.plan.settled(*user).ok()).map(|settled| settled.needs.clone());
-        let cores: u32 = needs.filter(|needs| needs.executor == Executor::Local).map(|it| it.total_cores()).sum();
+        let cores: u32 =
+            needs.filter(|needs| needs.executor == Executor::Local).map(|it| it.resources.total_cores()).sum();
         cores > 0 && cores > self.plan.pools.get(Executor::Local).machine().cores
     }
 

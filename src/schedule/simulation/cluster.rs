@@ -161,8 +161,8 @@ impl<'a> Cluster<'a> {
         assert!(self.live.len() as u32 + count <= quota.max_jobs, "more than max_running_jobs");
         assert!(count <= quota.max_array.unwrap_or(count), "too large an array");
         if let Some(most) = quota.max_total_cores {
-            let used: u32 = self.live.iter().map(|number| self.jobs[number].shape.total_cores()).sum();
-            assert!(used + count * shape.total_cores() <= most, "more than max_total_cores");
+            let used: u32 = self.live.iter().map(|number| self.jobs[number].shape.resources.total_cores()).sum();
+            assert!(used + count * shape.resources.total_cores() <= most, "more than max_total_cores");
         }
         if let Some(rate) = quota.rate {
             let lately = self.submissions.iter().rev().take_while(|then| now - **then < rate.per.as_secs_f64());
@@ -212,10 +212,11 @@ impl<'a> Cluster<'a> {
     fn start_job(&mut self, number: JobNumber) {
         let (now, shape) = (self.clock.now, self.jobs[&number].shape.clone());
         let is_usable = |node: &usize| {
-            self.free_cores[*node] >= shape.total_cores() && !shape.resources.avoid_nodes.contains(&node.to_string())
+            self.free_cores[*node] >= shape.resources.total_cores()
+                && !shape.resources.avoid_nodes.contains(&node.to_string())
         };
         let Some(node) = (0..NODES).find(is_usable) else { return self.clock.after(60.0, Event::JobStarts(number)) };
-        self.free_cores[node] -= shape.total_cores();
+        self.free_cores[node] -= shape.resources.total_cores();
         self.first_start.get_or_insert(now);
         let job = self.job(number);
         (job.node, job.began, job.last_activity) = (Some(node), now, now);
@@ -353,8 +354,8 @@ impl<'a> Cluster<'a> {
         let job = self.jobs.get_mut(&number).unwrap();
         job.ending = Some((ending, listed));
         if let Some(node) = job.node {
-            self.free_cores[node] += job.shape.total_cores();
-            self.allocated += (now - job.began) * f64::from(job.shape.total_cores());
+            self.free_cores[node] += job.shape.resources.total_cores();
+            self.allocated += (now - job.began) * f64::from(job.shape.resources.total_cores());
         }
         self.news.insert(number);
         self.clock.wake_manager_at(listed);

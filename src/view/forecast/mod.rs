@@ -124,7 +124,7 @@ impl<'a> Forecast<'a> {
         for step in self.steps.iter().filter(|step| !step.to_run.is_empty()) {
             let needs = &step.settled.as_ref()?.needs;
             let seconds = step.mean_seconds.or(needs.resources.walltime.map(|walltime| walltime as f64))?;
-            let hours = seconds / 3600.0 * f64::from(needs.total_cores()) * step.to_run.len() as f64;
+            let hours = seconds / 3600.0 * f64::from(needs.resources.total_cores()) * step.to_run.len() as f64;
             sum = (sum.0 + hours, sum.1 || step.mean_seconds.is_none());
         }
         Some(sum)
@@ -162,7 +162,7 @@ impl<'a> Forecast<'a> {
                 (setting.name().to_owned(), json!({"value": value, "from": from}))
             };
             let request = step.shape.as_ref().map(|Shape { resources, slots, .. }| {
-                let nodes = resources.layout.map_or(1, |layout| layout.nodes);
+                let nodes = resources.nodes();
                 json!({
                     "nodes": nodes, "cores": resources.cores, "mem": resources.mem,
                     "walltime": resources.walltime, "tasks_at_once": slots,
