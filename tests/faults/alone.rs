@@ -1,5 +1,7 @@
 //! Faults and limits of the whole cluster. Nothing else may use it meanwhile.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -63,17 +65,31 @@ fn workers_of(trial: &Trial) -> Vec<i32> {
 /// `FLOW_TEST_KILLS` sets how many. Every twentieth comes with a node's crash or the controller's restart.
 #[test]
 fn kills_at_random_instants_lose_and_repeat_nothing() {
-    let kills: usize = std::env::var("FLOW_TEST_KILLS").map_or(12, |count| count.parse().unwrap());
-    let count = 12 * kills;
+    let mut kills = 1..=std::env::var("FLOW_TEST_KILLS").map_or(12, |count| count.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(9);
+    while !kills.is_empty() {
+        finish_despite(&mut kills, &mut random);
+    }
+}
+
+/// Takes a project to its end, with as many of the `kills` as come before that.
+fn finish_despite(kills: &mut RangeInclusive<usize>, random: &mut fastrand::Rng) {
+    const TASKS: usize = 150;
     let gather = "step gather:\n    output all = \"all\"\n    bash: . task.bash; cat {{work.made}} > {{all}}\n";
     let settings = ["retries = 1000", "job_size = 5 if i % 2 == 0 else \"auto\""];
-    let trial = trial(&(workers(count, &settings, "echo half > {{made}}; sleep 0.3") + gather));
+    let trial = trial(&(workers(TASKS, &settings, "echo half > {{made}}; sleep 0.3") + gather));
     let controller = if matches!(trial.scheduler(), Scheduler::Sge) { "qmaster" } else { "slurmctld" };
-    let mut random = fastrand::Rng::with_seed(9);
-    let mut starts_when_recorded = std::collections::BTreeMap::new();
+    let mut starts_when_recorded = BTreeMap::new();
     let starts = |ran: &[String], task: &String| ran.iter().filter(|name| *name == task).count();
-    for kill in 1..=kills {
-        let run = trial.start("run w.flow -J 6");
+    while !trial.exists("all")
+        && let Some(kill) = kills.next()
+    {
+        let mut run = trial.start("run w.flow -J 6");
+        // Taking over can outlast every one of the short lives, so some managers are left to get a task done first.
+        if kill % 3 == 0 {
+            let is_further = |_: &_| trial.recorded_successes().iter().any(|it| !starts_when_recorded.contains_key(it));
+            trial.during(&mut run, "another task was recorded", is_further);
+        }
         sleep(Duration::from_millis(random.u64(..1200)));
         if let Some(worker) = random.choice(workers_of(&trial)).filter(|_| random.bool()) {
             // SAFETY: touches no memory. It is a worker of this test's own project.
@@ -91,9 +107,8 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
         }
     }
     trial.flow("run w.flow -J 6").succeeds();
-    assert_eq!(trial.read("all"), (0..count).map(|index| format!("{index}\n")).collect::<String>());
+    assert_eq!(trial.read("all"), (0..TASKS).map(|index| format!("{index}\n")).collect::<String>());
     let ran = trial.ran();
-    assert!(!starts_when_recorded.is_empty());
     for (task, then) in &starts_when_recorded {
         assert_eq!(starts(&ran, task), *then, "{task} ran after it was recorded");
     }
