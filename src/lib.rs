@@ -1,6 +1,9 @@
 #![doc = include_str!("../docs/library.md")]
 
+mod ambient;
 mod library;
+#[cfg(test)]
+mod simulation;
 
 pub use flow_executors as executors;
 pub use library::{Engine, Error, Failure, Outcome, Plan, PlannedStep, Workflow};

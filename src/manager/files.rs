@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs};
 
 use bstr::BString;
@@ -12,6 +12,7 @@ use flow_executors::Kind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Manager;
+use crate::ambient::Instant;
 use crate::lang::Listfile;
 use crate::record::{JobFiles, as_path, create_folder, private_file};
 use crate::state::{OpenJob, folder};
@@ -79,15 +80,12 @@ impl Files {
 
     /// Lets new journals show on a file system that remembers their absence.
     pub fn refresh_listing(&mut self) {
-        if self.last_listing.is_none_or(|last| last.elapsed() > Duration::from_millis(500)) {
-            self.last_listing = Some(Instant::now());
-            crate::worker::refresh(&JobFiles::folder());
-        }
+        self.last_listing = Some(Instant::now());
+        crate::worker::refresh(&JobFiles::folder());
     }
 
-    /// A worker that finds its inbox gone leaves at once, and touches nothing.
-    pub fn revoke(&self, job: &OpenJob) {
-        (0..=job.segments).rev().for_each(|segment| _ = fs::remove_file(job.files.inbox(segment)));
+    pub fn is_listing_old(&self) -> bool {
+        self.last_listing.is_none_or(|last| last.elapsed() > Duration::from_millis(500))
     }
 }
 
@@ -103,6 +101,7 @@ impl Manager<'_> {
         if self.files.is_sweep_due || !self.judge.temps.is_empty() || !is_last || self.judge.adopted > 0 {
             self.judge.ledger.appender().sync()?;
         }
+        self.judge.ledger.confirm_hold()?;
         self.judge.remove_spent_temps(&self.plan);
         if std::mem::take(&mut self.files.is_sweep_due) {
             self.sweep_job_files()?;

@@ -5,18 +5,19 @@ use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::{ChildStdin, ChildStdout};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::{Ending, JobId, JobState, Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::net::unix::pipe;
 
 use super::{Event, Manager};
+use crate::ambient::Instant;
 use crate::record::{
     Appender, Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, Order, Outcome, Report, TaskResult, Terms, now_ms,
 };
 use crate::schedule::Shape;
-use crate::state::{Batch, Entry, OpenJob};
+use crate::state::{Batch, Entry, Ledger, OpenJob};
 
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 
@@ -51,6 +52,8 @@ pub struct Tracked {
     next_poll: Instant,
     /// The last sign of life, by our own clock.
     pub last_heard: Instant,
+    /// The last try to read its journal failed.
+    pub is_unreadable: bool,
     /// What the scheduler last said, and since when it has said so.
     pub state: Option<(JobState, Instant)>,
     /// How many replies in a row have not listed it.
@@ -88,6 +91,7 @@ impl Tracked {
             last_activity: now,
             next_poll: now,
             last_heard: now,
+            is_unreadable: false,
             state: None,
             absences: 0,
             ending: None,
@@ -109,6 +113,15 @@ impl Tracked {
 
     pub fn is_local(&self) -> bool {
         self.job.batch.executor == Kind::Local
+    }
+
+    /// Writes the pending orders, after the ledger's records of what led to them.
+    pub fn deliver(&mut self, ledger: &mut Ledger) -> io::Result<()> {
+        ledger.appender().flush()?;
+        ledger.confirm_hold()?;
+        self.inbox.deliver(&self.job.files.inbox(self.segment))?;
+        self.pipes.iter_mut().for_each(|pipes| _ = pipes.to_worker.write(&[0]));
+        Ok(())
     }
 
     pub fn connect(&mut self, (to_worker, from_worker): (ChildStdin, ChildStdout)) -> io::Result<()> {
@@ -203,16 +216,8 @@ impl Manager<'_> {
     }
 
     pub(super) fn deliver_orders(&mut self) -> io::Result<()> {
-        let mut has_flushed = false;
-        for tracked in self.jobs.values_mut().filter(|tracked| tracked.inbox.pending_bytes() > 0 && !tracked.is_drained)
-        {
-            if !std::mem::replace(&mut has_flushed, true) {
-                self.judge.ledger.appender().flush()?;
-            }
-            tracked.inbox.deliver(&tracked.job.files.inbox(tracked.segment))?;
-            tracked.pipes.iter_mut().for_each(|pipes| _ = pipes.to_worker.write(&[0]));
-        }
-        Ok(())
+        let mut addressed = self.jobs.values_mut().filter(|it| it.inbox.pending_bytes() > 0 && !it.is_drained);
+        addressed.try_for_each(|tracked| tracked.deliver(&mut self.judge.ledger))
     }
 
     pub(super) fn poll_jobs(&mut self) -> io::Result<()> {
@@ -220,7 +225,8 @@ impl Manager<'_> {
         let is_due = |tracked: &Tracked| !tracked.is_drained && (tracked.is_local() || now >= tracked.next_poll);
         let due: Vec<JobNumber> =
             self.jobs.iter().filter(|(_, tracked)| is_due(tracked)).map(|(number, _)| *number).collect();
-        if due.iter().any(|number| !self.jobs[number].job.has_started && !self.jobs[number].is_local()) {
+        let is_awaited = |tracked: &Tracked| !tracked.job.has_started && !tracked.is_local();
+        if self.files.is_listing_old() && due.iter().any(|number| is_awaited(&self.jobs[number])) {
             self.files.refresh_listing();
         }
         due.into_iter().try_for_each(|number| self.poll_job(number))
@@ -228,7 +234,9 @@ impl Manager<'_> {
 
     pub(super) fn poll_job(&mut self, number: JobNumber) -> io::Result<()> {
         let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
-        let reports = match tracked.job.poll(&mut self.judge.ledger) {
+        let (had_started, polled) = (tracked.job.has_started, tracked.job.poll(&mut self.judge.ledger));
+        tracked.is_unreadable = polled.is_err();
+        let reports = match polled {
             Ok(reports) => reports,
             // A network file system can fail for a moment. If it lasts, the job counts as silent.
             Err(error) if !tracked.is_local() => {
@@ -237,7 +245,7 @@ impl Manager<'_> {
             }
             Err(error) => return Err(error),
         };
-        if !reports.is_empty() {
+        if !reports.is_empty() || tracked.job.has_started != had_started {
             tracked.last_heard = Instant::now();
             tracked.was_seen_alive |= tracked.job.farewell.is_none();
         }

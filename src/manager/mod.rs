@@ -1,7 +1,8 @@
-//! The loop that joins the schedule to the executors and the state.
+//! Joins the schedule to the executors and the state, one turn at a time.
 
 mod calls;
 mod conda;
+mod event_loop;
 mod files;
 mod jobs;
 mod observer;
@@ -14,21 +15,21 @@ mod verdict;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bstr::BString;
 use flow_executors::Kind;
 use rustc_hash::FxHashMap;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc;
 
+use crate::ambient::Instant;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::{Plan, State};
 use crate::record::{Attempt, JobNumber, Order, now_ms};
 use crate::schedule::{Action, Dispatcher, Seconds};
-use crate::state::{Conclusion, Entry, Heartbeat, Judge, OpenJob, Preflight, Run, RunEnd, RunStart, run_file, trouble};
+use crate::state::{Conclusion, Entry, Judge, OpenJob, Preflight, Run, RunEnd, RunStart, run_file, trouble};
 
 pub use conda::built_environment;
+pub use event_loop::run;
 pub use files::install_binary;
 pub use observer::{Event, Observer};
 pub use setup::Setup;
@@ -36,7 +37,7 @@ pub use takeover::quota_of;
 
 /// The longest that the loop sleeps.
 const TICK: Duration = Duration::from_millis(250);
-/// How often the hold, the request to cancel and the ledger's sync are seen to.
+/// How often the request to cancel and the ledger's sync are seen to.
 const CHORE_PERIOD: Duration = Duration::from_millis(500);
 
 /// A run that has passed every check, and has touched nothing yet.
@@ -79,18 +80,20 @@ struct Flight {
     listfiles: Vec<BString>,
 }
 
-struct Manager<'a> {
+pub(crate) struct Manager<'a> {
     plan: Plan,
     judge: Judge,
     dispatcher: Dispatcher,
     options: Options,
     observer: &'a mut dyn Observer,
+    /// What the first turn starts from.
+    unopened: Option<(Vec<OpenJob>, Preflight)>,
     mode: Mode,
     began: Instant,
     last_activity: Instant,
     last_chores: Instant,
     links: Vec<calls::Link>,
-    replies: mpsc::UnboundedSender<calls::Reply>,
+    calls: Vec<calls::Call>,
     jobs: BTreeMap<JobNumber, jobs::Tracked>,
     flights: FxHashMap<Attempt, Flight>,
     attempts: FxHashMap<Id, (JobNumber, Attempt)>,
@@ -103,92 +106,54 @@ struct Manager<'a> {
     has_failed: bool,
 }
 
-/// Runs until all is done that can be. Fails only if the run could not begin, or its state can't be kept.
-pub fn run(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(1 << 20).build();
-    let runtime = runtime.map_err(trouble)?;
-    let result = runtime.block_on(manage(launch, observer));
-    // A scheduler's command may still be hanging.
-    runtime.shutdown_background();
-    result
+fn outrun() -> Diagnostic {
+    Diagnostic::new("another run has just started in this folder").help("`flow status` shows it")
 }
 
-/// `nohup` ignores a hang-up on our behalf, which listening for it would undo.
-fn listen(number: i32) -> Option<Signal> {
-    // SAFETY: all zeros is a valid `sigaction`, and with a null new action the call only reads.
-    let is_ignored = unsafe {
-        let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(number, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
-    };
-    (!is_ignored || number != libc::SIGHUP).then(|| signal(SignalKind::from_raw(number)).ok())?
-}
-
-async fn arrival(signal: &mut Option<Signal>) {
-    match signal {
-        Some(signal) => _ = signal.recv().await,
-        None => std::future::pending().await,
-    }
-}
-
-async fn manage(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
-    let Launch { plan, mut judge, preflight, inherited, options } = launch;
-    let [mut interrupt, mut terminate, mut hang_up, mut notice] =
-        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR2].map(listen);
-    let number = judge.ledger.own_number();
-    if !judge
-        .ledger
-        .begin(RunStart::here(number, options.arguments.clone(), progress::particulars(&plan)))
-        .map_err(trouble)?
-    {
-        return Err(Diagnostic::new("another run has just started in this folder").help("`flow status` shows it"));
-    }
-    let _heartbeat = Heartbeat::start(number).map_err(trouble)?;
-    let (replies, mut answers) = mpsc::unbounded_channel();
-    let now = Instant::now();
-    let mut manager = Manager {
-        dispatcher: Dispatcher::new(plan.workflow.steps.len(), judge.ledger.next_job_number()),
-        tally: progress::Tally::new(&plan),
-        services: services::Services::new(&plan),
-        plan,
-        judge,
-        options,
-        observer,
-        mode: Mode::Working,
-        began: now,
-        last_activity: now,
-        last_chores: now,
-        links: Vec::new(),
-        replies,
-        jobs: BTreeMap::new(),
-        flights: FxHashMap::default(),
-        attempts: FxHashMap::default(),
-        awaiting: FxHashMap::default(),
-        environments: conda::Environments::default(),
-        files: files::Files::default(),
-        has_failed: false,
-    };
-    let mut outcome = manager.start(inherited, preflight).and_then(|()| manager.turn());
-    while let Ok(None) = outcome {
-        let pause = (manager.last_activity.elapsed() / 8).clamp(Duration::from_millis(10), TICK);
-        tokio::select! {
-            biased;
-            () = arrival(&mut interrupt) => manager.interrupt(),
-            () = arrival(&mut terminate) => manager.end(Conclusion::Left),
-            () = arrival(&mut hang_up) => manager.end(Conclusion::Left),
-            () = arrival(&mut notice) => manager.end(Conclusion::Left),
-            Some(reply) = answers.recv() => manager.receive(reply),
-            () = jobs::stirring(&mut manager.jobs) => {}
-            () = tokio::time::sleep(pause) => {}
+impl<'a> Manager<'a> {
+    /// Takes the hold.
+    pub fn begin(launch: Launch, observer: &'a mut dyn Observer) -> Result<Self, Diagnostic> {
+        let Launch { plan, mut judge, preflight, inherited, options } = launch;
+        let (number, particulars) = (judge.ledger.own_number(), progress::particulars(&plan));
+        let start = RunStart::here(number, options.arguments.clone(), particulars);
+        if !judge.ledger.begin(start).map_err(trouble)? {
+            return Err(outrun());
         }
-        outcome = manager.turn();
+        let now = Instant::now();
+        Ok(Manager {
+            dispatcher: Dispatcher::new(plan.workflow.steps.len(), judge.ledger.next_job_number()),
+            tally: progress::Tally::new(&plan),
+            services: services::Services::new(&plan),
+            plan,
+            judge,
+            options,
+            observer,
+            unopened: Some((inherited, preflight)),
+            mode: Mode::Working,
+            began: now,
+            last_activity: now,
+            last_chores: now,
+            links: Vec::new(),
+            calls: Vec::new(),
+            jobs: BTreeMap::new(),
+            flights: FxHashMap::default(),
+            attempts: FxHashMap::default(),
+            awaiting: FxHashMap::default(),
+            environments: conda::Environments::default(),
+            files: files::Files::default(),
+            has_failed: false,
+        })
     }
-    match outcome {
-        Ok(conclusion) => manager.conclude(conclusion.unwrap_or(Conclusion::Left)),
-        Err(error) => Err(manager.abandon(error)),
-    }
-}
 
-impl Manager<'_> {
+    pub fn run_number(&self) -> u32 {
+        self.judge.ledger.own_number()
+    }
+
+    /// The longest that the next turn may be put off.
+    pub fn pause(&self) -> Duration {
+        (self.last_activity.elapsed() / 8).clamp(Duration::from_millis(10), TICK)
+    }
+
     fn now(&self) -> Seconds {
         self.began.elapsed().as_secs_f64()
     }
@@ -207,7 +172,11 @@ impl Manager<'_> {
     }
 
     /// Does all that can be done without waiting. Gives the conclusion once the run is over.
-    fn turn(&mut self) -> Result<Option<Conclusion>, Diagnostic> {
+    pub fn turn(&mut self) -> Result<Option<Conclusion>, Diagnostic> {
+        self.judge.ledger.confirm_hold().map_err(trouble)?;
+        if let Some((inherited, preflight)) = self.unopened.take() {
+            self.start(inherited, preflight)?;
+        }
         if self.last_chores.elapsed() >= CHORE_PERIOD {
             self.do_chores()?;
         }
@@ -231,6 +200,8 @@ impl Manager<'_> {
         self.call_schedulers();
         self.report_progress(false);
         self.judge.ledger.appender().flush().map_err(trouble)?;
+        // The calls to schedulers go out next.
+        self.judge.ledger.confirm_hold().map_err(trouble)?;
         Ok(match self.mode {
             Mode::Ending { conclusion, until } if Instant::now() >= until || self.may_leave(conclusion) => {
                 Some(conclusion)
@@ -263,7 +234,6 @@ impl Manager<'_> {
 
     fn do_chores(&mut self) -> Result<(), Diagnostic> {
         self.last_chores = Instant::now();
-        self.judge.ledger.check_hold()?;
         let is_cancelling = matches!(self.mode, Mode::Ending { conclusion: Conclusion::Cancelled, .. });
         if !is_cancelling && run_file(self.judge.ledger.own_number(), "cancel").exists() {
             self.end(Conclusion::Cancelled);
@@ -287,14 +257,14 @@ impl Manager<'_> {
     }
 
     /// The first Ctrl-C cancels the jobs, and the second does not wait for that.
-    fn interrupt(&mut self) {
+    pub fn interrupt(&mut self) {
         match &mut self.mode {
             Mode::Ending { conclusion: Conclusion::Cancelled, until } => *until = Instant::now(),
             _ => self.end(Conclusion::Cancelled),
         }
     }
 
-    fn end(&mut self, conclusion: Conclusion) {
+    pub fn end(&mut self, conclusion: Conclusion) {
         if self.mode != Mode::Working && conclusion != Conclusion::Cancelled {
             return;
         }
@@ -326,6 +296,14 @@ impl Manager<'_> {
         })
     }
 
+    /// `end` is what the last turn gave.
+    pub fn leave(self, end: Result<Conclusion, Diagnostic>) -> Result<Run, Diagnostic> {
+        match end {
+            Ok(conclusion) => self.conclude(conclusion),
+            Err(error) => Err(self.abandon(error)),
+        }
+    }
+
     fn conclude(mut self, conclusion: Conclusion) -> Result<Run, Diagnostic> {
         let left = self.jobs.values().filter(|tracked| !tracked.is_let_go(Duration::MAX)).count();
         if left > 0 && conclusion != Conclusion::Left {
@@ -354,7 +332,7 @@ impl Manager<'_> {
 
     /// The state can't be kept. Local tasks end with their pipe; cluster jobs go on, unless nobody could ever find them.
     fn abandon(self, error: Diagnostic) -> Diagnostic {
-        if !run_file(self.judge.ledger.own_number(), "run").exists() {
+        if self.judge.ledger.is_wiped() {
             self.cancel_all_now();
         }
         self.observer.observe(Event::Abandoned);

@@ -1,11 +1,12 @@
 //! Counts how far the run has come, for the observer and for `flow status`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::{Kind, units};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Event, Manager};
+use crate::ambient::Instant;
 use crate::lang::Diagnostic;
 use crate::plan::{Plan, State};
 use crate::record::TaskResult;

@@ -67,6 +67,10 @@ impl Setup {
         let inherited = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
         let mut judge = Judge::new(ledger, policy, &inherited)?;
         let preflight = judge.preflight(&mut plan);
+        // What is in the way may be that run's own work.
+        if !preflight.errors.is_empty() && judge.ledger.is_outdated() {
+            return Err(super::outrun());
+        }
         Ok(Launch { plan, judge, preflight, inherited, options: self.options.clone() })
     }
 }

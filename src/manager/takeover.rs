@@ -1,13 +1,14 @@
 //! Takes over what earlier managers left: their jobs, and what they used of the limits.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::local::JOB_VARIABLE;
 use flow_executors::{Ending, JobState, Kind, Resources, process};
 
 use super::jobs::Tracked;
 use super::{Event, Flight, Manager};
+use crate::ambient::{Instant, sleep};
 use crate::config::{Needs, Pool};
 use crate::lang::{Diagnostic, Id};
 use crate::record::{Terms, now_ms};
@@ -34,7 +35,7 @@ fn await_orphan(job_name: &str) {
     const PATIENCE: Duration = Duration::from_secs(5);
     let since = Instant::now();
     while process::signal_marked(JOB_VARIABLE, job_name, 0) > 0 && since.elapsed() < PATIENCE {
-        std::thread::sleep(Duration::from_millis(20));
+        sleep(Duration::from_millis(20));
     }
     process::end_marked(JOB_VARIABLE, job_name);
 }

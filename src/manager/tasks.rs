@@ -116,12 +116,14 @@ impl Manager<'_> {
             prepared.spec.inputs.extend(inputs);
         }
         let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
-        for order in prepared.input_orders(|digest| !tracked.sent_sets.insert(digest)) {
+        let mut sent = std::mem::take(&mut tracked.sent_sets);
+        for order in prepared.input_orders(|digest| !sent.insert(digest)) {
             tracked.inbox.push(&order);
             if tracked.inbox.pending_bytes() > LARGEST_BUFFER {
-                tracked.inbox.deliver(&tracked.job.files.inbox(tracked.segment))?;
+                tracked.deliver(&mut self.judge.ledger)?;
             }
         }
+        tracked.sent_sets = sent;
         let (attempt, key) = (prepared.spec.attempt, prepared.spec.key);
         tracing::debug!(task = prepared.spec.name, job = number, "assigned");
         tracked.job.held.insert(attempt, Held { key, ..Held::default() });

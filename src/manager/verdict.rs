@@ -4,13 +4,14 @@
 //! Neither is believed at once, since files show late and schedulers give wrong answers.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::{Ending, JobState};
 use rustc_hash::FxHashMap;
 
 use super::jobs::{Cancellation, Tracked};
 use super::{Event, Manager, Mode};
+use crate::ambient::Instant;
 use crate::record::{Attempt, JobNumber, Order, Outcome, now_ms};
 use crate::schedule::Casualty;
 use crate::state::Entry;
@@ -49,6 +50,7 @@ impl Tracked {
         let is_ours_to_end = self.cancellation != Cancellation::Unwanted && self.trouble.is_none();
         match job.farewell {
             _ if self.is_foreign => return Step::Drain(Ending::Preempted),
+            None if self.is_unreadable && silence < patience => return Step::Wait,
             Some(signalled) if !signalled || self.interrupted.is_empty() || is_ours_to_end => {
                 return Step::Drain(if signalled && !is_ours_to_end { Ending::Unknown } else { Ending::Exited(0) });
             }
@@ -102,12 +104,14 @@ impl Tracked {
         }
         let delay = match ending {
             _ if job.farewell.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
+            // It left by itself, so its goodbye is on its way.
+            Ending::Exited(0) if !job.held.is_empty() && self.revoked.is_none() => patience,
             _ if self.revoked.is_some() || self.cancellation != Cancellation::Unwanted && is_confirmed => LAST_WORDS,
             // Torque kills the worker before it can say goodbye, and may keep no record.
             _ if matches!(self.cancellation, Cancellation::Granted(_)) && self.absences >= 2 => LAST_WORDS,
-            // It left by itself, so its goodbye is on its way.
-            Ending::Exited(0) if !job.held.is_empty() => patience,
-            _ if is_confirmed => LAST_WORDS,
+            _ if *ending != Ending::Unknown || is_confirmed && (job.held.is_empty() || !job.has_started) => LAST_WORDS,
+            // It may have left by itself too, while this machine has a stale view of its journal.
+            _ if self.was_seen_alive && !job.held.is_empty() && !self.is_local() => patience,
             // Only its silence for several heartbeats shows that the scheduler's list was right.
             _ if job.has_started => Duration::from_millis(3 * job.terms.heartbeat_ms()) + LAST_WORDS,
             _ if job.held.is_empty() && self.id.is_some() => Duration::ZERO,
@@ -183,12 +187,15 @@ impl Manager<'_> {
 
     /// Accounts for all of the job's tasks.
     fn drain(&mut self, number: JobNumber, mut ending: Ending) -> io::Result<()> {
-        self.files.refresh_listing();
-        let heard = self.jobs.get(&number).map(|tracked| tracked.last_heard);
+        if self.jobs.get(&number).is_some_and(|tracked| !tracked.job.has_started) {
+            self.files.refresh_listing();
+        }
+        let knowledge = |tracked: &Tracked| (tracked.last_heard, tracked.is_unreadable);
+        let known = self.jobs.get(&number).map(knowledge);
         self.poll_job(number)?;
         let now = self.now();
         // Whatever it has just said changes the picture.
-        let is_unchanged = |tracked: &&mut Tracked| Some(tracked.last_heard) == heard || tracked.is_foreign;
+        let is_unchanged = |tracked: &&mut Tracked| Some(knowledge(tracked)) == known || tracked.is_foreign;
         let Some(tracked) = self.jobs.get_mut(&number).filter(is_unchanged) else { return Ok(()) };
         let is_on_our_word = tracked.cancellation != Cancellation::Unwanted && tracked.trouble.is_none();
         let is_unexplained = matches!(ending, Ending::Exited(_) | Ending::Unknown);
@@ -223,7 +230,14 @@ impl Manager<'_> {
         let outcomes: FxHashMap<Attempt, Outcome> = struck.iter().map(|(attempt, _)| *attempt).zip(outcomes).collect();
         let outcome_of = |attempt: Attempt| outcomes.get(&attempt).cloned().unwrap_or(Outcome::Interrupted);
 
-        let mut results = tracked.job.salvage(self.judge.ledger.own_number(), |spec, _| outcome_of(spec.attempt))?;
+        let mut results = Vec::new();
+        if tracked.job.farewell.is_none() {
+            results = tracked.job.salvage(&self.judge.ledger, outcome_of)?;
+            // A job that was only missing from a list may yet turn up, and must then do nothing.
+            if !tracked.is_foreign {
+                tracked.job.revoke();
+            }
+        }
         results.extend(interrupted.into_iter().map(|mut result| {
             result.ended.outcome = outcome_of(result.attempt);
             result
@@ -231,10 +245,6 @@ impl Manager<'_> {
         let held: Vec<Attempt> = std::mem::take(&mut tracked.job.held).into_keys().collect();
         tracked.is_drained = true;
         tracing::info!(job = number, id = tracked.id, ?ending, trouble, "job ended");
-        // A job that was only missing from a list may yet turn up, and must then do nothing.
-        if tracked.job.farewell.is_none() && !tracked.is_foreign {
-            self.files.revoke(&tracked.job);
-        }
         results.into_iter().for_each(|result| self.take_result(number, result));
         held.into_iter().for_each(|attempt| _ = self.land(attempt));
         self.dispatcher.job_drained(number, trouble.as_deref(), now);

@@ -5,11 +5,13 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::ambient;
 
 const HEADER: usize = 8;
 const READ_SIZE: u64 = 1 << 20;
@@ -60,7 +62,7 @@ impl Appender {
 
     /// Writes what is pending to `path`, and keeps no file open. Closing is what shows data to other machines.
     pub fn deliver(&mut self, path: &Path) -> io::Result<()> {
-        self.file = Some(private_file().create(self.written == 0).open(path)?);
+        self.file = Some(private_file().create_new(self.written == 0).open(path)?);
         let flushed = self.flush();
         self.file = None;
         flushed
@@ -106,7 +108,7 @@ impl Appender {
     /// After a failure the records stay buffered, and a later flush writes them at the same place.
     pub fn flush(&mut self) -> io::Result<()> {
         if let Some(file) = self.file.as_ref().filter(|_| !self.pending.is_empty()) {
-            file.write_all_at(&self.pending, self.written)?;
+            ambient::write_at(file, &self.pending, self.written)?;
             self.written += self.pending.len() as u64;
             self.pending.clear();
             self.unsynced = true;
@@ -123,7 +125,7 @@ impl Appender {
     pub fn sync(&mut self) -> io::Result<()> {
         self.flush()?;
         if let Some(file) = self.file.as_ref().filter(|_| self.unsynced) {
-            file.sync_data()?;
+            ambient::sync(file)?;
             self.unsynced = false;
         }
         Ok(())
@@ -150,11 +152,10 @@ impl Follower {
 
     /// Hands each new payload and its offset to `visit`. Gives the file's length, or `None` if it isn't there.
     pub fn scan(&mut self, mut visit: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<Option<u64>> {
-        let mut file = match File::open(&self.path) {
+        let (mut file, length) = match ambient::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };
-        let length = file.seek(SeekFrom::End(0))?;
         if length > self.offset {
             file.seek(SeekFrom::Start(self.offset))?;
         }

@@ -102,7 +102,8 @@ pub fn fits_in_time(remaining: f64, walltime: Option<u64>, at_ceiling: bool, lon
 /// One job's files. Paths are relative, so that they stay right if the project is moved.
 #[derive(Clone, Debug)]
 pub struct JobFiles {
-    stem: String,
+    /// The submission's name and the job's index.
+    pub stem: String,
 }
 
 impl JobFiles {

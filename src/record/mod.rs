@@ -7,11 +7,12 @@ mod output;
 mod stamp;
 mod task;
 
+pub use crate::ambient::now_ms;
 pub use digest::{Digest, Digester};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
 pub use job::{Chunk, JobFiles, JobNumber, Order, Report, Terms, fits_in_time};
 pub use output::{OutputKind, OutputSpec, Written, entries_of, remove_tree, set_aside};
-pub use stamp::{Seen, Stamp, Stat, as_path, now_ms};
+pub use stamp::{Seen, Stamp, Stat, as_path};
 pub use task::{Attempt, Ended, Fingerprint, InputSpec, Outcome, Script, Software, TaskResult, TaskSpec, Usage};
 
 /// The folder that holds all of a project's state.

@@ -1,16 +1,22 @@
 //! One manager a folder. The newest run's file is the hold: only one process can create it, and it lapses
 //! when its manager is provably dead or its counter stops. No file lock is needed.
+//!
+//! A manager that seemed dead may only have stood still. So it beats and then looks for a successor before it acts
+//! again, while a successor creates its file and then looks for a beat. At least one of them sees the other.
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io, thread};
 
 use bstr::BString;
 use flow_executors::process::Identity;
 
+use super::ledger::current_files;
 use super::{Ledger, Run, RunStart, run_file};
+use crate::ambient::{self, Instant, sleep};
 use crate::lang::Diagnostic;
 use crate::record::{STATE_FOLDER, as_path, now_ms, private_file};
 
@@ -18,6 +24,54 @@ const BEAT: Duration = Duration::from_secs(1);
 const LAPSE: Duration = Duration::from_secs(20);
 /// A run's first record follows its file at once.
 const FIRST_RECORD_DELAY: Duration = Duration::from_secs(2);
+
+/// For this long after it was confirmed, the hold is taken on trust.
+const LEASE: Duration = Duration::from_millis(500);
+
+/// Why a manager must stop at once.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Lost {
+    #[error("another manager has taken this run over, since this one was silent for too long")]
+    TakenOver,
+    #[error("{STATE_FOLDER} was removed during the run")]
+    Removed,
+}
+
+impl From<Lost> for Diagnostic {
+    fn from(lost: Lost) -> Self {
+        Diagnostic::new(lost.to_string()).help(match lost {
+            Lost::TakenOver => "`flow status` shows it",
+            Lost::Removed => "run again with --adopt to accept the outputs that are there",
+        })
+    }
+}
+
+/// A run's counter and the length of its file. One of them changes as long as its manager lives.
+#[derive(Debug, PartialEq)]
+pub(super) struct Signs(u32, Option<Vec<u8>>, Option<u64>);
+
+impl Signs {
+    fn of(run: u32) -> Self {
+        let length = ambient::open(&run_file(run, "run")).map(|(_, length)| length);
+        Self(run, fs::read(run_file(run, "beat")).ok(), length.ok())
+    }
+
+    pub fn have_changed(&self) -> bool {
+        Self::of(self.0) != *self
+    }
+
+    /// By this machine's clock.
+    fn change_within(&self, patience: Duration) -> bool {
+        let since = Instant::now();
+        while since.elapsed() < patience {
+            sleep(Duration::from_millis(100));
+            if self.have_changed() {
+                return true;
+            }
+        }
+        false
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
@@ -32,7 +86,7 @@ impl RunStart {
         Self {
             number,
             at_ms: now_ms(),
-            manager: Identity::current(),
+            manager: ambient::identity(),
             root: std::env::current_dir().unwrap_or_default().as_os_str().as_bytes().into(),
             inode: fs::metadata(".").map_or(0, |root| root.ino()),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -71,65 +125,65 @@ impl Run {
     }
 }
 
-/// Whether the run shows a sign of life within `patience`, by this machine's clock.
-fn stirs(number: u32, patience: Duration) -> bool {
-    let length = || fs::File::open(run_file(number, "run")).and_then(|file| file.metadata()).map(|it| it.len()).ok();
-    let signs = || (fs::read(run_file(number, "beat")).ok(), length());
-    let (first, since) = (signs(), Instant::now());
-    while since.elapsed() < patience {
-        thread::sleep(Duration::from_millis(100));
-        if signs() != first {
-            return true;
-        }
-    }
-    false
-}
-
 impl Ledger {
     /// Loads the ledger, and tells whether a manager holds it. That can take a while, in which case `on_wait` is called.
     pub fn load_with_holder(on_wait: impl FnOnce(&Run)) -> Result<(Ledger, Option<Run>), Diagnostic> {
         let mut ledger = Ledger::load()?;
         let newest = |ledger: &Ledger| ledger.runs.last().filter(|run| run.start.number == ledger.last_number).cloned();
-        if ledger.last_number > 0 && newest(&ledger).is_none() && stirs(ledger.last_number, FIRST_RECORD_DELAY) {
+        let last = ledger.last_number;
+        if last > 0 && newest(&ledger).is_none() && Signs::of(last).change_within(FIRST_RECORD_DELAY) {
             ledger = Ledger::load()?;
         }
-        let Some(run) = newest(&ledger) else { return Ok((ledger, None)) };
-        match run.liveness() {
-            Liveness::Alive => Ok((ledger, Some(run))),
-            Liveness::Over if run.end.is_some() => Ok((ledger, None)),
-            // It may have written more between our reading and its end.
-            Liveness::Over => Ledger::load().map(|again| (again.overtaken_since(&run), again)).map(|(by, it)| (it, by)),
+        let Some(run) = newest(&ledger).filter(|run| run.end.is_none()) else { return Ok((ledger, None)) };
+        let (signs, liveness) = (Signs::of(run.start.number), run.liveness());
+        let is_alive = match liveness {
+            Liveness::Alive => return Ok((ledger, Some(run))),
+            Liveness::Over => false,
             Liveness::Unproved => {
-                let is_alive = stirs(run.start.number, 3 * BEAT) || {
+                signs.change_within(3 * BEAT) || {
                     on_wait(&run);
-                    stirs(run.start.number, LAPSE)
-                };
-                let again = Ledger::load()?;
-                let holder = newest(&again).filter(|now| is_alive && now.end.is_none()).or(again.overtaken_since(&run));
-                Ok((again, holder))
+                    signs.change_within(LAPSE)
+                }
             }
+        };
+        // It may have written more since our reading, and another may have followed it.
+        let mut again = Ledger::load()?;
+        let is_holder = |now: &&Run| now.end.is_none() && (is_alive || now.start.number > run.start.number);
+        let holder = again.runs.last().filter(is_holder).cloned();
+        again.presumed_dead = (liveness == Liveness::Unproved && !is_alive).then_some(signs);
+        Ok((again, holder))
+    }
+
+    /// Whether a manager has been at work since this was loaded.
+    pub fn is_outdated(&self) -> bool {
+        run_file(self.own_number(), "run").exists() || self.presumed_dead.as_ref().is_some_and(Signs::have_changed)
+    }
+
+    /// To be called right before anything that another manager's work could suffer from. Fails if this run's file is
+    /// gone, or another manager has taken over while this one stood still.
+    pub fn confirm_hold(&self) -> io::Result<()> {
+        let (now, unconfirmed) = (Instant::now(), self.confirmed.get().map_or(Duration::MAX, |then| then.elapsed()));
+        if unconfirmed < LEASE {
+            return Ok(());
         }
-    }
-
-    fn overtaken_since(&self, run: &Run) -> Option<Run> {
-        self.runs.last().filter(|newest| newest.start.number > run.start.number && newest.end.is_none()).cloned()
-    }
-
-    /// Fails if this run's file is gone, or another manager has taken over while this one stood still.
-    pub fn check_hold(&self) -> Result<(), Diagnostic> {
+        if unconfirmed > BEAT {
+            Heartbeat::beat(self.own_number());
+        }
         if run_file(self.own_number() + 1, "run").exists() {
-            return Err(Diagnostic::new(
-                "another manager has taken this run over, since this one was silent for too long",
-            )
-            .help("`flow status` shows it"));
+            return Err(io::Error::other(Lost::TakenOver));
         }
-        match fs::metadata(run_file(self.own_number(), "run")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Err(Diagnostic::new(format!("{STATE_FOLDER} was removed during the run"))
-                    .help("run again with --adopt to accept the outputs that are there"))
-            }
-            _ => Ok(()),
+        if !run_file(self.own_number(), "run").try_exists().unwrap_or(true) {
+            // Later runs compact earlier ones away.
+            let is_followed = current_files().is_ok_and(|(_, last)| last > self.own_number());
+            return Err(io::Error::other(if is_followed { Lost::TakenOver } else { Lost::Removed }));
         }
+        self.confirmed.set(Some(now));
+        Ok(())
+    }
+
+    /// Whether all record of this run has gone, so that no later manager could find its jobs.
+    pub fn is_wiped(&self) -> bool {
+        current_files().is_ok_and(|(_, last)| last < self.own_number())
     }
 }
 
@@ -143,15 +197,19 @@ impl Heartbeat {
     pub fn start(number: u32) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let beat = move || {
-            let mut count = 0u64;
             while stopped.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
-                count += 1;
-                // Closing the file is what shows it to other machines.
-                let file = private_file().create(true).open(run_file(number, "beat"));
-                let _ = file.and_then(|file| file.write_all_at(&count.to_le_bytes(), 0));
+                Self::beat(number);
             }
         };
         thread::Builder::new().stack_size(128 << 10).spawn(beat).map(|_| Self { _stop: stop, number })
+    }
+
+    pub fn beat(number: u32) {
+        static COUNT: AtomicU64 = AtomicU64::new(1);
+        let count = COUNT.fetch_add(1, Ordering::Relaxed);
+        // Closing the file is what shows it to other machines.
+        let file = private_file().create(true).open(run_file(number, "beat"));
+        let _ = file.and_then(|file| file.write_all_at(&count.to_le_bytes(), 0));
     }
 }
 

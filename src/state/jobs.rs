@@ -33,6 +33,7 @@ pub struct OpenJob {
     pub segments: u32,
     /// It has been told that no more tasks will come.
     pub is_closed: bool,
+    /// Its journal exists, even if nothing in it shows yet.
     pub has_started: bool,
     /// Whether it was signalled, once it has said goodbye.
     pub farewell: Option<bool>,
@@ -94,11 +95,11 @@ impl OpenJob {
 
     /// What the worker has said since the last call.
     pub fn poll(&mut self, ledger: &mut Ledger) -> io::Result<Vec<Report>> {
-        let reports: Vec<Report> = self.journal.read()?.unwrap_or_default();
+        let Some(reports) = self.journal.read::<Report>()? else { return Ok(Vec::new()) };
+        self.has_started = true;
         for report in &reports {
             match report {
                 Report::Hello { node, at_ms } => {
-                    self.has_started = true;
                     if ledger.jobs.get(&self.number).is_some_and(|job| job.node.is_none()) {
                         ledger.add(Entry::JobStarted { number: self.number, node: node.clone(), at_ms: *at_ms });
                     }
@@ -118,41 +119,55 @@ impl OpenJob {
         Ok(reports)
     }
 
+    /// A worker that finds its inbox gone leaves at once, and touches nothing.
+    pub fn revoke(&self) {
+        (0..=self.segments).rev().for_each(|segment| _ = std::fs::remove_file(self.files.inbox(segment)));
+    }
+
     /// For a job that died: moves aside what its tasks left, and gives a result for each that had started.
     ///
     /// The last records of a crashed node may be lost, so even tasks that are not known to have started are looked at.
-    pub fn salvage(
-        &self,
-        own_run: u32,
-        outcome_of: impl Fn(&TaskSpec, &Held) -> Outcome,
-    ) -> io::Result<Vec<TaskResult>> {
-        if !self.has_started || self.farewell.is_some() {
-            return Ok(Vec::new());
-        }
+    pub fn salvage(&self, ledger: &Ledger, outcome_of: impl Fn(Attempt) -> Outcome) -> io::Result<Vec<TaskResult>> {
+        let specs = if self.has_started { self.held_specs()? } else { Vec::new() };
         let last_sign = Stat::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |stat| stat.mtime);
+        let mut tails = self.tails()?;
+        ledger.confirm_hold()?;
         let mut results = Vec::new();
-        for spec in self.held_specs()? {
+        for spec in specs {
             let held = self.held.get(&spec.attempt).copied().unwrap_or_default();
             let mut leftovers = set_aside(&spec.outputs);
             if held.started_ms.is_none() && leftovers.is_empty() {
                 continue;
             }
-            // With no manager watching, somebody may have put a file there since, which the next attempt must not remove.
-            if spec.attempt.run < own_run {
+            // Unless this manager saw the task at work, the file may be somebody's, and the next attempt must leave it.
+            if spec.attempt.run < ledger.own_number() || held.started_ms.is_none() {
                 leftovers.clear();
             }
-            let outcome = if held.started_ms.is_some() { outcome_of(&spec, &held) } else { Outcome::Interrupted };
+            let outcome = if held.started_ms.is_some() { outcome_of(spec.attempt) } else { Outcome::Interrupted };
             let mut ended = Ended { leftovers, ..Ended::new(outcome, held.started_ms.unwrap_or_else(now_ms)) };
             ended.usage.wall_us = (last_sign as u64 / 1000).saturating_sub(ended.started_ms * 1000);
             ended.usage.peak_mem = held.peak_mem;
-            read_log(&mut Follower::new(JobFiles::log(self.number)), spec.attempt, |bytes| {
-                ended.log_offset = Some(0);
-                ended.tail.extend_from_slice(bytes);
-                ended.tail = BString::from(&ended.tail[ended.tail.len().saturating_sub(TAIL_BYTES)..]);
-            })?;
+            if let Some(tail) = tails.remove(&spec.attempt) {
+                (ended.log_offset, ended.tail) = (Some(0), tail);
+            }
             results.push(spec.result(Some(self.number), ended));
         }
         Ok(results)
+    }
+
+    /// The end of what each task that it holds has printed.
+    fn tails(&self) -> io::Result<BTreeMap<Attempt, BString>> {
+        let mut tails = BTreeMap::<Attempt, BString>::new();
+        if !self.held.is_empty() {
+            each_chunk(&mut Follower::new(JobFiles::log(self.number)), |Chunk { attempt, bytes }| {
+                if self.held.contains_key(&attempt) {
+                    let tail = tails.entry(attempt).or_default();
+                    tail.extend_from_slice(&bytes);
+                    *tail = tail[tail.len().saturating_sub(TAIL_BYTES)..].into();
+                }
+            })?;
+        }
+        Ok(tails)
     }
 
     /// The end of what the job itself printed, and the scheduler's remarks on it.
@@ -164,14 +179,15 @@ impl OpenJob {
     }
 }
 
+fn each_chunk(log: &mut Follower, mut visit: impl FnMut(Chunk)) -> io::Result<()> {
+    log.scan(|payload, _| postcard::from_bytes(payload).map(&mut visit).map_err(io::Error::other)).map(drop)
+}
+
 /// Hands over what one attempt has printed since `log` was last read.
 pub fn read_log(log: &mut Follower, attempt: Attempt, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    let take = |payload: &[u8], _| {
-        let chunk: Chunk = postcard::from_bytes(payload).map_err(io::Error::other)?;
+    each_chunk(log, |chunk| {
         if chunk.attempt == attempt {
             visit(&chunk.bytes);
         }
-        Ok(())
-    };
-    log.scan(take).map(drop)
+    })
 }

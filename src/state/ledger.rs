@@ -2,7 +2,7 @@
 //!
 //! Results stay on disk. Memory holds only where each task's last one is.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -13,7 +13,9 @@ use std::rc::Rc;
 use flow_executors::JobId;
 use rustc_hash::FxHashMap;
 
+use super::hold::Signs;
 use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, StepUsage, folder, run_file, trouble};
+use crate::ambient::Instant;
 use crate::lang::Diagnostic;
 use crate::record::{
     Appender, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, Stamp, TaskResult, create_folder, frame_at,
@@ -111,6 +113,10 @@ pub struct Ledger {
     pub runs: Vec<Run>,
     pub jobs: BTreeMap<JobNumber, JobRecord>,
     pub(super) own: Appender,
+    /// The last run, if only its silence says that it is over.
+    pub(super) presumed_dead: Option<Signs>,
+    /// When this run was last known to have the hold.
+    pub(super) confirmed: Cell<Option<Instant>>,
     /// Tasks are mostly looked up in the order in which they were written.
     window: RefCell<(usize, u64, Vec<u8>)>,
 }
@@ -284,12 +290,15 @@ impl Ledger {
             }
         }
         let path = run_file(self.own_number(), "run");
+        self.confirmed.set(Some(Instant::now()));
         match self.own.attach(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
             attached => attached?,
         }
         // Compaction frees old numbers, so a very slow starter could have taken one of those.
-        let begun = current_files().and_then(|(_, last)| self.own.flush().map(|()| last == self.own_number()));
+        let is_free = |last| last == self.own_number() && !self.presumed_dead.as_ref().is_some_and(Signs::have_changed);
+        let is_free = current_files().map(|(_, last)| is_free(last));
+        let begun = if matches!(is_free, Ok(true)) { self.own.flush().map(|()| true) } else { is_free };
         if !matches!(begun, Ok(true)) {
             let _ = fs::remove_file(path);
         }

@@ -40,6 +40,10 @@ pub fn run_file(number: u32, ending: &str) -> PathBuf {
 
 /// For a failure to read or write flow's own files.
 pub fn trouble(error: std::io::Error) -> Diagnostic {
+    let error = match error.downcast::<hold::Lost>() {
+        Ok(lost) => return lost.into(),
+        Err(error) => error,
+    };
     let diagnostic =
         Diagnostic::new(format!("can't use {STATE_FOLDER}, where flow keeps its state: {}", describe(&error)));
     match error.kind() {

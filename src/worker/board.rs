@@ -1,17 +1,20 @@
 //! The worker's queue and its running tasks: what may start, and what must be ended.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::process;
 use rustc_hash::FxHashMap;
 
 use super::{TASK_VARIABLE, signals};
+use crate::ambient::Instant;
 use crate::record::{Attempt, Order, Outcome, TaskSpec, Terms, Usage, fits_in_time};
 use crate::schedule::FAILURES_THAT_HALT;
 
 /// Between asking a task to end and killing it. Shorter than any scheduler's own.
 const GRACE: Duration = Duration::from_secs(2);
+/// With no word from a manager for this long, a job gives its node back.
+const IDLE_LIMIT: Duration = Duration::from_secs(55);
 /// How far down the queue a task that fits may pass others that don't.
 const MOST_PASSED: usize = 64;
 
@@ -76,6 +79,7 @@ pub struct Board {
     steps: FxHashMap<String, StepTally>,
     started: u32,
     last_release: Instant,
+    pub last_order: Instant,
     pub is_closed: bool,
     pub halted: Option<Halt>,
 }
@@ -114,11 +118,13 @@ impl Running {
 impl Board {
     pub fn new(terms: &Terms, began: Instant) -> Self {
         let (queue, running, steps, started, is_closed, halted) = Default::default();
-        Self { terms: terms.clone(), began, queue, running, steps, started, last_release: began, is_closed, halted }
+        let (terms, last_release, last_order) = (terms.clone(), began, began);
+        Self { terms, began, queue, running, steps, started, last_release, last_order, is_closed, halted }
     }
 
     /// Gives a task that is handed back.
     pub fn take_order(&mut self, order: Order) -> Option<Attempt> {
+        self.last_order = Instant::now();
         match order {
             Order::Run(spec) => self.queue.push_back(spec),
             Order::Recall(attempt) | Order::Stop(attempt) => {
@@ -166,9 +172,16 @@ impl Board {
         next.map_or(Duration::MAX, |next| next.saturating_duration_since(Instant::now()))
     }
 
-    /// Since when it has had nothing to do.
-    pub fn idle_since(&self) -> Option<Instant> {
-        (self.running.is_empty() && (self.queue.is_empty() || self.halted.is_some())).then_some(self.last_release)
+    /// Whether the worker should leave.
+    pub fn is_over(&self) -> bool {
+        let has_waited_enough = !self.terms.is_local && self.last_release.max(self.last_order).elapsed() > IDLE_LIMIT;
+        self.running.is_empty()
+            && (self.halted.is_some() || self.queue.is_empty() && (self.is_closed || has_waited_enough))
+    }
+
+    /// Whether the task has been told to end.
+    pub fn is_cut(&self, attempt: Attempt) -> bool {
+        self.running.get(&attempt).is_none_or(|running| running.cut.is_some())
     }
 
     pub fn has_queue(&self) -> bool {

@@ -1,12 +1,13 @@
 //! Looks at a task's inputs before and after it runs, and at the files that words of its script name.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lock;
+use crate::ambient::{Instant, sleep};
 use crate::record::{Digest, InputSpec, STATE_FOLDER, Seen, Stamp, Stat, TaskSpec, as_path};
 
 /// How long a word that named no file is taken to name none. `cat` and `echo` would otherwise cost a call each time.
@@ -48,7 +49,7 @@ impl Files {
                 (now, _) => now.is_none(),
             };
             while is_behind(&now) && since.elapsed() < patience && goes_on() {
-                std::thread::sleep((since.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1)));
+                sleep((since.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1)));
                 super::inbox::refresh(&as_path(&input.path).with_file_name("."));
                 // Opening a file is what makes NFS ask the server about it again.
                 let _ = input.stat.map(|_| std::fs::File::open(as_path(&input.path)));

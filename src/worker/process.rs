@@ -10,7 +10,7 @@ use bstr::BString;
 use flow_executors::process;
 
 use super::capture::Capture;
-use super::{TASK_VARIABLE, Worker, lock, signals};
+use super::{TASK_VARIABLE, Worker, signals};
 use crate::record::{OutputSpec, Report, TaskSpec, Usage, as_path};
 
 /// How long processes that a script left behind may sit idle before they are ended.
@@ -54,7 +54,7 @@ impl Process<'_, '_> {
     }
 
     fn is_cut(&self) -> bool {
-        lock(&self.worker.board).running.get(&self.spec.attempt).is_some_and(|running| running.cut.is_some())
+        self.worker.board().is_cut(self.spec.attempt)
     }
 
     fn read_for(&mut self, longest: Duration) -> bool {

@@ -1,83 +1,122 @@
 //! One attempt at one task, from clearing its outputs to stamping them.
 
 use std::io::{self, ErrorKind};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use bstr::ByteSlice;
 
-use super::board::{Grant, Halt};
+use super::board::Grant;
 use super::capture::Capture;
+use super::inputs::Before;
 use super::outcome::judge;
 use super::process::Process;
 use super::shortcut::Taken;
-use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker, lock};
+use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker};
+use crate::ambient::Instant;
 use crate::lang::describe;
 use crate::record::{
     Ended, Outcome, OutputKind, OutputSpec, Report, TaskSpec, Usage, Written, as_path, create_folder, now_ms,
     remove_tree, set_aside,
 };
 
+/// An attempt whose start is on record.
+pub struct Underway {
+    before: Before,
+    ended: Ended,
+    has_cleared: bool,
+}
+
 /// `None` if nothing may be recorded.
 pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
-    let is_cut = || lock(&worker.board).running.get(&spec.attempt).is_none_or(|running| running.cut.is_some());
-    let patience = Duration::from_millis(if worker.terms.is_local { 0 } else { worker.terms.patience_ms });
-    let before = worker.files.before(spec, patience, || !is_cut());
-    let mut ended = Ended::new(Outcome::Interrupted, now_ms());
-    if !worker.report(&Report::Started { attempt: spec.attempt, at_ms: ended.started_ms }) {
-        return None;
-    }
+    let mut underway = Underway::begin(worker, spec)?;
     let mut capture = Capture::new(&worker.log, spec.attempt);
-    let mut has_cleared = false;
-    let outcome = worker.machine.command(spec, grant, &worker.environments).and_then(|(mut command, _scratch)| {
-        if is_cut() {
-            return Err(Outcome::Interrupted);
-        }
-        clear_outputs(spec)?;
-        has_cleared = true;
-        let since = Instant::now();
-        command.env(TASK_VARIABLE, worker.machine.marker(spec)).env(WORKER_VARIABLE, &worker.id);
-        let (group, output) = match worker.shortcut.take(spec, &command) {
-            Some(Taken::Done) => {
-                ended.usage.wall_us = since.elapsed().as_micros() as u64;
-                return Ok(Outcome::Succeeded);
-            }
-            Some(Taken::Running(group, output)) => {
-                worker.has_started_directly.store(true, std::sync::atomic::Ordering::Relaxed);
-                (group, output)
-            }
-            None => worker.machine.spawn(spec, command)?,
-        };
-        lock(&worker.board).launched(spec.attempt, group, worker.machine.marker(spec));
-        let (status, usage, unfinished) =
-            Process { worker, spec, group, output: Some(output), capture: &mut capture }.follow();
-        let (cut, is_warned, sampled) = lock(&worker.board).landed(spec.attempt);
-        ended.usage =
-            Usage { wall_us: since.elapsed().as_micros() as u64, peak_mem: usage.peak_mem.max(sampled), ..usage };
-        match (judge(spec, status, cut, is_warned, &capture), unfinished) {
-            (Outcome::Succeeded, Some(path)) if !spec.is_service => Err(Outcome::Unrunnable(format!(
-                "its script ended while a process that it started still had {path} open; end it with `wait`"
-            ))),
-            (outcome, _) => Ok(outcome),
-        }
+    let outcome = worker.machine.command(spec, grant, &worker.environments).and_then(|(command, _scratch)| {
+        underway.make_way(worker, spec)?;
+        execute(worker, spec, command, &mut capture, &mut underway.ended.usage)
     });
-    if lock(&worker.board).halted == Some(Halt::Revoked) {
-        return None;
-    }
-    ended.outcome = outcome.unwrap_or_else(|outcome| outcome);
-    if ended.outcome == Outcome::Succeeded {
-        match stamp_outputs(spec) {
-            Ok(outputs) => (ended.outputs, (ended.changed_input, ended.undeclared)) = (outputs, before.after(spec)),
-            Err(outcome) => ended.outcome = outcome,
-        }
-    }
-    if ended.outcome == Outcome::Succeeded {
-        let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(std::fs::remove_dir_all);
-    } else {
-        ended.leftovers = if has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
+    let mut ended = underway.end(worker, spec, outcome.unwrap_or_else(|outcome| outcome))?;
+    if ended.outcome != Outcome::Succeeded {
         ended.tail = capture.tail();
     }
     ended.log_offset = capture.finish();
     Some(ended)
+}
+
+fn execute(
+    worker: &Worker,
+    spec: &TaskSpec,
+    mut command: Command,
+    capture: &mut Capture,
+    usage: &mut Usage,
+) -> Result<Outcome, Outcome> {
+    let since = Instant::now();
+    command.env(TASK_VARIABLE, worker.machine.marker(spec)).env(WORKER_VARIABLE, &worker.id);
+    let (group, output) = match worker.shortcut.take(spec, &command) {
+        Some(Taken::Done) => {
+            usage.wall_us = since.elapsed().as_micros() as u64;
+            return Ok(Outcome::Succeeded);
+        }
+        Some(Taken::Running(group, output)) => {
+            worker.has_started_directly.store(true, std::sync::atomic::Ordering::Relaxed);
+            (group, output)
+        }
+        None => worker.machine.spawn(spec, command)?,
+    };
+    worker.board().launched(spec.attempt, group, worker.machine.marker(spec));
+    let (status, used, unfinished) = Process { worker, spec, group, output: Some(output), capture }.follow();
+    let (cut, is_warned, sampled) = worker.board().landed(spec.attempt);
+    *usage = Usage { wall_us: since.elapsed().as_micros() as u64, peak_mem: used.peak_mem.max(sampled), ..used };
+    match (judge(spec, status, cut, is_warned, capture), unfinished) {
+        (Outcome::Succeeded, Some(path)) if !spec.is_service => Err(Outcome::Unrunnable(format!(
+            "its script ended while a process that it started still had {path} open; end it with `wait`"
+        ))),
+        (outcome, _) => Ok(outcome),
+    }
+}
+
+impl Underway {
+    /// Waits for the task's inputs to show, and records its start. `None` if that can't be recorded.
+    pub(crate) fn begin(worker: &Worker, spec: &TaskSpec) -> Option<Self> {
+        let patience = Duration::from_millis(if worker.terms.is_local { 0 } else { worker.terms.patience_ms });
+        let before = worker.files.before(spec, patience, || !worker.board().is_cut(spec.attempt));
+        let ended = Ended::new(Outcome::Interrupted, now_ms());
+        let is_recorded = worker.report(&Report::Started { attempt: spec.attempt, at_ms: ended.started_ms });
+        is_recorded.then_some(Self { before, ended, has_cleared: false })
+    }
+
+    /// The last thing before its script starts.
+    pub(crate) fn make_way(&mut self, worker: &Worker, spec: &TaskSpec) -> Result<(), Outcome> {
+        if worker.is_revoked() || worker.board().is_cut(spec.attempt) {
+            return Err(Outcome::Interrupted);
+        }
+        clear_outputs(spec)?;
+        self.has_cleared = true;
+        Ok(())
+    }
+
+    /// Stamps its outputs, or sets them aside. `None` if nothing may be recorded.
+    pub(crate) fn end(self, worker: &Worker, spec: &TaskSpec, outcome: Outcome) -> Option<Ended> {
+        if worker.is_revoked() {
+            return None;
+        }
+        let mut ended = Ended { outcome, ..self.ended };
+        if ended.outcome == Outcome::Succeeded {
+            match stamp_outputs(spec) {
+                Ok(outputs) => {
+                    ended.outputs = outputs;
+                    (ended.changed_input, ended.undeclared) = self.before.after(spec);
+                }
+                Err(outcome) => ended.outcome = outcome,
+            }
+        }
+        if ended.outcome == Outcome::Succeeded {
+            let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(std::fs::remove_dir_all);
+        } else {
+            ended.leftovers = if self.has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
+        }
+        Some(ended)
+    }
 }
 
 fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {

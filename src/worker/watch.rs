@@ -3,12 +3,13 @@
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::process::{self, Process};
 use rustc_hash::FxHashMap;
 
 use super::{WORKER_VARIABLE, Worker, lock};
+use crate::ambient::{self, Instant};
 use crate::record::Report;
 
 /// The longest that the main thread sleeps.
@@ -29,12 +30,11 @@ impl Watch {
         Self { next_sample: now, last_beat: now, last_sync: now.checked_sub(CLUSTER_SYNC).unwrap_or(now) }
     }
 
-    pub fn keep(&mut self, worker: &Worker) {
+    pub(crate) fn keep(&mut self, worker: &Worker) {
         let has_outgrown = Instant::now() >= self.next_sample && self.sample(worker);
         if has_outgrown || self.last_beat.elapsed().as_millis() >= worker.terms.heartbeat_ms().into() {
             self.last_beat = Instant::now();
-            let peaks =
-                lock(&worker.board).running.iter().map(|(attempt, running)| (*attempt, running.peak_mem)).collect();
+            let peaks = worker.board().running.iter().map(|(attempt, running)| (*attempt, running.peak_mem)).collect();
             worker.report(&Report::Beat(peaks));
         }
         if self.last_sync.elapsed() >= if worker.terms.is_local { LOCAL_SYNC } else { CLUSTER_SYNC } {
@@ -43,7 +43,7 @@ impl Watch {
                 worker.log.sync();
             }
             let unsynced = lock(&worker.journal).take_unsynced();
-            let _ = unsynced.map(|journal| journal.sync_data());
+            let _ = unsynced.map(|journal| ambient::sync(&journal));
         }
     }
 
@@ -51,7 +51,7 @@ impl Watch {
     /// Gives whether a peak has grown so much that it should be on record, in case the job is killed for it.
     fn sample(&mut self, worker: &Worker) -> bool {
         let is_worth_it = |since: Instant| since.elapsed() >= Duration::from_millis(100);
-        if !lock(&worker.board).running.values().any(|running| running.since.is_some_and(is_worth_it)) {
+        if !worker.board().running.values().any(|running| running.since.is_some_and(is_worth_it)) {
             return false;
         }
         let began = Instant::now();
@@ -59,7 +59,7 @@ impl Watch {
         // A node with thousands of processes is looked at less often.
         self.next_sample = began + (began.elapsed() * 200).clamp(PERIOD / 2, 20 * PERIOD);
         let mut has_outgrown = false;
-        for running in lock(&worker.board).running.values_mut() {
+        for running in worker.board().running.values_mut() {
             let total = running.process.as_ref().and_then(|(group, _)| totals.get(group)).copied().unwrap_or(0);
             has_outgrown |= total > running.peak_mem + running.peak_mem / 8 + (8 << 20);
             running.peak_mem = running.peak_mem.max(total);

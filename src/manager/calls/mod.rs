@@ -4,17 +4,21 @@ mod status;
 mod submission;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::{Ending, Executor, JobId, JobRef, JobState, Kind, SubmitError, Unanswered};
 
 use super::jobs::{Cancellation, Tracked};
 use super::{Manager, Mode};
+use crate::ambient::Instant;
 use crate::record::{JobFiles, JobNumber, as_path};
 use crate::state::Batch;
 use submission::{Lookup, Uncertainties};
 
 const LONGEST_CANCEL_PAUSE: Duration = Duration::from_secs(5);
+
+/// Something slow, to be done off the loop.
+pub type Call = Box<dyn FnOnce() -> Reply + Send>;
 
 pub enum Reply {
     Submitted(JobNumber, Result<Vec<JobId>, SubmitError>),
@@ -87,9 +91,13 @@ impl Manager<'_> {
         chosen.filter_map(|tracked| Some((tracked.job.number, self.reference(tracked)?))).unzip()
     }
 
-    pub(super) fn in_background(&self, work: impl FnOnce() -> Reply + Send + 'static) {
-        let replies = self.replies.clone();
-        tokio::task::spawn_blocking(move || replies.send(work()));
+    pub(super) fn in_background(&mut self, work: impl FnOnce() -> Reply + Send + 'static) {
+        self.calls.push(Box::new(work));
+    }
+
+    /// What the last turn has asked for. Each one's reply goes to [`Manager::receive`].
+    pub fn take_calls(&mut self) -> Vec<Call> {
+        std::mem::take(&mut self.calls)
     }
 
     /// `ask` gets the executor, or why there is none. The local one answers at once, so it is asked in line.
@@ -118,7 +126,7 @@ impl Manager<'_> {
         }
     }
 
-    pub(super) fn receive(&mut self, reply: Reply) {
+    pub fn receive(&mut self, reply: Reply) {
         match reply {
             Reply::Submitted(first, result) => self.take_submission(first, result),
             Reply::Found(first, result) => self.take_finding(first, result),

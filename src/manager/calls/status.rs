@@ -1,11 +1,12 @@
 //! Asks whether jobs still exist, and why one has ended.
 
 use std::mem::discriminant;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::{Ending, JobState, Kind, Unanswered};
 
 use super::{Link, Reply};
+use crate::ambient::Instant;
 use crate::manager::jobs::Tracked;
 use crate::manager::{Manager, Mode};
 use crate::record::{JobNumber, now_ms};

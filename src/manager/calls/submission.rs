@@ -2,11 +2,12 @@
 
 use std::io;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flow_executors::{JobId, Kind, Submission, SubmitError, Unanswered};
 
 use super::{Link, Reply, is_due};
+use crate::ambient::Instant;
 use crate::manager::{Event, Manager};
 use crate::record::{JobFiles, JobNumber, as_path, now_ms};
 use crate::schedule::Rejection;
@@ -130,9 +131,13 @@ impl Manager<'_> {
         if self.has_shown_itself(first) {
             return self.confirm(first, Vec::new());
         }
+        // The next turn ends the run.
+        if self.judge.ledger.confirm_hold().is_err() {
+            return;
+        }
         for number in numbers.clone() {
             let Some(tracked) = self.jobs.remove(&number) else { continue };
-            self.files.revoke(&tracked.job);
+            tracked.job.revoke();
             for attempt in tracked.job.held.into_keys() {
                 self.land(attempt);
             }

@@ -7,6 +7,7 @@ use flow_executors::{Kind, Resources};
 use super::{Figures, HOUR, MINUTE, Queue, Scenario, Task, quota};
 use crate::config::Needs;
 use crate::schedule::Seconds;
+use crate::simulation::number_from;
 
 const MAX_JOBS: u32 = 200;
 const MOST_IDLE: f64 = 0.05;
@@ -64,7 +65,7 @@ fn queue(wait: Seconds) -> Queue {
 }
 
 fn seed() -> u64 {
-    super::faults::number_from("FLOW_SEED").unwrap_or(1)
+    number_from("FLOW_SEED").unwrap_or(1)
 }
 
 impl Mix {
@@ -143,7 +144,7 @@ fn a_hundred_thousand_one_minute_tasks_take_at_most_550_minutes() {
 #[test]
 #[ignore = "takes minutes"]
 fn auto_is_close_to_the_best_fixed_size_in_every_mix() {
-    let percent = |name, default| super::faults::number_from(name).unwrap_or(default) as f64 / 100.0;
+    let percent = |name, default| number_from(name).unwrap_or(default) as f64 / 100.0;
     assert_eq!(
         table(|wait| Queue { wait, spread: percent("FLOW_SPREAD", 50), backfill: percent("FLOW_BACKFILL", 0) }),
         0

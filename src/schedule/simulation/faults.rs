@@ -11,19 +11,11 @@ use crate::config::{Ceiling, Needs, Rate};
 use crate::lang::Id;
 use crate::plan::State;
 use crate::schedule::Quota;
+use crate::simulation::{for_each_seed, pick};
 
 const GIB: u64 = 1 << 30;
-const SEEDS: u64 = 300;
 /// Far more than running every task alone, with every wait and retry.
 const DEADLINE: f64 = 10_000.0 * HOUR;
-
-pub fn number_from(variable: &str) -> Option<u64> {
-    Some(std::env::var(variable).ok()?.parse().unwrap())
-}
-
-fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
-    choices[random.usize(..choices.len())]
-}
 
 fn random_step(random: &mut Rng, ceiling: Ceiling) -> Needs {
     let resources = Resources {
@@ -111,12 +103,7 @@ fn check(scenario: &Scenario) {
     }
 }
 
-/// `FLOW_SEEDS` says how many, and `FLOW_SEED` replays one.
 #[test]
 fn the_invariants_hold_through_random_graphs_and_faults() {
-    let seeds = number_from("FLOW_SEED").map_or(0..number_from("FLOW_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
-    for seed in seeds {
-        let outcome = std::panic::catch_unwind(|| check(&random_scenario(seed)));
-        assert!(outcome.is_ok(), "replay it with FLOW_SEED={seed}");
-    }
+    for_each_seed(|seed| check(&random_scenario(seed)));
 }

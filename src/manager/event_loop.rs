@@ -1,0 +1,63 @@
+//! Gives the manager its turns, and waits between them for a signal, a reply, the local worker or the clock.
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::{Launch, Manager, Observer, jobs};
+use crate::lang::Diagnostic;
+use crate::state::{Conclusion, Heartbeat, Run, trouble};
+
+/// Runs until all is done that can be. Fails only if the run could not begin, or its state can't be kept.
+pub fn run(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(1 << 20).build();
+    let runtime = runtime.map_err(trouble)?;
+    let result = runtime.block_on(manage(launch, observer));
+    // A scheduler's command may still be hanging.
+    runtime.shutdown_background();
+    result
+}
+
+/// `nohup` ignores a hang-up on our behalf, which listening for it would undo.
+fn listen(number: i32) -> Option<Signal> {
+    // SAFETY: all zeros is a valid `sigaction`, and with a null new action the call only reads.
+    let is_ignored = unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(number, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    };
+    (!is_ignored || number != libc::SIGHUP).then(|| signal(SignalKind::from_raw(number)).ok())?
+}
+
+async fn arrival(signal: &mut Option<Signal>) {
+    match signal {
+        Some(signal) => _ = signal.recv().await,
+        None => std::future::pending().await,
+    }
+}
+
+async fn manage(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
+    let [mut interrupt, mut terminate, mut hang_up, mut notice] =
+        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR2].map(listen);
+    let mut manager = Manager::begin(launch, observer)?;
+    let _heartbeat = Heartbeat::start(manager.run_number()).map_err(trouble)?;
+    let (replies, mut answers) = mpsc::unbounded_channel();
+    loop {
+        if let Some(end) = manager.turn().transpose() {
+            return manager.leave(end);
+        }
+        for call in manager.take_calls() {
+            let replies = replies.clone();
+            tokio::task::spawn_blocking(move || replies.send(call()));
+        }
+        let pause = manager.pause();
+        tokio::select! {
+            biased;
+            () = arrival(&mut interrupt) => manager.interrupt(),
+            () = arrival(&mut terminate) => manager.end(Conclusion::Left),
+            () = arrival(&mut hang_up) => manager.end(Conclusion::Left),
+            () = arrival(&mut notice) => manager.end(Conclusion::Left),
+            Some(reply) = answers.recv() => manager.receive(reply),
+            () = jobs::stirring(&mut manager.jobs) => {}
+            () = tokio::time::sleep(pause) => {}
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The login nodes: drives real managers as their event loop would, and plays a user who resumes until all is done.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::queue::Scheduler;
+use super::world::{Blow, Process, World};
+use crate::lang::{Diagnostic, Workflow};
+use crate::manager::{Event, Launch, Manager, Setup};
+use crate::record::Outcome;
+use crate::schedule::Seconds;
+use crate::state::{Conclusion, Heartbeat, Ledger, Run};
+
+/// What may stop a manager, short of a blow.
+const FAIR_ERRORS: [&str; 4] =
+    ["is going on in this folder", "has just started", "has taken this run over", "/output error"];
+
+#[derive(Default)]
+pub struct Login {
+    pub sessions: Vec<Rc<Session>>,
+    /// The last to take the hold.
+    holder: String,
+    is_resume_planned: bool,
+    /// The newest run has done all that can be.
+    is_finished: bool,
+}
+
+/// One `flow run`.
+pub struct Session {
+    pub process: Rc<Process>,
+    manager: RefCell<Option<Manager<'static>>>,
+}
+
+pub fn start_manager(world: &World) {
+    let name = format!("login{}", world.login.borrow().sessions.len());
+    let session = Rc::new(Session { process: world.spawn(name, true, witness), manager: RefCell::new(None) });
+    world.login.borrow_mut().sessions.push(session.clone());
+    session.later(world, 0.0, Session::load);
+}
+
+/// What the user makes of a manager's fate.
+fn witness(world: &World, blow: Option<Blow>) {
+    let mut login = world.login.borrow_mut();
+    match blow {
+        Some(Blow::Freeze(time)) if world.scenario.site.has_many_login_nodes => {
+            world.after(world.up_to(time), start_manager);
+        }
+        _ if login.is_finished || login.is_resume_planned => {}
+        _ => {
+            login.is_resume_planned = true;
+            world.after(world.up_to(world.pick(&[0.1, 5.0, 60.0])), |world| {
+                world.login.borrow_mut().is_resume_planned = false;
+                if world.login.borrow().sessions.iter().all(|session| session.process.is_dead.get()) {
+                    start_manager(world);
+                }
+            });
+        }
+    }
+}
+
+fn observe(event: Event) {
+    let world = World::current();
+    match event {
+        // One that has been replaced may say anything before it notices.
+        _ if world.login.borrow().holder != world.process().name => {}
+        Event::Note(text) | Event::Warning(text) => world.note(format_args!("{text}")),
+        Event::Succeeded(result) | Event::Retrying(result, _) | Event::Failed(result) => {
+            world.note(format_args!("hears of {} as {:?}: {}", result.name, result.attempt, result.ended.outcome));
+            let is_fair = match &result.ended.outcome {
+                Outcome::Unrunnable(why) => why.contains("jobs in a row") || why.contains("refused its job"),
+                Outcome::MissingOutput(_) => false,
+                _ => true,
+            };
+            assert!(is_fair, "{} fails for no fault of its own: {}", result.name, result.ended.outcome);
+        }
+        Event::Error(error) => panic!("{}", error.render(false)),
+        _ => {}
+    }
+}
+
+impl Session {
+    fn later(self: &Rc<Self>, world: &World, delay: Seconds, action: impl FnOnce(&Rc<Self>, &World) + 'static) {
+        let session = self.clone();
+        world.after_in(&self.process, delay, move |world| action(&session, world));
+    }
+
+    /// Others get the time to act between its steps, as they do while a large workflow is judged.
+    fn load(self: &Rc<Self>, world: &World) {
+        match Ledger::load_with_holder(|_| {}) {
+            Ok((ledger, None)) => self.later(world, world.up_to(1.0), |session, world| session.judge(world, ledger)),
+            Ok((_, Some(holder))) => stop(world, &holder.held_by()),
+            Err(error) => stop(world, &error),
+        }
+    }
+
+    fn judge(self: &Rc<Self>, world: &World, ledger: Ledger) {
+        let setup = Setup { executor: Some(Arc::new(Scheduler)), ..Setup::default() };
+        let plan = Workflow::load(Path::new("w.flow")).and_then(|workflow| setup.plan(workflow, Vec::new())).unwrap();
+        match setup.judge(plan, ledger).and_then(|launch| launch.obstacles().pop().map_or(Ok(launch), Err)) {
+            Ok(launch) => self.later(world, world.up_to(1.0), |session, world| session.begin(world, launch)),
+            Err(error) => stop(world, &error),
+        }
+    }
+
+    fn begin(self: &Rc<Self>, world: &World, mut launch: Launch) {
+        // Any file will do, and a small one is quickly copied.
+        launch.options.worker = Some("w.flow".into());
+        match Manager::begin(launch, Box::leak(Box::new(observe))) {
+            Ok(manager) => {
+                world.note(format_args!("begins run {}", manager.run_number()));
+                world.login.borrow_mut().is_finished = false;
+                world.login.borrow_mut().holder = self.process.name.clone();
+                self.beat(world, manager.run_number());
+                self.manager.replace(Some(manager));
+                self.tick(world);
+            }
+            Err(error) => stop(world, &error),
+        }
+    }
+
+    fn beat(self: &Rc<Self>, world: &World, run: u32) {
+        self.later(world, 1.0, move |session, world| {
+            Heartbeat::beat(run);
+            session.beat(world, run);
+        });
+    }
+
+    fn tick(self: &Rc<Self>, world: &World) {
+        self.turn(world);
+        if let Some(manager) = self.manager.borrow().as_ref() {
+            self.later(world, manager.pause().as_secs_f64().max(0.1), Self::tick);
+        }
+    }
+
+    /// As when a signal arrives. One that has yet to begin just dies of it.
+    pub fn signal(self: &Rc<Self>, world: &World, conclusion: Conclusion) {
+        self.later(world, 0.0, move |session, world| {
+            world.note(format_args!("is told to end as {conclusion:?}"));
+            match session.manager.borrow_mut().as_mut() {
+                Some(manager) => manager.end(conclusion),
+                None => world.exit(),
+            }
+        });
+    }
+
+    fn turn(self: &Rc<Self>, world: &World) {
+        let mut manager = self.manager.take().unwrap();
+        if let Some(end) = manager.turn().transpose() {
+            return match manager.leave(end) {
+                Ok(run) => conclude(world, &run),
+                Err(error) => stop(world, &error),
+            };
+        }
+        for call in manager.take_calls() {
+            // A scheduler's command goes on if the manager dies, and its answer can be long out of date.
+            let session = self.clone();
+            world.after(world.up_to(0.5), move |world| {
+                let (reply, is_slow) = (call(), world.chance(world.scenario.site.unreliability / 4.0));
+                session.later(world, world.up_to(if is_slow { 40.0 } else { 0.1 }), |session, world| {
+                    session.manager.borrow_mut().as_mut().unwrap().receive(reply);
+                    session.turn(world);
+                });
+            });
+        }
+        self.manager.replace(Some(manager));
+    }
+}
+
+fn conclude(world: &World, run: &Run) {
+    let conclusion = run.end.unwrap().conclusion;
+    world.note(format_args!("ends as {conclusion:?}"));
+    let is_doomed = |name: &str| world.scenario.is_doomed(world.scenario.task_named(name));
+    world.login.borrow_mut().is_finished = matches!(conclusion, Conclusion::Done | Conclusion::Failed)
+        && run.failures.iter().all(|failure| is_doomed(&failure.name));
+    world.exit();
+}
+
+fn stop(world: &World, error: &Diagnostic) {
+    world.note(format_args!("stops: {}", error.message));
+    assert!(FAIR_ERRORS.iter().any(|words| error.message.contains(words)), "{}", error.render(false));
+    world.exit();
+}

@@ -1,0 +1,190 @@
+//! A job on its node: drives the real worker as its threads would, and plays its tasks' scripts.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::rc::Rc;
+
+use flow_executors::Ending;
+
+use super::queue::{self, Phase};
+use super::scenario::MAX_SILENCE;
+use super::truth::WHOLE;
+use super::world::{Blow, Process, World};
+use crate::ambient::Instant;
+use crate::record::{Attempt, Outcome, TaskSpec};
+use crate::schedule::Seconds;
+use crate::worker::Worker;
+use crate::worker::parts::{Halt, Inbox, Next, PERIOD, Underway, Watch};
+
+/// From the scheduler's SIGTERM to its SIGKILL.
+const KILL_WAIT: Seconds = 10.0;
+
+struct Script {
+    spec: Box<TaskSpec>,
+    underway: Underway,
+    output: File,
+}
+
+pub struct Node {
+    job: usize,
+    pub process: Rc<Process>,
+    /// What the scheduler has set out to end it for.
+    doom: RefCell<Option<Ending>>,
+    worker: RefCell<Option<Rc<Worker>>>,
+    scripts: RefCell<BTreeMap<Attempt, Script>>,
+}
+
+pub fn start(world: &World, job: usize) {
+    let (files, walltime) = world.queue.borrow().jobs.get(job).map(|it| (it.files.clone(), it.walltime)).unwrap();
+    let process = world.spawn(files.stem.clone(), false, move |world, blow| witness(world, job, blow));
+    let (doom, worker, scripts) = Default::default();
+    let node = Rc::new(Node { job, process, doom, worker, scripts });
+    world.queue.borrow_mut().jobs[job].node = Some(node.clone());
+    world.after_in(&node.process, walltime, move |world| terminate(world, job, Ending::OutOfTime));
+    node.later(world, 0.0, |node, world| node.open(world, Inbox::new(files), Instant::now()));
+}
+
+/// As a scheduler ends a job.
+pub fn terminate(world: &World, job: usize, ending: Ending) {
+    let site = &world.scenario.site;
+    // Whoever cancels a job, and is not told how it ended, takes it to have been killed.
+    if !site.has_accounting || site.unreliability > 0.0 {
+        world.queue.borrow_mut().jobs[job].note_last_words(world);
+    }
+    let Some(node) = world.queue.borrow().jobs[job].node.clone() else { return queue::end(world, job, ending) };
+    node.doom.borrow_mut().get_or_insert(ending);
+    node.later(world, world.up_to(1.0), |node, world| {
+        match node.worker.borrow().as_ref() {
+            Some(worker) => worker.board().halt(Halt::Signalled),
+            None => return world.exit(),
+        }
+        node.later(world, KILL_WAIT, |node, world| world.strike(&node.process, Blow::Kill));
+    });
+}
+
+/// What the scheduler makes of a worker's fate.
+fn witness(world: &World, job: usize, blow: Option<Blow>) {
+    let mut queue = world.queue.borrow_mut();
+    let record = &mut queue.jobs[job];
+    if let Some(Blow::Freeze(time)) = blow {
+        let is_given_up = world.chance(0.5) && time > MAX_SILENCE;
+        // In the middle of a call it stays frozen for as long as others sleep within that call.
+        record.is_wronged |=
+            time > MAX_SILENCE / 3.0 || record.node.as_ref().is_some_and(|it| it.process.is_busy.get());
+        if is_given_up {
+            world.after(world.up_to(time), move |world| queue::end(world, job, Ending::NodeLost));
+        }
+        return;
+    }
+    let doom = record.node.take().and_then(|node| node.doom.take());
+    if blow.is_some() || doom.is_some() {
+        record.note_last_words(world);
+    }
+    let is_requeued = blow == Some(Blow::Crash) && matches!(record.phase, Phase::Running) && world.chance(0.2);
+    drop(queue);
+    world.truth.borrow_mut().job_ends(job);
+    match blow {
+        _ if is_requeued => queue::enqueue(world, job),
+        Some(Blow::Crash) => queue::end(world, job, Ending::NodeLost),
+        _ => queue::end(world, job, doom.unwrap_or(Ending::Exited(blow.map_or(0, |_| 137)))),
+    }
+}
+
+impl Node {
+    fn later(self: &Rc<Self>, world: &World, delay: Seconds, action: impl FnOnce(&Rc<Self>, &World) + 'static) {
+        let node = self.clone();
+        world.after_in(&self.process, delay, move |world| action(&node, world));
+    }
+
+    fn worker(&self) -> Rc<Worker> {
+        self.worker.borrow().clone().unwrap()
+    }
+
+    fn open(self: &Rc<Self>, world: &World, mut inbox: Inbox, began: Instant) {
+        match inbox.open() {
+            Ok(None) => self.later(world, 1.0, move |node, world| node.open(world, inbox, began)),
+            Ok(Some((terms, orders))) => {
+                let Some(worker) = Worker::begin(inbox, terms, orders, began).unwrap() else { return world.exit() };
+                world.note(format_args!("begins"));
+                self.worker.replace(Some(Rc::new(worker)));
+                self.serve(world, Watch::new());
+            }
+            Err(_) => world.strike(&self.process, Blow::Kill),
+        }
+    }
+
+    /// One round of the main thread.
+    fn serve(self: &Rc<Self>, world: &World, mut watch: Watch) {
+        let worker = self.worker();
+        let cut: Vec<Attempt> = self.scripts.borrow().keys().copied().filter(|it| worker.board().is_cut(*it)).collect();
+        cut.into_iter().for_each(|attempt| self.end_script(world, attempt));
+        if worker.board().is_over() {
+            worker.sign_off().unwrap();
+            return world.exit();
+        }
+        if worker.board().has_queue() {
+            self.later(world, 0.0, Self::work);
+        }
+        self.later(world, 0.0, move |node, world| {
+            watch.keep(&worker);
+            node.later(world, PERIOD.as_secs_f64(), move |node, world| {
+                worker.follow_inbox();
+                node.serve(world, watch);
+            });
+        });
+    }
+
+    /// A task's thread takes its next one.
+    fn work(self: &Rc<Self>, world: &World) {
+        let worker = self.worker();
+        let next = worker.board().next();
+        match next {
+            None => return,
+            Some(Next::Return { attempt, for_time }) => worker.hand_back(attempt, for_time),
+            Some(Next::Start(spec, _)) => {
+                let mut underway = Underway::begin(&worker, &spec).unwrap();
+                match underway.make_way(&worker, &spec) {
+                    Ok(()) => self.start_script(world, spec, underway),
+                    Err(outcome) => worker.finish(&spec, underway.end(&worker, &spec, outcome)),
+                }
+            }
+        }
+        self.later(world, 0.0, Self::work);
+    }
+
+    fn start_script(self: &Rc<Self>, world: &World, spec: Box<TaskSpec>, underway: Underway) {
+        world.note(format_args!("starts {} as {:?}", spec.name, spec.attempt));
+        let (task, attempt) = (world.scenario.task_named(&spec.name), spec.attempt);
+        let first_half = world.truth.borrow_mut().script_starts(world, task, attempt, self.job);
+        let mut output = File::create(&world.scenario.tasks[task].output).unwrap();
+        output.write_all(first_half.as_bytes()).and_then(|()| output.set_modified(world.date())).unwrap();
+        self.scripts.borrow_mut().insert(attempt, Script { spec, underway, output });
+        self.later(world, world.scenario.tasks[task].duration, move |node, world| node.end_script(world, attempt));
+    }
+
+    fn end_script(self: &Rc<Self>, world: &World, attempt: Attempt) {
+        let Some(Script { spec, underway, mut output }) = self.scripts.borrow_mut().remove(&attempt) else { return };
+        let (worker, task) = (self.worker(), world.scenario.task_named(&spec.name));
+        let is_cut = worker.board().is_cut(attempt);
+        let outcome = world.truth.borrow_mut().script_ends(&world.scenario, task, attempt, is_cut);
+        if outcome == Outcome::Succeeded {
+            output.write_all(WHOLE.as_bytes()).and_then(|()| output.set_modified(world.date())).unwrap();
+        }
+        let mut ended = underway.end(&worker, &spec, outcome);
+        ended.iter_mut().for_each(|it| it.usage.wall_us = (world.scenario.tasks[task].duration * 1e6) as u64);
+        let outcome = ended.as_ref().map(|ended| ended.outcome.clone());
+        world.note(format_args!("ends {}: {outcome:?}", spec.name));
+        worker.finish(&spec, ended);
+        if outcome == Some(Outcome::Succeeded) {
+            let journal = world.queue.borrow().jobs[self.job].files.journal();
+            world.truth.borrow_mut().is_reported(
+                task,
+                attempt,
+                world.network.borrow().extent(world.time(), &journal).1,
+            );
+        }
+        self.later(world, 0.0, Self::work);
+    }
+}
