@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{cmp, fs, io, thread};
 
 use bstr::BString;
 use flow_executors::process::Identity;
@@ -169,15 +169,14 @@ impl Ledger {
         if unconfirmed > BEAT {
             Heartbeat::beat(self.own_number());
         }
-        if run_file(self.own_number() + 1, "run").exists() {
-            return Err(io::Error::other(Lost::TakenOver));
+        // Listed, since a network file system remembers for a while that a name was absent.
+        match current_files().map(|(_, newest)| newest.cmp(&self.own_number())) {
+            Ok(cmp::Ordering::Greater) => return Err(io::Error::other(Lost::TakenOver)),
+            Ok(cmp::Ordering::Less) => return Err(io::Error::other(Lost::Removed)),
+            Ok(cmp::Ordering::Equal) => self.confirmed.set(Some(now)),
+            // A file server's hiccup ends no run. The next call looks again.
+            Err(_) => {}
         }
-        if !run_file(self.own_number(), "run").try_exists().unwrap_or(true) {
-            // Later runs compact earlier ones away.
-            let is_followed = current_files().is_ok_and(|(_, last)| last > self.own_number());
-            return Err(io::Error::other(if is_followed { Lost::TakenOver } else { Lost::Removed }));
-        }
-        self.confirmed.set(Some(now));
         Ok(())
     }
 

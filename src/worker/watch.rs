@@ -92,6 +92,9 @@ pub(super) fn post_guard(worker_id: &str) -> Option<Child> {
 
 /// The life of that process.
 pub fn guard(worker_id: &str) {
+    // Under a name of its own, `pkill -9 flow` leaves it to do its work.
+    // SAFETY: the name is a string that ends in NUL, and is only read.
+    unsafe { libc::prctl(libc::PR_SET_NAME, c"task-guard".as_ptr()) };
     let _ = std::io::stdin().read_to_end(&mut Vec::new());
     process::end_marked(WORKER_VARIABLE, worker_id);
     let _ = std::fs::remove_dir_all(super::launch::scratch_of(worker_id));

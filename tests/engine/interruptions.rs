@@ -71,6 +71,20 @@ fn killing_manager_and_worker_together_leaves_nothing_running() {
     );
 }
 
+/// As `pkill -9 flow` would.
+#[test]
+fn killing_every_process_called_flow_leaves_nothing_running() {
+    let (project, run) = halfway();
+    let guard = "grep -l task-guard $(printf '/proc/%s/comm ' $(cat /proc/$(cat worker)/task/*/children))";
+    wait_until("the guard has its own name", || project.bash(guard).status == 0);
+    run.signal(libc::SIGSTOP);
+    let named = "for pid in $(cat worker /proc/$(cat worker)/task/*/children); do
+        if grep -qs flow /proc/$pid/comm; then echo $pid; fi; done";
+    project.bash(&format!("kill -9 $({named})")).succeeds();
+    run.kill();
+    wait_until("the task's child is gone", || !is_alive(&project, "child"));
+}
+
 #[test]
 fn a_killed_worker_is_replaced_and_costs_no_retry() {
     let (project, run) = halfway();
