@@ -14,7 +14,7 @@ use super::{Event, Manager, Mode};
 use crate::ambient::Instant;
 use crate::record::{Attempt, JobNumber, Order, Outcome, now_ms};
 use crate::schedule::Casualty;
-use crate::state::Entry;
+use crate::state::{Conclusion, Entry};
 
 /// For a dying job's last records to arrive.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -148,7 +148,9 @@ impl Tracked {
 impl Manager<'_> {
     pub(super) fn review_jobs(&mut self) -> io::Result<()> {
         self.check_local_jobs();
-        let (patience, is_ending) = (self.plan.pools.config.limits.max_silence, self.mode != Mode::Working);
+        let patience = self.plan.pools.config.limits.max_silence;
+        // Jobs that go on after this manager are judged with the usual care.
+        let is_ending = matches!(self.mode, Mode::Ending { conclusion, .. } if conclusion != Conclusion::Left);
         let steps = self.jobs.iter().map(|(number, tracked)| {
             // An inherited worker beats at the pace that it was given.
             let patience = patience.max(Duration::from_millis(tracked.job.terms.patience_ms));

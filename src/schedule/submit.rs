@@ -45,7 +45,9 @@ impl Dispatcher {
     }
 
     pub fn rejected(&mut self, first: JobNumber, count: u32, rejection: Rejection, now: Seconds) {
-        let Some((shape, step)) = self.jobs.get(&first).map(|job| (job.shape.clone(), job.step)) else { return };
+        // An earlier manager may have seen some of them go.
+        let any = self.jobs.range(first..first + count).next();
+        let Some((shape, step)) = any.map(|(_, job)| (job.shape.clone(), job.step)) else { return };
         (first..first + count).for_each(|number| self.job_gone(number, now));
         if let Some(account) = self.account(shape.executor) {
             account.note_rejection(&rejection, count, now);
