@@ -59,7 +59,7 @@ fn only_task(plan: &Plan, wanted: &Wanted) -> Result<Id, Diagnostic> {
         [task] => return Ok(task),
         [first, ..] => Diagnostic::new(format!("`{typed}` could be any of {} tasks", matches.found.len()))
             .help(format!("name one: flow debug {}", quoted(&plan.values.name(first)))),
-        [] if let Some(steps) = step.and_then(|step| tasks::known_after(plan, step)) => {
+        [] if let Some(steps) = step.and_then(|step| tasks::known_after(plan).swap_remove(step)) => {
             Diagnostic::new(format!("`{typed}` is not known until {} has run", steps.join(", ")))
         }
         [] => matches.suggest(wanted, Diagnostic::new(format!("`{typed}` is no task or output of this workflow"))),

@@ -259,11 +259,11 @@ impl Dag {
         dependents.0.next(&self.graph).map(|(edge, node)| (node.index() as Id, self.graph[edge]))
     }
 
-    /// The tasks that `id` depends on, directly or through other kinds of node, for which `follow` holds all the way.
-    pub fn tasks_before(&self, id: Id, follow: impl Fn(&Node) -> bool) -> Vec<Id> {
+    /// The tasks that `id` depends on, directly or through other kinds of node.
+    pub fn tasks_before(&self, id: Id) -> Vec<Id> {
         let (mut tasks, mut seen, mut unvisited) = (Vec::new(), rustc_hash::FxHashSet::default(), vec![id]);
         while let Some(id) = unvisited.pop() {
-            for before in self.dependencies(id).filter(|before| follow(&self[*before]) && seen.insert(*before)) {
+            for before in self.dependencies(id).filter(|before| seen.insert(*before)) {
                 if self[before].kind == Kind::Task { &mut tasks } else { &mut unvisited }.push(before);
             }
         }

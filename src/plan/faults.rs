@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Plan;
 use super::dag::Kind;
+use super::writers::Sought;
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id, Place, Span, tidy_errors};
 
@@ -61,8 +62,11 @@ impl Plan {
         let mut told = FxHashSet::default();
         for (node, path, span) in missing {
             // A step that a fault has cut short might have written it, and that fault is then the one to tell.
-            let is_explained =
-                has_faults && self.cut_short.borrow().iter().any(|step| project.outline_covers(*step, &path));
+            let is_cut_short = |step: usize| self.cut_short.borrow().contains(&step);
+            let is_explained = has_faults
+                && project
+                    .outlines(&Sought::Covering(path.clone()))
+                    .any(|(step, it)| it.is_specific() && is_cut_short(step));
             if !is_explained && told.insert(path.clone()) {
                 report.add(Some(&span), || self.in_task(node, project.missing(&path).at(&span)), |_| false);
             }

@@ -1,12 +1,14 @@
 //! Folders that a task reads while other tasks write into them.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Plan;
 use super::paths::folders_above;
+use super::precedence::Precedence;
 use super::survey::Use;
+use super::writers::Sought;
 use crate::lang::eval::{Answer, Halt, World};
 use crate::lang::{Bytes, Id};
 
@@ -17,6 +19,7 @@ pub struct Folders {
     gates: RefCell<FxHashMap<Bytes, Gate>>,
     /// Whether a step, or one that follows it, writes into a folder.
     destinations: RefCell<FxHashMap<(usize, Bytes), bool>>,
+    by_name: OnceCell<Precedence>,
 }
 
 struct Gate {
@@ -41,13 +44,12 @@ impl Plan {
         Ok(if is_input { Use::Input } else { Use::Mention })
     }
 
-    fn await_writers_in(&self, folder: &[u8]) -> Answer<()> {
-        let project = &self.project;
-        project.await_unknown_writers(|outline| outline.may_lie_in(folder))?;
+    fn await_writers_in(&self, folder: &Bytes) -> Answer<()> {
+        let (project, sought) = (&self.project, Sought::MaybeInside(folder.clone()));
+        project.await_unknown_writers(&sought)?;
         // If a failure has kept some writers from being made, the folder will not be whole.
-        for (step, outlines) in project.outlines.get().into_iter().flatten().enumerate() {
-            let may_write = || outlines.iter().any(|it| it.is_specific() && it.may_lie_in(folder));
-            if !self.values.is_expanded(step) && may_write() && !project.is_upstream(project.asker.get(), step) {
+        for (step, _) in project.outlines(&sought).filter(|(_, outline)| outline.is_specific()) {
+            if !self.values.is_expanded(step) && !project.is_upstream(project.asker.get(), step) {
                 let dag = self.dag();
                 let mut stretches = dag.dependencies(project.milestones[step].expanded);
                 if let Some(failed) = stretches.find(|stretch| project.fate(*stretch) == Some(false)) {
@@ -61,17 +63,18 @@ impl Plan {
     /// Whether the asking step, or one that follows it, writes there: a hole then says where results go.
     fn is_destination(&self, folder: &Bytes) -> bool {
         let (asker, outputs) = (self.project.asker.get(), self.all_outputs());
+        if **folder == *b"." || self.project.outlines_of(asker).iter().any(|outline| outline.lies_in(folder)) {
+            return true;
+        }
         let key = (asker, folder.clone());
         if let Some(known) = self.folders.destinations.borrow().get(&key) {
             return *known;
         }
         let mut writers: FxHashSet<usize> = outputs.inside(folder).map(|output| self.step_of(output.task)).collect();
         let has_outputs = !writers.is_empty();
-        for (step, outlines) in self.project.outlines.get().into_iter().flatten().enumerate() {
-            writers.extend(outlines.iter().any(|outline| outline.lies_in(folder)).then_some(step));
-        }
-        let follows = |writer: usize| writer == asker || self.workflow.reached_from([writer])[asker];
-        let is_destination = **folder == *b"." || writers.into_iter().any(follows);
+        writers.extend(self.project.outlines(&Sought::Inside(folder.clone())).map(|(step, _)| step));
+        let by_name = self.folders.by_name.get_or_init(|| Precedence::by_name(&self.workflow));
+        let is_destination = writers.into_iter().any(|writer| by_name.leads(asker, writer));
         if is_destination || has_outputs {
             self.folders.destinations.borrow_mut().insert(key, is_destination);
         }

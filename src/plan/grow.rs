@@ -99,7 +99,7 @@ impl Growth<'_> {
     fn check_spelling(&self, declared: &Declared) -> Result<(), Diagnostic> {
         let is_typed = |part: &&[u8]| {
             let written = self.plan.workflow.steps[self.step].columns[declared.column as usize].expr.as_ref();
-            let mut outlines = self.plan.project.outlines.get().into_iter().flat_map(|all| &all[self.step]);
+            let mut outlines = self.plan.project.outlines_of(self.step).iter();
             *part == b"~"
                 || written.is_some_and(|expr| expr.span.text().as_bytes().contains_str(part))
                 || outlines.any(|outline| outline.holds(part))

@@ -8,6 +8,7 @@ use super::Plan;
 use super::dag::Kind;
 use super::paths::within;
 use super::survey::{Part, Use};
+use super::writers::Sought;
 use crate::lang::eval::{Answer, Halt, Rendering, World};
 use crate::lang::{Bytes, Diagnostic, Expr, Fact, Id, List, Op, Role, Setting, Span, Value};
 
@@ -186,8 +187,8 @@ impl Plan {
             }
             let may_be_own = |path: &[u8]| self.project.outline_covers(index, path);
             for (path, _) in paths.into_iter().filter(|(path, how)| how.is_required() && !may_be_own(path)) {
-                let is_filled = self.all_outputs().has_any_in(&path)
-                    || self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.lies_in(&path));
+                let is_filled =
+                    self.all_outputs().has_any_in(&path) || self.project.has_outline(&Sought::Inside(path.clone()));
                 if !is_filled && matches!(self.project.writer_of(&path), Ok(None)) && self.sources.get(&path).is_none()
                 {
                     self.missing.push((node, path, expr.span.clone()));
@@ -239,7 +240,7 @@ impl Plan {
         };
         if is_source {
             // It may be a folder though it was not written as dir(...).
-            self.project.await_unknown_writers(|outline| outline.lies_in(path))?;
+            self.project.await_unknown_writers(&Sought::Inside(path.clone()))?;
         }
         if is_source && outputs.has_any_in(path) {
             let is_inside = |inner: &[u8]| within(path, inner).is_some() || **path == *b"." && !inner.starts_with(b"/");

@@ -9,12 +9,14 @@ mod missing;
 mod outline;
 mod outputs;
 mod paths;
+mod precedence;
 mod project;
 mod script;
 mod services;
 mod sources;
 mod survey;
 mod targets;
+mod writers;
 
 use std::cell::{Ref, RefCell};
 use std::collections::BTreeSet;
@@ -148,12 +150,14 @@ impl Plan {
             self.project.asker.set(index);
             outline::Outline::of_step(step, &self.values, &self.project.root)
         };
-        let _ = self.project.outlines.set(self.workflow.steps.iter().enumerate().map(outline).collect());
+        let outlines = self.workflow.steps.iter().enumerate().map(outline).collect();
+        let _ = self.project.writers.set(writers::Writers::new(outlines));
         for param in self.workflow.params.iter().filter(|param| param.value_type.name().contains("file")) {
             let given = self.values.global(param.global).and_then(|it| self.paths_of(&List::new(vec![it]), Use::Input));
             for (path, _) in given.into_iter().flatten() {
                 // A param may also name a file that the run makes.
-                if !self.project.outlines.get().into_iter().flatten().flatten().any(|it| it.is_exactly(&path)) {
+                if !self.project.outlines(&writers::Sought::Covering(path.clone())).any(|(_, it)| it.is_exactly(&path))
+                {
                     self.project.given_files.borrow_mut().insert(path, param.option());
                 }
             }
@@ -330,8 +334,7 @@ impl Plan {
         let dag = self.dag();
         let before = |(index, step): (usize, &crate::lang::Step)| {
             let first = self.values.rows_of(index).first().copied();
-            let by_path =
-                first.into_iter().flat_map(|task| dag.tasks_before(task, |_| true)).map(|task| dag[task].step);
+            let by_path = first.into_iter().flat_map(|task| dag.tasks_before(task)).map(|task| dag[task].step);
             let mut steps: Vec<u32> = step.uses.iter().map(|used| *used as u32).chain(by_path).collect();
             steps.retain(|step| *step as usize != index);
             steps.sort_unstable();

@@ -31,6 +31,21 @@ impl Outline {
         outlines
     }
 
+    #[cfg(test)]
+    pub fn new(start: Vec<u8>, end: Option<Vec<u8>>, is_folder: bool) -> Self {
+        Self { start, end, is_folder }
+    }
+
+    /// What every path that it covers starts with.
+    pub fn start(&self) -> &[u8] {
+        &self.start
+    }
+
+    /// What every path that it covers ends with.
+    pub fn ending(&self) -> &[u8] {
+        if self.is_folder { &[] } else { self.end.as_ref().unwrap_or(&self.start) }
+    }
+
     fn exactly(text: &[u8]) -> Self {
         Self { start: text.to_vec(), ..Self::default() }
     }
@@ -81,9 +96,8 @@ impl Outline {
 
     /// Whether it could meet a pattern with this plain start and ending.
     pub fn may_meet(&self, base: &[u8], ending: &[u8]) -> bool {
-        let end = self.end.as_ref().unwrap_or(&self.start);
         let starts_agree = self.start.starts_with(base) || base.starts_with(&self.start);
-        starts_agree && (self.is_folder || end.ends_with(ending) || ending.ends_with(end))
+        starts_agree && (self.ending().ends_with(ending) || ending.ends_with(self.ending()))
     }
 }
 

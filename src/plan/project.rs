@@ -11,11 +11,15 @@ use super::dag::{Dag, Kind, State};
 use super::outline::Outline;
 use super::outputs::{Output, Outputs};
 use super::paths::{Root, within};
+use super::precedence::Precedence;
+use super::writers::{Sought, Writers};
 use crate::lang::eval::{Answer, Halt, Search, World};
 use crate::lang::{Bytes, Diagnostic, Id, Workflow, describe};
 use crate::record::{Stat, Written, as_path, entries_of};
 
 const LARGEST_READ: u64 = 1 << 30;
+/// A shorter one is quickly made again, and there may be one for each of a million paths.
+const SHORTEST_QUEUE_KEPT: usize = 32;
 
 /// The nodes that tell how far a step's tasks are known.
 #[derive(Clone, Copy)]
@@ -31,10 +35,11 @@ pub struct Project {
     pub dag: RefCell<Dag>,
     pub outputs: RefCell<Outputs>,
     pub milestones: Vec<Milestones>,
-    pub outlines: OnceCell<Vec<Vec<Outline>>>,
+    /// Unset while the outlines themselves are worked out.
+    pub writers: OnceCell<Writers>,
     pub asker: Cell<usize>,
-    /// For each step, the steps that it names or has had to wait for.
-    pub upstream: RefCell<Vec<Vec<usize>>>,
+    /// Each step comes after those that it names or has had to wait for.
+    precedence: RefCell<Precedence>,
     /// Temporary outputs that have been removed, as they were written.
     pub removed: RefCell<FxHashMap<Bytes, Written>>,
     /// Tasks whose outputs the workflow itself reads, which must therefore stay.
@@ -43,8 +48,10 @@ pub struct Project {
     pub read_sources: RefCell<BTreeSet<Bytes>>,
     /// By the folder that they start in: empty, or ending in a slash.
     pub searches: RefCell<BTreeMap<Bytes, Vec<Rc<Search>>>>,
-    /// The steps that were not fully expanded when last looked at.
-    growing: RefCell<Vec<usize>>,
+    /// The steps before this one are fully expanded.
+    first_growing: Cell<usize>,
+    /// Where many steps are awaited one after another: each with its milestone, the first last.
+    queues: RefCell<FxHashMap<Sought, Vec<(usize, Id)>>>,
     /// The files that params name, each with its option.
     pub given_files: RefCell<BTreeMap<Bytes, String>>,
     pub missing_count: Cell<usize>,
@@ -60,20 +67,20 @@ impl Project {
             Milestones { started, expanded }
         };
         let milestones = (0..workflow.steps.len()).map(milestones).collect();
-        let upstream = RefCell::new(workflow.steps.iter().map(|step| step.uses.clone()).collect());
         Self {
             root,
             dag: RefCell::new(dag),
             outputs: Default::default(),
             milestones,
-            outlines: Default::default(),
+            writers: Default::default(),
             asker: Default::default(),
-            upstream,
+            precedence: RefCell::new(Precedence::by_name(workflow)),
             removed: Default::default(),
             consulted: Default::default(),
             read_sources: Default::default(),
             searches: Default::default(),
-            growing: RefCell::new((0..workflow.steps.len()).collect()),
+            first_growing: Default::default(),
+            queues: Default::default(),
             given_files: Default::default(),
             missing_count: Default::default(),
         }
@@ -87,54 +94,69 @@ impl Project {
         .into()
     }
 
+    pub fn outlines_of(&self, step: usize) -> &[Outline] {
+        self.writers.get().map_or(&[], |writers| writers.of_step(step))
+    }
+
+    /// Each with its step.
+    pub fn outlines(&self, sought: &Sought) -> impl Iterator<Item = (usize, &Outline)> {
+        self.writers.get().into_iter().flat_map(|writers| writers.find(sought))
+    }
+
+    pub fn has_outline(&self, sought: &Sought) -> bool {
+        self.outlines(sought).next().is_some()
+    }
+
     /// Whether the outputs of `step` look as if the normal `path` could be one, or lie in one.
     pub fn outline_covers(&self, step: usize, path: &[u8]) -> bool {
-        let outlines = self.outlines.get().map_or(&[][..], |all| &all[step]);
-        outlines.iter().any(|outline| outline.is_specific() && outline.may_cover(path))
+        self.outlines_of(step).iter().any(|outline| outline.is_specific() && outline.may_cover(path))
     }
 
     pub fn is_upstream(&self, step: usize, of: usize) -> bool {
-        let upstream = self.upstream.borrow();
-        let (mut seen, mut unvisited) = (FxHashSet::default(), vec![of]);
-        while let Some(next) = unvisited.pop() {
-            if next == step {
-                return true;
-            }
-            unvisited.extend(upstream[next].iter().filter(|before| seen.insert(**before)));
-        }
-        false
+        self.precedence.borrow().leads(step, of)
     }
 
     fn wait_for(&self, id: Id) -> Halt {
-        let step = self.dag.borrow()[id].step as usize;
-        let upstream = &mut self.upstream.borrow_mut()[self.asker.get()];
-        if !upstream.contains(&step) {
-            upstream.push(step);
-        }
+        self.precedence.borrow_mut().add(self.dag.borrow()[id].step as usize, self.asker.get());
         Halt::Wait(id)
     }
 
-    /// Waits for the steps whose unknown tasks might write what `may_write` looks for.
-    pub fn await_unknown_writers(&self, may_write: impl Fn(&Outline) -> bool) -> Answer<()> {
-        let Some(all) = self.outlines.get() else { return Ok(()) };
-        self.growing.borrow_mut().retain(|step| self.fate(self.milestones[*step].expanded).is_none());
-        for step in self.growing.borrow().iter().copied() {
-            let (outlines, Milestones { started, expanded }) = (&all[step], self.milestones[step]);
-            let awaited =
-                outlines.iter().filter(|it| may_write(it)).map(|it| if it.is_specific() { expanded } else { started });
-            match awaited.max().filter(|awaited| self.fate(*awaited).is_none()) {
-                Some(awaited) if !self.is_upstream(self.asker.get(), step) => return Err(self.wait_for(awaited)),
-                _ => {}
-            }
+    fn is_growing(&self) -> bool {
+        let mut unchecked = self.milestones.iter().skip(self.first_growing.get());
+        let growing = unchecked.position(|milestones| self.fate(milestones.expanded).is_none());
+        self.first_growing.update(|first| growing.map_or(self.milestones.len(), |skipped| first + skipped));
+        growing.is_some()
+    }
+
+    /// Waits for the steps whose unknown tasks might write what is sought, in the order in which they are written.
+    pub fn await_unknown_writers(&self, sought: &Sought) -> Answer<()> {
+        if !self.is_growing() {
+            return Ok(());
         }
-        Ok(())
+        let is_open = |(_, milestone): &(usize, Id)| self.fate(*milestone).is_none();
+        let kept = self.queues.borrow_mut().remove(sought);
+        let mut queue = kept.unwrap_or_else(|| {
+            let with_milestone = |(step, outline): (usize, &Outline)| {
+                let Milestones { started, expanded } = self.milestones[step];
+                (step, if outline.is_specific() { expanded } else { started })
+            };
+            let mut queue: Vec<_> = self.outlines(sought).map(with_milestone).filter(is_open).collect();
+            queue.sort_unstable_by(|a, b| b.cmp(a));
+            queue
+        });
+        while queue.pop_if(|first| !is_open(first)).is_some() {}
+        let awaited = queue.iter().copied().rfind(|it| is_open(it) && !self.is_upstream(self.asker.get(), it.0));
+        if queue.len() >= SHORTEST_QUEUE_KEPT {
+            self.queues.borrow_mut().insert(sought.clone(), queue);
+        }
+        awaited.map_or(Ok(()), |(_, milestone)| Err(self.wait_for(milestone)))
     }
 
     /// The output that the normal `path` is or lies in. `None`: it is a source.
-    pub fn writer_of(&self, path: &[u8]) -> Answer<Option<Output>> {
+    pub fn writer_of(&self, path: &Bytes) -> Answer<Option<Output>> {
         let known = self.outputs.borrow().covering(path).cloned();
         if known.is_none() {
-            self.await_unknown_writers(|outline| outline.may_cover(path))?;
+            self.await_unknown_writers(&Sought::Covering(path.clone()))?;
         }
         Ok(known)
     }
@@ -163,9 +185,9 @@ impl Project {
 
     /// The tasks' outputs that a search of sources would meet, once they are written.
     fn await_matching_outputs(&self, folder: &[u8], base: &[u8], search: &Search) -> Answer<Vec<Output>> {
-        let may_meet = |outline: &Outline| outline.may_meet(base, &search.ending);
-        self.await_unknown_writers(may_meet)?;
-        if !self.outlines.get().into_iter().flatten().flatten().any(may_meet) {
+        let sought = meeting(base, search);
+        self.await_unknown_writers(&sought)?;
+        if !self.has_outline(&sought) {
             return Ok(Vec::new());
         }
         let is_met = |output: &&Output| {
@@ -179,6 +201,10 @@ impl Project {
         unwritten.iter().for_each(|task| drop(self.wait_for(*task)));
         if unwritten.is_empty() { Ok(met) } else { Err(Halt::Wait(self.gate(unwritten, false))) }
     }
+}
+
+fn meeting(base: &[u8], search: &Search) -> Sought {
+    Sought::Meeting(base.into(), search.ending[..].into())
 }
 
 impl World for Project {
@@ -226,8 +252,7 @@ impl World for Project {
             Some(writer) => vec![writer],
             None => {
                 let writers = self.await_matching_outputs(&folder, &base, search)?;
-                let may_meet = |outline: &Outline| outline.may_meet(&base, &search.ending);
-                if self.outlines.get().is_none_or(|outlines| outlines.iter().flatten().any(may_meet)) {
+                if self.writers.get().is_none() || self.has_outline(&meeting(&base, search)) {
                     let mut searches = self.searches.borrow_mut();
                     let alike = searches.entry(base.as_slice().into()).or_default();
                     if alike.iter().all(|known| known.shown != search.shown) {

@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 
 use super::Plan;
 use super::paths::{folders_above, range_within};
+use super::writers::Sought;
 use crate::lang::eval::World;
 use crate::lang::{Diagnostic, Id, MOST_MISTAKES};
 
@@ -47,10 +48,10 @@ impl Plan {
                 continue;
             }
             let mut wanted: Vec<Id> = outputs.inside(path).map(|output| output.task).collect();
-            for (step, outlines) in self.project.outlines.get().into_iter().flatten().enumerate() {
+            let sought = [Sought::Covering(path.clone()), Sought::Inside(path.clone())];
+            for (step, _) in sought.iter().flat_map(|sought| self.project.outlines(sought)) {
                 let expanded = self.project.milestones[step].expanded;
-                let is_open = self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step);
-                if is_open && outlines.iter().any(|it| it.may_cover(path) || it.lies_in(path)) {
+                if self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step) {
                     wanted.push(expanded);
                     self.awaited_writers.insert(step);
                 }

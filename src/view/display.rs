@@ -200,9 +200,9 @@ impl Display {
         };
         match run.end.map_or(Conclusion::Left, |end| end.conclusion) {
             Conclusion::Done => {
-                let has_tasks =
-                    |name: &str| run.steps.iter().any(|it| it.name == name && (it.total > 0 || it.is_growing));
-                for name in self.taskless_steps.iter().filter(|name| !has_tasks(name)) {
+                let with_tasks: FxHashSet<&String> =
+                    run.steps.iter().filter(|it| it.total > 0 || it.is_growing).map(|it| &it.name).collect();
+                for name in self.taskless_steps.iter().filter(|name| !with_tasks.contains(name)) {
                     self.say(&format!("{name}: no tasks, since its `for` and `when` lines leave none"));
                 }
                 let waiting = if self.is_limited && total.remaining() > 0 {

@@ -1,5 +1,6 @@
 //! Looks tasks up in a plan.
 
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use bstr::ByteSlice;
@@ -7,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::{Matches, Wanted};
 use crate::lang::{Bytes, Id};
-use crate::plan::{Kind, Part, Plan};
+use crate::plan::{Dag, Kind, Part, Plan};
 use crate::record::{Digest, TMP_PLACEHOLDER, TaskResult};
 
 pub fn all(plan: &Plan) -> Vec<Id> {
@@ -25,19 +26,44 @@ pub fn find(plan: &Plan, wanted: &Wanted) -> Matches<Id> {
     matches
 }
 
-/// The steps that must run before all tasks of `step` are known. `None` if they are.
-pub fn known_after(plan: &Plan, step: usize) -> Option<Vec<String>> {
+/// For each step, the steps that must run before all its tasks are known. `None` if they are.
+pub fn known_after(plan: &Plan) -> Vec<Option<Vec<String>>> {
     let dag = plan.dag();
-    if dag.census[step].unexpanded == 0 {
-        return None;
+    let (mut known_after, mut awaited) = (vec![None; dag.census.len()], FxHashMap::default());
+    for pending in dag.ids().filter(|id| dag[*id].kind == Kind::Expansion && !dag[*id].has_ended()) {
+        let step = dag[pending].step as usize;
+        if dag.census[step].unexpanded > 0 && known_after[step].is_none() {
+            note_awaited_steps(&dag, pending, &mut awaited);
+            let name = |step: &u32| plan.workflow.steps[*step as usize].name.clone();
+            let mut names: Vec<String> = awaited[&pending].iter().map(name).collect();
+            names.sort_unstable();
+            known_after[step] = Some(names);
+        }
     }
-    let is_pending = |id: &Id| dag[*id].kind == Kind::Expansion && !dag[*id].has_ended();
-    let pending = dag.ids().filter(is_pending).find(|id| dag[*id].step as usize == step)?;
-    let awaited: FxHashSet<u32> =
-        dag.tasks_before(pending, |node| !node.has_ended()).iter().map(|task| dag[*task].step).collect();
-    let mut names: Vec<String> = awaited.iter().map(|step| plan.workflow.steps[*step as usize].name.clone()).collect();
-    names.sort_unstable();
-    Some(names)
+    known_after
+}
+
+/// The steps of the nearest tasks that a node waits for. Each node is visited once, however many wait behind it.
+fn note_awaited_steps(dag: &Dag, node: Id, awaited: &mut FxHashMap<Id, FxHashSet<u32>>) {
+    let open_dependencies = |id: Id| dag.dependencies(id).filter(|before| !dag[*before].has_ended());
+    let mut unvisited = vec![(node, false)];
+    while let Some((id, is_due)) = unvisited.pop() {
+        if is_due {
+            let mut steps = FxHashSet::default();
+            for before in open_dependencies(id) {
+                match dag[before].kind {
+                    Kind::Task => steps.extend([dag[before].step]),
+                    _ => steps.extend(&awaited[&before]),
+                }
+            }
+            awaited.insert(id, steps);
+        } else if let Entry::Vacant(unseen) = awaited.entry(id) {
+            unseen.insert(FxHashSet::default());
+            unvisited.push((id, true));
+            let further = open_dependencies(id).filter(|before| dag[*before].kind != Kind::Task);
+            unvisited.extend(further.map(|before| (before, false)));
+        }
+    }
 }
 
 /// With stand-ins for the folders that are chosen when it starts.

@@ -19,6 +19,8 @@ use crate::state::{Ledger, Liveness, Reason, Verdict};
 
 #[derive(Default)]
 struct StepForecast {
+    /// In the workflow.
+    index: usize,
     name: String,
     tasks: u32,
     up_to_date: u32,
@@ -80,11 +82,12 @@ impl<'a> Forecast<'a> {
         for (task, reason) in preflight.reasons.iter().filter(|(task, _)| is_within[*task as usize]) {
             *steps[plan.step_of(*task)].reasons.entry(reason.to_string()).or_default() += 1;
         }
-        for (index, step) in steps.iter_mut().enumerate() {
+        for ((index, step), known_after) in steps.iter_mut().enumerate().zip(tasks::known_after(plan)) {
+            step.index = index;
             step.name = plan.workflow.steps[index].name.clone();
             step.tasks = dag.census[index].total();
             step.up_to_date = dag.census[index].count(State::Done);
-            step.known_after = tasks::known_after(plan, index).unwrap_or_default();
+            step.known_after = known_after.unwrap_or_default();
             step.mean_seconds = usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds());
             let first_settled = step.to_run.first().and_then(|task| plan.settled(*task).ok());
             step.settled = first_settled.or_else(|| plan.typical_settings(index));
@@ -144,16 +147,14 @@ impl<'a> Forecast<'a> {
     }
 
     fn settings_of(&self, step: &StepForecast) -> Vec<(Setting, String, String)> {
-        let Some((settled, index)) = step.settled.as_ref().zip(self.plan.workflow.step_named(&step.name).ok()) else {
-            return Vec::new();
-        };
+        let Some(settled) = &step.settled else { return Vec::new() };
         let describe = |chosen: &crate::config::Chosen| {
             let value = settled.values.get(chosen.setting);
             let shown = if chosen.varies() { format!("{value} for the first task") } else { value.to_string() };
             let shown = shown.replace(crate::record::TMP_PLACEHOLDER, "tmp");
             (!value.is_none()).then(|| (chosen.setting, shown, chosen.origin.to_string()))
         };
-        self.plan.settings[index].chosen.iter().filter_map(describe).collect()
+        self.plan.settings[step.index].chosen.iter().filter_map(describe).collect()
     }
 
     pub fn json(&self) -> serde_json::Value {

@@ -90,7 +90,7 @@ fn critical_path(plan: &Plan, membership: &Membership, rows: &[Row]) -> Vec<usiz
     while let Some((_, position, task)) = next {
         path.push(position);
         positions.remove(&task);
-        let before = plan.dag().tasks_before(task, |_| true);
+        let before = plan.dag().tasks_before(task);
         let ran_before = before.iter().filter_map(|task| Some((*task, *positions.get(task)?)));
         next = ran_before.filter(|(_, earlier)| *earlier < position).map(end_of).max();
     }

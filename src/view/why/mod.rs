@@ -138,7 +138,7 @@ pub fn from_record(ledger: &Ledger, wanted: &Wanted, why: &str) -> Result<Option
 pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Answer, Diagnostic> {
     let mut matches = tasks::find(&launch.plan, wanted);
     let step = launch.plan.workflow.step_named(wanted.first_word()).ok();
-    let known_after = step.and_then(|step| tasks::known_after(&launch.plan, step));
+    let known_after = step.and_then(|step| tasks::known_after(&launch.plan).swap_remove(step));
     // A file that is there is more likely meant than a task with its name among the loop values.
     let is_file = Stat::of(&wanted.path).is_some();
     if matches.fit > Some(Fit::Path) && is_file {
@@ -218,7 +218,7 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
         Err(Halt::Wait(_)) if standing.state == "succeeded" => {}
         Err(Halt::Wait(_)) => notes.push("its inputs are known once the tasks before it have run".to_owned()),
     }
-    let mut before = plan.dag().tasks_before(task, |_| true);
+    let mut before = plan.dag().tasks_before(task);
     before.sort_unstable();
     explained.after = before.iter().filter(|it| !producers.contains(it)).map(|it| plan.values.name(*it)).collect();
     let output = |output: &crate::plan::Output| {

@@ -1,0 +1,129 @@
+//! Finds the steps whose outputs might be a path, without looking at every step.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use super::outline::Outline;
+use super::paths::range_within;
+use crate::lang::Bytes;
+
+/// The outputs that are asked about. Its paths are normal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Sought {
+    /// May be this path, or a folder that holds it.
+    Covering(Bytes),
+    /// Is sure to lie in this folder.
+    Inside(Bytes),
+    MaybeInside(Bytes),
+    /// May meet a pattern with this plain start and ending.
+    Meeting(Bytes, Bytes),
+}
+
+impl Sought {
+    fn fits(&self, outline: &Outline) -> bool {
+        match self {
+            Self::Covering(path) => outline.may_cover(path),
+            Self::Inside(folder) => outline.lies_in(folder),
+            Self::MaybeInside(folder) => outline.may_lie_in(folder),
+            Self::Meeting(base, ending) => outline.may_meet(base, ending),
+        }
+    }
+}
+
+/// Each a step, and a position among its outlines. The key is their ending, backwards.
+type ByEnding = BTreeMap<Bytes, Vec<(usize, usize)>>;
+type Found<'a, T> = Box<dyn Iterator<Item = &'a T> + 'a>;
+
+pub struct Writers {
+    by_step: Vec<Vec<Outline>>,
+    by_start: BTreeMap<Bytes, ByEnding>,
+}
+
+impl Writers {
+    pub fn new(by_step: Vec<Vec<Outline>>) -> Self {
+        let mut by_start: BTreeMap<Bytes, ByEnding> = BTreeMap::new();
+        for (step, outlines) in by_step.iter().enumerate() {
+            for (position, outline) in outlines.iter().enumerate() {
+                let by_ending = by_start.entry(outline.start().into()).or_default();
+                by_ending.entry(backwards(outline.ending())).or_default().push((step, position));
+            }
+        }
+        Self { by_step, by_start }
+    }
+
+    pub fn of_step(&self, step: usize) -> &[Outline] {
+        &self.by_step[step]
+    }
+
+    /// The outlines that fit, each with its step, in no particular order.
+    pub fn find(&self, sought: &Sought) -> impl Iterator<Item = (usize, &Outline)> {
+        let inside = |folder: &[u8]| self.by_start.range(range_within(folder)).map(|(_, by_ending)| by_ending);
+        let starts: Found<ByEnding> = match sought {
+            Sought::Covering(path) => Box::new(up_to(&self.by_start, path.clone())),
+            Sought::Inside(folder) => Box::new(inside(folder)),
+            Sought::MaybeInside(folder) if **folder == *b"." => Box::new(self.by_start.values()),
+            Sought::MaybeInside(folder) => Box::new(up_to(&self.by_start, folder.clone()).chain(inside(folder))),
+            Sought::Meeting(base, _) => Box::new(agreeing(&self.by_start, base.clone())),
+        };
+        let candidates = starts.flat_map(move |by_ending| -> Found<Vec<(usize, usize)>> {
+            match sought {
+                Sought::Covering(path) => Box::new(up_to(by_ending, backwards(path))),
+                Sought::Inside(_) | Sought::MaybeInside(_) => Box::new(by_ending.values()),
+                Sought::Meeting(_, ending) => Box::new(agreeing(by_ending, backwards(ending))),
+            }
+        });
+        let outlines = candidates.flatten().map(|(step, position)| (*step, &self.by_step[*step][*position]));
+        outlines.filter(|(_, outline)| sought.fits(outline))
+    }
+}
+
+fn backwards(text: &[u8]) -> Bytes {
+    text.iter().rev().copied().collect()
+}
+
+/// The values whose key `text` starts with.
+fn up_to<T>(map: &BTreeMap<Bytes, T>, text: Bytes) -> impl Iterator<Item = &T> {
+    let mut longest = Some(text.len());
+    std::iter::from_fn(move || {
+        loop {
+            // The nearest key below is one of them, or shows how short the next must be.
+            let (key, value) = map.range::<[u8], _>((Unbounded, Included(&text[..longest?]))).next_back()?;
+            let shared = key.iter().zip(&*text).take_while(|(ours, theirs)| ours == theirs).count();
+            if shared == key.len() {
+                longest = shared.checked_sub(1);
+                return Some(value);
+            }
+            longest = Some(shared);
+        }
+    })
+}
+
+/// As [`up_to`], and also those whose key starts with `text`.
+fn agreeing<T>(map: &BTreeMap<Bytes, T>, text: Bytes) -> impl Iterator<Item = &T> {
+    let later = map.range::<[u8], _>((Excluded(&*text), Unbounded));
+    up_to(map, text.clone()).chain(later.map_while(move |(key, value)| key.starts_with(&text).then_some(value)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_finds_what_a_look_at_every_outline_would() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let text = |random: &mut fastrand::Rng| -> Vec<u8> {
+            (0..random.usize(..5)).map(|_| random.choice(*b"ab./").unwrap()).collect()
+        };
+        let mut outline = || Outline::new(text(&mut random), random.bool().then(|| text(&mut random)), random.bool());
+        let writers = Writers::new((0..300).map(|_| vec![outline()]).collect());
+        for _ in 0..500 {
+            let [path, ending]: [Bytes; 2] = [(); 2].map(|()| text(&mut random).into());
+            let kinds = [Sought::Covering, Sought::Inside, Sought::MaybeInside].map(|kind| kind(path.clone()));
+            for sought in kinds.into_iter().chain([Sought::Meeting(path, ending)]) {
+                let found: std::collections::BTreeSet<usize> = writers.find(&sought).map(|(step, _)| step).collect();
+                let expected = (0..300).filter(|step| sought.fits(&writers.of_step(*step)[0]));
+                assert_eq!(found, expected.collect(), "{sought:?}");
+            }
+        }
+    }
+}
