@@ -54,11 +54,11 @@ impl Executor for Polite {
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     const USAGE: &str = "usage: own_executor FILE [PARAM=VALUE]...";
     let engine = flow::Engine::start();
-    let mut arguments = std::env::args().skip(1);
+    let mut arguments = std::env::args_os().skip(1);
 
     let mut workflow = engine.load(arguments.next().ok_or(USAGE)?)?;
     for argument in arguments {
-        let (name, value) = argument.split_once('=').ok_or(USAGE)?;
+        let (name, value) = argument.to_str().and_then(|text| text.split_once('=')).ok_or(USAGE)?;
         workflow.param(name, [value]);
     }
     workflow.register(Polite::default()).setting("executor", "custom")?;

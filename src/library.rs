@@ -14,6 +14,7 @@ use crate::config::Assignment;
 use crate::lang::{self, Diagnostic, Setting};
 use crate::manager::{self, Event, Launch, Setup};
 use crate::state::{Conclusion, Ledger};
+use crate::steward::{self, Commission, Trial};
 use crate::view::forecast::Forecast;
 
 /// The way into the library. Having one proves that this program can serve as its own jobs' worker.
@@ -52,13 +53,13 @@ impl Workflow {
     /// As `--NAME VALUE...`: one value, or a list's items. [`Workflow::plan`] and [`Workflow::run`] check them.
     pub fn param(&mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
         let words: Vec<Vec<u8>> = values.into_iter().map(|value| value.as_ref().as_bytes().to_vec()).collect();
-        let option = format!("--{name}=");
-        self.setup.options.arguments.retain(|earlier| !earlier.starts_with(option.as_bytes()));
+        let (option, as_empty) = (format!("--{name}="), format!("--set={name}="));
+        self.setup.options.arguments.retain(|earlier| !earlier.starts_with(option.as_bytes()) && *earlier != as_empty);
         for word in &words {
             self.remember(&option, word);
         }
         if words.is_empty() {
-            self.remember(&format!("--set={name}="), b"");
+            self.remember(&as_empty, b"");
         }
         self.setup.assignments.retain(|earlier| earlier.name != name);
         self.setup.assignments.push(Assignment { name: name.to_owned(), words });
@@ -110,6 +111,8 @@ impl Workflow {
     ///
     /// A failed task is no `Err`: it is in the [`Outcome`].
     pub fn run(&self) -> Result<Outcome, Error> {
+        steward::refuse_if_submitted()?;
+        Trial::end_abandoned()?;
         let (ledger, holder) = Ledger::load_with_holder(|_| {})?;
         if let Some(run) = holder {
             return Err(run.held_by().into());
@@ -120,10 +123,11 @@ impl Workflow {
             return Err(obstacles.into());
         }
         let mut errors = Vec::new();
-        let run = manager::run(launch, &mut |event: Event| {
-            if let Event::Error(error) = event {
-                errors.push(error.render(false));
-            }
+        let run = manager::run(launch, &mut |event: Event| match event {
+            // From now on this is the run that `flow status` and `flow resume` mean.
+            Event::Began(_) => _ = Commission::forget(),
+            Event::Error(error) => errors.push(error.render(false)),
+            _ => {}
         })?;
         Ok(Outcome {
             is_complete: run.end.is_some_and(|end| end.conclusion == Conclusion::Done),

@@ -22,6 +22,7 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
 
 fn check(invocation: Invocation) -> Exit {
     let (file, verbosity) = (invocation.file.clone(), invocation.verbosity);
+    super::debug::remark_on_trial();
     let launch = invocation.launch(Ledger::load)?;
     if !launch.preflight.errors.is_empty() {
         return Err(launch.preflight.errors);

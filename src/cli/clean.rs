@@ -1,23 +1,21 @@
 //! `flow clean`
 
-pub mod hold;
-
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 
 use super::options::flag;
-use super::why::query::last_plan;
-use super::{Exit, run};
+use super::query::last_plan;
+use super::{Exit, debug, run};
 use crate::lang::{Diagnostic, describe};
 use crate::record::remove_tree;
 use crate::state::{Ledger, OpenJob, run_file, trouble};
+use crate::steward::Hold;
 use crate::view::history::{going_jobs, no_run_yet};
 use crate::view::litter::{Choice, Litter};
 use crate::view::names::Wanted;
 use crate::view::{self, counted};
-use hold::Hold;
 
 pub fn command() -> Command {
     let wanted = Arg::new("wanted").value_name("STEP, TASK or PATH").num_args(0..);
@@ -60,6 +58,11 @@ pub fn execute(matches: &ArgMatches) -> Exit {
         logs: matches.get_flag("logs"),
         all: matches.get_flag("all"),
     };
+    let (removes, as_json) = (matches.get_flag("yes"), matches.get_flag("json"));
+    if removes {
+        debug::end_abandoned_trial()?;
+    }
+    debug::remark_on_trial();
     let mut ledger = idle_ledger()?;
     let takes_outputs = choice.all || choice.unused || !choice.wanted.is_empty();
     let plan = takes_outputs.then(last_plan).flatten();
@@ -68,7 +71,6 @@ pub fn execute(matches: &ArgMatches) -> Exit {
         return Err(error.help("`flow resume -n` says why").into());
     }
     let litter = Litter::find(&mut ledger, plan.as_ref(), &choice)?;
-    let (removes, as_json) = (matches.get_flag("yes"), matches.get_flag("json"));
     if !as_json {
         view::print(litter.text(matches.get_flag("verbose")));
     }

@@ -9,14 +9,14 @@ use clap::Command;
 
 use super::Exit;
 use super::options::flag;
-use super::why::query::{Query, run_options};
-use super::why::{subject, wanted};
+use super::query::{Query, run_options, subject};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::manager::Launch;
 use crate::plan::{Kind, Plan};
 use crate::record::{TMP_PLACEHOLDER, TaskSpec};
 use crate::state::{Grant, Prepared};
+use crate::steward::Trial;
 use crate::view::names::Wanted;
 use crate::view::{self, quoted, tasks};
 
@@ -34,15 +34,32 @@ pub fn command() -> Command {
 }
 
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
-    let planned = Query::parse(command, arguments).and_then(|query| Ok((query.launch()?, query)));
-    planned.map_or_else(|exit| exit, |(launch, query)| debug(Box::leak(Box::new(launch)), &query))
+    Query::parse(command, arguments).map_or_else(|exit| exit, |query| debug(&query))
 }
 
-fn debug(launch: &mut Launch, query: &Query) -> Exit {
-    let task = only_task(&launch.plan, &wanted(query))?;
-    let mut prepared = prepare(launch, task)?;
+/// For a command that changes files. It comes before planning, which may read them.
+pub fn end_abandoned_trial() -> Result<(), Diagnostic> {
+    Trial::end_abandoned().map(|lines| lines.iter().for_each(|line| view::tell(&format!("note: {line}"))))
+}
+
+/// For a command that changes none.
+pub fn remark_on_trial() {
+    Trial::remark().into_iter().for_each(|remark| view::tell(&format!("note: {remark}")));
+}
+
+fn debug(query: &Query) -> Exit {
     let traces = query.matches.get_flag("trace");
-    if !traces && !query.matches.get_flag("run") {
+    let runs = traces || query.matches.get_flag("run");
+    if runs {
+        end_abandoned_trial()?;
+    }
+    let launch = match query.launch() {
+        Ok(launch) => Box::leak(Box::new(launch)),
+        Err(exit) => return exit,
+    };
+    let task = only_task(&launch.plan, &query.wanted())?;
+    let mut prepared = prepare(launch, task)?;
+    if !runs {
         print_script(&prepared.spec);
         return Ok(0);
     }

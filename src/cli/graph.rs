@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{Arg, Command};
 
 use super::Exit;
+use super::query::{Query, run_options};
 use super::report::{format_of, output_option, write_out};
-use super::why::query::{Query, run_options};
 use crate::view::graph::Graph;
 use crate::view::history::History;
 

@@ -13,6 +13,7 @@ mod logs;
 mod manage;
 mod options;
 mod plan;
+mod query;
 mod report;
 mod resume;
 mod run;
@@ -22,11 +23,12 @@ mod why;
 mod worker;
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Command};
 
-use crate::lang::Diagnostic;
+use crate::lang::{Diagnostic, describe};
 use crate::view;
 
 const TASK_FAILED: u8 = 1;
@@ -102,6 +104,13 @@ pub fn main() -> ExitCode {
         }
         None => command().try_get_matches().map_or_else(|error| usage_exit(&error), |_| Ok(REFUSED)),
     };
+    let exit = exit.and_then(|status| match view::output_error() {
+        // A reader that has had enough, such as `head`, is no error.
+        Some(error) if status == 0 && error.kind() != ErrorKind::BrokenPipe => {
+            Err(Diagnostic::new(format!("can't write to standard output: {}", describe(error))).into())
+        }
+        _ => Ok(status),
+    });
     ExitCode::from(exit.unwrap_or_else(|errors| {
         view::tell_errors(&errors);
         REFUSED

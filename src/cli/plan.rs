@@ -31,6 +31,7 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
 
 pub fn show(invocation: Invocation) -> Exit {
     let (as_json, with_scripts) = (invocation.has_flag("json"), invocation.has_flag("scripts"));
+    super::debug::remark_on_trial();
     let launch = invocation.launch(Ledger::load)?;
     if !launch.preflight.errors.is_empty() {
         return Err(launch.preflight.errors);

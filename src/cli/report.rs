@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 
 use super::Exit;
+use super::query::last_plan;
 use super::status::run_option;
-use super::why::query::last_plan;
 use crate::lang::{Diagnostic, describe};
 use crate::view::history::History;
 use crate::view::{self, report::Report};

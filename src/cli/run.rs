@@ -9,7 +9,7 @@ use clap::Command;
 
 use super::invocation::Invocation;
 use super::options::{flag, with_file, with_shared};
-use super::{Exit, INTERRUPTED, TASK_FAILED, plan};
+use super::{Exit, INTERRUPTED, TASK_FAILED, debug, plan};
 use crate::lang::{Diagnostic, describe};
 use crate::manager::{self, Event, Launch, Observer};
 use crate::record::private_file;
@@ -65,6 +65,7 @@ pub fn ready_launch(
     invocation: Invocation,
     load: fn() -> Result<Ledger, Diagnostic>,
 ) -> Result<Launch, Vec<Diagnostic>> {
+    debug::end_abandoned_trial()?;
     let launch = invocation.launch(load)?;
     let obstacles = launch.obstacles();
     if obstacles.is_empty() { Ok(launch) } else { Err(obstacles) }
@@ -81,9 +82,7 @@ pub fn load_with_holder() -> Result<(Ledger, Option<Run>), Diagnostic> {
 
 /// The ledger, unless a manager holds it or is queued for it.
 pub fn free_ledger() -> Result<Ledger, Diagnostic> {
-    if let Some(refusal) = steward::standing().and_then(|standing| standing.refusal()) {
-        return Err(refusal);
-    }
+    steward::refuse_if_submitted()?;
     let (ledger, holder) = load_with_holder()?;
     holder.map_or(Ok(ledger), |run| Err(run.held_by()))
 }

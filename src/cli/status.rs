@@ -42,12 +42,13 @@ pub fn execute(matches: &ArgMatches) -> Exit {
         watch(number)?;
     }
     let history = History::load()?;
+    super::debug::remark_on_trial();
     let run = history.run(number);
     let is_about_now = number.is_none() && !has("runs") && !has("failed") && !has("usage");
     let standing = is_about_now.then(steward::standing).flatten();
     view::print(match (run, standing) {
         (run, Some(standing)) => {
-            let goes_on = standing.refusal().is_some();
+            let goes_on = standing.goes_on();
             // One that has come to its end is from before the submission.
             let run = run.ok().filter(|run| !goes_on || matches!(state_of(run), "running" | "stopped"));
             if has("json") {
@@ -71,7 +72,7 @@ pub fn execute(matches: &ArgMatches) -> Exit {
 /// For a run whose manager is a job. There is no `run` until the first such job has started.
 fn submitted_json(run: Option<&Run>, standing: &Standing) -> Value {
     let mut whole = run.map_or_else(|| json!({"state": "stopped"}), status::json);
-    if standing.refusal().is_some() && !run.is_some_and(is_live) {
+    if standing.goes_on() && !run.is_some_and(is_live) {
         whole["state"] = "queued".into();
     }
     whole["manager"] = json!({"state": standing.state(), "description": standing.describe()});
@@ -95,7 +96,7 @@ fn watch(number: Option<u32>) -> Result<(), Diagnostic> {
             None => {
                 asked.take_if(|(when, _)| when.elapsed() > SCHEDULER_PERIOD);
                 let (_, standing) = asked.get_or_insert_with(|| (Instant::now(), steward::standing()));
-                let going_on = standing.as_ref().filter(|standing| standing.refusal().is_some());
+                let going_on = standing.as_ref().filter(|standing| standing.goes_on());
                 going_on.map(|standing| format!("Submitted: its manager's job is {}.", standing.state()))
             }
         };
@@ -105,6 +106,9 @@ fn watch(number: Option<u32>) -> Result<(), Diagnostic> {
         let Some(now) = now else { return Ok(()) };
         if terminal.is_term() || now != shown {
             view::print(format!("{now}\n"));
+        }
+        if view::output_error().is_some() {
+            return Ok(());
         }
         shown = now;
         // A large history is read less often, so that watching it doesn't take a login node's core.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Arg, Command};
+use flow_executors::Kind;
 
 use super::invocation::Invocation;
 use super::options::{with_file, with_shared};
@@ -43,10 +44,13 @@ fn submit(invocation: Invocation) -> Exit {
         // Saying that all is up to date takes no job.
         return run::manage(launch, verbosity);
     }
-    steward::submit(&launch, request, |job, output| {
+    steward::submit(&launch, request, |job, output, executor| {
         if verbosity != Verbosity::Quiet {
             view::tell(&format!("submitted the manager as job {job}; it prints to {}", output.display()));
             view::tell("`flow status` shows the run, and `flow cancel` stops it.");
+            if executor == Kind::Custom {
+                view::tell("note: with templates, a manager that is killed has no successor; then submit again");
+            }
         }
     })?;
     Ok(0)

@@ -1,18 +1,14 @@
 //! `flow why`
 
-pub mod query;
-
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 
-use clap::{Arg, Command, value_parser};
+use clap::Command;
 
 use super::Exit;
 use super::options::flag;
+use super::query::{Query, run_options, subject};
 use crate::view::history::History;
-use crate::view::names::Wanted;
 use crate::view::{self, why};
-use query::{Query, run_options};
 
 pub fn command() -> Command {
     Command::new("why")
@@ -26,20 +22,13 @@ pub fn command() -> Command {
         )
 }
 
-pub fn subject(help: &'static str) -> Arg {
-    Arg::new("task").value_name("TASK").required(true).value_parser(value_parser!(OsString)).help(help)
-}
-
-pub fn wanted(query: &Query) -> Wanted {
-    Wanted::new(query.matches.get_one::<OsString>("task").map_or(b"", |typed| typed.as_bytes()))
-}
-
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
     Query::parse(command, arguments).map_or_else(|exit| exit, |query| answer(&query))
 }
 
 fn answer(query: &Query) -> Exit {
-    let wanted = wanted(query);
+    super::debug::remark_on_trial();
+    let wanted = query.wanted();
     let answer = match query.launch() {
         Ok(launch) => {
             // Freeing millions of small values one by one would only keep the user waiting.

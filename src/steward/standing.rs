@@ -37,10 +37,9 @@ impl Standing {
         }
     }
 
-    /// Why nothing else may start in the folder. `None` if it may.
-    pub fn refusal(&self) -> Option<Diagnostic> {
-        let error = Diagnostic::new(format!("a submitted run is going on in this folder: {}", self.describe()));
-        (!matches!(self, Self::Stopped(_))).then(|| error.help("`flow status` shows it, and `flow cancel` stops it"))
+    /// Whether a manager is at work, or may yet be.
+    pub fn goes_on(&self) -> bool {
+        !matches!(self, Self::Stopped(_))
     }
 }
 
@@ -50,12 +49,19 @@ pub fn standing() -> Option<Standing> {
     Commission::load()?.standing()
 }
 
+/// A manager that is only queued has no hold yet, but the folder is its own all the same.
+pub fn refuse_if_submitted() -> Result<(), Diagnostic> {
+    let Some(standing) = standing().filter(Standing::goes_on) else { return Ok(()) };
+    Err(Diagnostic::new(format!("a submitted run is going on in this folder: {}", standing.describe()))
+        .help("`flow status` shows it, and `flow cancel` stops it"))
+}
+
 /// Lets no further manager start, and tells a running one to cancel its run. Gives whether there was any.
 pub fn dismiss() -> Result<bool, Diagnostic> {
     let Some(commission) = Commission::load().filter(|commission| commission.ending().is_none()) else {
         return Ok(false);
     };
-    let was_going_on = commission.standing().is_some_and(|standing| standing.refusal().is_some());
+    let was_going_on = commission.standing().is_some_and(|standing| standing.goes_on());
     commission.end("").map_err(trouble)?;
     // A job that can't be cancelled now leaves as soon as it starts.
     let _ = commission.cancel_queued();

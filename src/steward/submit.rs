@@ -29,12 +29,12 @@ pub struct ManagerRequest {
     pub is_verbose: bool,
 }
 
-/// Queues the first manager, and calls `on_queued` with its job and the file that it prints to.
+/// Queues the first manager, and calls `on_queued` with its job, the file that it prints to and its executor.
 /// Then waits a little, so that a manager that can't work is reported here and not hours later.
 pub fn submit(
     launch: &Launch,
     request: ManagerRequest,
-    on_queued: impl FnOnce(&JobId, PathBuf),
+    on_queued: impl FnOnce(&JobId, PathBuf, Kind),
 ) -> Result<(), Diagnostic> {
     let (plan, policy) = (&launch.plan, &launch.judge.policy);
     let pool = cluster_of(plan)?;
@@ -60,7 +60,7 @@ pub fn submit(
         Diagnostic::new(format!("the scheduler did not take the manager's job: {words}"))
             .help("--manager-mem and --manager-walltime change what it asks for; `flow run --detach` needs no job")
     })?;
-    on_queued(&id, commission.output(1));
+    on_queued(&id, commission.output(1), pool.kind);
     await_start(&commission)
 }
 

@@ -267,7 +267,7 @@ fn follow(wanted: &Wanted, which: Which) -> Result<(), Diagnostic> {
         printer.has_headings |= matches!(matches.fit, Some(Fit::Step | Fit::Words));
         printer.show(&places).map_err(trouble)?;
         finished.extend(places.iter().filter(|(place, _)| place.ending.is_some()).map(|(place, _)| place.attempt));
-        if !goes_on {
+        if !goes_on || super::output_error().is_some() {
             break;
         }
         // A large history is read less often, so that following it doesn't take a login node's core.

@@ -17,6 +17,7 @@ pub mod tasks;
 pub mod why;
 
 use std::io::Write;
+use std::sync::OnceLock;
 
 use console::Style;
 
@@ -38,10 +39,19 @@ pub fn tell(line: &str) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+static OUTPUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
+
+/// Writes to standard output. A failure must not end a run either, so it is kept for [`output_error`].
 pub fn print(text: impl AsRef<[u8]>) {
     let mut output = std::io::stdout();
-    let _ = output.write_all(text.as_ref()).and_then(|()| output.flush());
+    if let Err(error) = output.write_all(text.as_ref()).and_then(|()| output.flush()) {
+        let _ = OUTPUT_ERROR.set(error);
+    }
+}
+
+/// Why something that was printed did not arrive.
+pub fn output_error() -> Option<&'static std::io::Error> {
+    OUTPUT_ERROR.get()
 }
 
 pub fn tell_errors(errors: &[Diagnostic]) {

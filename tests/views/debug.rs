@@ -32,6 +32,20 @@ fn a_trial_leaves_a_result_as_it_was() {
 }
 
 #[test]
+fn an_output_inside_another_is_put_back_too() {
+    let (folder, file) = ("output folder = dir(\"d\")", "output text = \"d/text\"");
+    for [first, second] in [[folder, file], [file, folder]] {
+        let project = Project::new(&format!(
+            "param n = 1\nstep write:\n    {first}\n    {second}\n    bash: echo {{{{n}}}} > {{{{text}}}}"
+        ));
+        project.flow("run w.flow").succeeds();
+        project.flow("debug write --run --n 2").succeeds();
+        assert_eq!(project.bash("grep -r . d").stdout, "d/text:1\n");
+        project.flow("resume").succeeds().says("nothing ran");
+    }
+}
+
+#[test]
 fn a_trial_has_the_tasks_environment_lists_and_scratch_space() {
     let project = Project::new(
         r#"
@@ -53,8 +67,10 @@ fn with_a_slow_trial() -> (Project, crate::common::Running) {
         step write:
             output text = "text.txt"
             bash:
-                if [ -e slow ]; then echo half > {{text}}; touch started; while [ -e slow ]; do sleep 0.05; done; exit 1; fi
+                if [ -e slow ]; then echo half > {{text}}; flock held bash -c 'touch started; sleep 600'; fi
                 echo whole > {{text}}
+        step other:
+            bash: true
         "#,
     );
     project.flow("run w.flow").succeeds();
@@ -74,12 +90,30 @@ fn an_interrupted_trial_puts_the_outputs_back() {
 }
 
 #[test]
-fn a_killed_trial_loses_nothing_and_fakes_nothing() {
+fn a_killed_trial_is_undone_by_the_next_command_that_changes_files() {
+    for command in ["resume", "clean --yes", "debug other --run"] {
+        let (project, trial) = with_a_slow_trial();
+        trial.kill();
+        for view in ["status", "plan w.flow", "why write", "clean"] {
+            project.flow(view).says("`flow resume` puts them back");
+        }
+        assert_eq!(project.read("text.txt.before-debug"), "whole\n");
+        project.flow(command).succeeds().says("was killed").says("what it wrote is in text.txt.debug");
+        assert_eq!([project.read("text.txt"), project.read("text.txt.debug")], ["whole\n", "half\n"]);
+        assert!(!project.exists("text.txt.before-debug"));
+        // The trial's script held this until it was ended.
+        project.bash("flock held true").succeeds();
+        project.flow("resume").succeeds().says("nothing ran").never_says("note:");
+    }
+}
+
+#[test]
+fn an_output_that_was_moved_back_by_hand_stays() {
     let (project, trial) = with_a_slow_trial();
     trial.kill();
-    project.remove("slow");
-    assert_eq!(project.read("text.txt.before-debug"), "whole\n");
-    project.flow("resume").refuses().says("text.txt");
+    project.bash("mv text.txt.before-debug text.txt").succeeds();
+    project.flow("resume").succeeds().says("nothing ran");
+    assert_eq!((project.read("text.txt").as_str(), project.exists("text.txt.debug")), ("whole\n", false));
 }
 
 #[test]

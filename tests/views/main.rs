@@ -13,7 +13,7 @@ mod report;
 mod status;
 mod why;
 
-use common::{Project, Running, wait_until};
+use common::{Project, Ran, Running, wait_until};
 
 /// `align[b]` fails, twice a run, until there is a file `mended`.
 const PIPELINE: &str = r#"
@@ -84,6 +84,30 @@ fn views_say_when_there_has_been_no_run() {
         project.flow(command).refuses().says("there has been no run in this folder");
     }
     assert!(!project.exists(".flow"));
+}
+
+#[test]
+fn output_that_is_lost_is_an_error_unless_its_reader_has_left() {
+    let project = finished_pipeline();
+    for command in ["status --json", "plan w.flow", "logs align", "report -o -"] {
+        project.bash(&format!("flow {command} > /dev/full")).refuses().says("can't write to standard output");
+        assert_eq!(without_reader(&project, command).succeeds().stderr, "");
+    }
+}
+
+#[test]
+fn following_ends_when_nobody_reads() {
+    let (project, run) = live_run();
+    for command in ["logs slow -f", "status --watch"] {
+        without_reader(&project, command).succeeds();
+    }
+    project.write("go", "");
+    run.wait().succeeds();
+}
+
+/// Its standard output is a pipe whose other end is closed.
+fn without_reader(project: &Project, command: &str) -> Ran {
+    project.bash(&format!("exec > >(true); wait $!; flow {command}"))
 }
 
 #[test]

@@ -4,14 +4,15 @@ use std::ffi::OsString;
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 
-use crate::cli::invocation::Invocation;
-use crate::cli::options::{with_file, with_shared};
-use crate::cli::resume::last_invocation;
-use crate::cli::{Exit, parse, usage_exit};
+use super::invocation::Invocation;
+use super::options::{with_file, with_shared};
+use super::resume::last_invocation;
+use super::{Exit, parse, usage_exit};
 use crate::lang::Workflow;
 use crate::manager::Launch;
 use crate::plan::Plan;
 use crate::state::Ledger;
+use crate::view::names::Wanted;
 
 /// The command's own options are read apart from the workflow's, so that they take no name from its params.
 pub struct Query {
@@ -26,6 +27,10 @@ pub fn run_options() -> Arg {
     options.value_parser(value_parser!(OsString)).help("Params and options, as for `flow run`. They come last")
 }
 
+pub fn subject(help: &'static str) -> Arg {
+    Arg::new("task").value_name("TASK").required(true).value_parser(value_parser!(OsString)).help(help)
+}
+
 impl Query {
     /// `Err` is the command's end.
     pub fn parse(command: Command, arguments: &[OsString]) -> Result<Self, Exit> {
@@ -37,6 +42,11 @@ impl Query {
         let matches = parse(command, &arguments).map_err(|error| usage_exit(&error))?;
         let options = matches.get_many::<OsString>("options").into_iter().flatten().cloned().collect();
         Ok(Self { matches, name, file, options })
+    }
+
+    /// What was typed as the [`subject`].
+    pub fn wanted(&self) -> Wanted {
+        Wanted::new(self.matches.get_one::<OsString>("task").map_or(b"", |typed| typed.as_encoded_bytes()))
     }
 
     pub fn is_of_last_run(&self) -> bool {
