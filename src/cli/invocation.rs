@@ -10,7 +10,7 @@ use clap::{ArgMatches, Command};
 use super::options::{negation_id, param_id, unknown_option, with_params};
 use super::{Exit, parse, usage_exit};
 use crate::config::{Assignment, names_in_params_file};
-use crate::lang::{Diagnostic, MOST_MISTAKES, Setting, Type, Workflow, tidy_errors};
+use crate::lang::{Diagnostic, MOST_MISTAKES, Setting, Type, Workflow, nearest, tidy_errors};
 use crate::manager::{Launch, Setup};
 use crate::state::Ledger;
 use crate::view::{self, Verbosity};
@@ -42,6 +42,24 @@ fn find_file<'a>(command: &Command, arguments: &'a [OsString]) -> Option<&'a OsS
     let first_free = arguments.iter().enumerate().find(is_free).map(|(_, word)| word);
     let by_ending = arguments.iter().find(|word| !is_option(word) && word.as_bytes().ends_with(b".flow"));
     first_free.filter(|word| Path::new(word).is_file() || by_ending.is_none()).or(by_ending)
+}
+
+/// Suggests a workflow beside a `file` that is not there.
+fn with_file_meant(file: &Path, errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    let beside = file.with_file_name(".").read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let names: Vec<String> =
+        beside.filter_map(|name| name.into_string().ok().filter(|it| it.ends_with(".flow"))).collect();
+    let typed = file.with_extension("flow").file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let meant = names
+        .iter()
+        .map(String::as_str)
+        .find(|name| *name == typed)
+        .or(nearest(&typed, names.iter().map(String::as_str)));
+    let Some(meant) = meant.filter(|_| !file.exists()) else { return errors };
+    errors
+        .into_iter()
+        .map(|error| error.help(format!("did you mean {}?", file.with_file_name(meant).display())))
+        .collect()
 }
 
 /// Makes `--trim=false` of `--trim false`. A bool's value is optional, so `false` would be taken for a target.
@@ -96,14 +114,15 @@ impl Invocation {
     }
 
     fn read(command: Command, file: &Path, earlier: Option<&[OsString]>, arguments: &[OsString]) -> Result<Self, Exit> {
-        let (workflow, mut errors) = Workflow::load_despite_errors(file).map_err(Err)?;
+        let (workflow, mut errors) =
+            Workflow::load_despite_errors(file).map_err(|errors| Err(with_file_meant(file, errors)))?;
         let command = with_params(command, &workflow, &mut errors);
         let mut setup = Setup::default();
         let mut matches = ArgMatches::default();
         for words in earlier.into_iter().chain([arguments]) {
             matches = parse(command.clone(), &join_truths(&command, &with_plain_floats(&command, words))).map_err(
                 |error| {
-                    if let Some(unknown) = unknown_option(&command, &error) {
+                    if let Some(unknown) = unknown_option(&command, words, &error) {
                         return Err([unknown].into_iter().chain(errors.clone()).collect());
                     }
                     view::tell_errors(if error.use_stderr() { &errors } else { &[] });

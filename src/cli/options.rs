@@ -125,10 +125,15 @@ pub fn with_params(mut command: Command, workflow: &Workflow, errors: &mut Vec<D
 }
 
 /// For an option that is neither flow's nor a param. It knows what other engines call the settings.
-pub fn unknown_option(command: &Command, error: &clap::Error) -> Option<Diagnostic> {
+pub fn unknown_option(command: &Command, arguments: &[OsString], error: &clap::Error) -> Option<Diagnostic> {
     let typed = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument)?.to_string();
-    let name = typed.strip_prefix("--")?;
     let known = || command.get_arguments().filter_map(Arg::get_long);
+    let Some(name) = typed.strip_prefix("--") else {
+        // Of `-mem`, clap names only `-m`.
+        let whole = arguments.iter().filter_map(|word| word.to_str()).find(|word| word.starts_with(&typed))?;
+        let meant = known().find(|long| whole.strip_prefix('-') == Some(long))?;
+        return Some(Diagnostic::new(format!("there is no option {whole}")).help(format!("did you mean --{meant}?")));
+    };
     let completed = || known().find(|long| long.replace('-', "_").starts_with(&name.replace('-', "_")));
     let help = match nearest(name, known()).or(Setting::meant_by(name)).or_else(completed) {
         Some(meant) => format!("did you mean --{meant}?"),

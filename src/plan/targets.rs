@@ -80,6 +80,14 @@ impl Plan {
         if let Some(help) = self.workflow.help_for_task(&path.to_str_lossy()) {
             return error.help(help);
         }
+        if path.ends_with(b".flow") {
+            return error
+                .help("a run has one workflow: `flow run FILE` takes it, and `flow resume` takes the last run's");
+        }
+        let (name, _) = path.split_once_str("=").unwrap_or_default();
+        if let Some(param) = self.workflow.params.iter().find(|param| param.name.as_bytes() == name) {
+            return error.help(format!("a param is given as an option: {} VALUE", param.option()));
+        }
         if path.find_byteset(b"/.").is_none() {
             return error.suggest(&path.to_str_lossy(), self.workflow.steps.iter().map(|step| &step.name));
         }

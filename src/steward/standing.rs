@@ -79,7 +79,9 @@ impl Commission {
                 Ok(None) => ending = self.ending(),
             }
         }
-        let vanished = || format!("its jobs have left the queue; see {}", super::commission::folder().display());
+        let outputs = super::commission::folder();
+        let vanished =
+            || format!("its job has left the queue; see {}, and repeat the `flow submit` command", outputs.display());
         Some(ending.unwrap_or_else(vanished)).filter(|problem| !problem.is_empty()).map(Standing::Stopped)
     }
 

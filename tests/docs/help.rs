@@ -21,6 +21,23 @@ fn every_commands_help_has_an_example() {
 }
 
 #[test]
+fn a_newcomers_slips_get_the_right_words() {
+    let project = Project::empty();
+    project.write("weather.flow", "param digits = 1\nstep mean:\n    bash: echo {{digits}}\n");
+    project.flow("run weather.flow").succeeds();
+    let slips = [
+        ("run weather", "did you mean weather.flow?"),
+        ("check ./wether.flow", "did you mean ./weather.flow?"),
+        ("run weather.flow -digits 2", "did you mean --digits?"),
+        ("run weather.flow digits=2", "as an option: --digits VALUE"),
+        ("resume weather.flow", "`flow resume` takes the last run's"),
+    ];
+    for (typed, help) in slips {
+        project.flow(typed).refuses().says(help);
+    }
+}
+
+#[test]
 fn the_page_of_commands_has_every_command_and_option() {
     let page = page::read("docs/commands.md");
     let mut missing = Vec::new();
