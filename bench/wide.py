@@ -57,6 +57,13 @@ SHAPES = {
         'step s0:\n    output out = "a/0"\n    bash: echo 0 > {{out}}\n',
         r"""seq SIZE | awk '{ printf "step s%d:\n    input s%d.out\n    output out = \"a/%d\"\n    bash: echo 0 > {{out}}\n", $1, $1 / 2, $1 }' >> w.flow""",
     ),
+    "readers": Shape(
+        "Plan steps that each read the file of the one before",
+        500,
+        'step s0:\n    output out = "a/0"\n    bash: echo 0 > {{out}}\n',
+        r"""seq SIZE | awk '{ printf "step s%d:\n    for x in lines(\"a/%d\")\n    output out = \"a/%d\"\n    bash: echo 0 > {{out}}\n", $1, $1 - 1, $1 }' >> w.flow""",
+        "flow plan w.flow",
+    ),
     "printing": Shape("Gigabytes that one task prints", 1, "step a:\n    bash: head -c SIZEG /dev/zero\n"),
     "output": Shape("Gigabytes of output (sparse)", 1, 'step a:\n    output "big"\n    bash: truncate -s SIZEG big\n'),
     "failed": Shape(

@@ -3,10 +3,28 @@
 use crate::common::{Project, Ran, Running, repository};
 
 fn own_executor(project: &Project, arguments: &[&str]) -> Ran {
-    let mut command = project.program(env!("CARGO"));
-    command.args(["run", "--quiet", "--example", "own_executor", "--manifest-path"]).arg(repository("Cargo.toml"));
+    let cargo = |action: &str| {
+        let mut command = project.program(env!("CARGO"));
+        command.args([action, "--quiet", "--example", "own_executor", "--manifest-path"]).arg(repository("Cargo.toml"));
+        command
+    };
+    // A build may take longer than a test waits for a command.
+    Ran::from(cargo("build").output().unwrap()).succeeds();
+    let mut command = cargo("run");
     command.arg("--").args(arguments);
     Running::start(command).wait()
+}
+
+#[test]
+fn it_leaves_the_folder_to_a_submitted_run_and_becomes_the_last_run_after_that() {
+    let project = Project::new("param word = \"submitted\"\nstep say:\n    bash: echo {{word}} > said");
+    let never_starts = "executor: custom\ntask_template: '{command}'\nsubmit_cmd: echo 1\n\
+                        status_cmd: echo 1 PENDING\nkill_cmd: 'true'\n";
+    project.write("queue.yml", never_starts).flow("submit w.flow -c queue.yml").succeeds();
+    own_executor(&project, &["w.flow", "word=own"]).fails().says("a submitted run is going on");
+    project.flow("cancel").succeeds();
+    own_executor(&project, &["w.flow", "word=own"]).succeeds();
+    assert_eq!(project.flow("resume -n --json").json()["to_run"], 0);
 }
 
 #[test]

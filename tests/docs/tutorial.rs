@@ -7,13 +7,14 @@ use regex::bytes::Regex;
 use crate::common::Project;
 use crate::page;
 
-/// Whole lines must be equal, but for durations. `...` stands for any number of lines.
+/// Whole lines must be equal, but for durations and the lines that only a slow run prints. `...` stands for any number of lines.
 fn is_shown(shown: &str, printed: &str) -> bool {
     let duration = Regex::new(r"(?-u)\b([0-9]+m)?[0-9.]+[sm]\b").unwrap();
     let timeless = |text: &str| String::from_utf8(duration.replace_all(text.as_bytes(), b"TIME").into()).unwrap();
     let line = |line: &str| if line == "..." { "(.*\n)*".to_owned() } else { regex::escape(line) + "\n" };
     let pattern: String = timeless(shown).lines().map(line).collect();
-    Regex::new(&format!("(?-u)^{pattern}$")).unwrap().is_match(timeless(printed).as_bytes())
+    let printed: String = timeless(printed).split_inclusive('\n').filter(|line| !line.starts_with("[TIME] ")).collect();
+    Regex::new(&format!("(?-u)^{pattern}$")).unwrap().is_match(printed.as_bytes())
 }
 
 #[test]

@@ -51,11 +51,11 @@ fn a_link_that_ignores_the_warning_is_ended_and_continued() {
         step long:
             output out = "out"
             walltime = 8s
-            chain = 5
+            chain = 20
             bash:
                 if [[ -e {{checkpoint}}/warned ]]; then touch {{out}}; exit; fi
-                trap 'touch "$kept/warned"' USR1
                 kept={{checkpoint}}
+                trap ': > "$kept/warned"' USR1
                 while true; do sleep 0.2 || true; done
         "#,
     );

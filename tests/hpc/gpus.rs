@@ -35,7 +35,7 @@ fn a_local_service_keeps_its_gpu_to_itself() {
         step model:
             service = true
             output ready = "ready"
-            bash: echo "$CUDA_VISIBLE_DEVICES" | tee -a devices > {{ready}}; sleep 300
+            bash: echo "$CUDA_VISIBLE_DEVICES" >> devices; touch {{ready}}; sleep 300
         step ask:
             after model
             bash: echo "$CUDA_VISIBLE_DEVICES" >> devices

@@ -13,7 +13,7 @@ const SERVER: &str = r#"
         bash:
             echo start {{edition}} >> events
             trap 'echo stop >> events; exit' TERM
-            echo {{edition}} > {{address}}
+            echo {{edition}} > {{address}}.new; mv {{address}}.new {{address}}
             until [[ -e poison ]]; do sleep 0.1; done
             exit 9
 "#;
@@ -105,7 +105,7 @@ const WORKERS: &str = r#"
         output ready = "ready{{i}}"
         bash:
             trap 'echo worker >> events; exit' TERM
-            cp {{server.address}} {{ready}}
+            cp {{server.address}} {{ready}}.new; mv {{ready}}.new {{ready}}
             while true; do sleep 0.1; done
     step client:
         after worker
@@ -142,7 +142,7 @@ fn services_for_each_sample_take_turns_under_a_tight_limit() {
             bash:
                 mkdir only-one
                 trap 'rmdir only-one; exit' TERM
-                echo {{sample}} | tee -a starts > {{address}}
+                echo {{sample}} | tee -a starts > {{address}}.new; mv {{address}}.new {{address}}
                 while true; do sleep 0.1; done
         step load:
             for s in server

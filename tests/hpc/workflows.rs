@@ -74,7 +74,8 @@ fn dask_runs_through_mpi() {
 fn the_chain_outlives_two_walltimes_and_gives_the_uninterrupted_result() {
     let (whole, chained) = (copy_of("chain"), copy_of("chain"));
     let uninterrupted = whole.start("run checkpoint.flow --walltime 9m");
-    chained.flow("run checkpoint.flow").succeeds();
+    // On a busy machine, each link gets less done.
+    chained.flow("run checkpoint.flow --chain 100").succeeds();
     uninterrupted.wait().succeeds();
     assert_eq!(whole.read("results/links.txt"), "1\n");
     assert!(chained.read("results/links.txt").trim().parse::<u32>().unwrap() >= 3);

@@ -18,6 +18,12 @@ const GATED: &str = r#"
         bash: echo $FLOW_TASK >> ran; cp {{first.o}} {{o}}
     "#;
 
+/// For scripts: how many managers have been queued, and a wait until there are more than so many.
+const MANAGERS: &str = r#"
+    managers() { find .flow/manager -name '*.id' | wc -l; }
+    await_more_managers() { until (($(managers) > $1)); do sleep 0.5; done; }
+"#;
+
 fn is_slurm() -> bool {
     std::fs::read_to_string(std::env::var_os("FLOW_TEST_CONFIG").unwrap()).unwrap().contains("slurm")
 }
@@ -47,25 +53,27 @@ fn a_forced_run_outlasts_three_managers_and_each_task_runs_once() {
         r#"
         step long:
             output o = "long"
-            bash: echo $FLOW_TASK >> ran; sleep $((PAUSE * 37)); touch {{o}}
+            bash: echo $FLOW_TASK >> ran; . managers.bash; ((!WAITS)) || await_more_managers 4; touch {{o}}
         step short:
             for i in range(20)
             max_parallel = 1
             output o = "short/{{i}}"
-            bash: echo $FLOW_TASK >> ran; sleep $PAUSE; echo ${SLURM_JOB_NAME:-${JOB_NAME:-}} > {{o}}
+            bash:
+                echo $FLOW_TASK >> ran; . managers.bash; ((!WAITS)) || await_more_managers {{i // 5 + 1}}
+                echo ${SLURM_JOB_NAME:-${JOB_NAME:-}} > {{o}}
         step last:
             output o = "last"
             bash: echo $FLOW_TASK >> ran; cat {{long.o}} {{short.o}} > {{o}}
         "#,
     );
-    project.bash("PAUSE=0 flow run w.flow --executor local").succeeds();
+    project.write("managers.bash", MANAGERS).bash("WAITS=0 flow run w.flow --executor local").succeeds();
     let tasks = project.take_ran();
     project.write("config.yml", NOTIFY);
-    project.bash("PAUSE=5 flow submit w.flow --manager-walltime 1m --force long,short,last").succeeds();
+    project.bash("WAITS=1 flow submit w.flow --manager-walltime 30s --force long,short,last").succeeds();
+    (2..=4).for_each(|count| wait_until("another manager has started", || managers(&project).len() > count));
 
     assert_eq!(await_outcome(&project), ["done"]);
     assert_eq!(project.take_ran(), tasks);
-    assert!(managers(&project).len() > 4);
     assert!(project.read("last").lines().all(|job| job.starts_with("flow-") && !job.contains("manager")));
     project.flow("resume").succeeds();
     assert_eq!((project.take_ran().len(), project.sorted_lines("told").len()), (0, 1));
@@ -118,9 +126,10 @@ fn a_failure_ends_the_chain_and_retries_count_across_managers() {
         r#"
         step slow:
             retries = 1
-            bash: echo $FLOW_TASK >> ran; sleep 20; exit 3
+            bash: echo $FLOW_TASK >> ran; . managers.bash; await_more_managers $(managers); exit 3
         "#,
     );
+    project.write("managers.bash", MANAGERS);
     project.write("config.yml", NOTIFY).flow("submit w.flow --manager-walltime 30s").succeeds();
     assert_eq!(await_outcome(&project), ["failed"]);
     assert_eq!(project.take_ran(), ["slow", "slow"]);

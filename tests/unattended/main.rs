@@ -53,6 +53,22 @@ fn a_bad_run_is_refused_before_it_is_detached_or_submitted() {
 }
 
 #[test]
+fn with_templates_a_killed_manager_is_reported_and_submitting_again_goes_on() {
+    let project = Project::new(GATED);
+    project.write("config.yml", format!("{NOTIFY}{}", include_str!("../views/background.yml")));
+    project.flow("submit w.flow").succeeds().says("has no successor");
+    wait_until("the task runs", || project.exists("ran"));
+    project.bash("kill -9 $(cat .flow/manager/*-1.id)").succeeds();
+    wait_until("the manager is missed", || project.flow("status").stdout.contains("its manager stopped"));
+    project.flow("status").says("repeat the `flow submit` command");
+    project.flow("submit w.flow").succeeds();
+    project.write("go", "");
+    wait_until("the end is told", || !project.sorted_lines("told").is_empty());
+    assert_eq!(project.read("told"), "done: 1 of 1 tasks done, 0 failed\n");
+    assert_eq!(project.take_ran(), ["gated"]);
+}
+
+#[test]
 fn resuming_from_cron_tells_only_what_is_new() {
     let project = Project::new("step a:\n    output o = \"o\"\n    bash: [ -e g? ] || exit 3; touch {{o}}");
     project.write("config.yml", NOTIFY).flow("run w.flow").fails();

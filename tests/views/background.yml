@@ -4,5 +4,5 @@ task_template: |
   #!/bin/bash
   {command}
 submit_cmd: setsid bash {job_file} </dev/null >/dev/null 2>&1 & echo $!
-status_cmd: kill -0 {job_id} 2>/dev/null && echo {job_id} RUNNING
+status_cmd: grep -qs '^State:.[^Z]' /proc/{job_id}/status && echo {job_id} RUNNING
 kill_cmd: kill {job_id}

@@ -25,6 +25,22 @@ fn a_plan_says_why_and_how_long_once_there_is_history() {
 }
 
 #[test]
+fn many_steps_that_read_each_others_files_by_path_are_planned_and_run_in_any_order() {
+    let reader = |n: usize| {
+        let (read, written) = (format!("lines(\"out{}/x.txt\")", n - 1), format!("\"out{n}/{{{{v}}}}.txt\""));
+        format!("step s{n}:\n    for v in {read}\n    output o = {written}\n    bash: echo x > {{{{o}}}}\n")
+    };
+    let mut steps: Vec<String> = (1..100).map(reader).collect();
+    steps.push("step s0:\n    output o = \"out0/x.txt\"\n    bash: echo x > {{o}}\n".into());
+    steps.push("step count:\n    bash: echo {{len(glob(\"out*/*.txt\"))}} > count\n".into());
+    fastrand::Rng::with_seed(1).shuffle(&mut steps);
+    let project = Project::new(&steps.concat());
+    assert_eq!(project.flow("plan w.flow").succeeds().stdout.matches("known after s0").count(), 99);
+    project.flow("run w.flow").succeeds().says("101 tasks ran");
+    assert_eq!(project.read("count"), "100\n");
+}
+
+#[test]
 fn a_plan_for_a_cluster_gives_jobs_and_core_hours() {
     let project = Project::new(
         "step fit:\n    for i in range(1000)\n    job_size = 50\n    numThreads = 2\n    bash: echo {{i}}",

@@ -1,7 +1,12 @@
 use std::process::Command;
 
-use crate::common::{Project, wait_until};
+use crate::common::{Project, Ran, wait_until};
 use crate::pipeline;
+
+/// But for the lines about the whole run, of which a slow machine gets more.
+fn lines_in(ran: &Ran) -> usize {
+    ran.text().lines().filter(|line| !line.starts_with('[')).count()
+}
 
 #[test]
 fn a_batch_log_gets_a_few_plain_lines() {
@@ -34,7 +39,7 @@ fn failures_are_grouped_by_cause_and_message() {
     );
     let ran =
         project.flow("run w.flow").fails().says("30 tasks failed").says("and 26 more").says("read[7]: exit status 1");
-    assert!(ran.text().lines().count() < 25, "{}", ran.text());
+    assert!(lines_in(&ran) < 25, "{}", ran.text());
 }
 
 #[test]

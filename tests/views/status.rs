@@ -1,4 +1,4 @@
-use crate::common::{Project, wait_until};
+use crate::common::{Project, Running, wait_until};
 use crate::{failed_pipeline, live_run};
 
 #[test]
@@ -29,8 +29,10 @@ fn earlier_runs_stay_on_record() {
 fn a_live_run_shows_what_is_running_and_can_be_watched() {
     let (project, run) = live_run();
     project.flow("status").succeeds().says("run 1: running").says("Running:\n  slow");
-    let mut watcher = project.start("status --watch");
-    assert!(!watcher.has_ended());
+    let mut command = project.program("bash");
+    command.args(["-c", "flow status --watch | tee watched; exit ${PIPESTATUS[0]}"]);
+    let watcher = Running::start(command);
+    wait_until("it is watched", || project.sorted_lines("watched") == ["0/2 done, 1 running"]);
     project.write("go", "");
     run.wait().succeeds();
     watcher.wait().succeeds().says("run 1: done");
@@ -39,6 +41,7 @@ fn a_live_run_shows_what_is_running_and_can_be_watched() {
 #[test]
 fn local_tasks_do_not_seem_to_outlive_their_manager() {
     let (project, run) = live_run();
+    wait_until("its output is in the log", || project.flow("logs slow").stdout == "before\n");
     run.kill();
     project.flow("status").succeeds().says("run 1: stopped").says("is gone").says("flow resume");
     assert_eq!(project.flow("status --json").json()["running"], 0);
@@ -60,7 +63,7 @@ fn a_run_without_its_manager_shows_what_its_jobs_have_done_since() {
     );
     project.write("config.yml", include_str!("background.yml"));
     let run = project.start("run w.flow");
-    wait_until("the job runs", || project.exists("started"));
+    wait_until("the job runs", || project.exists("started") && project.flow("status --json").json()["total"] == 4);
     run.kill();
     project.write("go0", "").write("go1", "");
     let counts = || {
