@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 
 use super::Plan;
 use super::paths::{folders_above, range_within};
+use super::writers::Sought;
 use crate::lang::eval::World;
 use crate::lang::{Diagnostic, Id, MOST_MISTAKES};
 
@@ -47,10 +48,10 @@ impl Plan {
                 continue;
             }
             let mut wanted: Vec<Id> = outputs.inside(path).map(|output| output.task).collect();
-            for (step, outlines) in self.project.outlines.get().into_iter().flatten().enumerate() {
+            let sought = [Sought::Covering(path.clone()), Sought::Inside(path.clone())];
+            for (step, _) in sought.iter().flat_map(|sought| self.project.outlines(sought)) {
                 let expanded = self.project.milestones[step].expanded;
-                let is_open = self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step);
-                if is_open && outlines.iter().any(|it| it.may_cover(path) || it.lies_in(path)) {
+                if self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step) {
                     wanted.push(expanded);
                     self.awaited_writers.insert(step);
                 }
@@ -78,6 +79,14 @@ impl Plan {
         let error = Diagnostic::new(format!("`{}` is neither a step nor a path that a step writes", path.as_bstr()));
         if let Some(help) = self.workflow.help_for_task(&path.to_str_lossy()) {
             return error.help(help);
+        }
+        if path.ends_with(b".flow") {
+            return error
+                .help("a run has one workflow: `flow run FILE` takes it, and `flow resume` takes the last run's");
+        }
+        let (name, _) = path.split_once_str("=").unwrap_or_default();
+        if let Some(param) = self.workflow.params.iter().find(|param| param.name.as_bytes() == name) {
+            return error.help(format!("a param is given as an option: {} VALUE", param.option()));
         }
         if path.find_byteset(b"/.").is_none() {
             return error.suggest(&path.to_str_lossy(), self.workflow.steps.iter().map(|step| &step.name));
