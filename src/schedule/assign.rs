@@ -111,13 +111,16 @@ impl Dispatcher {
         let mut best = None;
         for (index, lane) in self.lanes.iter().enumerate() {
             let Some(ticket) = lane.peek() else { continue };
-            if is_welcome(lane, ticket)
+            let (cores, mem, _) = if job.is_local() { Default::default() } else { lane.size() };
+            let candidate = Some((cores, mem, ticket, index));
+            // The cheapest test comes first, since a workflow can have thousands of steps.
+            if candidate > best
+                && is_welcome(lane, ticket)
                 && self.available(lane) > 0
                 && job.shape.suits_lane(lane)
                 && self.has_time_for(job, lane, now)
             {
-                let (cores, mem, _) = if job.is_local() { Default::default() } else { lane.size() };
-                best = best.max(Some((cores, mem, ticket, index)));
+                best = candidate;
             }
         }
         best.map(|(.., index)| index)
