@@ -40,6 +40,16 @@ impl OutputSpec {
         let entries = entries_of(path)?;
         Ok(Some(entries.iter().fold(Digest::default(), |sum, (name, found)| sum.plus(summary(name, found.into())))))
     }
+
+    /// The survey of what is at its path. If the manager found something else, this node may only be behind.
+    pub fn found(&self) -> io::Result<Option<Digest>> {
+        let found = Self::survey(&self.path);
+        if found.as_ref().is_ok_and(|found| *found == self.replaces) {
+            return found;
+        }
+        Stat::refresh(&self.path);
+        Self::survey(&self.path)
+    }
 }
 
 /// An output as its task left it.
@@ -128,6 +138,7 @@ pub fn remove_tree(path: &[u8]) -> io::Result<()> {
 /// Gives each new path with its survey, by which the next attempt knows that it may remove it.
 pub fn set_aside(outputs: &[OutputSpec]) -> Vec<(BString, Digest)> {
     let move_one = |output: &OutputSpec| {
+        Stat::refresh(&output.path);
         let found = OutputSpec::survey(&output.path).ok()??;
         if output.replaces == Some(found) || fs::remove_dir(as_path(&output.path)).is_ok() {
             return None;

@@ -59,6 +59,21 @@ impl Stat {
         Self::metadata(path).ok().as_ref().map(Self::from)
     }
 
+    /// Has a network file system forget what it knew of `path`, which another machine may have written since.
+    ///
+    /// Opening a file makes NFS ask its server about it, and listing a folder does that for the names in it.
+    pub fn refresh(path: &[u8]) {
+        let is_reached = |path: &Path| match fs::metadata(path) {
+            Ok(it) if it.is_dir() => fs::read_dir(path).map(|mut entries| entries.next()).is_ok(),
+            // Opening a pipe or a device could wait for ever.
+            Ok(it) => !it.is_file() || File::open(path).is_ok(),
+            Err(_) => false,
+        };
+        let upward = as_path(path).ancestors().map(|it| if it.as_os_str().is_empty() { Path::new(".") } else { it });
+        let unreached: Vec<&Path> = upward.take_while(|path| !is_reached(path)).collect();
+        let _ = unreached.into_iter().rev().all(is_reached);
+    }
+
     pub fn looks_like(&self, other: &Stat) -> bool {
         self.size == other.size && self.mtime == other.mtime
     }

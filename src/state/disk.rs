@@ -34,6 +34,8 @@ pub struct Disk {
     prefetched: FxHashMap<Bytes, Option<Sighting>>,
     /// Folders that were looked for. While nothing runs, all below one that is absent is absent too.
     folders: Option<FxHashMap<Box<[u8]>, bool>>,
+    /// The folders that have been refreshed since a task last ended.
+    refreshed: FxHashSet<Digest>,
 }
 
 impl Disk {
@@ -73,6 +75,31 @@ impl Disk {
             Some(known) => *known,
             None => (!self.is_surely_absent(path)).then(|| Sighting::of(path))?,
         }
+    }
+
+    /// Gives `seen` if that is the file as a node `recorded` it. Otherwise this machine may be behind, and looks again.
+    pub fn confirm(&mut self, path: &[u8], seen: Option<Sighting>, recorded: &Stamp) -> Option<Sighting> {
+        match seen {
+            Some(seen) if seen.is_folder || recorded.vouches_for(&seen.stat) => return Some(seen),
+            Some(_) => Stat::refresh(path),
+            // Temporary outputs are absent by the million, and one listing serves for all in a folder.
+            None => {
+                let folder = as_path(path).with_file_name(".").into_os_string().into_encoded_bytes();
+                if self.refreshed.insert(Digest::of(&folder)) {
+                    Stat::refresh(&folder);
+                }
+            }
+        }
+        let now = Sighting::of(path);
+        if self.folders.is_some() && (seen.is_some() || now.is_some()) {
+            self.prefetched.insert(path.into(), now);
+        }
+        now
+    }
+
+    /// A task has ended, so what was refreshed may be behind again.
+    pub fn note_writes(&mut self) {
+        self.refreshed.clear();
     }
 }
 

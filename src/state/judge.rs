@@ -10,7 +10,7 @@ use super::{Ledger, OpenJob, Temps, trouble};
 use crate::lang::eval::{Answer, Halt};
 use crate::lang::{Bytes, Diagnostic, Id, describe};
 use crate::plan::{Part, Plan};
-use crate::record::{Attempt, Digest, Ended, Outcome, Stamp, TaskResult, TaskSpec, Written, now_ms};
+use crate::record::{Attempt, Digest, Ended, Outcome, Stamp, Stat, TaskResult, TaskSpec, Written, now_ms};
 
 /// What the user allows, for this run only.
 #[derive(Clone, Debug, Default)]
@@ -82,6 +82,7 @@ impl Judge {
     /// An inherited attempt has ended, or was given back.
     pub fn landed(&mut self, attempt: Attempt) {
         self.inherited.remove(&attempt);
+        self.disk.note_writes();
     }
 
     pub(super) fn next_attempt(&mut self) -> Attempt {
@@ -192,6 +193,10 @@ impl Judge {
                 return Ok(Some(Reason::Disturbed(path.clone())));
             }
             for seen in &record.ended.undeclared {
+                if self.ledger.ran_on_cluster(record) && plan.all_outputs().covering(&seen.path).is_some() {
+                    Stat::refresh(&seen.path);
+                    plan.sources.forget(&seen.path);
+                }
                 let is_same = match plan.sources.get(&seen.path.as_slice().into()) {
                     Some(found) => {
                         let now = stamp_of(&mut self.ledger, &seen.path, found.stat, Some(&seen.stamp));
@@ -270,6 +275,7 @@ impl Judge {
     /// Takes a success of this run's own.
     pub fn accept(&mut self, plan: &mut Plan, task: Id, result: TaskResult) {
         plan.note_rewritten(task);
+        self.disk.note_writes();
         if let Some(path) = &result.ended.changed_input {
             plan.sources.forget(path);
             self.contents.forget(Some(path));
@@ -319,6 +325,12 @@ impl Judge {
         for output in plan.outputs(task).iter() {
             let Some(sighting) = self.disk.look(&output.path) else { continue };
             let own = own.get_or_insert_with(|| self.ledger.result(plan.key(task)));
+            let remote = own.as_ref().filter(|own| self.ledger.ran_on_cluster(own));
+            let sighting = match remote.iter().flat_map(|own| &own.ended.outputs).find(|written| *written.path == *output.path) {
+                Some(written) => self.disk.confirm(&output.path, Some(sighting), &written.stamp),
+                None => Some(sighting),
+            };
+            let Some(sighting) = sighting else { continue };
             if let Some(conflict) =
                 self.ownership.conflict(&mut self.ledger, output, sighting, own.as_ref()).map_err(halt)?
             {

@@ -3,13 +3,14 @@
 use std::io;
 
 use bstr::{BString, ByteSlice};
+use flow_executors::Kind;
 use rustc_hash::FxHashMap;
 
 use super::Ledger;
 use super::disk::{Disk, Sighting, stamp_of};
 use crate::lang::Diagnostic;
 use crate::plan::Output;
-use crate::record::{Attempt, Digest, Seen, Stamp, TaskResult, Written, entries_of};
+use crate::record::{Attempt, Digest, Seen, Stamp, Stat, TaskResult, Written, entries_of};
 
 /// A file that a task would destroy.
 #[derive(Clone, Debug)]
@@ -83,7 +84,11 @@ impl Ownership {
         result: &TaskResult,
         written: &Written,
     ) -> io::Result<Standing> {
-        let Some(sighting) = disk.look(&written.path).filter(|it| it.is_folder == written.entries.is_some()) else {
+        let (is_remote, sighting) = (ledger.ran_on_cluster(result), disk.look(&written.path));
+        let mut confirm =
+            |path: &[u8], seen, recorded: &Stamp| if is_remote { disk.confirm(path, seen, recorded) } else { seen };
+        let sighting = confirm(&written.path, sighting, &written.stamp);
+        let Some(sighting) = sighting.filter(|it| it.is_folder == written.entries.is_some()) else {
             return Ok(Standing::Missing);
         };
         let mut is_edited = false;
@@ -113,6 +118,7 @@ impl Ownership {
                 let sightings = crate::plan::in_parallel(&paths, |path| Sighting::of(path));
                 let mut entries = Vec::with_capacity(recorded.len());
                 for ((entry, path), sighting) in recorded.iter().zip(&paths).zip(sightings) {
+                    let sighting = confirm(path, sighting, &entry.stamp);
                     let stamp = sighting.map(|sighting| restamp(path, sighting, &entry.stamp)).transpose()?;
                     let Some(stamp) = stamp.flatten() else { return Ok(Standing::Missing) };
                     entries.push(Seen { path: entry.path.clone(), stamp });
@@ -165,8 +171,16 @@ impl Ownership {
 }
 
 impl Ledger {
+    /// Whether its outputs were written on another machine, and so may show late on this one.
+    pub(super) fn ran_on_cluster(&self, result: &TaskResult) -> bool {
+        result.job.and_then(|job| self.jobs.get(&job)).is_some_and(|job| job.batch.executor != Kind::Local)
+    }
+
     /// Whether the output is there, unedited, and with nothing added to it.
     pub fn is_as_written(&mut self, written: &Written) -> bool {
+        if Stat::of(&written.path).is_none_or(|now| !now.looks_like(&written.stamp.stat)) {
+            Stat::refresh(&written.path);
+        }
         let is_same_kind = Sighting::of(&written.path).is_some_and(|now| now.is_folder == written.entries.is_some());
         let has_no_others = |entries: &Vec<Seen>| entries_of(&written.path).is_ok_and(|now| now.len() == entries.len());
         let is_unedited = |(path, stamp): (BString, Stamp)| {
@@ -193,7 +207,7 @@ fn is_cut_short(now: &Stamp, recorded: &Stamp, result: &TaskResult) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Ended, Outcome, Stat, TaskSpec};
+    use crate::record::{Ended, Outcome, TaskSpec};
 
     #[test]
     fn only_a_shorter_file_from_within_the_tasks_run_is_cut_short() {

@@ -66,6 +66,9 @@ impl Judge {
         let mut outputs = Vec::new();
         for output in plan.outputs(task).iter() {
             let unreadable = |error| Diagnostic::new(format!("can't look at its output: {}", describe(&error)));
+            if record.as_ref().is_some_and(|record| self.ledger.ran_on_cluster(record)) {
+                Stat::refresh(&output.path);
+            }
             let replaces = if may_replace { OutputSpec::survey(&output.path).map_err(unreadable)? } else { None };
             let kind = if output.is_folder() { OutputKind::Folder } else { OutputKind::File };
             outputs.push(OutputSpec { path: (*output.path).into(), kind, optional: output.is_optional(), replaces });
