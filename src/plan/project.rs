@@ -143,6 +143,10 @@ impl Project {
     fn await_file(&self, path: &[u8]) -> Answer<Option<Output>> {
         match self.writer_of(&self.root.normal(&path.into()))? {
             Some(output) if self.fate(output.task) != Some(true) => Err(self.wait_for(output.task)),
+            Some(output) if !self.removed.borrow().contains_key(&output.path) => {
+                Stat::refresh(path);
+                Ok(Some(output))
+            }
             writer => Ok(writer),
         }
     }
@@ -226,6 +230,9 @@ impl World for Project {
             Some(writer) => vec![writer],
             None => {
                 let writers = self.await_matching_outputs(&folder, &base, search)?;
+                if !writers.is_empty() {
+                    Stat::refresh(&folder);
+                }
                 let may_meet = |outline: &Outline| outline.may_meet(&base, &search.ending);
                 if self.outlines.get().is_none_or(|outlines| outlines.iter().flatten().any(may_meet)) {
                     let mut searches = self.searches.borrow_mut();
