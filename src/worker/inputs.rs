@@ -49,9 +49,7 @@ impl Files {
             };
             while is_behind(&now) && since.elapsed() < patience && goes_on() {
                 std::thread::sleep((since.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1)));
-                super::inbox::refresh(&as_path(&input.path).with_file_name("."));
-                // Opening a file is what makes NFS ask the server about it again.
-                let _ = input.stat.map(|_| std::fs::File::open(as_path(&input.path)));
+                Stat::refresh(&input.path);
                 now = Stat::of(&input.path);
             }
             match (now, input.stat) {

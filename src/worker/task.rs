@@ -91,7 +91,7 @@ fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {
 fn clear_outputs(spec: &TaskSpec) -> Result<(), Outcome> {
     let mut present = Vec::new();
     for output in &spec.outputs {
-        let found = OutputSpec::survey(&output.path).map_err(|error| unrunnable("write", &output.path, &error))?;
+        let found = output.found().map_err(|error| unrunnable("write", &output.path, &error))?;
         if found.is_some_and(|found| Some(found) != output.replaces && found != Default::default()) {
             let advice = "move it away, or use --overwrite or --adopt";
             return Err(Outcome::Unrunnable(format!(
