@@ -8,7 +8,7 @@ use super::{Exit, TASK_FAILED, run};
 use crate::lang::Diagnostic;
 use crate::manager::Launch;
 use crate::record::private_file;
-use crate::state::{Ledger, Run, run_file, trouble};
+use crate::state::{Ledger, Run, check_format, run_file, trouble};
 use crate::view::{self, Verbosity, counted};
 
 /// Longer than a manager goes on trying to cancel its jobs.
@@ -19,6 +19,7 @@ pub fn command() -> Command {
 }
 
 pub fn execute(_: &ArgMatches) -> Exit {
+    check_format()?;
     let was_submitted = crate::steward::dismiss()?;
     let (mut ledger, holder) = run::load_with_holder()?;
     if let Some(run) = &holder {

@@ -106,6 +106,8 @@ pub struct Ledger {
     pub(super) results: Index,
     /// How many results a later one has replaced.
     pub(super) superseded: usize,
+    /// The files in which a spoiled record was passed over.
+    pub(super) damaged: Vec<PathBuf>,
     pub(super) seen: FxHashMap<Digest, Stamp>,
     pub scripts: FxHashMap<u32, String>,
     pub runs: Vec<Run>,
@@ -134,7 +136,7 @@ pub(super) fn current_files() -> io::Result<(Vec<PathBuf>, u32)> {
     Ok((paths.collect(), current.last().map_or(0, |(number, _)| *number)))
 }
 
-fn check_format() -> Result<(), Diagnostic> {
+pub fn check_format() -> Result<(), Diagnostic> {
     match fs::read_to_string(folder("format")) {
         Ok(text) if text.trim().is_empty() || text.trim() == FORMAT.to_string() => Ok(()),
         Ok(text) => Err(Diagnostic::new(format!("{STATE_FOLDER} has format {}, from a newer flow", text.trim()))
@@ -183,8 +185,10 @@ impl Ledger {
         let (paths, last_number) = current_files()?;
         let mut ledger = Ledger { last_number, ..Ledger::default() };
         for (index, path) in paths.into_iter().enumerate() {
-            let file = File::open(&path)?;
+            let (file, mut next) = (File::open(&path)?, 0);
             let found = Follower::new(path.clone()).scan_past_damage(|payload, offset| {
+                ledger.damaged.extend((offset != next).then(|| path.clone()));
+                next = offset + 8 + payload.len() as u64;
                 match key_in(payload) {
                     Some(key) => ledger.index(key, Location::new(index, offset)),
                     None => ledger.apply(postcard::from_bytes(payload).map_err(io::Error::other)?),
