@@ -5,6 +5,7 @@ use std::io;
 
 use rustc_hash::FxHashSet;
 
+use super::fingerprint::script_part;
 use super::ledger::{Location, key_in};
 use super::{Entry, Ledger, Progress, folder, run_file};
 use crate::record::{Appender, Digest, Follower, JobFiles, JobNumber, TaskResult};
@@ -50,7 +51,7 @@ impl Ledger {
         self.each_result(|result: TaskResult, is_last| {
             if is_last || result.attempt.run == self.own_number() {
                 jobs.extend(result.job);
-                scripts.extend(result.fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes));
+                scripts.extend(script_part(&result.fingerprint));
             }
         })?;
         // The newest one stays so that no number is used twice.

@@ -129,6 +129,11 @@ pub fn text_of(script: &Script) -> String {
     script.code.iter().zip(holes).flat_map(|(code, hole)| [code.as_str(), hole]).collect()
 }
 
+/// The part by which the ledger keeps the step's script.
+pub fn script_part(fingerprint: &Fingerprint) -> Option<u32> {
+    fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes)
+}
+
 impl Contents {
     pub fn set_output(&mut self, position: usize, stamp: Stamp) {
         if self.outputs.len() <= position {

@@ -65,10 +65,7 @@ fn halt(error: std::io::Error) -> Halt {
 impl Judge {
     pub fn new(ledger: Ledger, policy: Policy, jobs: &[OpenJob]) -> Result<Self, Diagnostic> {
         let mut judge = Self { ledger, policy, ..Self::default() };
-        // Without a goodbye, a crash may have taken the record of tasks that it started.
-        let crashed =
-            jobs.iter().filter(|job| job.batch.executor == flow_executors::Kind::Local && job.farewell.is_none());
-        judge.ownership.doubt_edits_since(crashed.map(|job| job.batch.at_ms).min());
+        judge.ledger.doubt_unrecorded_changes(jobs).map_err(trouble)?;
         for job in jobs {
             for spec in job.held_specs().map_err(trouble)? {
                 judge.inherited.insert(spec.attempt);
@@ -326,10 +323,11 @@ impl Judge {
             let Some(sighting) = self.disk.look(&output.path) else { continue };
             let own = own.get_or_insert_with(|| self.ledger.result(plan.key(task)));
             let remote = own.as_ref().filter(|own| self.ledger.ran_on_cluster(own));
-            let sighting = match remote.iter().flat_map(|own| &own.ended.outputs).find(|written| *written.path == *output.path) {
-                Some(written) => self.disk.confirm(&output.path, Some(sighting), &written.stamp),
-                None => Some(sighting),
-            };
+            let sighting =
+                match remote.iter().flat_map(|own| &own.ended.outputs).find(|written| *written.path == *output.path) {
+                    Some(written) => self.disk.confirm(&output.path, Some(sighting), &written.stamp),
+                    None => Some(sighting),
+                };
             let Some(sighting) = sighting else { continue };
             if let Some(conflict) =
                 self.ownership.conflict(&mut self.ledger, output, sighting, own.as_ref()).map_err(halt)?

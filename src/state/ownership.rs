@@ -51,15 +51,9 @@ pub enum Standing {
 pub struct Ownership {
     /// Each file that flow has written, by its path. Made only when a file turns out to differ from its task's record.
     writers: Option<FxHashMap<Digest, (Stamp, Attempt)>>,
-    /// A file that changed since then may be the unfinished work of a task, and not an edit.
-    doubted_since: Option<i64>,
 }
 
 impl Ownership {
-    pub fn doubt_edits_since(&mut self, at_ms: Option<u64>) {
-        self.doubted_since = at_ms.map(as_file_time);
-    }
-
     /// How flow last left `path`, whichever task wrote it.
     fn last_written(&mut self, ledger: &Ledger, path: &[u8]) -> io::Result<Option<(Stamp, Attempt)>> {
         if self.writers.is_none() {
@@ -96,11 +90,7 @@ impl Ownership {
             let now = stamp_of(ledger, path, sighting.stat, Some(recorded))?;
             if now.content != recorded.content {
                 let is_rewritten = |(stamp, by): (Stamp, Attempt)| by != result.attempt && stamp.content == now.content;
-                let is_doubted = !sighting.is_link && self.doubted_since.is_some_and(|since| now.stat.mtime >= since);
-                if is_doubted
-                    || is_cut_short(&now, recorded, result)
-                    || self.last_written(ledger, path)?.is_some_and(is_rewritten)
-                {
+                if is_cut_short(&now, recorded, result) || self.last_written(ledger, path)?.is_some_and(is_rewritten) {
                     return Ok(None);
                 }
                 is_edited |= !sighting.is_link;
@@ -192,7 +182,7 @@ impl Ledger {
 }
 
 /// In nanoseconds, and early by the tick of the clock that files get their times from.
-fn as_file_time(at_ms: u64) -> i64 {
+pub fn as_file_time(at_ms: u64) -> i64 {
     const CLOCK_TICK_MS: i64 = 10;
     (at_ms as i64 - CLOCK_TICK_MS).saturating_mul(1_000_000)
 }

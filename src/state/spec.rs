@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::fingerprint::{Input, Inputs, text_of};
+use super::fingerprint::{Input, Inputs, script_part, text_of};
 use super::{Conflict, Entry, Judge};
 use crate::config::Needs;
 use crate::lang::eval::Answer;
@@ -122,8 +122,8 @@ impl Judge {
 
     /// Keeps the step's script, so that a later run can say which line changed.
     pub(super) fn note_script(&mut self, plan: &Plan, task: Id, spec: &TaskSpec) {
-        let digest = spec.fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes);
-        if let Some(digest) = digest.filter(|digest| !self.ledger.scripts.contains_key(digest)) {
+        if let Some(digest) = script_part(&spec.fingerprint).filter(|digest| !self.ledger.scripts.contains_key(digest))
+        {
             self.ledger.add(Entry::Script(digest, text_of(&plan.values.step_of(task).script)));
         }
     }
