@@ -45,8 +45,10 @@ impl RunStart {
     pub fn is_of_this_project(&self) -> bool {
         let Ok(here) = fs::metadata(".") else { return false };
         match fs::metadata(as_path(&self.root)).ok().filter(|_| as_path(&self.root).join(STATE_FOLDER).exists()) {
-            Some(there) => (there.dev(), there.ino()) == (here.dev(), here.ino()),
-            None => self.inode == here.ino(),
+            Some(there) if (there.dev(), there.ino()) == (here.dev(), here.ino()) => true,
+            Some(there) if there.ino() == self.inode => false,
+            // Another project may have taken its old place.
+            _ => self.inode == here.ino(),
         }
     }
 }
