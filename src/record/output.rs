@@ -1,8 +1,11 @@
 //! A task's outputs: as declared, as written, and as left by an attempt that failed.
 
+use std::ffi::CString;
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
@@ -127,11 +130,33 @@ pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, Metadata)>> {
 /// Removes a file or a folder. A link is removed, never followed.
 pub fn remove_tree(path: &[u8]) -> io::Result<()> {
     match fs::symlink_metadata(as_path(path)) {
-        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(as_path(path)),
+        Ok(metadata) if metadata.is_dir() => remove_folder(as_path(path)),
         Ok(_) => fs::remove_file(as_path(path)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
     }
+}
+
+/// Tools such as Go, and `cp -r` of read-only data, leave folders that can't be written to. Those are opened up, unless
+/// the folder above is read-only too: then somebody has locked it in.
+fn remove_folder(folder: &Path) -> io::Result<()> {
+    let above = CString::new(folder.with_file_name(".").as_os_str().as_bytes())?;
+    // SAFETY: the pointer is to a live C string.
+    if unsafe { libc::access(above.as_ptr(), libc::W_OK) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+        removed => return removed,
+    }
+    let mut closed = vec![folder.to_owned()];
+    while let Some(next) = closed.pop() {
+        // One that is somebody else's may be open already.
+        let _ = fs::set_permissions(&next, fs::Permissions::from_mode(0o700));
+        let inside = fs::read_dir(next)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        closed.extend(inside.map(|entry| entry.path()));
+    }
+    fs::remove_dir_all(folder)
 }
 
 /// Moves what an unfinished attempt left to `NAME.partial`, or to `NAME.partial.2` and so on if that is taken.

@@ -1,8 +1,15 @@
 //! Tells whether a failed task ran into a limit of the node, rather than a fault of its own.
 
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::record::{TaskSpec, as_path};
+
+/// A disk with less room than this counts as full.
+const PROBE_SIZE: u64 = 1 << 20;
 
 static KILLS_EXPLAINED: AtomicU64 = AtomicU64::new(0);
 
@@ -40,11 +47,31 @@ pub fn is_address_space_limited() -> bool {
     })
 }
 
-/// Whether there really is no room where the task writes. It may have meant some other device.
-pub fn is_disk_full(spec: &TaskSpec) -> bool {
-    use std::io::{ErrorKind, Write};
-    let probe = |folder: &std::path::Path| tempfile::tempfile_in(folder)?.write_all(&vec![1; 1 << 20]);
-    let is_full = |error: std::io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+pub fn is_for_want_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// Whether there really is no room where the task writes. If it `said_so`, it may have meant some other device.
+/// If not, it may have sent its errors to a file, or spoken another language.
+pub fn is_disk_full(spec: &TaskSpec, said_so: bool) -> bool {
+    // Only writing shows a quota, but that is too dear for every failure.
+    let probe = |folder: &Path| {
+        if !said_so && free_bytes(&File::open(folder)?).is_none_or(|free| free >= PROBE_SIZE) {
+            return Ok(());
+        }
+        let mut file = tempfile::tempfile_in(folder)?;
+        io::copy(&mut io::repeat(1).take(PROBE_SIZE), &mut file)?;
+        // NFS reports a failed write only now.
+        file.sync_data()
+    };
     let folders = spec.outputs.iter().take(8).map(|output| as_path(&output.path).with_file_name("."));
-    folders.chain([".".into()]).any(|folder| probe(&folder).is_err_and(is_full))
+    folders.chain([".".into()]).any(|folder| probe(&folder).is_err_and(|error| is_for_want_of_room(&error)))
+}
+
+fn free_bytes(file: &File) -> Option<u64> {
+    // SAFETY: all zeros is a valid `statvfs`, and the pointer is to a live local.
+    unsafe {
+        let mut space: libc::statvfs = std::mem::zeroed();
+        (libc::fstatvfs(file.as_raw_fd(), &mut space) == 0).then(|| space.f_bavail.saturating_mul(space.f_frsize))
+    }
 }

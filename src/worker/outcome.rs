@@ -2,19 +2,17 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Duration;
 
 use bstr::ByteSlice;
 
 use super::board::Cut;
 use super::capture::Capture;
+use super::process::SIGNAL_LAG;
 use super::{limits, signals};
 use crate::record::{Outcome, TaskSpec, as_path};
 
 /// `exit 75` is sysexits.h's "try again later".
 const CONTINUE_STATUS: i32 = 75;
-/// A scheduler signals a job's processes one by one, so a task can die just before the worker hears why.
-const SIGNAL_LAG: Duration = Duration::from_millis(200);
 const FAILED_ALLOCATIONS: [&str; 6] =
     ["MemoryError", "annot allocate", "bad_alloc", "ut of memory", "memory allocation of", "memory exhausted"];
 
@@ -53,7 +51,7 @@ pub fn judge(spec: &TaskSpec, status: ExitStatus, cut: Option<Cut>, is_warned: b
         || said(&FAILED_ALLOCATIONS) && limits::is_address_space_limited()
     {
         Outcome::OutOfMemory
-    } else if said(&["No space left on device", "Disk quota exceeded"]) && limits::is_disk_full(spec) {
+    } else if limits::is_disk_full(spec, said(&["No space left on device", "Disk quota exceeded"])) {
         Outcome::DiskFull
     } else {
         status.code().map_or(Outcome::Signalled(status.signal().unwrap_or(0)), Outcome::Exited)

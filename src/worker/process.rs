@@ -15,6 +15,8 @@ use crate::record::{OutputSpec, Report, TaskSpec, Usage, as_path};
 
 /// How long processes that a script left behind may sit idle before they are ended.
 const LINGER: Duration = Duration::from_secs(1);
+/// A scheduler signals a job's processes one by one, so a child can die just before the worker hears why.
+pub const SIGNAL_LAG: Duration = Duration::from_millis(200);
 
 pub struct Process<'a, 'b> {
     pub worker: &'a Worker,
@@ -73,17 +75,18 @@ impl Process<'_, '_> {
     /// What only sits there is ended.
     fn outlast_stragglers(&mut self, may_finish: bool) -> Option<BString> {
         let (mut last_work, mut last_ticks) = (Instant::now(), None);
-        let mut pause = Duration::from_millis(2);
+        let (mut pause, mut was_runnable) = (Duration::from_millis(2), false);
         while may_finish && last_work.elapsed() < LINGER {
             let left: Vec<_> = process::all().into_iter().filter(|process| process.group == self.group).collect();
             if left.is_empty() {
                 break;
             }
             let ticks = Some(left.iter().map(|process| process.cpu_ticks).sum::<u64>());
+            let is_any = |state: u8| left.iter().any(|process| process.state == state);
+            // On a crowded node, one that has work to do may get no core for a long time.
+            let is_starved = std::mem::replace(&mut was_runnable, is_any(b'R')) && was_runnable;
             // A few ticks a second are only a server's housekeeping.
-            if left.iter().any(|process| process.state == b'D')
-                || ticks.zip(last_ticks).is_none_or(|(now, then)| now.abs_diff(then) > 5)
-            {
+            if is_any(b'D') || is_starved || ticks.zip(last_ticks).is_none_or(|(now, then)| now.abs_diff(then) > 5) {
                 (last_work, last_ticks) = (Instant::now(), ticks);
             }
             let until = Instant::now() + pause;

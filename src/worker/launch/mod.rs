@@ -14,13 +14,14 @@ use std::sync::{Mutex, OnceLock};
 use bstr::ByteSlice;
 
 use super::board::Grant;
+use super::limits::is_for_want_of_room;
 use super::software::{Environments, Variables, container, on_path, variable};
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
 use crate::lang::describe;
 use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, Terms, private_file};
 use scratch::Scratch;
 
-pub(super) use scratch::scratch_of;
+pub(super) use scratch::remove_scratch_of;
 
 /// Linux takes no single argument over 128K, so a longer script is given as a file.
 const LONGEST_INLINE_SCRIPT: usize = 100_000;
@@ -41,7 +42,7 @@ pub struct Machine {
     /// Threads are pinned only where one task at a time has cores that were set aside for it.
     confined_cores: Option<u32>,
     bash: OsString,
-    scratch: Mutex<Option<Scratch>>,
+    scratch: Mutex<Scratch>,
     has_launched: AtomicBool,
 }
 
@@ -71,7 +72,7 @@ impl Machine {
     }
 
     pub fn clean_up(&self) {
-        lock(&self.scratch).take();
+        *lock(&self.scratch) = Scratch::default();
     }
 
     pub fn marker(&self, spec: &TaskSpec) -> String {
@@ -85,11 +86,11 @@ impl Machine {
         if !names_tmp && !needs_file(spec) {
             return Ok(Scratch::default());
         }
-        let (folder, mut own) = (scratch_of(&self.id), lock(&self.scratch));
-        if own.is_none() {
-            *own = Some(Scratch::create(folder.clone())?);
+        let mut own = lock(&self.scratch);
+        if own.folder().is_none() {
+            *own = Scratch::for_worker(&self.id)?;
         }
-        Scratch::for_task(folder.join(format!("{}.{}", spec.attempt.run, spec.attempt.serial)))
+        own.for_task(&format!("{}.{}", spec.attempt.run, spec.attempt.serial))
     }
 
     /// Gives the process's id, which is also its group's, and the pipe with its output.
@@ -127,7 +128,10 @@ impl Machine {
         let scratch = self.scratch_for(spec).map_err(failed_to("use scratch space"))?;
         let workdir = spec.workdir.as_ref().map(|workdir| PathBuf::from(scratch.fill(workdir)));
         if let Some(workdir) = &workdir {
-            std::fs::create_dir_all(workdir).map_err(failed_to("make its workdir"))?;
+            let failure = |error| {
+                if is_for_want_of_room(&error) { Outcome::DiskFull } else { failed_to("make its workdir")(error) }
+            };
+            std::fs::create_dir_all(workdir).map_err(failure)?;
         }
 
         let image = spec.software.container.as_ref();
@@ -217,6 +221,5 @@ pub fn command_for(spec: &TaskSpec) -> Result<(Command, impl Sized), Outcome> {
     let machine = Machine::new(&id, &Terms { is_local: true, ..Terms::default() });
     let (command, task_scratch) =
         machine.command(spec, &Grant { gpus: (0..spec.gpus).collect() }, &Environments::default())?;
-    let own_scratch = lock(&machine.scratch).take();
-    Ok((command, (task_scratch, own_scratch)))
+    Ok((command, (task_scratch, machine)))
 }

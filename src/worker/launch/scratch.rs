@@ -1,31 +1,34 @@
 //! Private folders on the node, which are removed however their task ends.
 
 use std::ffi::OsString;
+use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use bstr::ByteSlice;
 
-use crate::record::TMP_PLACEHOLDER;
+use crate::record::{TMP_PLACEHOLDER, remove_tree};
 
 /// A worker's folder, or a task's within that. The default is none.
 #[derive(Default)]
 pub struct Scratch(Option<PathBuf>);
 
 impl Scratch {
-    pub fn create(folder: PathBuf) -> io::Result<Self> {
-        std::fs::DirBuilder::new().mode(0o700).create(&folder)?;
-        Ok(Self(Some(folder)))
+    /// Anyone can see a job's name in the queue, so the folder's has a random ending that nobody can take first.
+    pub fn for_worker(worker_id: &str) -> io::Result<Self> {
+        let (prefix, private) = (prefix_of(worker_id), Permissions::from_mode(0o700));
+        Ok(Self(Some(tempfile::Builder::new().prefix(&prefix).permissions(private).tempdir_in(top())?.keep())))
     }
 
     /// With a folder for `{{tmp}}`, which starts empty even where the script lies in a file.
-    pub fn for_task(folder: PathBuf) -> io::Result<Self> {
-        let tmp = folder.join("tmp");
-        let scratch = Self::create(folder)?;
-        std::fs::create_dir(tmp)?;
+    pub fn for_task(&self, name: &str) -> io::Result<Self> {
+        let scratch = Self(self.folder().map(|own| own.join(name)));
+        if let Some(folder) = scratch.folder() {
+            fs::create_dir(folder)?;
+            fs::create_dir(folder.join("tmp"))?;
+        }
         Ok(scratch)
     }
 
@@ -44,25 +47,29 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if let Some(folder) = self.folder() {
-            remove_scratch(folder);
-        }
+        let _ = self.folder().map(|folder| remove_tree(folder.as_os_str().as_bytes()));
     }
 }
 
-fn remove_scratch(folder: &Path) {
-    if std::fs::remove_dir_all(folder).is_err() {
-        // Tools such as Go leave folders that can't be written to.
-        let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(folder).stderr(Stdio::null()).status();
-        let _ = std::fs::remove_dir_all(folder);
-    }
+/// For a worker that was killed.
+pub fn remove_scratch_of(worker_id: &str) {
+    // SAFETY: touches no memory.
+    let (prefix, user) = (prefix_of(worker_id), unsafe { libc::geteuid() });
+    let is_its = |entry: &fs::DirEntry| {
+        entry.file_name().as_bytes().starts_with(prefix.as_bytes()) && entry.metadata().is_ok_and(|it| it.uid() == user)
+    };
+    fs::read_dir(top()).into_iter().flatten().flatten().filter(is_its).for_each(|it| drop(Scratch(Some(it.path()))));
+}
+
+fn prefix_of(worker_id: &str) -> String {
+    format!("{worker_id}-")
 }
 
 /// Where nodes keep scratch files. Its name goes into scripts unquoted, so it must be a plain one.
-pub fn scratch_of(worker_id: &str) -> PathBuf {
+fn top() -> PathBuf {
     let is_plain = |path: &PathBuf| {
         let is_safe = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-".contains(byte);
         path.is_absolute() && path.is_dir() && path.as_os_str().as_bytes().iter().all(is_safe)
     };
-    Some(std::env::temp_dir()).filter(is_plain).unwrap_or_else(|| "/tmp".into()).join(worker_id)
+    Some(std::env::temp_dir()).filter(is_plain).unwrap_or_else(|| "/tmp".into())
 }

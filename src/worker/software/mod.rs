@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 
+use super::process::SIGNAL_LAG;
 use super::{lock, signals};
 use crate::lang::describe;
 use crate::record::{Outcome, Software};
@@ -28,8 +29,6 @@ type Activation = Result<Option<Variables>, String>;
 
 const ACTIVATE: &str = include_str!("../activate.bash");
 const MOST_LINES_QUOTED: usize = 4;
-/// A scheduler's signal may reach the activation a moment before it reaches the worker.
-const SIGNAL_LAG: Duration = Duration::from_millis(200);
 
 static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
 
