@@ -71,13 +71,17 @@ pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
         }
     }
     if ended.outcome == Outcome::Succeeded {
-        let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(std::fs::remove_dir_all);
+        let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(remove);
     } else {
         ended.leftovers = if has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
         ended.tail = capture.tail();
     }
     ended.log_offset = capture.finish();
     Some(ended)
+}
+
+fn remove(path: &std::path::Path) -> io::Result<()> {
+    remove_tree(path.as_os_str().as_encoded_bytes())
 }
 
 fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {
@@ -122,7 +126,7 @@ fn clear_outputs(spec: &TaskSpec) -> Result<(), Outcome> {
     }
     if let Some(own) = &spec.checkpoint {
         let others = as_path(own).parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-        others.filter(|other| other.path() != as_path(own)).for_each(|other| _ = std::fs::remove_dir_all(other.path()));
+        others.filter(|other| other.path() != as_path(own)).for_each(|other| _ = remove(&other.path()));
         create_folder(as_path(own)).map_err(|error| unrunnable("make", own, &error))?;
     }
     Ok(())

@@ -87,12 +87,13 @@ fn resident_by_group(processes: &[Process]) -> FxHashMap<i32, u64> {
 pub(super) fn post_guard(worker_id: &str) -> Option<Child> {
     let mut command = Command::new(std::env::current_exe().ok()?);
     command.args(["guard", worker_id]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    command.process_group(0).spawn().ok()
+    // Without the job's mark, a manager that ends a dead worker's processes lets this one finish.
+    command.env_remove(flow_executors::local::JOB_VARIABLE).process_group(0).spawn().ok()
 }
 
 /// The life of that process.
 pub fn guard(worker_id: &str) {
     let _ = std::io::stdin().read_to_end(&mut Vec::new());
     process::end_marked(WORKER_VARIABLE, worker_id);
-    let _ = std::fs::remove_dir_all(super::launch::scratch_of(worker_id));
+    super::launch::remove_scratch_of(worker_id);
 }
