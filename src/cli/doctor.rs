@@ -1,5 +1,6 @@
 //! `flow doctor`
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Instant;
@@ -57,7 +58,11 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     let unwritable = |error| Diagnostic::new(format!("can't write in this folder: {}", describe(&error)));
     let project = env::current_dir().map_err(unwritable)?;
     // A folder of its own leaves the project's last run, or a live one, as it is.
-    let folder = tempfile::Builder::new().prefix(".flow-doctor-").tempdir_in(&project).map_err(unwritable)?;
+    let folder = tempfile::Builder::new()
+        .prefix(".flow-doctor-")
+        .permissions(fs::Permissions::from_mode(0o755))
+        .tempdir_in(&project)
+        .map_err(unwritable)?;
     move_into(folder.path()).map_err(unwritable)?;
     examine(probe(config, &overrides)?, &project)
 }

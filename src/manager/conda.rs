@@ -14,7 +14,7 @@ use super::{Event, Manager};
 use crate::config::SettingValues;
 use crate::lang::{Id, Setting, describe};
 use crate::plan::is_file_of;
-use crate::record::{Digester, Outcome, Software, as_path, create_folder};
+use crate::record::{Digester, Outcome, Software, as_path, create_folder, private_file};
 use crate::state::folder;
 
 const ACTIVATE: &str = include_str!("../worker/activate.bash");
@@ -67,16 +67,17 @@ fn build(file: &[u8], prefix: PathBuf, software: &Software) -> Result<BString, S
         command.args(["-c", ACTIVATE, "flow", software.setup.as_deref().unwrap_or_default()]);
         command.args([&prefix, as_path(file)]).args(&software.modules);
         // A build that outlived its manager would write into the next one's.
-        // SAFETY: prctl is safe between fork and exec.
+        // SAFETY: prctl and umask are safe between fork and exec.
         unsafe {
             command.pre_exec(|| {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                libc::umask(libc::umask(0) | 0o022);
                 Ok(())
             })
         };
         let output = command.stdin(Stdio::null()).output()?;
         if output.status.success() {
-            return fs::write(prefix.join(MARKER), "").map(|()| None);
+            return private_file().create(true).open(prefix.join(MARKER)).map(|_| None);
         }
         let said = output.stderr.to_str_lossy();
         let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();

@@ -1,5 +1,7 @@
 //! Runs one task in the user's terminal, and leaves its outputs and its record as they were.
 
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -13,7 +15,7 @@ use crate::cli::{INTERRUPTED, TASK_FAILED};
 use crate::lang::{Diagnostic, Id, describe};
 use crate::manager::Launch;
 use crate::plan::is_file_of;
-use crate::record::{Ended, Outcome, OutputKind, TaskResult, TaskSpec, as_path, create_folder, now_ms};
+use crate::record::{Ended, Outcome, OutputKind, TaskResult, TaskSpec, as_path, create_folder, now_ms, private_file};
 use crate::state::{Entry, Ledger, Prepared, folder, trouble};
 use crate::view::history::{going_jobs, is_live};
 use crate::view::{self, quoted};
@@ -51,11 +53,15 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
     let mut hold = if is_busy { None } else { Some(Hold::take(&mut launch.judge.ledger)?) };
     for listfile in listfiles.iter().filter(|listfile| !exists(&listfile.path)) {
         create_folder(&folder("lists"))
-            .and_then(|()| fs::write(as_path(&listfile.path), &listfile.content))
+            .and_then(|()| private_file().create(true).open(as_path(&listfile.path))?.write_all(&listfile.content))
             .map_err(trouble)?;
     }
     // The task's own checkpoint is progress that a later attempt builds on.
-    let checkpoint = tempfile::Builder::new().prefix("debug-").tempdir_in(folder("")).map_err(trouble)?;
+    let checkpoint = tempfile::Builder::new()
+        .prefix("debug-")
+        .permissions(fs::Permissions::from_mode(0o755))
+        .tempdir_in(folder(""))
+        .map_err(trouble)?;
     if let Some(own) = spec.checkpoint.take() {
         let name = folder("").join(checkpoint.path().file_name().unwrap_or_default());
         spec.script.text = spec.script.text.replace(own, name.as_os_str().as_encoded_bytes()).into();
