@@ -100,7 +100,11 @@ impl Evaluator {
         let mut separator = '[';
         let mut add = |label: &Value| {
             name.push(std::mem::replace(&mut separator, ','));
-            let label = label.to_string();
+            let label = match label.bytes().filter(|bytes| str::from_utf8(bytes).is_err()) {
+                // Shown as replacement characters, two such names would be one.
+                Some(bytes) => bytes.escape_ascii().to_string(),
+                None => label.to_string(),
+            };
             // The end of a long path says more than its start.
             let surplus = label.chars().count().saturating_sub(LONGEST_LABEL);
             name.push_str(if surplus > 0 { "..." } else { "" });
