@@ -39,6 +39,11 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// The folder that holds `flow`.
+pub fn binaries() -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_flow")).parent().unwrap().into()
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let since = Instant::now();
@@ -80,7 +85,11 @@ impl Project {
     }
 
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.folder.path().join("project").join(path)
+        // What lies beside the project must be found even once that is gone.
+        match path.as_ref().strip_prefix("..") {
+            Ok(beside) => self.folder.path().join(beside),
+            Err(_) => self.folder.path().join("project").join(path),
+        }
     }
 
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> &Self {
@@ -154,15 +163,23 @@ impl Project {
         self.recorded_results().into_iter().filter(TaskResult::succeeded).map(|result| result.name).collect()
     }
 
+    /// Waits until this machine has no process in the project's folder, or in one beside it.
+    #[track_caller]
+    pub fn await_no_processes(&self) {
+        let top = self.folder.path().canonicalize().unwrap();
+        let is_ours =
+            |process: fs::DirEntry| process.path().join("cwd").read_link().is_ok_and(|it| it.starts_with(&top));
+        wait_until("its processes are gone", || !fs::read_dir("/proc").unwrap().flatten().any(is_ours));
+    }
+
     /// A program in the project's folder, with `flow` on its PATH and none of the user's own config.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let binaries = Path::new(env!("CARGO_BIN_EXE_flow")).parent().unwrap();
         let mut command = Command::new(program);
         command
             .current_dir(self.path(""))
             .stdin(Stdio::null())
             .env("XDG_CONFIG_HOME", self.folder.path().join("config"));
-        command.env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap()));
+        command.env("PATH", format!("{}:{}", binaries().display(), env::var("PATH").unwrap()));
         // SAFETY: `signal` may be called between fork and exec. Tests that were started in the background, or under
         // `nohup`, would pass these on as ignored.
         unsafe {

@@ -193,9 +193,6 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
         }
         assert!(project.take_ran().iter().all(|start| !recorded.contains(&start["start ".len()..])));
         assert_eq!(contents(&project), contents(&undisturbed));
-        let strays = project.bash(
-            r#"for p in /proc/[0-9]*; do [ "$p/cwd" -ef . ] && grep -laz '^FLOW_JOB=' "$p/environ" || true; done"#,
-        );
-        assert_eq!(strays.stdout, "");
+        project.await_no_processes();
     }
 }

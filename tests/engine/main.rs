@@ -3,12 +3,15 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod damage;
 mod failures;
+mod format;
 mod interruptions;
 mod like_bash;
 mod oracle;
 mod ownership;
 mod processes;
+mod sharing;
 mod staleness;
 mod storage;
 mod temps;
@@ -60,10 +63,13 @@ fn reruns(project: &Project, arguments: &str) -> Vec<String> {
     project.take_ran()
 }
 
-/// Whether the process whose id a task wrote to this file is still there, and not just waiting to be reaped.
+/// Whether the process whose id a task wrote to this file is still there, and has not been killed.
+/// On a busy machine one that has been can take long to go.
 fn is_alive(project: &Project, pid_file: &str) -> bool {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", project.read(pid_file).trim()));
-    stat.is_ok_and(|stat| !stat.contains(") Z "))
+    let status = std::fs::read_to_string(format!("/proc/{}/status", project.read(pid_file).trim())).unwrap_or_default();
+    let mut pending = status.lines().filter_map(|line| line.strip_prefix("SigPnd:").or(line.strip_prefix("ShdPnd:")));
+    let is_killed = pending.any(|set| u64::from_str_radix(set.trim(), 16).unwrap() & 1 << (libc::SIGKILL - 1) != 0);
+    status.contains("VmSize:") && !is_killed
 }
 
 /// Every file with its size and time, to show that nothing was touched.

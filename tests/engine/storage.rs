@@ -1,6 +1,6 @@
-//! The state under `.flow/`: its growth, its permissions, and damage to it.
+//! The state under `.flow/`: its growth, and disks that fail it.
 
-use crate::common::Project;
+use crate::common::{Project, Ran};
 use crate::{NOTHING, finished_pipeline, fresh_pipeline, listing, reruns};
 
 fn files_of_state(project: &Project) -> usize {
@@ -34,105 +34,103 @@ fn state_from_a_newer_version_is_refused_untouched() {
     let project = finished_pipeline();
     project.write(".flow/format", "99\n");
     let before = listing(&project);
-    for command in ["run w.flow", "resume", "status", "cancel"] {
+    let with_file = ["run", "run --detach", "submit", "check", "plan"].map(|command| format!("{command} w.flow"));
+    let others =
+        ["resume", "status", "logs gather", "why gather", "debug gather", "report", "cancel", "clean --all -y"];
+    for command in with_file.iter().map(String::as_str).chain(others) {
         project.flow(command).refuses().says("newer flow");
     }
+    project.flow("graph").refuses().says("newer flow");
     assert_eq!(listing(&project), before);
 }
 
-/// Whatever is lost is asked about, and never taken for done or destroyed.
+/// Runs `script` where it can mount what it likes. `disk` is a file system of 2M, and `fill` takes all its room.
+fn with_small_disk(project: &Project, script: &str) -> Ran {
+    let start = "mkdir disk; mount -t tmpfs -o size=2M tmpfs disk; top=$PWD
+        fill() { cat /dev/zero > $top/disk/filler 2> /dev/null || true; }
+        exits() { status=0; \"${@:2}\" || status=$?; test $status = $1; }";
+    project.write("script", format!("{start}\n{script}")).bash("unshare --mount bash -e script").succeeds()
+}
+
+/// Thirty tasks write 6M. Each notes its attempt outside the small disk, and keeps its errors to itself.
+const HEAVY: &str = r#"
+    retries = 3
+    step a:
+        for i in range(30)
+        output out = "out/{{i}}"
+        bash: echo {{attempt}} >> $top/ran; head -c 200K /dev/zero > {{out}} 2> /dev/null
+"#;
+
 #[test]
-fn a_ledger_that_is_cut_or_damaged_anywhere_never_gives_a_wrong_result() {
-    let project = finished_pipeline();
-    let whole = std::fs::read(project.path(".flow/runs/1.run")).unwrap();
-    project.write("in/a.txt", "new\n");
-    let stride = std::env::var("FLOW_TEST_STRIDE").map_or(37, |stride| stride.parse().unwrap());
-    for position in (0..whole.len()).step_by(stride) {
-        let mut flipped = whole.clone();
-        flipped[position] ^= 1 << (position % 8);
-        for damaged in [&whole[..position], &flipped] {
-            let planned = project.write(".flow/runs/1.run", damaged).flow("plan w.flow --json");
-            match planned.status {
-                0 => assert_eq!(planned.json()["to_run"], 3, "at byte {position}"),
-                _ => _ = planned.refuses().says("would replace"),
-            }
-        }
+#[ignore = "needs root, to mount a small file system"]
+fn a_disk_that_fills_stops_the_run_and_uses_up_no_retries() {
+    let holds_all = "cp w.flow disk; cd disk";
+    let holds_outputs = "ln -s disk out";
+    let is_full_from_the_start = "ln -s disk out; fill";
+    for layout in [holds_all, holds_outputs, is_full_from_the_start] {
+        let project = Project::new(HEAVY);
+        let script = format!(
+            "export top; {layout}; flow run w.flow && exit 9
+            mount -o remount,size=20M $top/disk; flow resume; cat out/[0-9]* | wc -c"
+        );
+        with_small_disk(&project, &script).says("free some space").says("6144000\n");
+        assert!(project.take_ran().iter().all(|attempt| attempt == "1"), "{layout}");
     }
-}
-
-#[test]
-fn nothing_is_writable_by_others_or_holds_the_environment() {
-    let project = Project::new(
-        r#"
-        step a:
-            bash:
-                cat {{listfile([1])}}
-                test -z "$(find .flow -perm /022)"
-                ! grep -r "$API_TOKEN" .flow
-        "#,
-    );
-    let project = project.with_variable("API_TOKEN", "s3cr3t-value");
-    project
-        .bash(r#"umask 0; flow run w.flow; test -z "$(find .flow -perm /022)"; ! grep -r "$API_TOKEN" .flow"#)
-        .succeeds();
-    project.bash(r#"rm -r .flow; umask 077; flow run w.flow; test -z "$(find .flow -perm /077)""#).succeeds();
-}
-
-#[test]
-fn any_bytes_may_be_in_the_projects_path() {
-    let project = fresh_pipeline();
-    let script =
-        r#"odd=$'../a b [c] \xff$x'; cp -r . "$odd"; cd "$odd"; flow run w.flow; flow resume; cat out/all.txt"#;
-    project.bash(script).succeeds().says("ONE!\nTWO!\n").says("nothing ran");
 }
 
 #[test]
 #[ignore = "needs root, to mount a small file system"]
-fn a_full_disk_stops_the_run_and_uses_up_no_retries() {
+fn no_room_for_the_state_refuses_a_run_and_spoils_nothing() {
+    let project = fresh_pipeline();
+    let script = "mkdir .flow; mount --bind disk .flow
+        fill; exits 2 flow run w.flow; test ! -e ran
+        rm disk/filler; flow run w.flow
+        fill; exits 2 flow resume --suffix '?'; flow status
+        rm disk/filler; flow resume";
+    with_small_disk(&project, script).says("free some space").says("nothing ran; 5 tasks up to date");
+}
+
+/// The tenth task does `trouble` to the disk that holds `.flow`. `remedy` follows once the run has stopped.
+fn state_is_unwritable_in_mid_run(trouble: &str, remedy: &str) -> Ran {
     let project = Project::new(
         r#"
         step a:
-            for i in range(30)
+            for i in range(60)
             output out = "out/{{i}}"
-            bash: echo {{attempt}} >> ../ran; head -c 200K /dev/zero > {{out}}
+            bash:
+                echo {{attempt}} >> ran; echo half > {{out}}
+                if [ {{i}} = 9 ] && mkdir once; then eval "$trouble"; fi
+                echo whole >> {{out}}
+        step b:
+            for made in a
+            bash: grep whole {{made.out}}
         "#,
     );
-    let script = "mkdir disk; mount -t tmpfs -o size=2M tmpfs disk; cp w.flow disk; cd disk
-        flow run w.flow --retries 3 && exit 9
-        mount -o remount,size=20M .; flow resume; ls out | wc -l";
-    project
-        .write("script", script)
-        .bash("unshare --mount bash -e script")
-        .succeeds()
-        .says("free some space")
-        .says("30\n");
+    let script = format!(
+        "mkdir .flow; mount --bind disk .flow; export -f fill; export top trouble='{trouble}'
+        exits 2 flow run w.flow --retries 3; {remedy}; flow resume; flow resume"
+    );
+    let ran = with_small_disk(&project, &script).says("nothing ran; 120 tasks up to date");
+    (0..60).for_each(|index| assert_eq!(project.read(format!("out/{index}")), "half\nwhole\n"));
     assert!(project.take_ran().iter().all(|attempt| attempt == "1"));
+    ran
 }
 
 #[test]
-#[ignore = "needs root, to mount a read-only folder and to become another user"]
-fn it_works_for_an_ordinary_user_and_says_when_it_can_not_write() {
-    let project = fresh_pipeline();
-    let as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups ../flow";
-    project.bash(r#"cp "$(type -P flow)" ..; chmod -R a+rX .."#).succeeds();
-    project
-        .bash(&format!("{as_nobody} run w.flow"))
-        .refuses()
-        .says("permission denied")
-        .says("a folder that you can write to");
-    project.bash(&format!("chown -R 65534 .; {as_nobody} run w.flow")).succeeds();
-    let read_only = "unshare --mount bash -ec 'mount --bind -o ro . .; cd \"$PWD\"; flow status; flow resume'";
-    project.bash(read_only).refuses().says("gather").says("read-only file system");
+#[ignore = "needs root, to mount a small file system"]
+fn the_state_runs_out_of_room_in_mid_run() {
+    state_is_unwritable_in_mid_run("fill", "rm disk/filler").says("free some space");
 }
 
-/// A project that format 1 left finished. Its `.flow` is kept as `state`, which git does not ignore.
 #[test]
-fn state_of_format_1_opens_whole() {
-    let project = Project::empty();
-    let fixture = crate::common::repository("tests/engine/fixtures/format-1");
-    project.bash(&format!("cp -r '{}'/. .; mv state .flow", fixture.display())).succeeds();
-    project.flow("logs count[b]").succeeds().says("counting b");
-    project.flow("status").succeeds().says("--unit=letters");
-    project.flow("resume").succeeds().says("nothing ran; 4 tasks up to date");
-    project.flow("resume --unit bytes").succeeds().says("1 task ran");
+#[ignore = "needs root, to mount a read-only folder"]
+fn the_state_turns_read_only_in_mid_run() {
+    state_is_unwritable_in_mid_run("mount --bind -o ro .flow .flow", "umount .flow").says("read-only file system");
+}
+
+#[test]
+#[ignore = "needs root, to mount a read-only folder"]
+fn a_read_only_project_can_be_looked_at_but_not_run() {
+    let script = "mount --bind -o ro . .; cd $top; flow status; flow why gather; flow plan w.flow; exits 2 flow resume";
+    with_small_disk(&finished_pipeline(), script).says("read-only file system").says("a folder that you can write to");
 }

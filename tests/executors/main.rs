@@ -5,7 +5,9 @@
 mod common;
 mod doctor;
 mod failures;
+mod folder;
 mod jobs;
 mod results;
+mod sharing;
 mod stopping;
 mod trial;

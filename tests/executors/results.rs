@@ -81,21 +81,6 @@ fn a_task_has_the_users_environment_folder_and_umask() {
 }
 
 #[test]
-fn the_project_may_have_an_odd_path() {
-    let trial = Trial::new("");
-    let folders = ["two words, é", "it's \"100%j\" $HOME", "a\\b:c #d `e` {f}"];
-    let start = |folder: &str| {
-        trial.write(format!("{folder}/w.flow"), workers(2, &["job_size = 1"], "true"));
-        trial.write(format!("{folder}/task.bash"), "");
-        trial.start_in(folder, "run w.flow")
-    };
-    for (folder, run) in folders.into_iter().zip(folders.map(start)) {
-        run.wait().succeeds();
-        assert_eq!(trial.read(format!("{folder}/out/1")), "1\n");
-    }
-}
-
-#[test]
 fn trunk_workers_run_together_and_no_more_of_them() {
     let trial = Trial::with_jobs(&workers(6, &["job_size = 6", "trunk_workers = 3"], "counted gate all"));
     let mut run = trial.start_until("run w.flow", 3);

@@ -4,7 +4,7 @@ use crate::common::{Running, wait_until};
 use crate::trial::{Trial, assert_each_ran_once, tasks, workers};
 
 /// Five tasks in at most two jobs, where task 0 has finished and two others wait at the gate `all`.
-fn under_way(job_size: &str) -> (Trial, Running) {
+pub fn under_way(job_size: &str) -> (Trial, Running) {
     let workflow = workers(5, &[&format!("job_size = {job_size}")], "[[ {{i}} == 0 ]] || gate all");
     let trial = Trial::with_jobs(&workflow).configured("max_running_jobs: 2");
     let run = trial.start_until("run w.flow", 3);
@@ -145,19 +145,4 @@ fn ctrl_c_during_a_submission_leaves_no_job() {
     run.wait().exits(130);
     trial.await_no_jobs();
     assert!(!trial.exists("out/0"));
-}
-
-#[test]
-fn a_copy_leaves_the_originals_jobs_alone() {
-    let (trial, run) = under_way("1");
-    run.kill();
-    trial.bash("cp -a . ../copy; touch ../copy/record/open/all").succeeds();
-    trial.start_in("../copy", "cancel").wait().succeeds();
-    trial.start_in("../copy", "resume").wait().succeeds();
-    assert_eq!(trial.read("../copy/out/4"), "4\n");
-    assert_eq!(trial.ran(), tasks("work", 3));
-
-    trial.open_gate("all");
-    trial.flow("resume").succeeds();
-    assert_each_ran_once(&trial, 5);
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use crate::common::{Project, Ran, Running, dedent, repository, wait_until};
+use crate::common::{Project, Ran, Running, binaries, dedent, repository, wait_until};
 
 const WRAPPED: &str = "sbatch squeue scancel sacct qsub qstat qdel qacct qselect bsub bjobs bkill \
     stand-in-submit stand-in-list stand-in-cancel";
@@ -32,6 +32,11 @@ pub fn executor() -> String {
     let Some(config) = env::var_os("FLOW_TEST_CONFIG") else { return "local".into() };
     let config: serde_yaml::Value = serde_yaml::from_str(&fs::read_to_string(config).unwrap()).unwrap();
     config["executor"].as_str().expect("FLOW_TEST_CONFIG names no executor").into()
+}
+
+/// The command that leaves a run to itself. Only a scheduler that flow knows can hold its manager.
+pub fn unattended() -> &'static str {
+    if ["local", "custom"].contains(&executor().as_str()) { "run --detach" } else { "submit" }
 }
 
 /// `STEP[0]` and on, sorted as [`Trial::ran`] is.
@@ -68,7 +73,7 @@ impl Trial {
     /// Puts `bin/wrapper` in front of the scheduler's commands.
     pub fn of(project: Project) -> Self {
         project.write("task.bash", include_str!("task.bash")).write("../notes/names", "");
-        let mut folders = vec![repository("tests/executors/bin"), project.path("../stand-in")];
+        let mut folders = vec![repository("tests/executors/bin"), project.path("../stand-in"), binaries()];
         folders.extend(env::split_paths(&env::var_os("PATH").unwrap()));
         let wrappers = project.path("../notes/bin");
         fs::create_dir(&wrappers).unwrap();
@@ -133,6 +138,18 @@ impl Trial {
         let mut run = self.start(arguments);
         self.during(&mut run, "its tasks started", |_| self.ran().len() >= started);
         run
+    }
+
+    /// Waits for a run that nobody attends.
+    #[track_caller]
+    pub fn await_success(&self) {
+        wait_until("the run is done", || {
+            let status: serde_json::Value =
+                serde_json::from_str(&self.flow("status --json").stdout).unwrap_or_default();
+            assert!(status["state"] != "failed" && status["state"] != "cancelled", "{status:#}");
+            status["state"] == "done"
+        });
+        self.await_no_jobs();
     }
 
     /// Bash for `bin/wrapper` to run ahead of each command in the role `submit`, `status`, `cancel` or `accounting`.

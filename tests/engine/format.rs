@@ -1,0 +1,72 @@
+//! What format 1 wrote must open in every later version. Never change the fixtures: see docs/state.md.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use flow::executors::Kind;
+use flow::record::{Chunk, Follower, Order, Outcome, OutputKind, Report};
+use flow::state::{Conclusion, Entry};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::common::{Project, repository};
+
+/// A finished project. Its `.flow` is kept as `state`, which git does not ignore.
+#[test]
+fn state_of_format_1_opens_whole() {
+    let project = Project::empty();
+    let fixture = repository("tests/engine/fixtures/format-1");
+    project.bash(&format!("cp -r '{}'/. .; mv state .flow", fixture.display())).succeeds();
+    project.flow("logs count[b]").succeeds().says("counting b");
+    project.flow("status").succeeds().says("--unit=letters");
+    project.flow("resume").succeeds().says("nothing ran; 4 tasks up to date");
+    project.flow("resume --unit bytes").succeeds().says("1 task ran");
+}
+
+/// The records of a fixture, which must mean what the text beside it says, and be written the same way again.
+fn records<T: DeserializeOwned + Serialize + Debug>(name: &str) -> Vec<T> {
+    let path = repository("tests/engine/fixtures/format-1-records").join(name);
+    let (mut file, mut records) = (Follower::new(path.clone()), Vec::new());
+    let length = file.scan(|payload, _| {
+        records.push(postcard::from_bytes::<T>(payload).unwrap());
+        assert_eq!(postcard::to_stdvec(records.last().unwrap()).unwrap(), payload);
+        Ok(())
+    });
+    assert_eq!(length.unwrap(), Some(file.offset));
+    let meaning = std::fs::read_to_string(path.with_extension("jsonl")).unwrap();
+    let as_json: Vec<String> = records.iter().map(|record| serde_json::to_string(record).unwrap()).collect();
+    assert_eq!(as_json, meaning.lines().collect::<Vec<_>>());
+    records
+}
+
+/// A variant's number is its first byte, and only a number that the enum lacks is refused for what it is.
+#[track_caller]
+fn assert_every_variant<'a, T: DeserializeOwned + Serialize + 'a>(values: impl IntoIterator<Item = &'a T>) {
+    let exists = |number: &u8| !matches!(postcard::from_bytes::<T>(&[*number]), Err(postcard::Error::SerdeDeCustom));
+    let found: BTreeSet<u8> = values.into_iter().map(|value| postcard::to_stdvec(value).unwrap()[0]).collect();
+    assert_eq!(found, (0..128).filter(exists).collect(), "append a record for the new variant to the fixture");
+}
+
+#[test]
+fn every_kind_of_record_of_format_1_means_what_it_did() {
+    let (entries, orders) = (records::<Entry>("ledger"), records::<Order>("inbox"));
+    assert_every_variant(&entries);
+    assert_every_variant(&orders);
+    assert_every_variant(&records::<Report>("journal"));
+    assert!(!records::<Chunk>("log").is_empty());
+
+    let (mut outcomes, mut conclusions, mut executors) = (Vec::new(), Vec::new(), Vec::new());
+    for entry in entries {
+        match entry {
+            Entry::Result(result) => outcomes.push(result.ended.outcome),
+            Entry::RunEnded(end) => conclusions.push(end.conclusion),
+            Entry::Submitting(batch) => executors.push(batch.executor),
+            _ => {}
+        }
+    }
+    assert_every_variant::<Outcome>(&outcomes);
+    assert_every_variant::<Conclusion>(&conclusions);
+    assert_every_variant::<Kind>(&executors);
+    let specs = orders.iter().filter_map(|order| if let Order::Run(spec) = order { Some(spec) } else { None });
+    assert_every_variant::<OutputKind>(specs.flat_map(|spec| &spec.outputs).map(|output| &output.kind));
+}

@@ -1,0 +1,150 @@
+//! A manager and its jobs on nodes that see each other's writes late, and can take no lock. `client.rs` stages that.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../executors/trial.rs"]
+mod trial;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use common::{Ran, Running, repository};
+use trial::Trial;
+
+static CLIENT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("nfs-client.so");
+    let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+    rustc.args(["--edition", "2024", "--crate-type", "cdylib", "-o"]).arg(&library);
+    Ran::from(rustc.arg(repository("tests/nfs/client.rs")).output().unwrap()).succeeds();
+    library
+});
+
+/// Every way in which one task's files reach another, or the manager. `{{word}}` changes the size of each.
+const PIPELINE: &str = r#"
+    param word = "a"
+    job_size = 1
+    step find:
+        output ids = "deep/down/ids"
+        output parts = dir("parts")
+        bash: . task.bash; printf '%s\n' 1{{word}} 2 > {{ids}}; echo {{word}} > {{parts}}/only
+    step make:
+        for id in lines(find.ids)
+        output made = temp("made/{{id}}")
+        bash: . task.bash; gate make; cat {{glob(find.parts, "*")}} > {{made}}
+    step measure:
+        output sizes = "sizes"
+        bash: . task.bash; echo {{[size(path) for path in make.made]}} > {{sizes}}
+    step gather:
+        output all = "all"
+        bash: . task.bash; cat {{listfile(make.made)}} {{make.made}} {{measure.sizes}} > {{all}}
+"#;
+
+/// Jobs take turns on the nodes `n0` and `n1`. Each node has seen the project as it is at first.
+fn cluster(workflow: &str) -> Trial {
+    let trial = Trial::with_jobs(workflow);
+    trial.hook("submit", r#"NFS_NODE=${NFS_NODE%/*}/n$(($(wc -l <"$notes/names") % 2))"#);
+    for node in ["head", "n0", "n1"] {
+        std::fs::create_dir_all(trial.path("../nodes").join(node)).unwrap();
+        start_on(&trial, node, "ls").wait().succeeds();
+    }
+    trial
+}
+
+fn start_on(trial: &Trial, node: &str, script: &str) -> Running {
+    let mut bash = trial.program("bash");
+    bash.args(["-euc", script, env!("CARGO_BIN_EXE_flow")]).env("LD_PRELOAD", &*CLIENT);
+    bash.env("NFS_ROOT", trial.path("").canonicalize().unwrap());
+    bash.env("NFS_NODE", trial.path("../nodes").join(node).canonicalize().unwrap());
+    Running::start(bash)
+}
+
+fn manage(trial: &Trial, arguments: &str) -> Running {
+    start_on(trial, "head", &format!(r#"exec "$0" {arguments}"#))
+}
+
+/// Also forgets which tasks have run.
+#[track_caller]
+fn assert_made_once(trial: &Trial, word: &str) {
+    let size = word.len() + 1;
+    assert_eq!(trial.read("all"), format!("made/1{word}\nmade/2\n{word}\n{word}\n{size} {size}\n"));
+    assert_eq!(trial.ran(), ["find", "gather", &format!("make[1{word}]"), "make[2]", "measure"]);
+    assert!(!trial.exists("made/2"));
+    trial.remove("record/ran");
+}
+
+#[test]
+fn the_staging_hides_what_it_claims_to() {
+    let trial = cluster("");
+    let on = |node: &str, script: &str| start_on(&trial, node, script).wait();
+    on("n0", "echo 1 > new; cat new").succeeds();
+    on("n1", "cat new").fails().says("No such file");
+    on("n1", "ls; stat -c 'size %s' new").succeeds().says("size 2");
+    on("n0", "echo 22 > new").succeeds();
+    on("n1", "stat -c 'before %s' new; cat new; stat -c 'after %s' new").succeeds().says("before 2\n22\nafter 3");
+    // A time in the future keeps it fresh, however slow this machine is.
+    on("n0", "echo appended >> a.journal; touch -d tomorrow a.journal").succeeds();
+    on("n1", "ls; cat a.journal").succeeds().never_says("appended");
+    on("n0", "touch -d yesterday a.journal").succeeds();
+    on("n1", "cat a.journal").succeeds().says("appended");
+    on("n0", "flock new true").says("No locks available");
+}
+
+#[test]
+fn each_task_runs_once_and_sees_what_the_last_one_wrote() {
+    let trial = cluster(PIPELINE);
+    trial.open_gate("make");
+    for word in ["a", "longer"] {
+        manage(&trial, &format!("run w.flow --word {word}")).wait().succeeds().never_says("warning");
+        assert_made_once(&trial, word);
+        manage(&trial, "resume").wait().succeeds().says("nothing ran").never_says("edited");
+    }
+}
+
+#[test]
+fn a_killed_managers_jobs_are_taken_over() {
+    let trial = cluster(&PIPELINE.replace("job_size = 1", "job_size = auto"));
+    let mut run = manage(&trial, "run w.flow");
+    trial.during(&mut run, "the second step began", |_| trial.ran().len() >= 2);
+    run.kill();
+    let mut run = manage(&trial, "resume");
+    trial.during(&mut run, "it took the jobs over", |run| run.stderr_so_far().contains("taking over"));
+    trial.open_gate("make");
+    run.wait().succeeds();
+    assert_made_once(&trial, "a");
+}
+
+#[test]
+fn what_jobs_finished_with_no_manager_counts_though_its_node_shows_older_files() {
+    let trial = cluster(PIPELINE);
+    for word in ["a", "longer"] {
+        let mut run = manage(&trial, &format!("run w.flow --word {word}"));
+        trial.during(&mut run, "the second step began", |_| trial.ran().len() == 3);
+        run.kill();
+        trial.open_gate("make");
+        trial.await_no_jobs();
+        manage(&trial, "resume").wait().succeeds().never_says("edited");
+        assert_made_once(&trial, word);
+        trial.remove("record/open/make");
+    }
+}
+
+#[test]
+fn half_a_file_from_a_lost_worker_is_set_aside() {
+    let trial = cluster(
+        r#"
+        step work:
+            output made = "out/made"
+            bash:
+                . task.bash
+                echo half >> {{made}}
+                if mkdir record/first; then
+                    echo DUE TO NODE FAILURE | tee -a .flow/jobs/*.out
+                    kill -9 $PPID; gate never
+                fi
+                echo whole >> {{made}}
+        "#,
+    );
+    manage(&trial, "run w.flow").wait().succeeds();
+    assert_eq!(trial.read("out/made"), "half\nwhole\n");
+}
