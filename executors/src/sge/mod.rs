@@ -123,6 +123,9 @@ impl Scheduler for Sge {
         script.directive(format_args!("-wd {}", shell::plain(workdir).unwrap_or("/")));
         script.directive(format_args!("-o {} -j y", shell::plain(&submission.file("sge")).unwrap_or("/dev/null")));
         script.directive("-S /bin/bash -V -r n -notify");
+        // Grid Engine makes that file with a umask of its own.
+        let mode = 0o666 & !crate::batch::environment::guarded_umask();
+        script.setup(format!("chmod {mode:03o} {} 2>/dev/null", shell::quote(submission.file("sge"))));
         if let Some(threads) = resources.layout.map(|layout| layout.threads).filter(|threads| *threads > 1) {
             // mpirun starts a rank on each slot of the host file. Slots left over on one host carry to the next.
             let ranks = format!("{{ slots += $2; $2 = int(slots / {threads}); slots %= {threads} }} $2");
