@@ -38,6 +38,14 @@ fn output((step, sample): Task) -> String {
     format!("out/s{step}-{}", sample.map_or("all".into(), |id| id.to_string()))
 }
 
+/// An edit survives a run. Once it is gone, so must be all that was made from it.
+fn edit_then_remove(project: &Project, path: &str) {
+    let ran = project.write(path, "edited by hand").flow("resume");
+    assert!(ran.status == 0 || ran.text().contains("would replace"), "{}", ran.text());
+    assert_eq!(project.read(path), "edited by hand");
+    project.remove(path).take_ran();
+}
+
 impl Model {
     fn random(random: &mut Rng) -> Self {
         let step = |index: usize| Step {
@@ -114,7 +122,7 @@ impl Model {
         let (step, sample) = (random.usize(..self.steps.len()), random.usize(..self.samples.len()));
         let gathers =
             |model: &Model| model.tasks().into_iter().filter(|(_, sample)| sample.is_none()).collect::<Vec<_>>();
-        match random.u8(..8) {
+        match random.u8(..9) {
             0 => {
                 self.param += 1;
                 self.tasks().into_iter().filter(|(step, _)| self.steps[*step].uses_param).collect()
@@ -143,6 +151,13 @@ impl Model {
             6 => {
                 let task = random.choice(self.tasks()).unwrap();
                 let _ = std::fs::remove_file(project.path(output(task)));
+                vec![task]
+            }
+            7 => {
+                let task = random.choice(self.tasks()).unwrap();
+                if project.exists(output(task)) {
+                    edit_then_remove(project, &output(task));
+                }
                 vec![task]
             }
             _ => Vec::new(),
