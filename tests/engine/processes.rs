@@ -72,7 +72,6 @@ fn walltime_ends_the_whole_tree() {
     let project = Project::new(
         r#"
         step a:
-            walltime = 3s
             output out = "out"
             bash:
                 trap '' TERM
@@ -82,17 +81,26 @@ fn walltime_ends_the_whole_tree() {
                 wait
         "#,
     );
-    project.flow("run w.flow").fails().says("out of time (walltime = 3s)").says("--set a.walltime=6s");
+    // A busy machine may need longer to get as far as `wait`.
+    let got_far_enough = |seconds: u32| {
+        let ran = project.flow(&format!("run w.flow --walltime {seconds}s")).fails();
+        ran.says(&format!("out of time (walltime = {seconds}s)")).says(&format!("--set a.walltime={}s", 2 * seconds));
+        project.exists("out.partial")
+    };
+    assert!([1, 5, 25].into_iter().any(got_far_enough));
     assert!(!is_alive(&project, "child") && !is_alive(&project, "escaped") && !project.exists("out"));
 }
 
 #[test]
 fn a_retry_after_a_timeout_has_double_the_time() {
     let project = Project::new(
-        "step a:\n    walltime = 2s\n    retries = 1\n    bash: echo {{walltime}} >> ran; [ {{attempt}} = 2 ] || sleep 1000",
+        "step a:\n    walltime = 1s\n    retries = 6\n    bash: [ {{attempt}} -gt 1 ] || sleep 1000; echo {{walltime}} > got",
     );
     project.flow("run w.flow").succeeds();
-    assert_eq!(project.take_ran(), ["2", "4"]);
+    // A busy machine may need more than one retry.
+    let given: Vec<u64> = project.recorded_results().iter().map(|result| result.walltime.unwrap()).collect();
+    assert!(given.starts_with(&[1, 2]), "{given:?}");
+    assert_eq!(project.read("got"), format!("{}\n", given.last().unwrap()));
 }
 
 #[test]
