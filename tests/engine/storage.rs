@@ -119,13 +119,15 @@ fn state_is_unwritable_in_mid_run(trouble: &str, remedy: &str) -> Ran {
 #[test]
 #[ignore = "needs root, to mount a small file system"]
 fn the_state_runs_out_of_room_in_mid_run() {
-    state_is_unwritable_in_mid_run("fill", "rm disk/filler").says("free some space");
+    // The links keep flow from making room by removing a job's files, and going on.
+    state_is_unwritable_in_mid_run("ln .flow/jobs/* .flow/; fill", "rm disk/filler").says("free some space");
 }
 
 #[test]
 #[ignore = "needs root, to mount a read-only folder"]
 fn the_state_turns_read_only_in_mid_run() {
-    state_is_unwritable_in_mid_run("mount --bind -o ro .flow .flow", "umount .flow").says("read-only file system");
+    state_is_unwritable_in_mid_run("mount --bind -o ro .flow .flow", "umount --lazy .flow")
+        .says("read-only file system");
 }
 
 #[test]
