@@ -61,10 +61,10 @@ impl Stat {
 
     /// Has a network file system forget what it knew of `path`, which another machine may have written since.
     ///
-    /// Opening a file makes NFS ask its server about it, and listing a folder does that for the names in it.
+    /// Opening a file makes NFS ask its server about it, and opening a folder does that for the names in it.
     pub fn refresh(path: &[u8]) {
         let is_reached = |path: &Path| match fs::metadata(path) {
-            Ok(it) if it.is_dir() => fs::read_dir(path).map(|mut entries| entries.next()).is_ok(),
+            Ok(it) if it.is_dir() => fs::read_dir(path).is_ok(),
             // Opening a pipe or a device could wait for ever.
             Ok(it) => !it.is_file() || File::open(path).is_ok(),
             Err(_) => false,

@@ -82,7 +82,7 @@ impl Disk {
         match seen {
             Some(seen) if seen.is_folder || recorded.vouches_for(&seen.stat) => return Some(seen),
             Some(_) => Stat::refresh(path),
-            // Temporary outputs are absent by the million, and one listing serves for all in a folder.
+            // Temporary outputs are absent by the million, and one refresh serves for all in a folder.
             None => {
                 let folder = as_path(path).with_file_name(".").into_os_string().into_encoded_bytes();
                 if self.refreshed.insert(Digest::of(&folder)) {
