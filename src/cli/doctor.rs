@@ -1,5 +1,6 @@
 //! `flow doctor`
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Instant;
@@ -57,7 +58,11 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     let unwritable = |error| Diagnostic::new(format!("can't write in this folder: {}", describe(&error)));
     let project = env::current_dir().map_err(unwritable)?;
     // A folder of its own leaves the project's last run, or a live one, as it is.
-    let folder = tempfile::Builder::new().prefix(".flow-doctor-").tempdir_in(&project).map_err(unwritable)?;
+    let folder = tempfile::Builder::new()
+        .prefix(".flow-doctor-")
+        .permissions(fs::Permissions::from_mode(0o755))
+        .tempdir_in(&project)
+        .map_err(unwritable)?;
     move_into(folder.path()).map_err(unwritable)?;
     examine(probe(config, &overrides)?, &project)
 }
@@ -142,7 +147,7 @@ fn examine(launch: Launch, project: &Path) -> Exit {
 /// A network file system may show it late.
 fn await_report() -> Option<String> {
     (0..120).find_map(|_| {
-        crate::worker::refresh(Path::new("."));
+        crate::record::Stat::refresh_path(Path::new("."));
         let report = fs::read("report").inspect_err(|_| std::thread::sleep(std::time::Duration::from_secs(1)));
         Some(String::from_utf8_lossy(&report.ok()?).into_owned())
     })

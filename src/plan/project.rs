@@ -165,6 +165,10 @@ impl Project {
     fn await_file(&self, path: &[u8]) -> Answer<Option<Output>> {
         match self.writer_of(&self.root.normal(&path.into()))? {
             Some(output) if self.fate(output.task) != Some(true) => Err(self.wait_for(output.task)),
+            Some(output) if !self.removed.borrow().contains_key(&output.path) => {
+                Stat::refresh(path);
+                Ok(Some(output))
+            }
             writer => Ok(writer),
         }
     }
@@ -252,6 +256,9 @@ impl World for Project {
             Some(writer) => vec![writer],
             None => {
                 let writers = self.await_matching_outputs(&folder, &base, search)?;
+                if !writers.is_empty() {
+                    Stat::refresh(&folder);
+                }
                 if self.writers.get().is_none() || self.has_outline(&meeting(&base, search)) {
                     let mut searches = self.searches.borrow_mut();
                     let alike = searches.entry(base.as_slice().into()).or_default();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use flow_executors::Ending;
 
 use super::scenario::MAX_SILENCE;
-use super::world::{Blow, Process, World};
+use super::world::{Blow, Fuse, Process, World};
 use super::{login, node};
 use crate::state::Conclusion;
 
@@ -22,7 +22,9 @@ fn hit(world: &World, process: &Rc<Process>) {
     let blow = world.pick(&[Blow::Kill, Blow::Crash, freeze]);
     match world.pick(&[0, 1, 1, 1, 2]) {
         0 => world.strike(process, blow),
-        1 => process.fuse.set(Some((world.up_to(30.0) as u32, blow))),
+        1 => {
+            process.fuse.set(Some(Fuse { blow, calls_left: world.up_to(12.0) as u32, counts_reads: world.chance(0.3) }))
+        }
         _ => process.blind_until.set(world.time() + world.up_to(MAX_SILENCE / 6.0)),
     }
 }

@@ -88,7 +88,11 @@ fn witness(world: &World, job: usize, blow: Option<Blow>) {
     match blow {
         _ if is_requeued => queue::enqueue(world, job),
         Some(Blow::Crash) => queue::end(world, job, Ending::NodeLost),
-        _ => queue::end(world, job, doom.unwrap_or(Ending::Exited(blow.map_or(0, |_| 137)))),
+        _ => {
+            let ending = doom.unwrap_or(Ending::Exited(blow.map_or(0, |_| 137)));
+            // The scheduler takes a while to clean up after a job.
+            world.after(world.up_to(world.pick(&[0.1, 10.0])), move |world| queue::end(world, job, ending));
+        }
     }
 }
 

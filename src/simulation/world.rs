@@ -41,6 +41,15 @@ pub enum Blow {
     Freeze(Seconds),
 }
 
+/// A blow that comes in the middle of a file call.
+#[derive(Clone, Copy)]
+pub struct Fuse {
+    pub blow: Blow,
+    pub calls_left: u32,
+    /// Reads are so many that they would get nearly all.
+    pub counts_reads: bool,
+}
+
 type Action = Box<dyn FnOnce(&World)>;
 type Planned = (Option<Rc<Process>>, Action);
 /// Hears of each blow that a process takes, and with `None` of its own exit.
@@ -55,8 +64,7 @@ pub struct Process {
     frozen_until: Cell<Seconds>,
     /// It is in the middle of a call.
     pub is_busy: Cell<bool>,
-    /// A blow that comes after so many more of its file calls.
-    pub fuse: Cell<Option<(u32, Blow)>>,
+    pub fuse: Cell<Option<Fuse>>,
     /// Until then its attempts to read fail.
     pub blind_until: Cell<Seconds>,
     witness: Witness,
@@ -248,17 +256,16 @@ impl World {
     }
 
     /// A file call is where a fuse burns down. `dying` is what is done of the call if that ends the process.
-    fn before_call(&self, dying: impl FnOnce()) {
+    fn before_call(&self, is_read: bool, dying: impl FnOnce()) {
         let Some(process) = self.current.borrow().clone() else { return };
-        match process.fuse.take() {
-            Some((0, blow)) => {
-                if !matches!(blow, Blow::Freeze(_)) {
-                    dying();
-                }
-                self.strike(&process, blow);
-                self.hold_up();
+        let Some(fuse) = process.fuse.get().filter(|fuse| fuse.counts_reads || !is_read) else { return };
+        process.fuse.set(fuse.calls_left.checked_sub(1).map(|calls_left| Fuse { calls_left, ..fuse }));
+        if fuse.calls_left == 0 {
+            if !matches!(fuse.blow, Blow::Freeze(_)) {
+                dying();
             }
-            fuse => process.fuse.set(fuse.map(|(calls, blow)| (calls - 1, blow))),
+            self.strike(&process, fuse.blow);
+            self.hold_up();
         }
     }
 }
@@ -289,20 +296,20 @@ impl Surroundings for World {
     }
 
     fn open(&self, path: &Path) -> io::Result<(File, u64)> {
-        self.before_call(|| {});
+        self.before_call(true, || {});
         let reader = self.current.borrow().clone();
         self.network.borrow().open(self.time(), reader.as_deref(), path)
     }
 
     fn write_at(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
         let write = |bytes: &[u8]| self.network.borrow_mut().write(self, file, bytes, offset);
-        self.before_call(|| write(&bytes[..self.up_to(bytes.len() as f64 + 1.0) as usize]));
+        self.before_call(false, || write(&bytes[..self.up_to(bytes.len() as f64 + 1.0) as usize]));
         write(bytes);
         Ok(())
     }
 
     fn sync(&self, file: &File) -> io::Result<()> {
-        self.before_call(|| {});
+        self.before_call(false, || {});
         self.network.borrow_mut().sync(file);
         Ok(())
     }

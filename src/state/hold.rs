@@ -41,7 +41,9 @@ impl From<Lost> for Diagnostic {
     fn from(lost: Lost) -> Self {
         Diagnostic::new(lost.to_string()).help(match lost {
             Lost::TakenOver => "`flow status` shows it",
-            Lost::Removed => "run again with --adopt to accept the outputs that are there",
+            Lost::Removed => {
+                "remove the outputs of the tasks that were running, then run with --adopt to keep the rest"
+            }
         })
     }
 }
@@ -99,8 +101,10 @@ impl RunStart {
     pub fn is_of_this_project(&self) -> bool {
         let Ok(here) = fs::metadata(".") else { return false };
         match fs::metadata(as_path(&self.root)).ok().filter(|_| as_path(&self.root).join(STATE_FOLDER).exists()) {
-            Some(there) => (there.dev(), there.ino()) == (here.dev(), here.ino()),
-            None => self.inode == here.ino(),
+            Some(there) if (there.dev(), there.ino()) == (here.dev(), here.ino()) => true,
+            Some(there) if there.ino() == self.inode => false,
+            // Another project may have taken its old place.
+            _ => self.inode == here.ino(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::fingerprint::{Input, Inputs, text_of};
+use super::fingerprint::{Input, Inputs, script_part, text_of};
 use super::{Conflict, Entry, Judge};
 use crate::config::Needs;
 use crate::lang::eval::Answer;
@@ -66,6 +66,9 @@ impl Judge {
         let mut outputs = Vec::new();
         for output in plan.outputs(task).iter() {
             let unreadable = |error| Diagnostic::new(format!("can't look at its output: {}", describe(&error)));
+            if record.as_ref().is_some_and(|record| self.ledger.ran_on_cluster(record)) {
+                Stat::refresh(&output.path);
+            }
             let replaces = if may_replace { OutputSpec::survey(&output.path).map_err(unreadable)? } else { None };
             let kind = if output.is_folder() { OutputKind::Folder } else { OutputKind::File };
             outputs.push(OutputSpec { path: (*output.path).into(), kind, optional: output.is_optional(), replaces });
@@ -119,8 +122,8 @@ impl Judge {
 
     /// Keeps the step's script, so that a later run can say which line changed.
     pub(super) fn note_script(&mut self, plan: &Plan, task: Id, spec: &TaskSpec) {
-        let digest = spec.fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes);
-        if let Some(digest) = digest.filter(|digest| !self.ledger.scripts.contains_key(digest)) {
+        if let Some(digest) = script_part(&spec.fingerprint).filter(|digest| !self.ledger.scripts.contains_key(digest))
+        {
             self.ledger.add(Entry::Script(digest, text_of(&plan.values.step_of(task).script)));
         }
     }

@@ -36,7 +36,7 @@ impl Shift {
     pub fn begin(token: &str, number: u32) -> Option<Self> {
         let began = Instant::now();
         let commission = loop {
-            crate::worker::refresh(&folder());
+            crate::record::Stat::refresh_path(&folder());
             match Commission::load() {
                 Some(commission) if commission.token == token => break commission,
                 _ if began.elapsed() > VISIBILITY_PATIENCE => return None,

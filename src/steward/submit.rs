@@ -116,7 +116,7 @@ fn resources_for(plan: &Plan, pool: &Pool, request: ManagerRequest) -> Result<Re
 fn await_start(commission: &Commission) -> Result<(), Diagnostic> {
     let since = Instant::now();
     loop {
-        crate::worker::refresh(&folder());
+        crate::record::Stat::refresh_path(&folder());
         if commission.has_mark(1, Mark::Ready) {
             return Ok(());
         }

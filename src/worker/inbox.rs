@@ -21,11 +21,6 @@ pub struct Inbox {
     last_read: Instant,
 }
 
-/// Listing a folder makes NFS forget that it found a name in it absent.
-pub fn refresh(folder: &std::path::Path) {
-    let _ = std::fs::read_dir(folder).map(|mut entries| entries.next());
-}
-
 /// Takes back the tasks among new `orders` whose manager has been replaced. It may have written them late, after
 /// standing still, so that its successor doesn't know of them.
 pub fn recalls_for(orders: &[Order]) -> Vec<Order> {

@@ -26,7 +26,6 @@ use crate::record::{Appender, Attempt, Ended, Order, Report, TaskSpec, Terms, no
 use board::{Board, Halt};
 use inbox::Inbox;
 
-pub use inbox::refresh;
 pub use launch::command_for;
 pub use signals::set_nonblocking;
 pub use threads::run;

@@ -111,12 +111,16 @@ impl Underway {
             }
         }
         if ended.outcome == Outcome::Succeeded {
-            let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(std::fs::remove_dir_all);
+            let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(remove);
         } else {
             ended.leftovers = if self.has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
         }
         Some(ended)
     }
+}
+
+fn remove(path: &std::path::Path) -> io::Result<()> {
+    remove_tree(path.as_os_str().as_encoded_bytes())
 }
 
 fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {
@@ -130,7 +134,7 @@ fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {
 fn clear_outputs(spec: &TaskSpec) -> Result<(), Outcome> {
     let mut present = Vec::new();
     for output in &spec.outputs {
-        let found = OutputSpec::survey(&output.path).map_err(|error| unrunnable("write", &output.path, &error))?;
+        let found = output.found().map_err(|error| unrunnable("write", &output.path, &error))?;
         if found.is_some_and(|found| Some(found) != output.replaces && found != Default::default()) {
             let advice = "move it away, or use --overwrite or --adopt";
             return Err(Outcome::Unrunnable(format!(
@@ -161,7 +165,7 @@ fn clear_outputs(spec: &TaskSpec) -> Result<(), Outcome> {
     }
     if let Some(own) = &spec.checkpoint {
         let others = as_path(own).parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-        others.filter(|other| other.path() != as_path(own)).for_each(|other| _ = std::fs::remove_dir_all(other.path()));
+        others.filter(|other| other.path() != as_path(own)).for_each(|other| _ = remove(&other.path()));
         create_folder(as_path(own)).map_err(|error| unrunnable("make", own, &error))?;
     }
     Ok(())

@@ -8,11 +8,11 @@ use std::time::Duration;
 use flow_executors::process::end_marked;
 
 use super::board::{Halt, Next};
-use super::inbox::{Inbox, refresh};
+use super::inbox::Inbox;
 use super::signals::{self, Alarm};
 use super::{WORKER_VARIABLE, Worker, limits, task, watch};
 use crate::ambient::Instant;
-use crate::record::JobFiles;
+use crate::record::{JobFiles, Stat};
 
 const STACK_SIZE: usize = 512 << 10;
 
@@ -27,7 +27,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
             None if signals::was_signalled() => return Ok(()),
             None => alarm.wait(began.elapsed().clamp(Duration::from_millis(20), Duration::from_secs(2)), false),
         }
-        refresh(&JobFiles::folder());
+        Stat::refresh_path(&JobFiles::folder());
     };
     let Some(worker) = Worker::begin(inbox, terms, orders, began)?.map(Arc::new) else { return Ok(()) };
     if worker.terms.is_local {
