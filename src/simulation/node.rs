@@ -53,7 +53,10 @@ pub fn terminate(world: &World, job: usize, ending: Ending) {
     if !site.has_accounting || site.unreliability > 0.0 {
         world.queue.borrow_mut().jobs[job].note_last_words(world);
     }
-    let Some(node) = world.queue.borrow().jobs[job].node.clone() else { return queue::end(world, job, ending) };
+    if matches!(world.queue.borrow().jobs[job].phase, Phase::Queued) {
+        return queue::end(world, job, ending);
+    }
+    let Some(node) = world.queue.borrow().jobs[job].node.clone() else { return };
     node.doom.borrow_mut().get_or_insert(ending);
     node.later(world, world.up_to(1.0), |node, world| {
         match node.worker.borrow().as_ref() {

@@ -27,6 +27,7 @@ pub struct Job {
     pub node: Option<Rc<Node>>,
     pub unlisted_until: Seconds,
     was_just_left_out: bool,
+    was_ever_left_out: bool,
     /// It gave no sign of life for long, or the scheduler kept denying it. So a manager may rightly have replaced it.
     pub is_wronged: bool,
     /// How much of its journal had shown when it was killed. What comes later may come too late.
@@ -43,6 +44,12 @@ pub struct Queue {
 impl Job {
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended(..))
+    }
+
+    /// Once its worker has left, one list without it is enough to take it for gone.
+    fn must_be_counted(&self) -> bool {
+        let has_left = matches!(self.phase, Phase::Running) && self.node.is_none();
+        !(self.has_ended() || self.is_wronged || has_left && self.was_ever_left_out)
     }
 
     pub fn note_last_words(&mut self, world: &World) {
@@ -80,10 +87,11 @@ fn accept(world: &World, submission: &Submission) -> Vec<JobId> {
         node: None,
         unlisted_until: 0.0,
         was_just_left_out: false,
+        was_ever_left_out: false,
         is_wronged: false,
         last_words: None,
     }));
-    let live = queue.jobs.iter().filter(|job| !job.has_ended() && !job.is_wronged).count();
+    let live = queue.jobs.iter().filter(|job| job.must_be_counted()).count();
     assert!(live <= world.scenario.site.max_jobs as usize, "more than max_running_jobs");
     let ids = first..queue.jobs.len();
     drop(queue);
@@ -147,6 +155,7 @@ impl Executor for Scheduler {
         let state_of = |job: &JobRef| {
             let job = &mut world.queue.borrow_mut().jobs[position(job)];
             job.was_just_left_out = !job.was_just_left_out && goes_wrong(&world);
+            job.was_ever_left_out |= job.was_just_left_out;
             match job.phase {
                 _ if job.was_just_left_out || world.time() < job.unlisted_until => JobState::Absent,
                 Phase::Queued => JobState::Queued(None),
