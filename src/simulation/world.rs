@@ -291,6 +291,10 @@ impl Surroundings for World {
     }
 
     fn sleep(&self, time: Duration) {
+        // Others may sleep within this call, for any length of time.
+        if !self.process().is_manager {
+            self.strike(&self.process(), Blow::Freeze(0.0));
+        }
         self.run_until(self.time() + time.as_secs_f64());
         self.hold_up();
     }

@@ -131,31 +131,42 @@ impl Run {
 
 impl Ledger {
     /// Loads the ledger, and tells whether a manager holds it. That can take a while, in which case `on_wait` is called.
-    pub fn load_with_holder(on_wait: impl FnOnce(&Run)) -> Result<(Ledger, Option<Run>), Diagnostic> {
+    pub fn load_with_holder(on_wait: impl Fn(&Run)) -> Result<(Ledger, Option<Run>), Diagnostic> {
         let mut ledger = Ledger::load()?;
-        let newest = |ledger: &Ledger| ledger.runs.last().filter(|run| run.start.number == ledger.last_number).cloned();
-        let last = ledger.last_number;
-        if last > 0 && newest(&ledger).is_none() && Signs::of(last).change_within(FIRST_RECORD_DELAY) {
+        loop {
+            let (number, run) = (ledger.last_number, ledger.newest_run().cloned());
+            if number == 0 || run.as_ref().is_some_and(|run| run.end.is_some()) {
+                return Ok((ledger, None));
+            }
+            let signs = Signs::of(number);
+            let stirs = match run.as_ref().map(|run| (run, run.liveness())) {
+                None => signs.change_within(FIRST_RECORD_DELAY),
+                Some((_, Liveness::Alive)) => return Ok((ledger, run)),
+                Some((_, Liveness::Over)) => false,
+                Some((run, Liveness::Unproved)) => {
+                    signs.change_within(3 * BEAT) || {
+                        on_wait(run);
+                        signs.change_within(LAPSE)
+                    }
+                }
+            };
+            // It may have written more since our reading, and another may have followed it.
             ledger = Ledger::load()?;
-        }
-        let Some(run) = newest(&ledger).filter(|run| run.end.is_none()) else { return Ok((ledger, None)) };
-        let (signs, liveness) = (Signs::of(run.start.number), run.liveness());
-        let is_alive = match liveness {
-            Liveness::Alive => return Ok((ledger, Some(run))),
-            Liveness::Over => false,
-            Liveness::Unproved => {
-                signs.change_within(3 * BEAT) || {
-                    on_wait(&run);
-                    signs.change_within(LAPSE)
+            let unended = ledger.newest_run().filter(|run| run.end.is_none()).cloned();
+            if ledger.last_number == number && unended.is_some() == run.is_some() {
+                if !stirs {
+                    ledger.presumed_dead = Some(signs);
+                    return Ok((ledger, None));
+                } else if unended.is_some() {
+                    return Ok((ledger, unended));
                 }
             }
-        };
-        // It may have written more since our reading, and another may have followed it.
-        let mut again = Ledger::load()?;
-        let is_holder = |now: &&Run| now.end.is_none() && (is_alive || now.start.number > run.start.number);
-        let holder = again.runs.last().filter(is_holder).cloned();
-        again.presumed_dead = (liveness == Liveness::Unproved && !is_alive).then_some(signs);
-        Ok((again, holder))
+        }
+    }
+
+    /// `None` while its file has no first record.
+    fn newest_run(&self) -> Option<&Run> {
+        self.runs.last().filter(|run| run.start.number == self.last_number)
     }
 
     /// Whether a manager has been at work since this was loaded.

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::hold::Signs;
 use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, StepUsage, folder, run_file, trouble};
-use crate::ambient::Instant;
+use crate::ambient::{self, Instant};
 use crate::lang::Diagnostic;
 use crate::record::{
     Appender, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, Stamp, TaskResult, create_folder, frame_at,
@@ -115,7 +115,7 @@ pub struct Ledger {
     pub runs: Vec<Run>,
     pub jobs: BTreeMap<JobNumber, JobRecord>,
     pub(super) own: Appender,
-    /// The last run, if only its silence says that it is over.
+    /// The last run, if it never recorded its end.
     pub(super) presumed_dead: Option<Signs>,
     /// When this run was last known to have the hold.
     pub(super) confirmed: Cell<Option<Instant>>,
@@ -286,12 +286,17 @@ impl Ledger {
 
     /// Creates this run's file, which takes the hold. `Ok(false)`: another manager got there first.
     pub fn begin(&mut self, start: RunStart) -> io::Result<bool> {
+        let is_after_death = self.runs.last().is_some_and(|run| run.end.is_none());
         self.add(Entry::RunStarted(start));
         [folder("runs"), JobFiles::folder(), JobFiles::log_folder()].iter().try_for_each(|path| create_folder(path))?;
         if fs::metadata(folder("format")).map_or(true, |format| format.len() == 0) {
             for (name, text) in [(".gitignore", "*\n".to_owned()), ("format", format!("{FORMAT}\n"))] {
                 crate::record::private_file().create(true).open(folder(name))?.write_all_at(text.as_bytes(), 0)?;
             }
+        }
+        // This run will remove journals on the strength of records that a killed manager may not have synced.
+        if let Some((_, file)) = self.files.last().filter(|_| is_after_death) {
+            ambient::sync(file)?;
         }
         let path = run_file(self.own_number(), "run");
         self.confirmed.set(Some(Instant::now()));
