@@ -118,7 +118,7 @@ impl Manager<'_> {
             let link = self.link_for(&batch);
             let mut tracked = Tracked::new(job, link, record.id);
             (tracked.is_drained, tracked.is_foreign) = (is_drained, is_foreign);
-            tracked.is_submitting &= !is_foreign && !is_drained && !is_orphan;
+            tracked.is_submitting &= !is_foreign && !is_orphan;
             tracked.was_seen_alive = false;
             if is_orphan {
                 await_orphan(&batch.name);

@@ -102,13 +102,13 @@ impl Tracked {
                 return step;
             }
         }
+        let cancelled = if let Cancellation::Granted(when) = self.cancellation { Some(when) } else { None };
         let delay = match ending {
             _ if job.farewell.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
             // It left by itself, so its goodbye is on its way.
             Ending::Exited(0) if !job.held.is_empty() && self.revoked.is_none() => patience,
-            _ if self.revoked.is_some() || self.cancellation != Cancellation::Unwanted && is_confirmed => LAST_WORDS,
-            // Torque kills the worker before it can say goodbye, and may keep no record.
-            _ if matches!(self.cancellation, Cancellation::Granted(_)) && self.absences >= 2 => LAST_WORDS,
+            // Torque kills a cancelled worker before it can say goodbye, and may keep no record.
+            _ if self.revoked.is_some() || cancelled.is_some() && (is_confirmed || self.absences >= 2) => LAST_WORDS,
             _ if *ending != Ending::Unknown || is_confirmed && (job.held.is_empty() || !job.has_started) => LAST_WORDS,
             // It may have left by itself too, while this machine has a stale view of its journal.
             _ if self.was_seen_alive && !job.held.is_empty() && !self.is_local() => patience,
@@ -117,7 +117,7 @@ impl Tracked {
             _ if job.held.is_empty() && self.id.is_some() => Duration::ZERO,
             _ => patience,
         };
-        let waited = learned.elapsed().min(self.last_heard.elapsed());
+        let waited = self.last_heard.max(cancelled.unwrap_or(*learned)).max(*learned).elapsed();
         if waited < delay { Step::Wait } else { Step::Drain(ending.clone()) }
     }
 
