@@ -1,5 +1,7 @@
 //! What a site has and allows, and whether a request could ever start there.
 
+use std::collections::BTreeMap;
+
 use crate::{Resources, units};
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +21,8 @@ pub struct Queue {
     pub max_walltime: Option<u64>,
     /// Nodes that are down count, since they may come back. Empty when unknown.
     pub nodes: Vec<NodeKind>,
+    /// For each model, in lower case, the most that one node has. `None` when unknown.
+    pub gpu_models: Option<BTreeMap<String, u32>>,
 }
 
 /// Nodes that are alike, cut down to what their queue lets a job use.
@@ -106,8 +110,20 @@ impl Queue {
                 met += &format!(" {} {asked}", if met.is_empty() { "with" } else { "and" });
             }
         }
+        if let Some(shortfall) = self.lacks_gpu_model(request) {
+            return Some(shortfall);
+        }
         let (asked, most) = (request.nodes(), kinds.iter().map(|kind| u64::from(kind.count)).sum::<u64>());
         (u64::from(asked) > most).then(|| (format!("{asked} nodes"), format!("queue `{name}` has {most}{met}")))
+    }
+
+    fn lacks_gpu_model(&self, request: &Resources) -> Option<(String, String)> {
+        let (gpus, models) = request.wanted_gpus().zip(self.gpu_models.as_ref())?;
+        let (model, count) = (gpus.model.as_ref()?, gpus.count);
+        let known: Vec<String> = models.iter().map(|(model, most)| format!("{model}:{most}")).collect();
+        let has = if known.is_empty() { "no GPU with a model".into() } else { format!("at most {}", known.join(", ")) };
+        let is_lacking = models.get(&model.to_lowercase()).is_none_or(|most| *most < count);
+        is_lacking.then(|| (format!("the GPUs {model}:{count}"), format!("a node of queue `{}` has {has}", self.name)))
     }
 
     /// Counts one more node, or several that are alike.

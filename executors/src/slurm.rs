@@ -1,6 +1,6 @@
 //! Slurm, through `sbatch` or through the `qsub` that it offers to PBS users.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
@@ -122,6 +122,10 @@ impl Scheduler for Slurm {
 
     fn prepare(&self, runner: &dyn Runner, submission: &Submission) -> Result<Prepared, SubmitError> {
         let Submission { name, count, resources, .. } = submission;
+        let is_code = |word: &&String| word.contains(['$', '`', ';', '&', '|', '<', '>', '(', ')']);
+        if let Some(word) = resources.options.iter().find(is_code).filter(|_| self.through_qsub) {
+            return Err(SubmitError::Refused(format!("Slurm's `qsub` would run the option {word:?} as shell code")));
+        }
         let ranks = resources.layout.map_or(1, |layout| layout.ranks_per_node.max(1));
         let mut script = Script::new(submission, "#SBATCH");
         script.directive(format_args!("--job-name={name}"));
@@ -262,27 +266,36 @@ fn partition(line: &str, nodes: &str) -> Option<Queue> {
         |key: &str| field(key).and_then(|value| value.parse().ok()).filter(|most| *most > 0).unwrap_or(u32::MAX);
     let name = field("PartitionName")?;
     let max_walltime = field("MaxTime").and_then(parse_clock);
-    let mut queue =
-        Queue { name: name.into(), is_default: field("Default") == Some("YES"), max_walltime, nodes: vec![] };
+    let is_default = field("Default") == Some("YES");
+    let mut queue = Queue { name: name.into(), is_default, max_walltime, ..Queue::default() };
+    let mut gpu_models = BTreeMap::<String, u32>::new();
     for line in nodes.lines() {
         let Some([_, count, cores, mem, gres]) = columns::<5>(line).filter(|[partition, ..]| *partition == name) else {
             continue;
         };
         let number = |text: &str| text.trim_end_matches('+').parse::<u32>().ok();
-        // As in `gpu:a100:2(S:0-1),gpu:v100:1`.
-        let gpus = gres
-            .split(',')
-            .filter_map(|gres| number(gres.strip_prefix("gpu:")?.split('(').next()?.rsplit(':').next()?));
+        let mut models = BTreeMap::<String, u32>::new();
+        // As in `gpu:a100:2(S:0-1),gpu:v100:1` or `gpu:4`.
+        for gpus in gres.split(',').filter_map(|gres| gres.strip_prefix("gpu:")?.split('(').next()) {
+            let (model, count) = gpus.rsplit_once(':').unwrap_or(("", gpus));
+            let total = models.entry(model.trim_end_matches(":no_consume").to_lowercase()).or_default();
+            *total = total.saturating_add(number(count).unwrap_or(0));
+        }
+        for (model, count) in &models {
+            let most = gpu_models.entry(model.clone()).or_default();
+            *most = (*count).max(*most);
+        }
         queue.add(NodeKind {
             count: number(count)?,
             cores: number(cores)?.min(limit("MaxCPUsPerNode")),
             // 1M is what a node has when the site doesn't count memory.
             mem: number(mem).filter(|mem| *mem > 1).map(|mem| u64::from(mem.min(limit("MaxMemPerNode"))) * MEBIBYTE),
-            gpus: Some(gpus.fold(0, u32::saturating_add)),
+            gpus: Some(models.into_values().fold(0, u32::saturating_add)),
         });
     }
     queue.nodes.retain(|kind| kind.count > 0);
-    Some(queue)
+    gpu_models.remove("");
+    Some(Queue { gpu_models: Some(gpu_models), ..queue })
 }
 
 /// The last column may hold the separator.

@@ -154,3 +154,14 @@ fn what_is_not_a_config_is_refused_with_its_place() {
         project.write("config.yml", config).flow("run w.flow").refuses().says(cause).says("config.yml:");
     }
 }
+
+#[test]
+fn what_a_task_runs_stays_out_of_the_job_script() {
+    let project = Project::new("step größe:\n    for x in [\"\\n#X evil\"]\n    env = {A: x}\n    bash: echo {{x}}");
+    let commands = "submit_cmd: 'true'\nstatus_cmd: 'true'\nkill_cmd: 'true'";
+    project.write("config.yml", format!("task_template: '{{command}}'\n{commands}\nsetup: \":\\n#X evil\""));
+    let printed = project.flow("plan w.flow --executor custom --scripts").succeeds().stdout;
+    let (_, script) = printed.split_once("# Submitted with").unwrap();
+    let (script, _) = script.split_once("# The task größe").unwrap();
+    assert!(script.contains(".flow/bin/flow") && !script.contains("evil"), "{script}");
+}

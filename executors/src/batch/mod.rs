@@ -16,6 +16,7 @@ pub use command::{Call, Processes, Reply, Runner};
 pub use environment::variables;
 pub use scheduler::{Listed, Prepared, Refusals, Scheduler};
 pub use script::Script;
+pub(crate) use script::check_word;
 
 use crate::{Ending, Executor, JobId, JobRef, JobState, Layout, Site, Submission, SubmitError, Unanswered};
 use crate::{lock, mpirun};

@@ -87,9 +87,15 @@ pub(super) fn check(submission: &Submission) -> Result<(), SubmitError> {
     ];
     let settings = settings.into_iter().filter_map(|(setting, value)| Some((setting, value?)));
     let nodes = resources.nodelist.iter().chain(&resources.avoid_nodes).map(|node| ("node", node));
+    settings.chain(nodes).try_for_each(|(setting, value)| check_word(setting, value))
+}
+
+/// Refuses a value that a header line or a command would read as more than that.
+pub(crate) fn check_word(setting: &str, value: &str) -> Result<(), SubmitError> {
     let breaks_word = |letter: char| letter.is_control() || letter.is_whitespace() || "\"'\\#".contains(letter);
-    match settings.chain(nodes).find(|(_, value)| value.is_empty() || value.contains(breaks_word)) {
-        Some((setting, value)) => refuse(format!("the {setting} {value:?} must be one word, without quotes, \\ or #")),
-        None => Ok(()),
+    if value.is_empty() || value.starts_with('-') || value.contains(breaks_word) {
+        let words = format!("the {setting} {value:?} must be one word, without a leading dash, quotes, \\ or #");
+        return Err(SubmitError::Refused(words));
     }
+    Ok(())
 }

@@ -14,7 +14,10 @@ const RESERVED: &str = "int float str round min max if else and or not in True F
 static PYTHON: LazyLock<Environment> = LazyLock::new(|| {
     let mut python = Environment::empty();
     python.set_undefined_behavior(UndefinedBehavior::Strict);
-    python.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    python.set_unknown_method_callback(|state, value, method, arguments| match (method, value.as_str()) {
+        ("format", Some(format)) if is_too_wide(format) => Err(too_wide()),
+        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments),
+    });
     python.add_function("int", filters::int);
     python.add_function("float", filters::float);
     python.add_function("str", |value: Value| value.to_string());
@@ -23,6 +26,15 @@ static PYTHON: LazyLock<Environment> = LazyLock::new(|| {
     python.add_function("max", |values: Rest<Value>| values.iter().max().cloned());
     python
 });
+
+/// A format's width is allocated, however large it is.
+fn is_too_wide(format: &str) -> bool {
+    format.split(|letter: char| !letter.is_ascii_digit()).any(|number| number.len() > 3)
+}
+
+fn too_wide() -> Error {
+    Error::new(ErrorKind::InvalidOperation, "its format is too wide")
+}
 
 pub(super) enum Piece<'a> {
     Text(&'a str),
@@ -92,6 +104,7 @@ impl Hole<'_> {
         let text = value.and_then(|value| match self.format {
             _ if value.is_undefined() => Err(Error::new(ErrorKind::UndefinedError, "it has no value")),
             "" => Ok(value.to_string()),
+            spec if is_too_wide(spec) => Err(too_wide()),
             spec => format(FormatStyle::StrFormat, &format!("{{:{spec}}}"), &[value]),
         });
         text.map_err(|error| self.blame(error))

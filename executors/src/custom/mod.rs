@@ -1,6 +1,7 @@
 //! Any scheduler, from templates in the config.
 
 mod language;
+mod quoting;
 mod render;
 mod templates;
 

@@ -1,5 +1,6 @@
 //! Fills in a template, so that values stay text and settings that are unset leave no trace.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use minijinja::Value;
 use regex_lite::Regex;
 
 use super::language::{self, Hole, Piece};
+use super::quoting::{open_after, push_words};
 use crate::shell;
 use crate::units::GIBIBYTE;
 
@@ -17,6 +19,9 @@ const GAP: char = '\u{1}';
 
 /// A bound on host keys that use each other, which only a circle reaches.
 const MOST_NESTING: usize = 16;
+/// Keys that each use the next several times would otherwise multiply without bound.
+const MOST_HOLES: usize = 2_000;
+const LONGEST_TEXT: usize = 1 << 20;
 
 /// The value of one of the job's own variables.
 #[derive(Clone)]
@@ -36,13 +41,33 @@ pub(super) struct Scope<'a> {
     pub workdir: PathBuf,
 }
 
+/// The most delicate thing that went into an expression's result.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Made {
+    Plainly,
+    /// Words that are quoted already.
+    FromWords,
+    /// A name or path that needs quoting.
+    FromText,
+}
+
+/// One template that is being filled in.
+struct Filling<'a> {
+    scope: &'a Scope<'a>,
+    holes: Cell<usize>,
+    /// How many values have had to be quoted.
+    quoted: Cell<usize>,
+}
+
 impl Scope<'_> {
     pub fn render(&self, template: &str) -> Result<String, String> {
         let mut text = String::new();
-        self.expand(template, &mut text, 0)?;
+        Filling { scope: self, holes: Cell::new(0), quoted: Cell::new(0) }.expand(template, &mut text, 0)?;
         Ok(text.split('\n').filter_map(close_gaps).collect::<Vec<_>>().join("\n"))
     }
+}
 
+impl Filling<'_> {
     fn expand(&self, template: &str, text: &mut String, depth: usize) -> Result<(), String> {
         if depth > MOST_NESTING {
             return Err(format!("`{template}` is defined in terms of itself"));
@@ -52,40 +77,49 @@ impl Scope<'_> {
                 Piece::Text(literal) => text.push_str(literal),
                 Piece::Hole(hole) => self.fill(&hole, text, depth)?,
             }
+            if self.holes.get() > MOST_HOLES || text.len() > LONGEST_TEXT {
+                return Err(format!("with the keys that it uses, it has more than {MOST_HOLES} holes or 1M of text"));
+            }
         }
         Ok(())
     }
 
     fn fill(&self, hole: &Hole, text: &mut String, depth: usize) -> Result<(), String> {
+        self.holes.update(|count| count + 1);
         let bare = Some(hole.expression).filter(|_| hole.format.is_empty());
-        match (bare.and_then(|name| self.given.get(name)), bare.and_then(|name| self.host.get(name))) {
+        match (bare.and_then(|name| self.scope.given.get(name)), bare.and_then(|name| self.scope.host.get(name))) {
             (Some(Given::Text(value)), _) => self.push_value(value, text)?,
-            (Some(Given::Shell(words)), _) => push_words(words, text),
+            (Some(Given::Shell(words)), _) => self.push_words(words, text)?,
             // A host's key is the author's own text, which may be several words or a whole line.
             (Some(Given::Unset) | None, Some(template)) => self.expand(template, text, depth + 1)?,
             _ => match self.compute(hole, depth)? {
-                Some((value, true)) => self.push_value(OsStr::new(&value), text)?,
-                Some((value, false)) => text.push_str(&value),
+                Some((value, Made::FromText)) => self.push_value(OsStr::new(&value), text)?,
+                Some((value, Made::FromWords)) => self.push_words(&value, text)?,
+                Some((value, Made::Plainly)) => text.push_str(&value),
                 None => text.push(GAP),
             },
         }
         Ok(())
     }
 
-    /// The hole's text, and whether it may hold a name or path. `None` if it needs a variable that is unset.
-    fn compute(&self, hole: &Hole, depth: usize) -> Result<Option<(String, bool)>, String> {
-        let (mut variables, mut has_text, mut has_unset) = (BTreeMap::new(), false, false);
+    /// `None` if the hole needs a variable that is unset.
+    fn compute(&self, hole: &Hole, depth: usize) -> Result<Option<(String, Made)>, String> {
+        let (mut variables, mut made, mut has_unset) = (BTreeMap::new(), Made::Plainly, false);
         for name in hole.variables() {
-            let value = match (self.given.get(name.as_str()), self.host.get(&name)) {
+            let value = match (self.scope.given.get(name.as_str()), self.scope.host.get(&name)) {
                 (Some(Given::Number(number)), _) => Value::from(*number),
-                (Some(Given::Shell(words)), _) => Value::from(words),
+                (Some(Given::Shell(words)), _) => {
+                    made = made.max(if has_quotes(words) { Made::FromWords } else { Made::Plainly });
+                    Value::from(words)
+                }
                 (Some(Given::Text(value)), _) => {
-                    has_text |= !is_bare(value);
+                    made = made.max(if is_bare(value) { Made::Plainly } else { Made::FromText });
                     Value::from(value.to_string_lossy())
                 }
                 (_, Some(template)) => {
-                    let mut text = String::new();
+                    let (mut text, quoted) = (String::new(), self.quoted.get());
                     self.expand(template, &mut text, depth + 1)?;
+                    made = made.max(if self.quoted.get() > quoted { Made::FromWords } else { Made::Plainly });
                     text.parse::<i64>().map(Value::from).or(text.parse::<f64>().map(Value::from)).unwrap_or(text.into())
                 }
                 (Some(Given::Unset), None) => {
@@ -103,49 +137,44 @@ impl Scope<'_> {
         }
         // `{mem or 4}` and `{x if queue else y}` cope with an unset value by themselves.
         let copes = [" if ", " or "].iter().any(|word| hole.expression.contains(word));
-        let text = match self.given.get("mem") {
+        let text = match self.scope.given.get("mem") {
             _ if has_unset && !copes => return Ok(None),
             Some(Given::Number(mem)) if variables.contains_key("mem") => rounded_up(hole, *mem, variables),
             _ => hole.evaluate(&variables),
         };
-        if has_unset && text.is_err() { Ok(None) } else { Ok(Some((text?, has_text))) }
+        if has_unset && text.is_err() { Ok(None) } else { Ok(Some((text?, made))) }
     }
 
     fn push_value(&self, value: &OsStr, text: &mut String) -> Result<(), String> {
         let line = text.rsplit('\n').next().unwrap_or_default();
         if is_bare(value) {
             text.push_str(&value.to_string_lossy());
+        } else if shell::has_control(value) {
+            return Err(format!("{value:?} has a control character, which a job script can't hold"));
         } else if line.trim_start().starts_with('#') {
             // Each scheduler reads quotes in a header in its own way, but all take a path from where it was submitted.
-            let relative = Path::new(value).strip_prefix(&self.workdir).map(|rest| Path::new(".").join(rest));
+            let relative = Path::new(value).strip_prefix(&self.scope.workdir).map(|rest| Path::new(".").join(rest));
             let relative = relative.as_ref().ok().and_then(shell::plain).map(|path| path.trim_end_matches('/'));
-            let whole =
-                value.to_str().filter(|word| !word.contains([' ', '"', '\'', '\\', '#']) && !shell::has_control(word));
+            let whole = value.to_str().filter(|word| !word.contains([' ', '"', '\'', '\\', '#']));
             text.push_str(relative.or(whole).ok_or(format!("{value:?} can't be written in a header line"))?);
         } else {
-            push_words(&shell::quote(value), text);
+            self.push_words(&shell::quote(value), text)?;
         }
         Ok(())
     }
+
+    fn push_words(&self, words: &str, text: &mut String) -> Result<(), String> {
+        self.quoted.update(|count| count + usize::from(has_quotes(words)));
+        push_words(words, text)
+    }
+}
+
+fn has_quotes(words: &str) -> bool {
+    words.contains(['\'', '"', '\\'])
 }
 
 fn is_bare(value: &OsStr) -> bool {
     value.to_str().is_some_and(|text| shell::plain(&text.replace([':', ','], "-")).is_some())
-}
-
-/// Steps out of the quotes that the template has open, if any, for the length of `words`.
-fn push_words(words: &str, text: &mut String) {
-    let (mut open, mut is_escaped) = (None, false);
-    for letter in text.rsplit('\n').next().unwrap_or_default().chars() {
-        match (open, letter) {
-            _ if is_escaped => is_escaped = false,
-            (None | Some('"'), '\\') => is_escaped = true,
-            (None, '"' | '\'') => open = Some(letter),
-            (Some(quote), _) if quote == letter => open = None,
-            _ => {}
-        }
-    }
-    text.extend(open.into_iter().chain(words.chars()).chain(open));
 }
 
 /// `{mem//10**9}G` would ask for 1G where 1.5G is needed, and for 0G, which is no limit or a fatal one, below that.
@@ -185,6 +214,8 @@ fn close_gaps(line: &str) -> Option<String> {
         }
     }
     match kept.as_slice() {
+        // The option held one end of a quote or bracket, without which what follows would mean something else.
+        _ if open_after(&kept.join(" ")) != open_after(line) => Some(line.replace(GAP, "")),
         [prefix] if prefix.starts_with('#') => None,
         // A bare `export` would print the environment, and an empty line may leave an `if` without a body.
         [] => Some(":".into()),

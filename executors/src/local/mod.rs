@@ -74,7 +74,7 @@ impl Local {
 
 impl Executor for Local {
     fn site(&self) -> Site {
-        let queue = Queue { name: "local".into(), is_default: true, max_walltime: None, nodes: vec![machine::node()] };
+        let queue = Queue { name: "local".into(), is_default: true, nodes: vec![machine::node()], ..Queue::default() };
         Site { queues: vec![queue], max_array: Some(1) }
     }
 

@@ -21,8 +21,12 @@ pub(super) fn discover(pbs: Pbs, runner: &dyn Runner) -> Result<Site, Unanswered
         let walltime = "resources_max.walltime";
         let max_walltime = if is_routing { settings.get(walltime).copied() } else { limit(walltime) };
         let is_default = server.get("default_queue").is_none_or(|default| *default == name);
-        let mut queue =
-            Queue { name: name.into(), is_default, max_walltime: max_walltime.and_then(parse_clock), nodes: vec![] };
+        let mut queue = Queue {
+            name: name.into(),
+            is_default,
+            max_walltime: max_walltime.and_then(parse_clock),
+            ..Queue::default()
+        };
         let most = |resource: &str| settings.get(format!("resources_max.{resource}").as_str()).copied();
         for host in &hosts {
             let cores = most("ncpus").and_then(|most| most.parse().ok()).unwrap_or(u32::MAX).min(host.cores);

@@ -159,7 +159,7 @@ impl Cluster {
         let queue = |settings: &Record| {
             let limits: Option<Vec<u64>> = values(settings, "h_rt").map(parse_clock).collect();
             let max_walltime = limits.and_then(|limits| limits.into_iter().max());
-            Some(Queue { name: settings.get("qname")?.clone(), is_default: true, max_walltime, nodes: Vec::new() })
+            Some(Queue { name: settings.get("qname")?.clone(), is_default: true, max_walltime, ..Queue::default() })
         };
         let mut queues: Vec<Queue> = self.queues.iter().filter_map(queue).collect();
         let reply = runner.run(&Call::new("qhost -xml -q -F").with([self.memory_resource()]))?;

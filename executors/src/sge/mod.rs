@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use roxmltree::{Document, Node};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, Script, cached, is_number};
+use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, Script, cached, check_word, is_number};
 use crate::units::{clock, parse_clock, parse_size, whole_size};
 use crate::{
     Ending, INDEX_VARIABLE, JobId, JobRef, JobState, Resources, Site, Submission, SubmitError, Unanswered, lock, shell,
@@ -96,6 +96,9 @@ impl Scheduler for Sge {
 
     fn prepare(&self, runner: &dyn Runner, submission: &Submission) -> Result<Prepared, SubmitError> {
         let Submission { name, count, workdir, folder, resources, .. } = submission;
+        let SgeOptions { memory_resource, smp_pe, mpi_pe, gpu_resource, .. } = &self.options;
+        let mut names = [memory_resource, smp_pe, mpi_pe, gpu_resource].into_iter().flatten();
+        names.try_for_each(|name| check_word("name under `sge`", name))?;
         let cluster = self.cluster(runner)?;
         let cores = resources.cores_per_node();
         let mut script = Script::new(submission, "#$");

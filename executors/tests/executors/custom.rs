@@ -114,6 +114,7 @@ fn values_stay_text() {
 fn errors_are_found_before_anything_runs() {
     let with_task = |task: &str| Templates { task_template: task.into(), ..sos() };
     let circular = BTreeMap::from([("PE".into(), "{PE}".into())]);
+    let multiplying = (0..15).map(|n| (format!("k{n}"), format!("{{k{}}}", n + 1).repeat(if n < 14 { 9 } else { 0 })));
     let cases = [
         (
             with_task("echo ${HOME}\n{command}"),
@@ -121,6 +122,9 @@ fn errors_are_found_before_anything_runs() {
         ),
         (with_task("{mem//}\n{command}"), "task_template: can't work out `{mem//}`"),
         (with_task("{mem\n"), "task_template: a brace has no partner at `{mem`"),
+        (with_task("{cores:99999999999}{command}"), "task_template: can't work out `{cores}`: its format is too wide"),
+        (with_task("{'{:99999999999}'.format(1)}{command}"), "task_template: can't work out"),
+        (Templates { variables: multiplying.collect(), ..with_task("{k0}{command}") }, "task_template: with the keys"),
         (with_task("echo"), "task_template: it needs `{command}`"),
         (Templates { variables: circular, ..sos() }, "task_template: `{PE}` is defined in terms of itself"),
         (Templates { submit_cmd_output: Some("done".into()), ..sos() }, "submit_cmd_output: it needs `{job_id}`"),

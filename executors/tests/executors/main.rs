@@ -2,6 +2,7 @@
 
 mod commands;
 mod custom;
+mod injection;
 mod local;
 mod pbs;
 mod sge;

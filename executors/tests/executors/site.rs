@@ -9,6 +9,7 @@ fn site() -> Site {
         is_default: name == "main",
         max_walltime: Some(hours * 3600),
         nodes,
+        gpu_models: None,
     };
     let main = queue("main", 48, vec![nodes(4, 32, 64, 0), nodes(1, 8, 128, 0)]);
     Site { queues: vec![main, queue("big", 240, vec![nodes(2, 64, 1024, 2)])], max_array: None }

@@ -51,17 +51,6 @@ fn settings_become_flags() {
 }
 
 #[test]
-fn no_value_can_add_a_directive() {
-    for resources in [
-        Resources { queue: Some("a\n#SBATCH --mem=0".into()), ..threaded() },
-        Resources { account: Some("a --mem=0".into()), ..threaded() },
-        Resources { options: vec!["a\nb".into()], ..threaded() },
-    ] {
-        assert!(header(&slurm().0, 1, resources).starts_with("Refused"));
-    }
-}
-
-#[test]
 fn only_a_known_refusal_is_certain() {
     let failed = |words: &str| fails(1, &format!("sbatch: error: Batch job submission failed: {words}"));
     let cases = [
@@ -176,4 +165,20 @@ fn the_site_and_the_launcher_are_found_out() {
     assert_eq!(site.queues[0].nodes, [NodeKind { count: 2, cores: 16, mem: Some(32 * G), gpus: Some(3) }]);
     let launcher = slurm.launcher(&spread().layout.unwrap()).join(" ");
     assert_eq!(launcher, "srun --mpi=pmix --nodes=6 --ntasks=48 --cpus-per-task=1 --kill-on-bad-exit=1");
+}
+
+#[test]
+fn a_gpu_model_that_no_node_has_is_refused() {
+    let (slurm, commands) = slurm();
+    commands
+        .on("scontrol show config", says(""))
+        .on("scontrol --all", says("PartitionName=main Default=YES\nPartitionName=new\n"))
+        .on("sinfo", says("main|2|16|9|gpu:A100:2(S:0,1),gpu:v100:1\nmain|1|16|9|gpu:4\nnew|1|4|9|gpu:h100:8\n"));
+    let admit = |model: &str, count| {
+        slurm.site().admit(&Resources { gpus: Some(Gpus { model: Some(model.into()), count }), ..Resources::default() })
+    };
+    assert_eq!([admit("A100", 2), admit("v100", 1)], [Ok(()), Ok(())]);
+    let has = "but a node of queue `main` has at most a100:2, v100:1";
+    assert_eq!(admit("h100", 1), Err(format!("the job asks for the GPUs h100:1, {has}. Queue `new` could take it")));
+    assert_eq!(admit("v100", 2), Err(format!("the job asks for the GPUs v100:2, {has}. No queue could take it")));
 }
