@@ -7,11 +7,13 @@ use flow_executors::{Templates, process};
 
 use super::yaml::{self, Entry, Node};
 use super::{Config, Notify, Rate, StepEntry};
-use crate::lang::{Diagnostic, Setting, Type, Value, nearest, parse_duration, parse_seconds, parse_size};
+use crate::lang::{
+    Diagnostic, MOST_MISTAKES, Setting, Type, Value, nearest, parse_duration, parse_seconds, parse_size,
+};
 
 /// Settings that may also stand at the top level, as weak as those under `defaults:`.
 const PLACEMENT_KEYS: [&str; 4] = ["executor", "queue", "account", "options"];
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 24] = [
     "max_running_jobs",
     "max_cores",
     "max_mem",
@@ -34,6 +36,7 @@ const KEYS: [&str; 23] = [
     "submit_cmd_output",
     "status_cmd",
     "status_all_cmd",
+    "find_cmd",
     "kill_cmd",
 ];
 /// SoS's keys for things that flow has no need of, since it runs where the queue is.
@@ -57,7 +60,7 @@ impl Config {
         let project = named.or(Some(nearby[0]).filter(|path| path.exists()));
         let mut entries = Vec::new();
         for path in user.as_deref().into_iter().chain(project) {
-            yaml::overlay(&mut entries, tidy(yaml::read(path)?));
+            yaml::overlay(&mut entries, tidy(read(path)?));
         }
         let hosts = entries.iter().find(|entry| entry.key == "hosts").map(Entry::entries).transpose()?;
         let hosts = hosts.unwrap_or_default().to_vec();
@@ -65,7 +68,11 @@ impl Config {
 
         let mut errors = Vec::new();
         let mut chosen = Some(interpret(&entries, user_path.as_deref(), &mut errors)).filter(|_| host.is_none());
+        entries.retain(|entry| entry.key != "hosts");
         for candidate in &hosts {
+            if errors.len() > MOST_MISTAKES {
+                return Err(errors);
+            }
             let mut merged = entries.clone();
             yaml::overlay(&mut merged, inherited(&hosts, candidate, 0)?);
             let config = interpret(&merged, user_path.as_deref(), &mut errors);
@@ -82,6 +89,16 @@ impl Config {
         errors.extend(host.filter(|_| chosen.is_none()).map(unknown_host));
         chosen.filter(|_| errors.is_empty()).ok_or(errors)
     }
+}
+
+fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
+    // Each host is laid over all other keys, so the work grows with the square of this.
+    const MOST_KEYS: usize = 10_000;
+    let entries = yaml::read(path)?;
+    if yaml::count_keys(&entries) > MOST_KEYS {
+        return Err(Diagnostic::new(format!("{} has more than {MOST_KEYS} keys", path.display())));
+    }
+    Ok(entries)
 }
 
 /// Another tool's `config.yaml` is none of our business, but limits that go unread would be.
@@ -224,7 +241,7 @@ fn set(config: &mut Config, entry: &Entry, templates: Option<&Templates>) -> Res
         "notify" => config.notify = Some(notify(entry)?),
         "sge" => config.executors.sge = scheduler_options(entry)?,
         "pbs" => config.executors.pbs = scheduler_options(entry)?,
-        key if KEYS.contains(&key) || SOS_KEYS.contains(&key) || key == "find_cmd" => {}
+        key if KEYS.contains(&key) || SOS_KEYS.contains(&key) => {}
         key if templates.is_some_and(|templates| templates.uses(key)) => {}
         key => return Err(unknown_key(key)),
     }

@@ -6,6 +6,7 @@ pub mod eval;
 mod expr;
 mod function;
 pub mod holes;
+mod limits;
 mod parse;
 mod quantity;
 mod setting;
@@ -28,7 +29,7 @@ pub use types::Type;
 pub use value::{Bytes, Fields, Id, List, Listfile, Rows, Slot, Value};
 pub use workflow::{Assert, Clause, Column, ColumnUse, Hole, Param, Role, Script, Step, Workflow};
 
-const LARGEST_SOURCE: u64 = 16 << 20;
+pub const LARGEST_SOURCE: u64 = 16 << 20;
 
 /// Reads a file that a person wrote: a workflow, a config or params.
 pub fn read_source(path: &Path) -> Result<Rc<Source>, Diagnostic> {

@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use flow_executors::units;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::limits::Bulk;
 use super::{Diagnostic, nearest};
 use crate::record::Digest;
 
@@ -58,6 +59,7 @@ pub struct Traced {
     pub steered_by: Option<Bytes>,
     /// The values with files in them that it was cut from, so that `name(a.bam)` still depends on the file.
     pub cut_from: Vec<Value>,
+    pub(super) bulk: Bulk,
 }
 
 #[derive(Debug)]
@@ -77,6 +79,7 @@ pub struct Listfile {
 #[derive(Debug, Default)]
 pub struct List {
     pub items: Vec<Value>,
+    pub(super) bulk: Bulk,
     cache: OnceCell<Box<ListCache>>,
 }
 
@@ -99,7 +102,7 @@ impl List {
     pub const LONG: usize = 32;
 
     pub fn new(items: Vec<Value>) -> Rc<Self> {
-        Rc::new(Self { items, cache: OnceCell::new() })
+        Rc::new(Self { bulk: Bulk::around(&items), items, cache: OnceCell::new() })
     }
 
     /// `None` for a short list.
@@ -169,6 +172,7 @@ pub struct Record {
     pub values: Box<[Value]>,
     /// How many leading fields tell it apart from the records that it is looped over with.
     pub telling_fields: Cell<u16>,
+    pub(super) bulk: Bulk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -206,7 +210,8 @@ impl Value {
     }
 
     pub fn record(fields: Rc<Fields>, values: impl IntoIterator<Item = Value>) -> Self {
-        Self::Record(Rc::new(Record { fields, values: values.into_iter().collect(), telling_fields: Cell::new(1) }))
+        let values: Box<[Value]> = values.into_iter().collect();
+        Self::Record(Rc::new(Record { fields, bulk: Bulk::around(&values), values, telling_fields: Cell::new(1) }))
     }
 
     /// A path that is not itself an input, such as the task's scratch folder.

@@ -45,12 +45,12 @@ fn another_spelling_of_a_path_reruns_nothing() {
 }
 
 #[test]
-fn pythons_nan_is_named() {
-    let project = step("bash: echo {{json(\"m.json\").loss}}");
-    for (written, word) in [("NaN", "NaN"), ("Infinity", "Infinity"), ("-Infinity", "Infinity")] {
-        project.write("m.json", format!("{{\"loss\": {written}}}"));
-        project.flow("check w.flow").refuses().says(&format!("m.json has {word} on line 1"));
-    }
+fn pythons_nan_and_infinity_are_floats() {
+    let project = step("let m = json(\"m.json\")\n    bash: echo {{m.loss}} {{min(m.loss)}} {{m.note}} > o");
+    project.write("m.json", r#"{"note": 1, "note": "a \" NaN", "loss": [NaN, Infinity,-Infinity, -1]}"#);
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("o"), "nan inf -inf -1 -inf a \" NaN\n");
+    project.write("m.json", "[1,\nNaNa]").flow("check w.flow").refuses().says("m.json: expected `,` or `]` at line 2");
 }
 
 #[test]

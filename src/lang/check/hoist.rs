@@ -9,7 +9,8 @@ const OUTERMOST: usize = usize::MAX;
 
 pub fn constants(workflow: &mut Workflow) {
     let mut hoister = Hoister { first: workflow.globals.len(), added: Vec::new(), constant_columns: Vec::new() };
-    for expr in workflow.globals.iter_mut().filter_map(|global| global.expr.as_mut()) {
+    let globals = workflow.globals.iter_mut().filter_map(|global| global.expr.as_mut());
+    for expr in globals.chain(workflow.asserts.iter_mut().map(|assert| &mut assert.condition)) {
         hoister.within(expr);
     }
     for step in &mut workflow.steps {

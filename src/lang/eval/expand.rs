@@ -3,8 +3,9 @@
 use rustc_hash::FxHashSet;
 
 use super::rows::{Frame, Pending};
-use super::{Answer, Evaluator, Halt, MOST_ITEMS, Scope};
+use super::{Answer, Evaluator, Halt, Scope};
 use crate::lang::function::Function;
+use crate::lang::limits::{MOST_ITEMS, MOST_TURNS};
 use crate::lang::{Bytes, Clause, Diagnostic, Expr, Id, Op, Role, Slot, Step, Value};
 
 /// One path that a task must write.
@@ -51,7 +52,7 @@ impl Evaluator {
             (Some(upstream), Some(Clause::For { columns, .. })) => {
                 expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
             }
-            _ if clause == 0 && step.clauses.len() > 1 && self.sure_count(step) > MOST_ITEMS => expansion.refuse_more(),
+            _ if clause == 0 && step.clauses.len() > 1 && self.is_absurd(step) => expansion.refuse_more(),
             _ => match expansion.try_run(clause) {
                 // A step's first expansion always ends, since others wait to see what it could make.
                 Err(Halt::Wait(awaited)) if id != table.scratch.id && expansion.slots.is_empty() => {
@@ -78,7 +79,7 @@ impl Evaluator {
             ask_for(index);
             let length = |clause: &Clause| match clause {
                 Clause::For { list: Expr { op: Op::Step(upstream), .. }, .. } => counts[*upstream],
-                _ => self.sure_length(clause).unwrap_or(0),
+                _ => self.sure_turns(clause).unwrap_or(0),
             };
             counts[index] = step.clauses.iter().map(length).fold(1, usize::saturating_mul);
             total = total.saturating_add(counts[index]);
@@ -90,20 +91,15 @@ impl Evaluator {
     }
 
     /// How often a loop turns, if that is the same each time and can be known now.
-    fn sure_length(&self, clause: &Clause) -> Option<usize> {
-        let Clause::For { list, .. } = clause else { return None };
-        match list.is_constant().then(|| self.value(list, None, None))?.ok()? {
-            Value::Rows(rows) => Some(self.store.resolve(&rows.slots).len()),
-            Value::List(list) => Some(list.len()),
-            _ => None,
-        }
+    fn sure_turns(&self, clause: &Clause) -> Option<usize> {
+        if let Clause::For { list, .. } = clause { self.sure_length(list) } else { None }
     }
 
-    /// How often a step's leading loops will turn, so that an absurd product is refused before it is tried.
-    fn sure_count(&self, step: &Step) -> usize {
-        // A `when` may thin them out, but each turn still costs time.
-        let allowance = if step.clauses.iter().any(|clause| matches!(clause, Clause::When(_))) { 50 } else { 1 };
-        step.clauses.iter().map_while(|clause| self.sure_length(clause)).fold(1, usize::saturating_mul) / allowance
+    /// Whether a step's leading loops are sure to turn too often, so that they need not be tried.
+    fn is_absurd(&self, step: &Step) -> bool {
+        let is_thinned = step.clauses.iter().any(|clause| matches!(clause, Clause::When(_)));
+        let turns = step.clauses.iter().map_while(|clause| self.sure_turns(clause)).fold(1, usize::saturating_mul);
+        turns > if is_thinned { MOST_TURNS } else { MOST_ITEMS }
     }
 }
 

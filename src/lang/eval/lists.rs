@@ -6,19 +6,19 @@ use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operators::{apply_to_scalars, compare};
-use super::{Answer, Evaluator, Halt, MOST_ITEMS, expected, fault, integer, text, truth};
+use super::{Answer, Evaluator, Halt, expected, fault, integer, text, truth};
 use crate::lang::expr::Binary;
 use crate::lang::function::Function;
+use crate::lang::limits::check_items;
 use crate::lang::{Diagnostic, Rows, Slot, Value};
 
 type Key<'a> = &'a mut dyn FnMut(&Value) -> Answer<Value>;
 
-pub fn check_length(length: usize) -> Answer<()> {
-    if length > MOST_ITEMS { fault(format!("a list may have at most {MOST_ITEMS} items")) } else { Ok(()) }
-}
-
-fn characters(text: &[u8]) -> Vec<&[u8]> {
-    text.char_indices().map(|(start, end, _)| &text[start..end]).collect()
+fn characters(text: &[u8]) -> Answer<Vec<&[u8]>> {
+    if check_items(text.len()).is_err() {
+        return fault("this text is too long to be indexed or sliced");
+    }
+    Ok(text.char_indices().map(|(start, end, _)| &text[start..end]).collect())
 }
 
 fn position(index: i64, length: usize) -> Answer<usize> {
@@ -45,7 +45,7 @@ fn range(start: i64, end: i64, stride: i64) -> Answer<impl Iterator<Item = i64>>
     }
     let (start, stride) = (i128::from(start), i128::from(stride));
     let count = ((i128::from(end) - start + stride - stride.signum()) / stride).max(0);
-    check_length(usize::try_from(count).unwrap_or(usize::MAX))?;
+    check_items(usize::try_from(count).unwrap_or(usize::MAX))?;
     Ok((0..count as usize).map(move |index| (start + index as i128 * stride) as i64))
 }
 
@@ -66,7 +66,7 @@ impl Evaluator {
             }
             (_, [Value::Int(index)]) => match owner.bytes() {
                 Some(whole) => {
-                    let characters = characters(whole);
+                    let characters = characters(whole)?;
                     Ok(text::derived(owner, characters[position(*index, characters.len())?]))
                 }
                 None => self.list(owner).and_then(|list| Ok(list.items[position(*index, list.items.len())?].clone())),
@@ -78,7 +78,7 @@ impl Evaluator {
 
     pub(super) fn slice(&self, owner: &Value, bounds: &[Value]) -> Answer<Value> {
         if let Some(whole) = owner.bytes() {
-            let characters = characters(whole);
+            let characters = characters(whole)?;
             let taken: Vec<&[u8]> = sliced(bounds, characters.len())?.into_iter().map(|at| characters[at]).collect();
             return Ok(text::derived(owner, &taken.concat()));
         }
@@ -154,7 +154,7 @@ impl Evaluator {
             Value::List(_) | Value::Rows(_) => self.flatten_into(item, flat),
             _ => {
                 flat.push(item.clone());
-                check_length(flat.len())
+                Ok(check_items(flat.len())?)
             }
         })?;
         Ok(())

@@ -1,6 +1,7 @@
 //! Evaluates a checked workflow. Files are reached through a [`World`], which may answer "not yet".
 
 mod expand;
+mod json;
 mod lists;
 mod naming;
 mod operators;
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::expr::Name;
 use super::function::Function;
+use super::limits::{self, Bulk, DEEPEST, Tally};
 use super::{Assert, Bytes, Diagnostic, Expr, Fact, Id, Op, Place, Value, Workflow};
 
 pub use expand::{Builder, Declared};
@@ -24,10 +26,6 @@ pub use operators::{apply_to_scalars, compare};
 pub use render::Rendering;
 pub use search::{Search, capture_names};
 pub use text::{as_folder, concatenate, derived};
-
-/// The most items in a list, and the most tasks in a workflow.
-pub const MOST_ITEMS: usize = 20_000_000;
-const DEEPEST: usize = 500;
 
 /// Why there is no value.
 #[derive(Clone, Debug)]
@@ -175,7 +173,7 @@ impl Evaluator {
             return Err(expr.span.error(format!("this depends on a chain of more than {DEEPEST} other values")).into());
         }
         self.depth.set(depth + 1);
-        let answer = self.compute(expr, scope);
+        let answer = self.compute(expr, scope).and_then(|value| Ok(Bulk::of(&value).check().map(|()| value)?));
         self.depth.set(depth);
         answer.map_err(|halt| match (&expr.op, &expr.operands[..]) {
             (Op::Field(name), _) => halt.at(&name.span),
@@ -208,11 +206,12 @@ impl Evaluator {
             }
             (Op::Apply(function), [list, key, rest @ ..]) if function.takes_key() => {
                 let (list, rest) = (self.eval(list, scope)?, self.eval_all(rest, scope)?);
+                let mut keys = Tally::default();
                 self.apply_with_key(*function, &list, &rest, &mut |item| {
                     scope.bound.push(item.clone());
                     let answer = self.eval(key, scope);
                     scope.bound.pop();
-                    answer
+                    answer.and_then(|key| Ok(keys.add(&key).map(|()| key)?))
                 })
             }
             (Op::Apply(function), [marked]) if function.marks_output() => {
@@ -265,19 +264,49 @@ impl Evaluator {
 
     fn comprehension(&self, names: &[Name], flattens: bool, parts: [&Expr; 3], scope: &mut Scope) -> Answer<Value> {
         let [list, condition, body] = parts;
-        let mut results = Vec::new();
-        self.each(&self.list(&self.eval(list, scope)?)?.items, |item| {
+        let list = self.list(&self.eval(list, scope)?)?;
+        if flattens && keeps_all(condition) {
+            self.check_product(list.len(), body)?;
+        }
+        let (mut results, mut tally) = (Vec::new(), Tally::default());
+        self.each(&list, |item| {
             let outer = scope.bound.len();
             self.unpack(item, names.len(), |value| scope.bound.push(value))?;
             let kept = self.test(condition, scope).and_then(|keep| keep.then(|| self.eval(body, scope)).transpose());
             scope.bound.truncate(outer);
-            match kept? {
-                Some(Value::List(inner)) if flattens => results.extend(inner.items.iter().cloned()),
-                result => results.extend(result),
+            let Some(result) = kept? else { return Ok(()) };
+            tally.add(&result)?;
+            match result {
+                Value::List(inner) if flattens => results.extend(inner.items.iter().cloned()),
+                result => results.push(result),
             }
-            lists::check_length(results.len())
+            Ok(limits::check_items(results.len())?)
         })?;
         Ok(Value::list(results))
+    }
+
+    /// Refuses an absurd product before it is tried, if the loops within one of `count` turns are always the same.
+    fn check_product(&self, mut count: usize, mut inner: &Expr) -> Answer<()> {
+        while let (Op::Each { flattens, .. }, [list, condition, body]) = (&inner.op, &inner.operands[..]) {
+            let Some(length) = self.sure_length(list).filter(|_| count > 0) else { break };
+            count = count.saturating_mul(length);
+            limits::check_turns(count)?;
+            match (keeps_all(condition), flattens) {
+                (true, true) => inner = body,
+                (true, false) => return Ok(limits::check_items(count)?),
+                (false, _) => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// The length of a list that is the same each time, if it can be known now.
+    fn sure_length(&self, list: &Expr) -> Option<usize> {
+        match list.is_constant().then(|| self.value(list, None, None))?.ok()? {
+            Value::Rows(rows) => Some(self.store.resolve(&rows.slots).len()),
+            Value::List(list) => Some(list.len()),
+            _ => None,
+        }
     }
 
     /// Hands `item` to one variable, or its parts to several.
@@ -326,6 +355,10 @@ impl Evaluator {
             _ => text::apply(function, arguments),
         }
     }
+}
+
+fn keeps_all(condition: &Expr) -> bool {
+    matches!(condition.op, Op::Literal(Value::Bool(true)))
 }
 
 fn truth(value: &Value) -> Answer<bool> {

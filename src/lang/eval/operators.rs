@@ -4,10 +4,10 @@ use std::cmp::Ordering;
 
 use bstr::ByteSlice;
 
-use super::{Answer, Evaluator, Halt, Scope, bytes, expected, lists, text};
+use super::{Answer, Evaluator, Halt, Scope, bytes, expected, text};
 use crate::lang::expr::Binary;
 use crate::lang::quantity::whole;
-use crate::lang::{Diagnostic, Expr, Value};
+use crate::lang::{Diagnostic, Expr, Value, limits};
 
 impl Evaluator {
     pub(super) fn binary(&self, operator: Binary, left: &Expr, right: &Expr, scope: &mut Scope) -> Answer<Value> {
@@ -26,7 +26,7 @@ impl Evaluator {
             }
             Binary::Add if is_list(&left) && is_list(&right) => {
                 let (left, right) = (self.list(&left)?, self.list(&right)?);
-                lists::check_length(left.items.len() + right.items.len())?;
+                limits::check_items(left.items.len() + right.items.len())?;
                 Value::list([&left.items[..], &right.items[..]].concat())
             }
             _ => apply_to_scalars(operator, &left, &right)?,

@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
-use super::{Answer, Evaluator, bytes, expected, fault, text};
+use super::{Answer, Evaluator, bytes, expected, fault, json, text};
 use crate::lang::function::Function;
+use crate::lang::limits::{MOST_ITEMS, Tally, check_items, check_text};
 use crate::lang::value::Fileset;
 use crate::lang::{ColumnUse, Diagnostic, Fields, List, Listfile, Span, Value, sheet, unreadable};
 use crate::record::{Digest, STATE_FOLDER};
@@ -52,13 +53,18 @@ impl Evaluator {
         let path = bytes(file)?;
         let (content, shown) = (self.world.read(path)?, path.to_str_lossy());
         let text = sheet::decode(&content).map_err(|error| unreadable(&shown, error))?;
-        Ok(match function {
+        match function {
             Function::Lines => {
-                Value::list(text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).map(data).collect())
+                let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+                check_items(lines.clone().take(MOST_ITEMS + 1).count())?;
+                Ok(Value::list(lines.map(data).collect()))
             }
-            Function::Json => from_json(serde_json::from_str(&text).map_err(|error| not_json(&shown, &text, &error))?),
-            _ => data(text.trim_end_matches(['\n', '\r'])),
-        })
+            Function::Json => json::parse(&text).or_else(|error| fault(format!("{shown}: {error}"))),
+            _ => {
+                check_text(text.len())?;
+                Ok(data(text.trim_end_matches(['\n', '\r'])))
+            }
+        }
     }
 
     /// Of one file, or of several together.
@@ -189,12 +195,13 @@ pub fn fileset(prefix: &Value, endings: &[Value]) -> Answer<Value> {
         return Ok(Value::None);
     }
     let start = bytes(prefix)?;
-    let mut members = Vec::new();
+    let (mut members, mut tally) = (Vec::new(), Tally::default());
     for ending in endings {
         let member = text::concatenate(&[prefix.clone(), ending.clone()], None)?;
         if text::steering(prefix).is_none() && text::steering(&member).is_some() {
             return fault(format!("the ending {ending} would steer a file of this set elsewhere"));
         }
+        tally.add(&member)?;
         members.push(bytes(&member)?.clone());
     }
     Ok(text::steered_like(prefix, Value::Fileset(Rc::new(Fileset { prefix: start.clone(), members }))))
@@ -202,31 +209,4 @@ pub fn fileset(prefix: &Value, endings: &[Value]) -> Answer<Value> {
 
 fn data(text: &str) -> Value {
     Value::Data(text.as_bytes().into())
-}
-
-fn not_json(shown: &str, text: &str, error: &serde_json::Error) -> Diagnostic {
-    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
-    match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
-        Some(word) => {
-            Diagnostic::new(format!("{shown} has {word} on line {}, which JSON does not allow", error.line()))
-                .help("have its step write null instead, or fail: in Python, json.dump(..., allow_nan=False)")
-        }
-        None => Diagnostic::new(format!("{shown}: {error}")),
-    }
-}
-
-fn from_json(json: serde_json::Value) -> Value {
-    use serde_json::Value as Json;
-    match json {
-        Json::Null => Value::None,
-        Json::Bool(truth) => Value::Bool(truth),
-        Json::Number(number) => number.as_i64().map_or(Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int),
-        Json::String(text) => data(&text),
-        Json::Array(items) => Value::list(items.into_iter().map(from_json).collect()),
-        Json::Object(entries) => {
-            let fields = Fields::new(entries.keys().cloned().collect(), None);
-            Value::record(fields, entries.into_iter().map(|(_, value)| from_json(value)))
-        }
-    }
 }

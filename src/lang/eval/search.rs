@@ -153,11 +153,14 @@ impl Evaluator {
             let matcher = (part != b"**").then(|| self.matcher(part, captures)).transpose()?;
             Ok(Level { matcher, sees_hidden: part.starts_with(b".") })
         };
+        let mut parts: Vec<&[u8]> = rest.split_str("/").collect();
+        // Each further `**` would walk every folder again from each of those above it.
+        parts.dedup_by(|part, before| *part == b"**" && *before == b"**");
         let search = Rc::new(Search {
             shown: [&base, rest].concat().to_str_lossy().into_owned(),
             ending: rest[rest.rfind_byteset(b"*?]}>\\").map_or(0, |wildcard| wildcard + 1)..].to_vec(),
             whole: self.matcher(rest, captures)?,
-            levels: rest.split_str("/").map(level).collect::<Answer<_>>()?,
+            levels: parts.into_iter().map(level).collect::<Answer<_>>()?,
             base,
         });
         let mut paths = self.world.find(&search)?;

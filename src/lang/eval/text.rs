@@ -8,15 +8,11 @@ use bstr::ByteSlice;
 
 use super::{Answer, bytes, expected, fault, integer};
 use crate::lang::function::Function;
+use crate::lang::limits::{Bulk, MOST_ITEMS, check_items, check_text};
 use crate::lang::value::{Phrase, Traced};
 use crate::lang::{Bytes, Diagnostic, List, Type, Value};
 
-const LONGEST_TEXT: usize = 256 << 20;
 const COMPRESSION_ENDINGS: [&str; 5] = [".gz", ".bgz", ".bz2", ".xz", ".zst"];
-
-fn check_length(length: usize) -> Answer<()> {
-    if length > LONGEST_TEXT { fault("this text is longer than the limit of 256M") } else { Ok(()) }
-}
 
 /// Joins single values into text, which remembers the files in it and any data that steers it.
 pub fn concatenate(pieces: &[Value], separator: Option<&Value>) -> Answer<Value> {
@@ -48,13 +44,15 @@ impl<'a> Joined<'a> {
         }
         let Some(spelling) = piece.spelling() else { return expected("a single value", piece) };
         let start = self.text.len();
-        check_length(start + spelling.len())?;
+        check_text(start + spelling.len())?;
         self.text.reserve(64);
         self.text.extend_from_slice(&spelling);
+        check_items(self.files.len() + files_in(piece).len())?;
         self.files.extend_from_slice(files_in(piece));
         self.path_starts.extend(path_starts(piece).iter().map(|offset| start + offset));
         if let Value::Traced(traced) = piece {
             self.steered_by = self.steered_by.take().or(traced.steered_by.clone());
+            check_items(self.cut_from.len() + traced.cut_from.len())?;
             self.cut_from.extend_from_slice(&traced.cut_from);
         }
         if let Value::Data(data) = piece.plain()
@@ -132,7 +130,7 @@ fn traced(value: Value, steered_by: Option<Bytes>, cut_from: Vec<Value>) -> Valu
     if steered_by.is_none() && cut_from.is_empty() {
         return value;
     }
-    Value::Traced(Rc::new(Traced { value, steered_by, cut_from }))
+    Value::Traced(Rc::new(Traced { bulk: Bulk::around(cut_from.iter().chain([&value])), value, steered_by, cut_from }))
 }
 
 /// `path`, which is steered if `source` is.
@@ -182,13 +180,24 @@ pub fn derived(source: &Value, text: &[u8]) -> Value {
     traced(value, steered_by.filter(|_| might_steer(text)), origins(&[source]))
 }
 
+fn pieces<'a>(source: &Value, pieces: impl Iterator<Item = &'a [u8]>) -> Answer<Value> {
+    let pieces: Vec<&[u8]> = pieces.take(MOST_ITEMS + 1).collect();
+    check_items(pieces.len())?;
+    Ok(Value::list(pieces.into_iter().map(|piece| derived(source, piece)).collect()))
+}
+
 fn replace(source: &Value, old: &Value, new: &Value) -> Answer<Value> {
     let (whole, old, replacement) = (bytes(source)?, bytes(old)?, bytes(new)?);
     if old.is_empty() {
         return fault("the text to replace is empty");
     }
-    let found: Vec<usize> = whole.find_iter(old).collect();
-    check_length(found.len().saturating_mul(replacement.len()))?;
+    let found: Vec<usize> = whole.find_iter(old).take(MOST_ITEMS + 1).collect();
+    if found.len() > MOST_ITEMS {
+        return fault(format!("`replace` may change at most {MOST_ITEMS} places"));
+    }
+    check_text((whole.len() - found.len() * old.len()).saturating_add(found.len().saturating_mul(replacement.len())))?;
+    check_items(found.len().saturating_mul(path_starts(new).len()))?;
+    check_items(files_in(source).len() + files_in(new).len())?;
     let text = whole.replace(old, replacement);
     let moved = |position: usize| {
         let before = found.partition_point(|start| start + old.len() <= position);
@@ -259,15 +268,13 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
             traced(with_paths(folder, vec![Value::Dir(folder.into())], vec![0]), steering(path), origins(&[path]))
         }
         (F::Replace, [text, old, new]) => replace(text, old, new)?,
-        (F::Split, [text]) => Value::list(bytes(text)?.fields().map(|word| derived(text, word)).collect()),
+        (F::Split, [text]) => pieces(text, bytes(text)?.fields())?,
         (F::Split, [_, separator]) if bytes(separator)?.is_empty() => return fault("the separator is empty"),
-        (F::Split, [text, separator]) => {
-            Value::list(bytes(text)?.split_str(bytes(separator)?).map(|piece| derived(text, piece)).collect())
-        }
+        (F::Split, [text, separator]) => pieces(text, bytes(text)?.split_str(bytes(separator)?))?,
         (F::Pad, [value, width]) => {
             let spelling = value.spelling().map_or_else(|| expected("a number", value), Ok)?;
             let width = usize::try_from(integer(width)?).unwrap_or(0);
-            check_length(width)?;
+            check_text(width)?;
             let (sign, digits) = spelling.split_at(usize::from(spelling.starts_with(b"-")));
             derived(value, &[sign, &b"0".repeat(width.saturating_sub(spelling.len())), digits].concat())
         }

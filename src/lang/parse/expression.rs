@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use pest::iterators::Pair;
 use pest::pratt_parser::{Assoc, Op as Operator, PrattParser};
+use rustc_hash::FxHashSet;
 
 use super::{Reader, Rule, parts};
 use crate::lang::expr::{Binary, Name};
@@ -143,11 +144,11 @@ impl Reader<'_> {
     }
 
     fn record(&mut self, pair: Pair<Rule>) -> Option<(Op, Vec<Expr>)> {
-        let (mut names, mut operands) = (Vec::new(), Vec::new());
+        let (mut names, mut operands, mut seen) = (Vec::new(), Vec::new(), FxHashSet::default());
         for mut entry in parts(pair).map(parts) {
             let key = entry.next()?;
             let key = if key.as_rule() == Rule::text { self.plain_text(key)? } else { self.name(&key) };
-            if names.contains(&key.text) {
+            if !seen.insert(key.text.clone()) {
                 return self.fail(key.span.error(format!("the field `{}` is given twice", key.text)));
             }
             names.push(key.text);

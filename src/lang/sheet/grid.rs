@@ -1,6 +1,7 @@
 //! The non-empty rows of a file, with all their text in one allocation.
 
 use super::{MAX_BYTES, SheetError};
+use crate::lang::limits::MOST_ITEMS;
 
 const MAX_CELLS: usize = 100_000_000;
 
@@ -53,6 +54,9 @@ impl Grid {
             return Ok(());
         }
         let index = self.finished_cells() + column;
+        if self.rows.len() > MOST_ITEMS {
+            return Err(SheetError::too_large("it has more than 20 million rows"));
+        }
         if index >= MAX_CELLS {
             return Err(SheetError::too_large("it has more than 100 million cells"));
         }

@@ -1,9 +1,12 @@
 //! YAML as a tree whose scalars stay as they were typed, so that `1.10` and `007` survive.
 
+mod bounds;
+
 use std::fmt;
 use std::path::Path;
 use std::rc::Rc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer};
 use serde_yaml::Value as Shape;
 
@@ -28,7 +31,7 @@ pub struct Entry {
 /// Reads a file whose top level is a map, or is empty.
 pub fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
     let source = read_source(path)?;
-    check_nesting(&source)?;
+    bounds::check(&source)?;
     let failure = |error: serde_yaml::Error| {
         let text = error.to_string();
         let message = format!("this is not valid YAML: {}", text.split(" at line ").next().unwrap_or_default());
@@ -50,28 +53,11 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
     if shape.is_null() {
         return Ok(Vec::new());
     }
-    let reader = Reader { shape: &shape, source: &source, from: 0 };
+    let reader = Reader { shape: &shape, keys: &Keys::of(&source), from: 0 };
     match reader.deserialize(serde_yaml::Deserializer::from_str(&source.text)).map_err(failure)? {
         Node::Map(entries) => Ok(entries),
         _ => Err(Span::new(&source, 0, 0).error("expected lines of `key: value`").help("put a space after each colon")),
     }
-}
-
-/// The parser refuses deep nesting too, but only after a time that grows with the square of the depth.
-fn check_nesting(source: &Rc<Source>) -> Result<(), Diagnostic> {
-    const DEEPEST: usize = 1000;
-    let mut depth = 0usize;
-    for (position, byte) in source.text.bytes().enumerate() {
-        match byte {
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        if depth > DEEPEST {
-            return Err(Span::new(source, position, position + 1).error("brackets are nested too deeply"));
-        }
-    }
-    Ok(())
 }
 
 /// Lays `stronger` over `base`. Maps are merged key by key.
@@ -83,6 +69,11 @@ pub fn overlay(base: &mut Vec<Entry>, stronger: Vec<Entry>) {
             (None, entry) => base.push(entry),
         }
     }
+}
+
+/// At any depth of maps.
+pub fn count_keys(entries: &[Entry]) -> usize {
+    entries.iter().map(|entry| 1 + if let Node::Map(inner) = &entry.value { count_keys(inner) } else { 0 }).sum()
 }
 
 impl Entry {
@@ -120,24 +111,42 @@ impl Node {
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     shape: &'a Shape,
-    source: &'a Rc<Source>,
+    keys: &'a Keys<'a>,
     /// Where in the text its parent's key is.
     from: usize,
 }
 
-impl Reader<'_> {
-    /// The parser keeps no positions, so a key is looked for after the one before it.
-    fn find_key(&self, key: &str, from: usize) -> Option<Span> {
-        let text = &self.source.text;
-        let is_key = |start: &usize| {
-            let line = text[..*start].rsplit('\n').next().unwrap_or_default();
-            let starts_word = line.is_empty() || line.ends_with([' ', '{', ',', '"', '\'']);
-            starts_word
-                && !line.contains('#')
-                && text[start + key.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
-        };
-        let start = text[from..].match_indices(key).map(|(offset, _)| from + offset).find(is_key)?;
-        Some(Span::new(self.source, start, start + key.len()))
+/// The parser keeps no positions, so this has all that looks like a key: where each ends, by its last word.
+struct Keys<'a> {
+    source: &'a Rc<Source>,
+    ends: FxHashMap<&'a str, Vec<usize>>,
+}
+
+fn last_word(text: &str) -> &str {
+    text.rsplit([' ', '{', ',', ':', '"', '\'']).next().unwrap_or_default()
+}
+
+impl<'a> Keys<'a> {
+    fn of(source: &'a Rc<Source>) -> Self {
+        let (mut ends, mut start) = (FxHashMap::<_, Vec<_>>::default(), 0);
+        for line in source.text.split_inclusive('\n') {
+            let code = line.split('#').next().unwrap_or_default();
+            for (colon, _) in code.match_indices(':') {
+                let before = code[..colon].trim_end_matches(['"', '\'', ' ']);
+                ends.entry(last_word(before)).or_default().push(start + before.len());
+            }
+            start += line.len();
+        }
+        Keys { source, ends }
+    }
+
+    /// The first after `from`.
+    fn find(&self, key: &str, from: usize) -> Span {
+        let ends = self.ends.get(last_word(key)).map_or(&[][..], Vec::as_slice);
+        match ends.get(ends.partition_point(|end| *end <= from)) {
+            Some(&end) if self.source.text[..end].ends_with(key) => Span::new(self.source, end - key.len(), end),
+            _ => Span::new(self.source, from, from),
+        }
     }
 }
 
@@ -173,14 +182,17 @@ impl<'de> de::Visitor<'de> for Reader<'_> {
         let (mut inherited, mut own, mut from) = (Vec::new(), Vec::new(), self.from);
         for shape in self.shape.as_mapping().into_iter().flat_map(|mapping| mapping.values()) {
             let key: String = map.next_key()?.unwrap_or_default();
-            let span = self.find_key(&key, from).unwrap_or_else(|| Span::new(self.source, from, from));
+            let span = self.keys.find(&key, from);
             from = span.end as usize;
             match (key.as_str(), map.next_value_seed(Reader { shape, from, ..self })?) {
                 ("<<", Node::Map(entries)) => inherited = entries,
                 (_, value) => own.push(Entry { key, span, value }),
             }
         }
-        inherited.retain(|entry| own.iter().all(|mine| mine.key != entry.key));
+        if !inherited.is_empty() {
+            let own: FxHashSet<&str> = own.iter().map(|entry| entry.key.as_str()).collect();
+            inherited.retain(|entry| !own.contains(entry.key.as_str()));
+        }
         Ok(Node::Map(inherited.into_iter().chain(own).collect()))
     }
 }
