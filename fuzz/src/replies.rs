@@ -84,7 +84,9 @@ fn ask_everything(executor: &dyn Executor, mentioned: &[&str]) {
     };
     black_box(executor.launcher(&layout));
     for (count, resources) in [(1, plain), (2, particular)] {
-        black_box(executor.site().admit(&resources).is_ok());
+        let site = executor.site();
+        black_box(site.admit(&resources).is_ok());
+        let count = if site.max_array == Some(1) { 1 } else { count };
         let (name, command, workdir) = ("job".to_owned(), vec!["flow".into()], folder.clone());
         let submission = Submission { name, count, command, workdir, folder: folder.clone(), resources };
         let found = [executor.submit(&submission).ok(), executor.find("job", count).ok().flatten()];

@@ -283,7 +283,7 @@ fn ending(record: &Record, asked: &Resources) -> Option<Ending> {
         // One code stands for every limit.
         37 => limit_passed(record, asked)?,
         // Death by a signal that no limit caused. `qdel` leaves this, and so does any other SIGKILL or SIGUSR2.
-        100 if [libc::SIGKILL, libc::SIGUSR2].contains(&(status - 128)) => Ending::Cancelled,
+        100 if [128 + libc::SIGKILL, 128 + libc::SIGUSR2].contains(&status) => Ending::Cancelled,
         100 => Ending::Exited(status),
         18 | 19 | 21 | 22 | 25 => Ending::NodeLost,
         24 => Ending::Preempted,
@@ -298,7 +298,7 @@ fn limit_passed(record: &Record, asked: &Resources) -> Option<Ending> {
     let from_category = || record.get("category")?.split_once("h_rt=")?.1.split([',', ' ']).next()?.parse().ok();
     let peak = record.get("maxvmem").and_then(|size| parse_size(size));
     let is_out_of_time = match (asked.walltime.or_else(from_category), asked.mem.zip(peak)) {
-        (Some(walltime), _) => ran + 2 >= walltime,
+        (Some(walltime), _) => ran.saturating_add(2) >= walltime,
         (None, Some((mem, peak))) => peak < mem,
         // The limits were the queue's own, and a queue's time is in whole minutes.
         (None, None) => ran >= 60 && ran % 60 <= 5,

@@ -118,3 +118,17 @@ fn cancelling_a_job_that_has_just_gone_is_no_error() {
     commands.on("qdel", recorded("sge", "qstat -xml -u"));
     assert!(sge.cancel(&array(&["1.1"], "job")).is_err());
 }
+
+#[test]
+fn absurd_numbers_in_accounting_overflow_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = JobRef { resources: threaded(), ..job_with_log("99", folder.path(), "") };
+    for (lines, ending) in [
+        ("failed 37\nexit_status 0\nru_wallclock 18446744073709551615", Ending::OutOfTime),
+        ("failed 100\nexit_status 2147483648", Ending::Exited(i32::MIN)),
+    ] {
+        let (sge, commands) = sge(SgeOptions::default());
+        commands.on("qacct", says(&format!("jobname job\n{lines}\n")));
+        assert_eq!(sge.ending(&job), ending);
+    }
+}
