@@ -72,6 +72,14 @@ fn what_grows_is_refused_at_the_limit() {
 }
 
 #[test]
+fn loops_that_depend_on_each_other_are_counted_before_memory_runs_out() {
+    let pairs =
+        |count: usize| Project::new(&format!("step a:\n for x in range({count})\n for y in range(x)\n bash: true"));
+    check_within(1024, &pairs(1_000_000), "").refuses().says("at most 20000000 tasks");
+    check_within(1024, &pairs(1415), "").succeeds().says("1000405 tasks");
+}
+
+#[test]
 fn imports_cannot_multiply() {
     let project = with_idle_step("import \"0.flow\" as a");
     for n in 0..30 {

@@ -1,5 +1,7 @@
 //! Runs a step's `for` and `when` lines to make its rows. Where it can't go on, it leaves a stretch pending.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 
 use super::rows::{Frame, Pending};
@@ -7,6 +9,9 @@ use super::{Answer, Evaluator, Halt, Scope};
 use crate::lang::function::Function;
 use crate::lang::limits::{MOST_ITEMS, MOST_TURNS};
 use crate::lang::{Bytes, Clause, Diagnostic, Expr, Id, Op, Role, Slot, Step, Value};
+
+/// Counting works out the loops' lists a second time, so it waits until this many rows have been made.
+const COUNT_AHEAD_AT: usize = MOST_ITEMS / 20;
 
 /// One path that a task must write.
 #[derive(Clone, Debug)]
@@ -30,6 +35,7 @@ struct Expansion<'a> {
     builder: &'a mut dyn Builder,
     step: &'a Step,
     frame: Frame,
+    first_clause: usize,
     slots: Vec<Slot>,
     outputs: Vec<Declared>,
     is_over_limit: bool,
@@ -47,7 +53,16 @@ impl Evaluator {
             cells[table.scratch.base as usize + column] = cells[saved.base as usize + column].clone();
         }
         let (frame, slots, outputs) = (Frame { id, ..table.scratch }, Vec::new(), Vec::new());
-        let mut expansion = Expansion { evaluator: self, builder, step, frame, slots, outputs, is_over_limit: false };
+        let mut expansion = Expansion {
+            evaluator: self,
+            builder,
+            step,
+            frame,
+            first_clause: clause,
+            slots,
+            outputs,
+            is_over_limit: false,
+        };
         match (follows, step.clauses.get(clause)) {
             (Some(upstream), Some(Clause::For { columns, .. })) => {
                 expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
@@ -144,9 +159,7 @@ impl Expansion<'_> {
                             if self.is_over_limit {
                                 break;
                             }
-                            let mut column = columns.clone();
-                            let bind = |value| self.bind(column.next().unwrap_or_default(), value);
-                            evaluator.unpack(item, columns.len(), bind).map_err(|halt| halt.at(&expr.span))?;
+                            self.bind_all(columns, item).map_err(|halt| halt.at(&expr.span))?;
                             self.run(clause + 1);
                         }
                     }
@@ -167,6 +180,11 @@ impl Expansion<'_> {
                 Slot::Pending(_) => self.suspend(clause, Some(id), Halt::Wait(id)),
             }
         }
+    }
+
+    fn bind_all(&self, columns: &Range<usize>, item: &Value) -> Answer<()> {
+        let mut column = columns.clone();
+        self.evaluator.unpack(item, columns.len(), |value| self.bind(column.next().unwrap_or_default(), value))
     }
 
     /// Sets a loop variable, and forgets all that came after it.
@@ -192,8 +210,49 @@ impl Expansion<'_> {
         self.suspend(0, None, too_many_tasks(self.step).into());
     }
 
+    /// Whether all its turns give too many rows. Unlike making them, counting them takes no memory.
+    fn will_overflow(&self) -> bool {
+        if self.step.clauses.len() - self.first_clause < 2 {
+            return false;
+        }
+        let (cells, base) = (&self.evaluator.store.cells, self.frame.base as usize);
+        let own = base..base + self.step.columns.len();
+        let (saved, mut count) = (cells.borrow()[own.clone()].to_vec(), 0);
+        let _ = self.count_rows(self.first_clause, &mut count);
+        cells.borrow_mut()[own].clone_from_slice(&saved);
+        count > MOST_ITEMS
+    }
+
+    /// Stops once past the limit, or where something can't be known yet.
+    fn count_rows(&self, clause: usize, count: &mut usize) -> Answer<()> {
+        let evaluator = self.evaluator;
+        match self.step.clauses.get(clause) {
+            None => *count += 1,
+            Some(Clause::When(condition)) => {
+                if evaluator.test(condition, &mut self.scope())? {
+                    self.count_rows(clause + 1, count)?;
+                }
+            }
+            Some(Clause::For { columns, list }) => {
+                let list = evaluator.list_once(&evaluator.eval(list, &mut self.scope())?)?;
+                if clause + 1 == self.step.clauses.len() {
+                    *count += list.len();
+                    return Ok(());
+                }
+                for item in list.iter() {
+                    if *count > MOST_ITEMS {
+                        break;
+                    }
+                    self.bind_all(columns, item)?;
+                    self.count_rows(clause + 1, count)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add_row(&mut self) -> Answer<()> {
-        if self.builder.task_count() >= MOST_ITEMS {
+        if self.builder.task_count() >= MOST_ITEMS || (self.slots.len() == COUNT_AHEAD_AT && self.will_overflow()) {
             self.refuse_more();
             return Ok(());
         }
