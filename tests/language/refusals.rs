@@ -359,3 +359,16 @@ fn a_file_that_a_task_is_given_cannot_be_its_output_even_with_overwrite() {
     }
     assert_eq!([project.read("g.fa"), project.read("a.txt")], ["kept", "kept"]);
 }
+
+#[test]
+fn a_loop_over_its_own_rows_is_refused() {
+    let step = |name: &str, over: &str| format!("step {name}:\n for n in range(9)\n for r in {over}\n bash: true\n");
+    for workflow in [
+        "step a:\n for r in a\n bash: true".to_owned(),
+        step("a", "a"),
+        step("a", "b") + &step("b", "a"),
+        step("a", "b") + &step("b", "c") + &step("c", "a"),
+    ] {
+        Project::new(&workflow).flow("check w.flow").refuses().says("rows that it would have to make itself");
+    }
+}

@@ -64,6 +64,14 @@ impl Evaluator {
             is_over_limit: false,
         };
         match (follows, step.clauses.get(clause)) {
+            (Some(upstream), Some(Clause::For { list, .. })) if self.store.feeds_itself(id, upstream) => {
+                let error = list.span.error("this loop goes over rows that it would have to make itself");
+                expansion.suspend(
+                    clause,
+                    None,
+                    error.help("name single earlier rows instead, as in step[n - 1]").into(),
+                );
+            }
             (Some(upstream), Some(Clause::For { columns, .. })) => {
                 expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
             }
@@ -199,7 +207,10 @@ impl Expansion<'_> {
         let store = &self.evaluator.store;
         let id = self.builder.pending(cause);
         store.keep(id, self.frame, self.step.columns.len());
-        store.pendings.borrow_mut().insert(id, Pending { clause, follows, slots: None });
+        let mut pendings = store.pendings.borrow_mut();
+        let before = &pendings[&self.frame.id];
+        let origin = if before.follows.is_some() && before.clause == clause { before.origin } else { id };
+        pendings.insert(id, Pending { clause, follows, origin, slots: None });
         store.tables[self.frame.step as usize].unexpanded.update(|count| count + 1);
         store.tables[self.frame.step as usize].stretches.borrow_mut().unsorted.push(id);
         self.slots.push(Slot::Pending(id));

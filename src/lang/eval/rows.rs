@@ -22,6 +22,8 @@ pub struct Pending {
     pub clause: usize,
     /// That clause loops over the rows that this other expansion will give.
     pub follows: Option<Id>,
+    /// The first of the stretches that have each taken over that same loop from the one before.
+    pub origin: Id,
     /// What it came to.
     pub slots: Option<Vec<Slot>>,
 }
@@ -77,7 +79,7 @@ impl Store {
             let stretches = RefCell::new(Stretches { open: vec![*root], ..Stretches::default() });
             store.tables.push(Table { stretches, whole, scratch, rows, unexpanded: Cell::new(1), by_key, by_name });
             store.keep(*root, scratch, step.columns.len());
-            store.pendings.get_mut().insert(*root, Pending { clause: 0, follows: None, slots: None });
+            store.pendings.get_mut().insert(*root, Pending { clause: 0, follows: None, origin: *root, slots: None });
         }
         store
     }
@@ -95,6 +97,16 @@ impl Store {
         }
         frames[id as usize] = (scratch.step, cells.len() as u32);
         cells.extend_from_within(scratch.base as usize..scratch.base as usize + width);
+    }
+
+    /// Whether some of what `upstream` has yet to give would come out of the loop that `follower` goes on with.
+    pub fn feeds_itself(&self, follower: Id, upstream: Id) -> bool {
+        let pendings = self.pendings.borrow();
+        let origin = pendings[&follower].origin;
+        self.resolve(&[Slot::Pending(upstream)]).into_iter().any(|slot| {
+            let first = if let Slot::Pending(id) = slot { Some(id) } else { None };
+            std::iter::successors(first, |id| pendings[id].follows).any(|id| pendings[&id].origin == origin)
+        })
     }
 
     /// `slots`, with each expansion that has been done replaced by what it came to.
