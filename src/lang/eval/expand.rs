@@ -1,11 +1,17 @@
 //! Runs a step's `for` and `when` lines to make its rows. Where it can't go on, it leaves a stretch pending.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 
 use super::rows::{Frame, Pending};
-use super::{Answer, Evaluator, Halt, MOST_ITEMS, Scope};
+use super::{Answer, Evaluator, Halt, Scope};
 use crate::lang::function::Function;
+use crate::lang::limits::{MOST_ITEMS, MOST_TURNS};
 use crate::lang::{Bytes, Clause, Diagnostic, Expr, Id, Op, Role, Slot, Step, Value};
+
+/// Counting works out the loops' lists a second time, so it waits until this many rows have been made.
+const COUNT_AHEAD_AT: usize = MOST_ITEMS / 20;
 
 /// One path that a task must write.
 #[derive(Clone, Debug)]
@@ -29,6 +35,7 @@ struct Expansion<'a> {
     builder: &'a mut dyn Builder,
     step: &'a Step,
     frame: Frame,
+    first_clause: usize,
     slots: Vec<Slot>,
     outputs: Vec<Declared>,
     is_over_limit: bool,
@@ -46,12 +53,29 @@ impl Evaluator {
             cells[table.scratch.base as usize + column] = cells[saved.base as usize + column].clone();
         }
         let (frame, slots, outputs) = (Frame { id, ..table.scratch }, Vec::new(), Vec::new());
-        let mut expansion = Expansion { evaluator: self, builder, step, frame, slots, outputs, is_over_limit: false };
+        let mut expansion = Expansion {
+            evaluator: self,
+            builder,
+            step,
+            frame,
+            first_clause: clause,
+            slots,
+            outputs,
+            is_over_limit: false,
+        };
         match (follows, step.clauses.get(clause)) {
+            (Some(upstream), Some(Clause::For { list, .. })) if self.store.feeds_itself(id, upstream) => {
+                let error = list.span.error("this loop goes over rows that it would have to make itself");
+                expansion.suspend(
+                    clause,
+                    None,
+                    error.help("name single earlier rows instead, as in step[n - 1]").into(),
+                );
+            }
             (Some(upstream), Some(Clause::For { columns, .. })) => {
                 expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
             }
-            _ if clause == 0 && step.clauses.len() > 1 && self.sure_count(step) > MOST_ITEMS => expansion.refuse_more(),
+            _ if clause == 0 && step.clauses.len() > 1 && self.is_absurd(step) => expansion.refuse_more(),
             _ => match expansion.try_run(clause) {
                 // A step's first expansion always ends, since others wait to see what it could make.
                 Err(Halt::Wait(awaited)) if id != table.scratch.id && expansion.slots.is_empty() => {
@@ -78,7 +102,7 @@ impl Evaluator {
             ask_for(index);
             let length = |clause: &Clause| match clause {
                 Clause::For { list: Expr { op: Op::Step(upstream), .. }, .. } => counts[*upstream],
-                _ => self.sure_length(clause).unwrap_or(0),
+                _ => self.sure_turns(clause).unwrap_or(0),
             };
             counts[index] = step.clauses.iter().map(length).fold(1, usize::saturating_mul);
             total = total.saturating_add(counts[index]);
@@ -90,20 +114,15 @@ impl Evaluator {
     }
 
     /// How often a loop turns, if that is the same each time and can be known now.
-    fn sure_length(&self, clause: &Clause) -> Option<usize> {
-        let Clause::For { list, .. } = clause else { return None };
-        match list.is_constant().then(|| self.value(list, None, None))?.ok()? {
-            Value::Rows(rows) => Some(self.store.resolve(&rows.slots).len()),
-            Value::List(list) => Some(list.len()),
-            _ => None,
-        }
+    fn sure_turns(&self, clause: &Clause) -> Option<usize> {
+        if let Clause::For { list, .. } = clause { self.sure_length(list) } else { None }
     }
 
-    /// How often a step's leading loops will turn, so that an absurd product is refused before it is tried.
-    fn sure_count(&self, step: &Step) -> usize {
-        // A `when` may thin them out, but each turn still costs time.
-        let allowance = if step.clauses.iter().any(|clause| matches!(clause, Clause::When(_))) { 50 } else { 1 };
-        step.clauses.iter().map_while(|clause| self.sure_length(clause)).fold(1, usize::saturating_mul) / allowance
+    /// Whether a step's leading loops are sure to turn too often, so that they need not be tried.
+    fn is_absurd(&self, step: &Step) -> bool {
+        let is_thinned = step.clauses.iter().any(|clause| matches!(clause, Clause::When(_)));
+        let turns = step.clauses.iter().map_while(|clause| self.sure_turns(clause)).fold(1, usize::saturating_mul);
+        turns > if is_thinned { MOST_TURNS } else { MOST_ITEMS }
     }
 }
 
@@ -148,9 +167,7 @@ impl Expansion<'_> {
                             if self.is_over_limit {
                                 break;
                             }
-                            let mut column = columns.clone();
-                            let bind = |value| self.bind(column.next().unwrap_or_default(), value);
-                            evaluator.unpack(item, columns.len(), bind).map_err(|halt| halt.at(&expr.span))?;
+                            self.bind_all(columns, item).map_err(|halt| halt.at(&expr.span))?;
                             self.run(clause + 1);
                         }
                     }
@@ -173,6 +190,11 @@ impl Expansion<'_> {
         }
     }
 
+    fn bind_all(&self, columns: &Range<usize>, item: &Value) -> Answer<()> {
+        let mut column = columns.clone();
+        self.evaluator.unpack(item, columns.len(), |value| self.bind(column.next().unwrap_or_default(), value))
+    }
+
     /// Sets a loop variable, and forgets all that came after it.
     fn bind(&self, column: usize, value: Value) {
         let base = self.frame.base as usize;
@@ -185,7 +207,10 @@ impl Expansion<'_> {
         let store = &self.evaluator.store;
         let id = self.builder.pending(cause);
         store.keep(id, self.frame, self.step.columns.len());
-        store.pendings.borrow_mut().insert(id, Pending { clause, follows, slots: None });
+        let mut pendings = store.pendings.borrow_mut();
+        let before = &pendings[&self.frame.id];
+        let origin = if before.follows.is_some() && before.clause == clause { before.origin } else { id };
+        pendings.insert(id, Pending { clause, follows, origin, slots: None });
         store.tables[self.frame.step as usize].unexpanded.update(|count| count + 1);
         store.tables[self.frame.step as usize].stretches.borrow_mut().unsorted.push(id);
         self.slots.push(Slot::Pending(id));
@@ -196,8 +221,49 @@ impl Expansion<'_> {
         self.suspend(0, None, too_many_tasks(self.step).into());
     }
 
+    /// Whether all its turns give too many rows. Unlike making them, counting them takes no memory.
+    fn will_overflow(&self) -> bool {
+        if self.step.clauses.len() - self.first_clause < 2 {
+            return false;
+        }
+        let (cells, base) = (&self.evaluator.store.cells, self.frame.base as usize);
+        let own = base..base + self.step.columns.len();
+        let (saved, mut count) = (cells.borrow()[own.clone()].to_vec(), 0);
+        let _ = self.count_rows(self.first_clause, &mut count);
+        cells.borrow_mut()[own].clone_from_slice(&saved);
+        count > MOST_ITEMS
+    }
+
+    /// Stops once past the limit, or where something can't be known yet.
+    fn count_rows(&self, clause: usize, count: &mut usize) -> Answer<()> {
+        let evaluator = self.evaluator;
+        match self.step.clauses.get(clause) {
+            None => *count += 1,
+            Some(Clause::When(condition)) => {
+                if evaluator.test(condition, &mut self.scope())? {
+                    self.count_rows(clause + 1, count)?;
+                }
+            }
+            Some(Clause::For { columns, list }) => {
+                let list = evaluator.list_once(&evaluator.eval(list, &mut self.scope())?)?;
+                if clause + 1 == self.step.clauses.len() {
+                    *count += list.len();
+                    return Ok(());
+                }
+                for item in list.iter() {
+                    if *count > MOST_ITEMS {
+                        break;
+                    }
+                    self.bind_all(columns, item)?;
+                    self.count_rows(clause + 1, count)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add_row(&mut self) -> Answer<()> {
-        if self.builder.task_count() >= MOST_ITEMS {
+        if self.builder.task_count() >= MOST_ITEMS || (self.slots.len() == COUNT_AHEAD_AT && self.will_overflow()) {
             self.refuse_more();
             return Ok(());
         }
