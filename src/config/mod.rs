@@ -10,6 +10,7 @@ mod yaml;
 use std::time::Duration;
 
 use flow_executors::Kind;
+use serde::{Deserialize, Serialize};
 
 use crate::lang::{Setting, Span, Value};
 
@@ -58,7 +59,7 @@ pub struct Rate {
     pub per: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notify {
     Email(String),
     Command(String),

@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
 use std::rc::Rc;
 
 use bstr::ByteSlice;
@@ -221,15 +223,17 @@ impl World for Project {
             Some(output) => self.consulted.borrow_mut().insert(output.task),
             None => self.read_sources.borrow_mut().insert(self.root.normal(&path.into())),
         };
-        if Stat::of(path).is_some_and(|stat| stat.size > LARGEST_READ) {
-            let error =
-                Diagnostic::new(format!("{} is larger than 1G, the most that a workflow reads", path.as_bstr()));
-            return Err(error.help("let a step read it").into());
+        let is_too_large = |size: u64| size > LARGEST_READ;
+        if !Stat::of(path).is_some_and(|stat| is_too_large(stat.size)) {
+            // A pipe or a device has no size to go by.
+            let mut content = Vec::new();
+            let read = File::open(as_path(path)).and_then(|file| file.take(LARGEST_READ + 1).read_to_end(&mut content));
+            if !is_too_large(read.map_err(|error| self.unreadable(path, &error))? as u64) {
+                return Ok(content);
+            }
         }
-        let mut content = Vec::new();
-        let read = std::fs::File::open(as_path(path))
-            .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, LARGEST_READ), &mut content));
-        read.map(|_| content).map_err(|error| self.unreadable(path, &error))
+        let error = Diagnostic::new(format!("{} is larger than 1G, the most that a workflow reads", path.as_bstr()));
+        Err(error.help("let a step read it").into())
     }
 
     fn size(&self, path: &[u8]) -> Answer<u64> {

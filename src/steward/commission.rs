@@ -38,34 +38,7 @@ pub struct Commission {
     pub(super) executor_options: flow_executors::Options,
     pub(super) resources: Resources,
     /// Kept here, since a config that can no longer be read is one of the things to tell of.
-    #[serde(with = "StoredNotify")]
     pub(super) notify: Option<Notify>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum StoredNotify {
-    Nobody,
-    Email(String),
-    Command(String),
-}
-
-impl StoredNotify {
-    fn serialize<S: serde::Serializer>(notify: &Option<Notify>, to: S) -> Result<S::Ok, S::Error> {
-        let stored = match notify.clone() {
-            None => Self::Nobody,
-            Some(Notify::Email(address)) => Self::Email(address),
-            Some(Notify::Command(script)) => Self::Command(script),
-        };
-        Serialize::serialize(&stored, to)
-    }
-
-    fn deserialize<'a, D: serde::Deserializer<'a>>(from: D) -> Result<Option<Notify>, D::Error> {
-        Ok(match <Self as Deserialize>::deserialize(from)? {
-            Self::Nobody => None,
-            Self::Email(address) => Some(Notify::Email(address)),
-            Self::Command(script) => Some(Notify::Command(script)),
-        })
-    }
 }
 
 /// How far one manager's job has come. Each is a file.

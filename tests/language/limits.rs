@@ -65,6 +65,7 @@ fn what_grows_is_refused_at_the_limit() {
         (built_up("[1]", "X + X", 60), "at most 20000000 items"),
         (built_up("file(\"a\")", "\"{{X}}{{X}}\"", 60), "at most 20000000 items"),
         ("assert len([pad(x, 10 ** 8) for x in range(1000)]) > 0".to_owned(), "limit of 2G"),
+        ("assert len(lines(\"/dev/zero\")) > 0".to_owned(), "larger than 1G"),
         ("assert len(split(pad(1, 10 ** 8), \"0\")) > 0".to_owned(), "at most 20000000 items"),
     ] {
         check_within(3072, &with_idle_step(&lines), "").refuses().says(cause);
