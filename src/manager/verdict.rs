@@ -14,7 +14,7 @@ use super::{Event, Manager, Mode};
 use crate::ambient::Instant;
 use crate::record::{Attempt, JobNumber, Order, Outcome, now_ms};
 use crate::schedule::Casualty;
-use crate::state::{Conclusion, Entry};
+use crate::state::Entry;
 
 /// For a dying job's last records to arrive.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -92,7 +92,8 @@ impl Tracked {
         let Some((ending, learned)) = &self.ending else { return Step::AskWhy };
         let is_listed_as_ended = matches!(self.state, Some((JobState::Ended, _)));
         let is_confirmed = is_listed_as_ended || *ending != Ending::Unknown;
-        if self.id.is_some() && !self.is_local() && !is_ending {
+        let cancelled = if let Cancellation::Granted(when) = self.cancellation { Some(when) } else { None };
+        if self.id.is_some() && !self.is_local() && !(is_ending && cancelled.is_some()) {
             // Of a job that never started there is no record, so its ending is only a guess from its absence.
             let is_proven = is_listed_as_ended || job.farewell.is_some() || is_confirmed && job.has_started;
             if !is_proven && self.absences < 2 {
@@ -102,7 +103,6 @@ impl Tracked {
                 return step;
             }
         }
-        let cancelled = if let Cancellation::Granted(when) = self.cancellation { Some(when) } else { None };
         let delay = match ending {
             _ if job.farewell.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
             // It left by itself, so its goodbye is on its way.
@@ -148,9 +148,7 @@ impl Tracked {
 impl Manager<'_> {
     pub(super) fn review_jobs(&mut self) -> io::Result<()> {
         self.check_local_jobs();
-        let patience = self.plan.pools.config.limits.max_silence;
-        // Jobs that go on after this manager are judged with the usual care.
-        let is_ending = matches!(self.mode, Mode::Ending { conclusion, .. } if conclusion != Conclusion::Left);
+        let (patience, is_ending) = (self.plan.pools.config.limits.max_silence, self.mode != Mode::Working);
         let steps = self.jobs.iter().map(|(number, tracked)| {
             // An inherited worker beats at the pace that it was given.
             let patience = patience.max(Duration::from_millis(tracked.job.terms.patience_ms));
