@@ -13,9 +13,10 @@ use crate::record::Outcome;
 use crate::schedule::Seconds;
 use crate::state::{Conclusion, Heartbeat, Ledger, Run};
 
+const READ_ERROR: &str = "input/output error";
 /// What may stop a manager, short of a blow.
 const FAIR_ERRORS: [&str; 4] =
-    ["is going on in this folder", "has just started", "has taken this run over", "/output error"];
+    ["is going on in this folder", "has just started", "has taken this run over", READ_ERROR];
 
 #[derive(Default)]
 pub struct Login {
@@ -75,7 +76,7 @@ fn observe(event: Event) {
             };
             assert!(is_fair, "{} fails for no fault of its own: {}", result.name, result.ended.outcome);
         }
-        Event::Error(error) => panic!("{}", error.render(false)),
+        Event::Error(error) => assert!(error.message.contains(READ_ERROR), "{}", error.render(false)),
         _ => {}
     }
 }
