@@ -148,14 +148,14 @@ impl Manager<'_> {
         self.dispatcher.rejected(first, numbers.len() as u32, rejection, self.now());
     }
 
-    /// Whether one of the submission's jobs has begun its journal.
+    /// Whether one of the submission's jobs has begun its journal, or may have.
     fn has_shown_itself(&mut self, first: JobNumber) -> bool {
         self.files.refresh_listing();
         for number in self.batch_of(first) {
             // An error shows again at the next regular poll.
             let _ = self.poll_job(number);
         }
-        self.jobs.range(self.batch_of(first)).any(|(_, tracked)| tracked.job.has_started)
+        self.jobs.range(self.batch_of(first)).any(|(_, tracked)| tracked.job.has_started || tracked.is_unreadable)
     }
 
     pub(super) fn ask_for_lost_submissions(&mut self, link: usize) {
