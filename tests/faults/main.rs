@@ -12,6 +12,7 @@ mod endings;
 mod limits;
 mod replies;
 mod requests;
+mod rivals;
 mod sge_only;
 #[path = "../executors/trial.rs"]
 mod trial;
