@@ -7,6 +7,7 @@ mod damage;
 mod failures;
 mod format;
 mod interruptions;
+mod late_orders;
 mod like_bash;
 mod oracle;
 mod ownership;

@@ -1,0 +1,56 @@
+//! A cluster job's worker, given orders by hand as a manager that stood still would give them.
+
+use std::time::Duration;
+
+use flow::record::{Appender, Attempt, Follower, JobFiles, Order, OutputKind, OutputSpec, Report, TaskSpec, Terms};
+
+use crate::common::{Project, Running, wait_until};
+
+fn task(serial: u32, script: &str) -> Order {
+    let output =
+        OutputSpec { path: format!("out{serial}").into(), kind: OutputKind::File, optional: false, replaces: None };
+    let mut spec = TaskSpec { attempt: Attempt { run: 1, serial }, outputs: vec![output], ..TaskSpec::default() };
+    spec.script.text = script.into();
+    Order::Run(Box::new(spec))
+}
+
+/// Its first task waits for the folder `go`, and then fails.
+fn at_work(further: &[Order]) -> (Project, Appender, Running) {
+    let project = Project::empty();
+    project.write(".flow/runs/1.run", "").write(".flow/jobs/job.sh", "");
+    let mut inbox = Appender::create(&project.path(JobFiles::new("job", 0).inbox(0))).unwrap();
+    inbox.push(&Order::Open(Terms { slots: 1, cores: 1, patience_ms: 300_000, ..Terms::default() }));
+    inbox.push(&task(1, "touch began; until [ -d go ]; do sleep 0.02; done; touch ended; exit 1"));
+    further.iter().for_each(|order| inbox.push(order));
+    inbox.flush().unwrap();
+    let worker = project.start("worker job");
+    wait_until("the first task runs", || project.exists("began"));
+    (project, inbox, worker)
+}
+
+#[test]
+fn a_task_from_a_manager_that_has_a_successor_is_handed_back() {
+    let (project, mut inbox, worker) = at_work(&[]);
+    project.write(".flow/runs/2.run", "");
+    inbox.push(&task(2, "touch out2"));
+    inbox.append(&Order::Close).unwrap();
+    project.write("go/now", "");
+    worker.wait().succeeds();
+    let reports: Vec<Report> = Follower::new(project.path(JobFiles::new("job", 0).journal())).read().unwrap().unwrap();
+    assert!(reports.contains(&Report::Returned { attempt: Attempt { run: 1, serial: 2 }, for_time: false }));
+    assert!(!project.exists("out2"));
+}
+
+#[test]
+fn a_worker_that_wakes_to_find_itself_given_up_touches_no_output() {
+    let (project, _inbox, worker) = at_work(&[task(2, "touch out2")]);
+    worker.signal(libc::SIGSTOP);
+    project.write("go/now", "");
+    wait_until("the first task has failed", || project.exists("ended"));
+    project.bash("rm .flow/jobs/*.inbox0; echo another attempt > out1").succeeds();
+    // Longer than a worker trusts what it last read.
+    std::thread::sleep(Duration::from_millis(1100));
+    worker.signal(libc::SIGCONT);
+    worker.wait().succeeds();
+    assert_eq!((project.read("out1"), project.exists("out2")), ("another attempt\n".into(), false));
+}
