@@ -1,5 +1,6 @@
-//! A cluster job's worker, given orders by hand as a manager that stood still would give them.
+//! A cluster job's worker, given its orders by hand, so that they or it can be made late.
 
+use std::thread::sleep;
 use std::time::Duration;
 
 use flow::record::{Appender, Attempt, Follower, JobFiles, Order, OutputKind, OutputSpec, Report, TaskSpec, Terms};
@@ -15,42 +16,45 @@ fn task(serial: u32, script: &str) -> Order {
 }
 
 /// Its first task waits for the folder `go`, and then fails.
-fn at_work(further: &[Order]) -> (Project, Appender, Running) {
+fn at_work(further: &[Order]) -> (Project, JobFiles, Appender, Running) {
+    // A worker ends every process that is marked with its job's name, so no other may have that.
+    let name = format!("job{}", fastrand::u64(..));
+    let files = JobFiles::new(&name, 0);
     let project = Project::empty();
     project.write(".flow/runs/1.run", "").write(".flow/jobs/job.sh", "");
-    let mut inbox = Appender::create(&project.path(JobFiles::new("job", 0).inbox(0))).unwrap();
+    let mut inbox = Appender::create(&project.path(files.inbox(0))).unwrap();
     inbox.push(&Order::Open(Terms { slots: 1, cores: 1, patience_ms: 300_000, ..Terms::default() }));
     inbox.push(&task(1, "touch began; until [ -d go ]; do sleep 0.02; done; touch ended; exit 1"));
     further.iter().for_each(|order| inbox.push(order));
     inbox.flush().unwrap();
-    let worker = project.start("worker job");
+    let worker = project.start(&format!("worker {name}"));
     wait_until("the first task runs", || project.exists("began"));
-    (project, inbox, worker)
+    (project, files, inbox, worker)
 }
 
 #[test]
 fn a_task_from_a_manager_that_has_a_successor_is_handed_back() {
-    let (project, mut inbox, worker) = at_work(&[]);
+    let (project, files, mut inbox, worker) = at_work(&[]);
     project.write(".flow/runs/2.run", "");
     inbox.push(&task(2, "touch out2"));
     inbox.append(&Order::Close).unwrap();
     project.write("go/now", "");
     worker.wait().succeeds();
-    let reports: Vec<Report> = Follower::new(project.path(JobFiles::new("job", 0).journal())).read().unwrap().unwrap();
+    let reports: Vec<Report> = Follower::new(project.path(files.journal())).read().unwrap().unwrap();
     assert!(reports.contains(&Report::Returned { attempt: Attempt { run: 1, serial: 2 }, for_time: false }));
     assert!(!project.exists("out2"));
 }
 
 #[test]
-fn a_worker_that_wakes_to_find_itself_given_up_touches_no_output() {
-    let (project, _inbox, worker) = at_work(&[task(2, "touch out2")]);
-    worker.signal(libc::SIGSTOP);
+fn a_worker_that_was_cut_off_and_given_up_touches_no_output() {
+    let (project, _, _, worker) = at_work(&[task(2, "touch out2")]);
+    // Opening a pipe hangs as a lost file server does, here for longer than a worker trusts what it last read.
+    project.bash("mkfifo pipe; ln pipe link; mv link .flow/jobs/*.inbox0; echo another attempt > out1").succeeds();
+    sleep(Duration::from_millis(1100));
     project.write("go/now", "");
     wait_until("the first task has failed", || project.exists("ended"));
-    project.bash("rm .flow/jobs/*.inbox0; echo another attempt > out1").succeeds();
-    // Longer than a worker trusts what it last read.
-    std::thread::sleep(Duration::from_millis(1100));
-    worker.signal(libc::SIGCONT);
+    sleep(Duration::from_millis(200));
+    project.bash("rm .flow/jobs/*.inbox0; : <> pipe").succeeds();
     worker.wait().succeeds();
     assert_eq!((project.read("out1"), project.exists("out2")), ("another attempt\n".into(), false));
 }
