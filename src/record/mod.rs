@@ -11,7 +11,7 @@ pub use crate::ambient::now_ms;
 pub use digest::{Digest, Digester};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
 pub use job::{Chunk, JobFiles, JobNumber, Order, Report, Terms, fits_in_time};
-pub use output::{OutputKind, OutputSpec, Written, entries_of, remove_tree, set_aside};
+pub use output::{OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, set_aside};
 pub use stamp::{Seen, Stamp, Stat, as_path};
 pub use task::{Attempt, Ended, Fingerprint, InputSpec, Outcome, Script, Software, TaskResult, TaskSpec, Usage};
 

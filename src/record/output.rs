@@ -127,6 +127,10 @@ pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, Metadata)>> {
     Ok(entries)
 }
 
+pub fn is_for_want_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
 /// Removes a file or a folder. A link is removed, never followed.
 pub fn remove_tree(path: &[u8]) -> io::Result<()> {
     match fs::symlink_metadata(as_path(path)) {

@@ -17,7 +17,7 @@ mod temps;
 use std::path::{Path, PathBuf};
 
 use crate::lang::{Diagnostic, describe};
-use crate::record::STATE_FOLDER;
+use crate::record::{STATE_FOLDER, is_for_want_of_room};
 
 pub use entry::{Batch, Conclusion, Entry, Failure, JobCounts, Progress, RunEnd, RunStart, StepProgress, StepUsage};
 pub use fingerprint::Reason;
@@ -48,7 +48,7 @@ pub fn trouble(error: std::io::Error) -> Diagnostic {
     let diagnostic =
         Diagnostic::new(format!("can't use {STATE_FOLDER}, where flow keeps its state: {}", describe(&error)));
     match error.kind() {
-        std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => {
+        _ if is_for_want_of_room(&error) => {
             diagnostic.help("free some space, then run `flow resume`; nothing that was recorded is lost")
         }
         std::io::ErrorKind::Other => diagnostic

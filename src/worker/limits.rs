@@ -1,12 +1,12 @@
 //! Tells whether a failed task ran into a limit of the node, rather than a fault of its own.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::record::{TaskSpec, as_path};
+use crate::record::{TaskSpec, as_path, is_for_want_of_room};
 
 /// A disk with less room than this counts as full.
 const PROBE_SIZE: u64 = 1 << 20;
@@ -45,10 +45,6 @@ pub fn is_address_space_limited() -> bool {
         // SAFETY: the pointer is to a live local.
         unsafe { libc::getrlimit(resource, &mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY }
     })
-}
-
-pub fn is_for_want_of_room(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 /// Whether there really is no room where the task writes. If it `said_so`, it may have meant some other device.

@@ -16,8 +16,8 @@ use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker};
 use crate::ambient::Instant;
 use crate::lang::describe;
 use crate::record::{
-    Ended, Outcome, OutputKind, OutputSpec, Report, TaskSpec, Usage, Written, as_path, create_folder, now_ms,
-    remove_tree, set_aside,
+    Ended, Outcome, OutputKind, OutputSpec, Report, TaskSpec, Usage, Written, as_path, create_folder,
+    is_for_want_of_room, now_ms, remove_tree, set_aside,
 };
 
 /// An attempt whose start is on record.
@@ -124,10 +124,10 @@ fn remove(path: &std::path::Path) -> io::Result<()> {
 }
 
 fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {
-    match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Outcome::DiskFull,
-        _ => Outcome::Unrunnable(format!("can't {doing} {}: {}", path.as_bstr(), describe(error))),
+    if is_for_want_of_room(error) {
+        return Outcome::DiskFull;
     }
+    Outcome::Unrunnable(format!("can't {doing} {}: {}", path.as_bstr(), describe(error)))
 }
 
 /// Removes what the manager allowed to be replaced, and nothing else, and makes the folders.

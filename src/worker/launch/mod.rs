@@ -14,11 +14,10 @@ use std::sync::{Mutex, OnceLock};
 use bstr::ByteSlice;
 
 use super::board::Grant;
-use super::limits::is_for_want_of_room;
 use super::software::{Environments, Variables, container, on_path, variable};
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
 use crate::lang::describe;
-use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, Terms, private_file};
+use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, Terms, is_for_want_of_room, private_file};
 use scratch::Scratch;
 
 pub(super) use scratch::remove_scratch_of;
