@@ -17,7 +17,7 @@ use crate::record::{
     Appender, Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, Order, Outcome, Report, TaskResult, Terms, now_ms,
 };
 use crate::schedule::Shape;
-use crate::state::{Batch, Entry, Ledger, OpenJob};
+use crate::state::{Batch, Entry, FORMAT, Ledger, OpenJob};
 
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 
@@ -174,6 +174,7 @@ impl Manager<'_> {
             executor: shape.executor,
             executor_options: serde_json::to_string(&config.executors).unwrap_or_default(),
             resources: shape.resources.clone(),
+            format: FORMAT,
         };
         let terms = Terms {
             number: first,
@@ -200,7 +201,11 @@ impl Manager<'_> {
 
     pub(super) fn order(&mut self, number: JobNumber, order: &Order) {
         if let Some(tracked) = self.jobs.get_mut(&number).filter(|tracked| !tracked.is_drained && !tracked.is_foreign) {
-            tracked.inbox.push(order);
+            match tracked.job.batch.format {
+                // It gets no more tasks, but must still hear when to stop.
+                1 => tracked.inbox.push_payload(&postcard::to_stdvec(order).unwrap_or_default()),
+                _ => tracked.inbox.push(order),
+            }
             tracked.note_activity();
         }
     }

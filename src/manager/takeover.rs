@@ -13,7 +13,7 @@ use crate::config::{Needs, Pool};
 use crate::lang::{Diagnostic, Id};
 use crate::record::{Terms, now_ms};
 use crate::schedule::{Quota, Seconds, Shape, Ticket};
-use crate::state::{OpenJob, trouble};
+use crate::state::{FORMAT, OpenJob, trouble};
 
 /// `own_jobs` are taken by the manager itself, and have one core each.
 pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
@@ -107,7 +107,7 @@ impl Manager<'_> {
             let is_drained = record.drained_ms.is_some();
             let is_open =
                 !job.is_closed && !is_drained && !is_foreign && job.farewell.is_none() && batch.executor != Kind::Local;
-            self.dispatcher.inherit(number, shape, is_open && job.segments > 0, tasks);
+            self.dispatcher.inherit(number, shape, is_open && job.segments > 0 && batch.format == FORMAT, tasks);
             if let Some((node, started_ms)) = record.node.as_ref().zip(record.started_ms) {
                 self.dispatcher.job_started(number, node, self.seconds_at(started_ms));
             }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use minicbor::bytes::ByteArray;
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -32,6 +34,18 @@ impl Digest {
 impl From<u128> for Digest {
     fn from(hash: u128) -> Self {
         Self(hash as u64, (hash >> 64) as u64)
+    }
+}
+
+impl<C> Encode<C> for Digest {
+    fn encode<W: encode::Write>(&self, encoder: &mut Encoder<W>, _: &mut C) -> Result<(), encode::Error<W::Error>> {
+        encoder.bytes(&(u128::from(self.1) << 64 | u128::from(self.0)).to_le_bytes())?.ok()
+    }
+}
+
+impl<C> Decode<'_, C> for Digest {
+    fn decode(decoder: &mut Decoder, _: &mut C) -> Result<Self, decode::Error> {
+        decoder.decode::<ByteArray<16>>().map(|bytes| u128::from_le_bytes(*bytes).into())
     }
 }
 

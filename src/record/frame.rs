@@ -1,16 +1,14 @@
 //! Append-only files of checksummed records.
 //!
-//! A record is its length (4 bytes), the CRC-32 of its payload (4 bytes), and the payload in postcard's
-//! encoding. One that is incomplete or doesn't match its checksum means "not yet".
+//! A record is its length (4 bytes), the CRC-32 of its payload (4 bytes), and the payload.
+//! One that is incomplete or doesn't match its checksum means "not yet".
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
+use super::{Record, decode, encode};
 use crate::ambient;
 
 const HEADER: usize = 8;
@@ -87,8 +85,8 @@ impl Appender {
     }
 
     /// Buffers a record until the next [`Appender::flush`].
-    pub fn push(&mut self, record: &impl Serialize) {
-        self.frame(|buffer| _ = postcard::to_io(record, buffer).expect("records hold only what postcard encodes"));
+    pub fn push(&mut self, record: &impl Record) {
+        self.frame(|buffer| encode(record, buffer));
     }
 
     /// As [`Appender::push`], for a record that is encoded already.
@@ -116,7 +114,7 @@ impl Appender {
         Ok(())
     }
 
-    pub fn append(&mut self, record: &impl Serialize) -> io::Result<()> {
+    pub fn append(&mut self, record: &impl Record) -> io::Result<()> {
         self.push(record);
         self.flush()
     }
@@ -196,11 +194,11 @@ impl Follower {
     }
 
     /// The records that have appeared since the last call, or `None` if the file isn't there.
-    pub fn read<T: DeserializeOwned>(&mut self) -> io::Result<Option<Vec<T>>> {
+    pub fn read<T: Record>(&mut self) -> io::Result<Option<Vec<T>>> {
         let mut records = Vec::new();
         let start = self.offset;
         let found = self.scan(|payload, _| {
-            records.push(postcard::from_bytes(payload).map_err(io::Error::other)?);
+            records.push(decode(payload)?);
             Ok(())
         });
         if found.is_err() {
@@ -261,7 +259,7 @@ mod tests {
             std::fs::write(&path, damaged).unwrap();
             let mut seen: Vec<String> = Vec::new();
             let keep = |payload: &[u8], _| {
-                seen.push(postcard::from_bytes(payload).unwrap());
+                seen.push(decode(payload).unwrap());
                 Ok(())
             };
             Follower::new(path.clone()).scan_past_damage(keep).unwrap();

@@ -3,28 +3,38 @@
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Digest, InputSpec, STATE_FOLDER, TaskResult, TaskSpec};
+use super::{Attempt, Digest, InputSpec, STATE_FOLDER, TaskResult, TaskSpec, by_serde};
 
 /// Counts a project's jobs, across runs.
 pub type JobNumber = u32;
 
 /// What a job has, and how it should behave.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Terms {
+    #[n(0)]
     pub number: JobNumber,
     /// How many tasks may run at once.
+    #[n(1)]
     pub slots: u32,
+    #[n(2)]
     pub cores: u32,
+    #[n(3)]
     pub gpus: u32,
+    #[n(4)]
     pub mem: Option<u64>,
+    #[n(5)]
     pub walltime: Option<u64>,
     /// The walltime was cut to the longest that is allowed.
+    #[n(6)]
     pub at_ceiling: bool,
     /// Runs beside its manager: it is woken through a pipe, and ends when that closes.
+    #[n(7)]
     pub is_local: bool,
     /// How long another machine's silence, or its files' absence, is put up with.
+    #[n(8)]
     pub patience_ms: u64,
 }
 
@@ -35,56 +45,80 @@ impl Terms {
 }
 
 /// A record of an inbox.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum Order {
     /// Always the first.
-    Open(Terms),
-    InputSet(Digest, Vec<InputSpec>),
-    Run(Box<TaskSpec>),
+    #[n(0)]
+    Open(#[n(0)] Terms),
+    #[n(1)]
+    InputSet(#[n(0)] Digest, #[n(1)] Vec<InputSpec>),
+    #[n(2)]
+    Run(#[n(0)] Box<TaskSpec>),
     /// Give this task back, unless it has started.
-    Recall(Attempt),
+    #[n(3)]
+    Recall(#[n(0)] Attempt),
     /// End this task, which is a service or has lost one.
-    Stop(Attempt),
+    #[n(4)]
+    Stop(#[n(0)] Attempt),
     /// No more tasks will come.
+    #[n(5)]
     Close,
     /// End all tasks and leave.
+    #[n(6)]
     Cancel,
     /// The job has been given up: leave at once, and touch no file.
+    #[n(7)]
     Revoke,
 }
 
 /// A record of a journal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum Report {
     /// Always the first.
+    #[n(0)]
     Hello {
+        #[n(0)]
         node: String,
+        #[n(1)]
         at_ms: u64,
     },
+    #[n(1)]
     Started {
+        #[n(0)]
         attempt: Attempt,
+        #[n(1)]
         at_ms: u64,
     },
     /// A service's outputs exist.
-    Serving(Attempt),
-    Finished(Box<TaskResult>),
+    #[n(2)]
+    Serving(#[n(0)] Attempt),
+    #[n(3)]
+    Finished(#[n(0)] Box<TaskResult>),
     /// It was never started. `for_time`: too little of the job's time was left.
+    #[n(4)]
     Returned {
+        #[n(0)]
         attempt: Attempt,
+        #[n(1)]
         for_time: bool,
     },
     /// A sign of life, with the peak memory of the running tasks.
-    Beat(Vec<(Attempt, u64)>),
+    #[n(5)]
+    Beat(#[n(0)] Vec<(Attempt, u64)>),
     /// Always the last. `signalled`: it was told to end from outside, and only the scheduler knows why.
+    #[n(6)]
     Goodbye {
+        #[n(0)]
         signalled: bool,
     },
 }
 
 /// A record of a job's log: some of what a task printed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Chunk {
+    #[n(0)]
     pub attempt: Attempt,
+    #[cbor(n(1), with = "by_serde")]
     pub bytes: BString,
 }
 

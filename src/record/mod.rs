@@ -1,6 +1,7 @@
 //! What manager and worker write down: task specs, results, file stamps, and their encoding.
 
 mod digest;
+mod encoding;
 mod frame;
 mod job;
 mod output;
@@ -9,6 +10,7 @@ mod task;
 
 pub use crate::ambient::now_ms;
 pub use digest::{Digest, Digester};
+pub use encoding::{Record, by_serde, cbor_in, decode, encode};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
 pub use job::{Chunk, JobFiles, JobNumber, Order, Report, Terms, fits_in_time};
 pub use output::{OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, set_aside};

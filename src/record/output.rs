@@ -8,22 +8,29 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Seen, Stamp, Stat, as_path};
+use super::{Digest, Seen, Stamp, Stat, as_path, by_serde};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum OutputKind {
+    #[n(0)]
     File,
+    #[n(1)]
     Folder,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct OutputSpec {
+    #[cbor(n(0), with = "by_serde")]
     pub path: BString,
+    #[n(1)]
     pub kind: OutputKind,
+    #[n(2)]
     pub optional: bool,
     /// What the manager found there and allows to be replaced, as a [`OutputSpec::survey`]. Anything else stays.
+    #[n(3)]
     pub replaces: Option<Digest>,
 }
 
@@ -56,12 +63,15 @@ impl OutputSpec {
 }
 
 /// An output as its task left it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Written {
+    #[cbor(n(0), with = "by_serde")]
     pub path: BString,
     /// For a folder, the size and content are those of its entries together.
+    #[n(1)]
     pub stamp: Stamp,
     /// For a folder, each file at any depth, by its path within.
+    #[n(2)]
     pub entries: Option<Vec<Seen>>,
 }
 

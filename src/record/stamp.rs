@@ -8,10 +8,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bstr::BString;
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Digest, Digester};
+use super::{Digest, Digester, by_serde};
 
 /// A source file larger than this is known by size and mtime alone, so that no run starts by reading terabytes.
 const LARGEST_HASHED_SOURCE: u64 = 64 << 20;
@@ -22,12 +23,15 @@ pub fn as_path(bytes: &[u8]) -> &Path {
 }
 
 /// What one call to the file system tells. Times are in nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Stat {
+    #[n(0)]
     pub size: u64,
     #[serde(with = "postcard::fixint::le")]
+    #[n(1)]
     pub mtime: i64,
     #[serde(with = "postcard::fixint::le")]
+    #[n(2)]
     pub ctime: i64,
 }
 
@@ -81,16 +85,20 @@ impl Stat {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Stamp {
+    #[n(0)]
     pub stat: Stat,
+    #[n(1)]
     pub content: Digest,
 }
 
 /// A file as it was at some moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Seen {
+    #[cbor(n(0), with = "by_serde")]
     pub path: BString,
+    #[n(1)]
     pub stamp: Stamp,
 }
 

@@ -4,22 +4,27 @@ use std::fmt;
 
 use bstr::BString;
 use flow_executors::units;
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, JobNumber, OutputSpec, Seen, Stat, Written};
+use super::{Digest, JobNumber, OutputSpec, Seen, Stat, Written, by_serde};
 
 /// Names one handing of a task to a job. Later ones compare greater.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode, Serialize, Deserialize)]
 pub struct Attempt {
+    #[n(0)]
     pub run: u32,
+    #[n(1)]
     pub serial: u32,
 }
 
 /// Everything that decides a task's result.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Fingerprint {
+    #[n(0)]
     pub whole: Digest,
     /// Four bytes for each part, in the order of the walk that made it: enough to say which one changed.
+    #[cbor(n(1), with = "by_serde")]
     pub parts: BString,
 }
 
@@ -29,88 +34,136 @@ impl Fingerprint {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Script {
     /// The command that is given the script as a file. Empty: bash.
+    #[n(0)]
     pub interpreter: Vec<String>,
+    #[n(1)]
     pub extension: String,
+    #[cbor(n(2), with = "by_serde")]
     pub text: BString,
 }
 
 /// The environment that a task runs in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Encode, Decode, Serialize, Deserialize)]
 pub struct Software {
+    #[n(0)]
     pub setup: Option<String>,
+    #[n(1)]
     pub modules: Vec<String>,
     /// An environment's name, or its path.
+    #[cbor(n(2), with = "by_serde")]
     pub conda: Option<BString>,
+    #[cbor(n(3), with = "by_serde")]
     pub container: Option<BString>,
+    #[cbor(n(4), with = "by_serde")]
     pub env: Vec<(String, BString)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct InputSpec {
+    #[cbor(n(0), with = "by_serde")]
     pub path: BString,
     /// Its size and mtime, as the manager saw them. `None` for a folder, which need only be there.
+    #[n(1)]
     pub stat: Option<Stat>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct TaskSpec {
+    #[n(0)]
     pub attempt: Attempt,
     /// The task's identity across runs.
+    #[n(1)]
     pub key: Digest,
+    #[n(2)]
     pub name: String,
     /// Counts from 1; only failures that use up `retries` raise it.
+    #[n(3)]
     pub try_number: u32,
     /// Why it runs. Empty the first time.
+    #[n(4)]
     pub reason: String,
+    #[n(5)]
     pub fingerprint: Fingerprint,
+    #[n(6)]
     pub script: Script,
+    #[n(7)]
     pub software: Software,
+    #[cbor(n(8), with = "by_serde")]
     pub workdir: Option<BString>,
+    #[n(9)]
     pub threads: u32,
+    #[n(10)]
     pub cores: u32,
+    #[n(11)]
     pub gpus: u32,
+    #[n(12)]
     pub mem: Option<u64>,
+    #[n(13)]
     pub walltime: Option<u64>,
+    #[n(14)]
     pub is_chained: bool,
+    #[n(15)]
     pub is_service: bool,
     /// No task of its step has succeeded yet.
+    #[n(16)]
     pub is_unproven: bool,
+    #[n(17)]
     pub inputs: Vec<InputSpec>,
     /// Long lists of inputs that many tasks share, each sent to the job once.
+    #[n(18)]
     pub input_sets: Vec<Digest>,
+    #[n(19)]
     pub outputs: Vec<OutputSpec>,
     /// What an earlier attempt set aside.
+    #[cbor(n(20), with = "by_serde")]
     pub leftovers: Vec<(BString, Digest)>,
     /// Words of the script that might name files, each ended by a NUL.
+    #[cbor(n(21), with = "by_serde")]
     pub words: BString,
     /// Those that named files which the task left unchanged last time.
+    #[cbor(n(22), with = "by_serde")]
     pub relied_on: Vec<BString>,
     /// Created before the task starts. Its siblings belong to other fingerprints, and are removed.
+    #[cbor(n(23), with = "by_serde")]
     pub checkpoint: Option<BString>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum Outcome {
+    #[n(0)]
     Succeeded,
-    Exited(i32),
-    Signalled(i32),
-    MissingOutput(BString),
+    #[n(1)]
+    Exited(#[n(0)] i32),
+    #[n(2)]
+    Signalled(#[n(0)] i32),
+    #[n(3)]
+    MissingOutput(#[cbor(n(0), with = "by_serde")] BString),
     /// It could not be started, or its outputs could not be read.
-    Unrunnable(String),
+    #[n(4)]
+    Unrunnable(#[n(0)] String),
     /// Its modules, environment or container could not be set up, which holds for its whole step.
-    NoSoftware(String),
+    #[n(5)]
+    NoSoftware(#[n(0)] String),
+    #[n(6)]
     OutOfMemory,
+    #[n(7)]
     OutOfTime,
+    #[n(8)]
     Cancelled,
+    #[n(9)]
     NodeLost,
+    #[n(10)]
     Preempted,
+    #[n(11)]
     DiskFull,
     /// Ended through no fault of its own, with its job or its run.
+    #[n(12)]
     Interrupted,
     /// A chained task that has more to do.
+    #[n(13)]
     Continues,
 }
 
@@ -155,10 +208,13 @@ fn signal_name(signal: i32) -> &'static str {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Usage {
+    #[n(0)]
     pub wall_us: u64,
+    #[n(1)]
     pub cpu_us: u64,
+    #[n(2)]
     pub peak_mem: u64,
 }
 
@@ -169,21 +225,30 @@ impl fmt::Display for Usage {
 }
 
 /// What happened in an attempt, as far as its spec doesn't say.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Ended {
+    #[n(0)]
     pub outcome: Outcome,
+    #[n(1)]
     pub started_ms: u64,
+    #[n(2)]
     pub usage: Usage,
     /// After a success: the outputs that are there.
+    #[n(3)]
     pub outputs: Vec<Written>,
     /// Files that words of the script named, and that the task left unchanged.
+    #[n(4)]
     pub undeclared: Vec<Seen>,
     /// An input that was not as the fingerprint has it, before or after.
+    #[cbor(n(5), with = "by_serde")]
     pub changed_input: Option<BString>,
+    #[cbor(n(6), with = "by_serde")]
     pub leftovers: Vec<(BString, Digest)>,
     /// Where its output starts in the job's log, if it printed any.
+    #[n(7)]
     pub log_offset: Option<u64>,
     /// After a failure: the end of its output.
+    #[cbor(n(8), with = "by_serde")]
     pub tail: BString,
 }
 
@@ -203,21 +268,32 @@ impl Ended {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct TaskResult {
     /// First, so that the ledger can be indexed without decoding the rest.
+    #[n(0)]
     pub key: Digest,
+    #[n(1)]
     pub attempt: Attempt,
     /// `None` for outputs that were adopted.
+    #[n(2)]
     pub job: Option<JobNumber>,
+    #[n(3)]
     pub name: String,
+    #[n(4)]
     pub try_number: u32,
     /// Why it ran. Empty the first time.
+    #[n(5)]
     pub reason: String,
+    #[n(6)]
     pub fingerprint: Fingerprint,
+    #[n(7)]
     pub cores: u32,
+    #[n(8)]
     pub mem: Option<u64>,
+    #[n(9)]
     pub walltime: Option<u64>,
+    #[n(10)]
     pub ended: Ended,
 }
 

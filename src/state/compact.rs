@@ -5,10 +5,11 @@ use std::io;
 
 use rustc_hash::FxHashSet;
 
+use super::entry::key_in;
 use super::fingerprint::script_part;
-use super::ledger::{Location, key_in};
+use super::ledger::Location;
 use super::{Entry, Ledger, Progress, folder, run_file};
-use crate::record::{Appender, Digest, Follower, JobFiles, JobNumber, TaskResult};
+use crate::record::{Appender, Digest, Follower, JobFiles, JobNumber, TaskResult, decode};
 
 const MOST_FILES: usize = 16;
 const RUNS_REMEMBERED: usize = 100;
@@ -78,7 +79,7 @@ impl Ledger {
             Follower::new(path.clone()).scan_past_damage(|payload, offset| {
                 let is_live = match key_in(payload) {
                     Some(key) => self.results.get(&key) == Some(&Location::new(index, offset)),
-                    None => match postcard::from_bytes(payload).map_err(io::Error::other)? {
+                    None => match decode(payload)? {
                         Entry::Seen(seen) => {
                             let key = Digest::of(&seen.path);
                             self.seen.get(&key) == Some(&seen.stamp) && copied.insert(key)

@@ -1,78 +1,116 @@
-//! The records of the ledger. Variants and fields are encoded by position: their order is the stored format.
+//! The records of the ledger. `record/encoding.rs` says how they may change.
 
 use bstr::BString;
 use flow_executors::process::Identity;
 use flow_executors::{JobId, Kind, Resources};
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Digest, JobNumber, Seen, TaskResult};
+use crate::record::{Digest, JobNumber, Seen, TaskResult, by_serde, cbor_in};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]
 pub enum Entry {
     /// For one key, the last one counts.
-    Result(Box<TaskResult>),
+    #[n(0)]
+    Result(#[n(0)] Box<TaskResult>),
     /// A file that the manager hashed.
-    Seen(Seen),
+    #[n(1)]
+    Seen(#[n(0)] Seen),
     /// A step's script as written, by the first part of its tasks' fingerprints.
-    Script(u32, String),
-    RunStarted(RunStart),
-    Progress(Progress),
-    Failure(Failure),
-    RunEnded(RunEnd),
+    #[n(2)]
+    Script(#[n(0)] u32, #[n(1)] String),
+    #[n(3)]
+    RunStarted(#[n(0)] RunStart),
+    #[n(4)]
+    Progress(#[n(0)] Progress),
+    #[n(5)]
+    Failure(#[n(0)] Failure),
+    #[n(6)]
+    RunEnded(#[n(0)] RunEnd),
     /// Written and synced before the scheduler is asked.
-    Submitting(Batch),
-    Submitted(JobNumber, Vec<JobId>),
+    #[n(7)]
+    Submitting(#[n(0)] Batch),
+    #[n(8)]
+    Submitted(#[n(0)] JobNumber, #[n(1)] Vec<JobId>),
+    #[n(9)]
     JobStarted {
+        #[n(0)]
         number: JobNumber,
+        #[n(1)]
         node: String,
+        #[n(2)]
         at_ms: u64,
     },
     /// All its tasks are accounted for, and its inbox and journal may go.
+    #[n(10)]
     JobDrained {
+        #[n(0)]
         number: JobNumber,
+        #[n(1)]
         at_ms: u64,
     },
     /// It no longer counts against any limit.
-    JobGone(JobNumber),
+    #[n(11)]
+    JobGone(#[n(0)] JobNumber),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]
 pub struct RunStart {
+    #[n(0)]
     pub number: u32,
+    #[n(1)]
     pub at_ms: u64,
+    #[cbor(n(2), with = "by_serde")]
     pub manager: Identity,
     /// The project's folder and its inode, which tell a copy from the original.
+    #[cbor(n(3), with = "by_serde")]
     pub root: BString,
+    #[n(4)]
     pub inode: u64,
+    #[n(5)]
     pub version: String,
     /// What `flow resume` repeats. Empty for a run that only cancelled jobs.
+    #[cbor(n(6), with = "by_serde")]
     pub arguments: Vec<BString>,
     /// Params and limits, for people.
+    #[n(7)]
     pub particulars: Vec<(String, String)>,
 }
 
 /// The steps that changed since the last such record, by their position.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Encode, Decode, Serialize, Deserialize)]
 pub struct Progress {
+    #[n(0)]
     pub steps: Vec<(u32, StepProgress)>,
+    #[n(1)]
     pub jobs: JobCounts,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct StepProgress {
+    #[n(0)]
     pub name: String,
     /// The steps that it depends on.
+    #[n(1)]
     pub after: Vec<u32>,
+    #[n(2)]
     pub total: u32,
     /// Includes those that were up to date.
+    #[n(3)]
     pub done: u32,
+    #[n(4)]
     pub running: u32,
+    #[n(5)]
     pub queued: u32,
+    #[n(6)]
     pub failed: u32,
     /// Kept from running by a failure.
+    #[n(7)]
     pub blocked: u32,
     /// More tasks will be known later.
+    #[n(8)]
     pub is_growing: bool,
+    #[n(9)]
     pub usage: StepUsage,
 }
 
@@ -97,16 +135,24 @@ impl StepProgress {
 }
 
 /// Over the tasks of a step that ran to success in one run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct StepUsage {
+    #[n(0)]
     pub ran: u32,
+    #[n(1)]
     pub wall_us: u64,
+    #[n(2)]
     pub cpu_us: u64,
+    #[n(3)]
     pub longest_us: u64,
+    #[n(4)]
     pub peak_mem: u64,
     /// The most that any of them asked for.
+    #[n(5)]
     pub cores: u32,
+    #[n(6)]
     pub mem: Option<u64>,
+    #[n(7)]
     pub walltime: Option<u64>,
 }
 
@@ -127,52 +173,94 @@ impl StepUsage {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct JobCounts {
+    #[n(0)]
     pub queued: u32,
+    #[n(1)]
     pub running: u32,
     /// 0 where there are no cluster jobs.
+    #[n(2)]
     pub limit: u32,
     /// Why things are not moving, if they aren't.
+    #[n(3)]
     pub remark: Option<String>,
 }
 
 /// A task that failed for good in its run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]
 pub struct Failure {
+    #[n(0)]
     pub key: Digest,
+    #[n(1)]
     pub name: String,
+    #[n(2)]
     pub cause: String,
     /// The last line that it printed.
+    #[n(3)]
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
+    #[n(0)]
     Done,
+    #[n(1)]
     Failed,
+    #[n(2)]
     Cancelled,
     /// The manager was told to leave. Its cluster jobs go on.
+    #[n(3)]
     Left,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Encode, Decode, Serialize, Deserialize)]
 pub struct RunEnd {
+    #[n(0)]
     pub at_ms: u64,
+    #[n(1)]
     pub conclusion: Conclusion,
 }
 
 /// One submission: the jobs `first` to `first + count - 1`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]
 pub struct Batch {
+    #[n(0)]
     pub first: JobNumber,
+    #[n(1)]
     pub count: u32,
+    #[n(2)]
     pub name: String,
+    #[n(3)]
     pub run: u32,
+    #[n(4)]
     pub at_ms: u64,
+    #[cbor(n(5), with = "by_serde")]
     pub executor: Kind,
     /// As JSON, so that the jobs can be watched and cancelled even if the config changes.
+    #[n(6)]
     pub executor_options: String,
+    #[cbor(n(7), with = "by_serde")]
     pub resources: Resources,
+    /// The format that its workers read and write. They may outlive an upgrade of flow.
+    #[n(8)]
+    #[serde(skip, default = "first_format")]
+    pub format: u32,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+/// The key of an [`Entry::Result`], without decoding the rest.
+pub(super) fn key_in(payload: &[u8]) -> Option<Digest> {
+    let Some(cbor) = cbor_in(payload) else {
+        return postcard::take_from_bytes(payload.strip_prefix(&[0])?).ok().map(|(key, _)| key);
+    };
+    // A variant is an array of its number and its fields, and a struct is an array of its fields.
+    let mut decoder = minicbor::Decoder::new(cbor);
+    decoder.array().ok()?;
+    decoder.u32().ok().filter(|variant| *variant == 0)?;
+    decoder.array().and_then(|_| decoder.array()).and_then(|_| decoder.decode()).ok()
 }

@@ -9,7 +9,7 @@ use bstr::BString;
 use super::{Batch, Entry, Ledger};
 use crate::record::{
     Attempt, Chunk, Digest, Ended, Follower, JobFiles, JobNumber, Order, Outcome, Report, Stat, TaskResult, TaskSpec,
-    Terms, now_ms, set_aside,
+    Terms, decode, now_ms, set_aside,
 };
 
 const TAIL_BYTES: usize = 4096;
@@ -74,7 +74,7 @@ impl OpenJob {
     /// Gives the number of segments.
     fn each_order(&self, mut visit: impl FnMut(Order)) -> io::Result<u32> {
         let mut segments = 0;
-        let mut take = |payload: &[u8], _| postcard::from_bytes(payload).map(&mut visit).map_err(io::Error::other);
+        let mut take = |payload: &[u8], _| decode(payload).map(&mut visit);
         while Follower::new(self.files.inbox(segments)).scan(&mut take)?.is_some() {
             segments += 1;
         }
@@ -180,7 +180,7 @@ impl OpenJob {
 }
 
 fn each_chunk(log: &mut Follower, mut visit: impl FnMut(Chunk)) -> io::Result<()> {
-    log.scan(|payload, _| postcard::from_bytes(payload).map(&mut visit).map_err(io::Error::other)).map(drop)
+    log.scan(|payload, _| decode(payload).map(&mut visit)).map(drop)
 }
 
 /// Hands over what one attempt has printed since `log` was last read.

@@ -13,15 +13,16 @@ use std::rc::Rc;
 use flow_executors::JobId;
 use rustc_hash::FxHashMap;
 
+use super::entry::key_in;
 use super::hold::Signs;
 use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, StepUsage, folder, run_file, trouble};
 use crate::ambient::{self, Instant};
 use crate::lang::Diagnostic;
 use crate::record::{
-    Appender, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, Stamp, TaskResult, create_folder, frame_at,
+    Appender, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, Stamp, TaskResult, create_folder, decode, frame_at,
 };
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const READ_AHEAD: usize = 32 << 10;
 
 #[derive(Clone, Debug)]
@@ -144,17 +145,19 @@ pub(super) fn current_files() -> io::Result<(Vec<PathBuf>, u32)> {
 
 pub fn check_format() -> Result<(), Diagnostic> {
     match fs::read_to_string(folder("format")) {
-        Ok(text) if text.trim().is_empty() || text.trim() == FORMAT.to_string() => Ok(()),
+        Ok(text) if text.trim().is_empty() || text.trim().parse().is_ok_and(|it| (1..=FORMAT).contains(&it)) => Ok(()),
         Ok(text) => Err(Diagnostic::new(format!("{STATE_FOLDER} has format {}, from a newer flow", text.trim()))
-            .help(format!("this flow reads format {FORMAT}, and has changed nothing; use the newer one"))),
+            .help(format!("this flow reads formats up to {FORMAT}, and has changed nothing; use the newer one"))),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(trouble(error)),
     }
 }
 
-/// The key of a result, without decoding the rest.
-pub(super) fn key_in(payload: &[u8]) -> Option<Digest> {
-    postcard::take_from_bytes(payload.strip_prefix(&[0])?).ok().map(|(key, _)| key)
+fn result_in(payload: &[u8]) -> io::Result<TaskResult> {
+    match decode(payload)? {
+        Entry::Result(result) => Ok(*result),
+        _ => Err(io::Error::other("a record is not the result that was expected")),
+    }
 }
 
 impl Ledger {
@@ -173,9 +176,7 @@ impl Ledger {
         for path in current_files().map_err(trouble)?.0.into_iter().rev() {
             let mut found = None;
             let scanned = Follower::new(path).scan_past_damage(|payload, _| {
-                if let Some(Ok(Entry::RunStarted(start))) =
-                    key_in(payload).is_none().then(|| postcard::from_bytes(payload))
-                {
+                if let Some(Ok(Entry::RunStarted(start))) = key_in(payload).is_none().then(|| decode(payload)) {
                     found = Some(start.arguments).filter(|arguments| !arguments.is_empty()).or(found.take());
                 }
                 Ok(())
@@ -197,7 +198,7 @@ impl Ledger {
                 next = offset + 8 + payload.len() as u64;
                 match key_in(payload) {
                     Some(key) => ledger.index(key, Location::new(index, offset)),
-                    None => ledger.apply(postcard::from_bytes(payload).map_err(io::Error::other)?),
+                    None => ledger.apply(decode(payload)?),
                 }
                 Ok(())
             })?;
@@ -289,8 +290,10 @@ impl Ledger {
         let is_after_death = self.runs.last().is_some_and(|run| run.end.is_none());
         self.add(Entry::RunStarted(start));
         [folder("runs"), JobFiles::folder(), JobFiles::log_folder()].iter().try_for_each(|path| create_folder(path))?;
-        if fs::metadata(folder("format")).map_or(true, |format| format.len() == 0) {
-            for (name, text) in [(".gitignore", "*\n".to_owned()), ("format", format!("{FORMAT}\n"))] {
+        // From here on an older flow refuses the folder, since it could not read what this run adds.
+        let format = format!("{FORMAT}\n");
+        if !fs::read_to_string(folder("format")).is_ok_and(|known| known == format) {
+            for (name, text) in [(".gitignore", "*\n"), ("format", &format)] {
                 crate::record::private_file().create(true).open(folder(name))?.write_all_at(text.as_bytes(), 0)?;
             }
         }
@@ -329,7 +332,7 @@ impl Ledger {
     /// The task's last result.
     pub fn result(&self, key: Digest) -> Option<TaskResult> {
         let (index, offset) = self.results.get(&key)?.split();
-        let decode = |bytes: &[u8]| postcard::from_bytes(frame_at(bytes)?.0.get(1..)?).ok();
+        let decode = |bytes: &[u8]| result_in(frame_at(bytes)?.0).ok();
         if let Some(bytes) = self.own.pending_from(offset).filter(|_| index == self.files.len()) {
             return decode(bytes);
         }
@@ -356,10 +359,7 @@ impl Ledger {
     pub fn each_result(&self, mut visit: impl FnMut(TaskResult, bool)) -> io::Result<()> {
         let mut take = |payload: &[u8], location| {
             if let Some(key) = key_in(payload) {
-                visit(
-                    postcard::from_bytes(&payload[1..]).map_err(io::Error::other)?,
-                    self.results.get(&key) == Some(&location),
-                );
+                visit(result_in(payload)?, self.results.get(&key) == Some(&location));
             }
             Ok(())
         };

@@ -24,7 +24,7 @@ pub use fingerprint::Reason;
 pub use hold::{Heartbeat, Liveness};
 pub use jobs::{Held, OpenJob, read_log};
 pub use judge::{Judge, Policy, Verdict};
-pub use ledger::{JobRecord, Ledger, Run, check_format};
+pub use ledger::{FORMAT, JobRecord, Ledger, Run, check_format};
 pub use ownership::Conflict;
 pub use preflight::Preflight;
 pub use spec::{Grant, Prepared};

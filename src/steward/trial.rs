@@ -6,22 +6,28 @@ use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
 use flow_executors::process::{Identity, end_marked};
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
+use serde::Deserialize;
 
 use super::Hold;
 use crate::lang::{Diagnostic, describe};
-use crate::record::{Ended, Outcome, TaskResult, TaskSpec, as_path, now_ms, private_file};
+use crate::record::{Ended, Outcome, TaskResult, TaskSpec, as_path, by_serde, decode, encode, now_ms, private_file};
 use crate::state::{Entry, Ledger, folder, trouble};
 
 /// It is written down before anything is moved, and can be undone from any point, any number of times.
-#[derive(Serialize, Deserialize)]
+#[derive(Encode, Decode, Deserialize)]
 pub struct Trial {
+    #[n(0)]
     task: String,
+    #[cbor(n(1), with = "by_serde")]
     owner: Identity,
     /// The value of [`Trial::MARK`].
+    #[n(2)]
     pub mark: String,
     /// Each output, with the name under which it waits if it was there.
+    #[cbor(n(3), with = "by_serde")]
     outputs: Vec<(BString, Option<BString>)>,
+    #[n(4)]
     success: Option<TaskResult>,
 }
 
@@ -54,13 +60,15 @@ impl Trial {
 
     fn save(&self) -> std::io::Result<()> {
         let mut file = private_file().create(true).truncate(true).open(note_file())?;
-        file.write_all(&postcard::to_stdvec(self).map_err(std::io::Error::other)?)?;
+        let mut payload = Vec::new();
+        encode(self, &mut payload);
+        file.write_all(&payload)?;
         file.sync_all()
     }
 
     /// One that was cut short while it was written had moved nothing.
     fn load() -> Option<Self> {
-        postcard::from_bytes(&fs::read(note_file()).ok()?).ok()
+        decode(&fs::read(note_file()).ok()?).ok()
     }
 
     fn set_aside(&self, ledger: &mut Ledger) -> Result<(), Diagnostic> {

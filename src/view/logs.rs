@@ -12,7 +12,7 @@ use super::history::{History, going_jobs, is_live, no_run_yet};
 use super::names::{Fit, Matches, Wanted};
 use super::{counted, failure, print, quoted, tell};
 use crate::lang::Diagnostic;
-use crate::record::{Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, frame_at};
+use crate::record::{Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, decode, frame_at};
 use crate::state::trouble;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
@@ -126,7 +126,7 @@ impl Printer {
         for (job, starts) in starts {
             let mut log = Follower { path: JobFiles::log(job), offset: starts.values().copied().min().unwrap_or(0) };
             log.scan_past_damage(|payload, offset| {
-                let (attempt, _) = postcard::take_from_bytes::<Attempt>(payload).map_err(io::Error::other)?;
+                let Chunk { attempt, .. } = decode(payload)?;
                 if starts.get(&attempt).is_some_and(|start| offset >= *start) {
                     frames.entry(attempt).or_default().push((offset, payload.len() + FRAME_MARGIN));
                 }
@@ -145,7 +145,7 @@ impl Printer {
                 let mut bytes = vec![0; *length];
                 log.read_at(&mut bytes, *offset)?;
                 let (payload, _) = frame_at(&bytes).ok_or(io::ErrorKind::InvalidData)?;
-                let chunk: Chunk = postcard::from_bytes(payload).map_err(io::Error::other)?;
+                let chunk: Chunk = decode(payload)?;
                 self.is_mid_line = !chunk.bytes.ends_with(b"\n");
                 pending.extend_from_slice(&chunk.bytes);
                 if pending.len() > 64 << 10 {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use flow::executors::Kind;
-use flow::record::{Chunk, Follower, Order, Outcome, OutputKind, Report};
+use flow::record::{Chunk, Follower, Order, Outcome, OutputKind, Record, Report, decode, encode};
 use flow::state::{Conclusion, Entry};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,13 +23,15 @@ fn state_of_format_1_opens_whole() {
     project.flow("resume --unit bytes").succeeds().says("1 task ran");
 }
 
-/// The records of a fixture, which must mean what the text beside it says, and be written the same way again.
-fn records<T: DeserializeOwned + Serialize + Debug>(name: &str) -> Vec<T> {
+/// The records of a fixture, which must mean what the text beside it says, also once they are written in format 2.
+fn records<T: Record + Serialize + Debug>(name: &str) -> Vec<T> {
     let path = repository("tests/engine/fixtures/format-1-records").join(name);
     let (mut file, mut records) = (Follower::new(path.clone()), Vec::new());
     let length = file.scan(|payload, _| {
-        records.push(postcard::from_bytes::<T>(payload).unwrap());
-        assert_eq!(postcard::to_stdvec(records.last().unwrap()).unwrap(), payload);
+        let (record, mut again) = (decode::<T>(payload).unwrap(), Vec::new());
+        assert_eq!(postcard::to_stdvec(&record).unwrap(), payload);
+        encode(&record, &mut again);
+        records.push(decode::<T>(&again).unwrap());
         Ok(())
     });
     assert_eq!(length.unwrap(), Some(file.offset));
@@ -44,7 +46,7 @@ fn records<T: DeserializeOwned + Serialize + Debug>(name: &str) -> Vec<T> {
 fn assert_every_variant<'a, T: DeserializeOwned + Serialize + 'a>(values: impl IntoIterator<Item = &'a T>) {
     let exists = |number: &u8| !matches!(postcard::from_bytes::<T>(&[*number]), Err(postcard::Error::SerdeDeCustom));
     let found: BTreeSet<u8> = values.into_iter().map(|value| postcard::to_stdvec(value).unwrap()[0]).collect();
-    assert_eq!(found, (0..128).filter(exists).collect(), "append a record for the new variant to the fixture");
+    assert_eq!(found, (0..128).filter(exists).collect(), "a variant that format 1 lacks needs #[serde(skip)]");
 }
 
 #[test]
