@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Arg, ArgMatches, Command, value_parser};
 
 use super::options::flag;
-use super::query::last_plan;
-use super::{Exit, debug, run};
+use super::query::{last_plan, plan_for};
+use super::{Exit, debug, parse, run, usage_exit};
 use crate::lang::{Diagnostic, describe};
-use crate::record::remove_tree;
+use crate::record::{as_path, remove_leftover, remove_tree};
 use crate::state::{Ledger, OpenJob, run_file, trouble};
 use crate::steward::Hold;
 use crate::view::history::{going_jobs, no_run_yet};
@@ -21,9 +21,10 @@ pub fn command() -> Command {
     let wanted = Arg::new("wanted").value_name("STEP, TASK or PATH").num_args(0..);
     Command::new("clean")
         .about("Shows what could be removed to reclaim space and, with --yes, removes it")
+        .override_usage("flow clean [STEP, TASK or PATH]... [OPTIONS] [FILE.flow [RUN OPTIONS]...]")
         .args([
             wanted.value_parser(value_parser!(OsString)).help("Also these outputs. The next run makes them again"),
-            flag("unused", "Also outputs that the last run's workflow and params no longer make"),
+            flag("unused", "Also the workflow's outputs that it no longer makes"),
             flag("logs", "Also what tasks printed"),
             flag("all", "Every output, and the logs, checkpoints and conda environments"),
             flag("yes", "Remove it").short('y'),
@@ -32,9 +33,9 @@ pub fn command() -> Command {
             flag("json", "Print the paths as JSON"),
         ])
         .after_help(
-            "By itself it takes what failed attempts left, NAME.partial. It never removes a file that flow did not \
-             write or that was edited since, and never follows a symbolic link.\n\n\
-             Examples:\n  flow clean --unused\n  flow clean align --yes",
+            "By itself it takes what failed attempts left. It never removes a file that flow did not write or that was \
+             edited since. It goes by the last run's workflow and params, unless others are given.\n\n\
+             Examples:\n  flow clean --unused\n  flow clean --unused workflow.flow --samples a b\n  flow clean align --yes",
         )
 }
 
@@ -50,7 +51,23 @@ fn idle_ledger() -> Result<Ledger, Diagnostic> {
     }
 }
 
-pub fn execute(matches: &ArgMatches) -> Exit {
+pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
+    // After a workflow's file come the options of a run, among which this command's own flags may stand.
+    let start =
+        arguments.iter().position(|word| word.as_bytes().ends_with(b".flow") && as_path(word.as_bytes()).is_file());
+    let (own, rest) = arguments.split_at(start.unwrap_or(arguments.len()));
+    let is_own_flag = |word: &OsString| {
+        let is_named = |arg: &Arg| {
+            arg.get_long().is_some_and(|it| *word == *format!("--{it}"))
+                || arg.get_short().is_some_and(|it| *word == *format!("-{it}"))
+        };
+        command.get_arguments().any(is_named)
+    };
+    let (flags, run): (Vec<OsString>, Vec<OsString>) = rest.iter().cloned().partition(is_own_flag);
+    parse(command, &[own, &flags].concat()).map_or_else(|error| usage_exit(&error), |matches| clean(&matches, &run))
+}
+
+fn clean(matches: &ArgMatches, run: &[OsString]) -> Exit {
     let wanted = matches.get_many::<OsString>("wanted").into_iter().flatten();
     let choice = Choice {
         wanted: wanted.map(|typed| Wanted::new(typed.as_bytes())).collect(),
@@ -65,7 +82,11 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     debug::remark_on_trial();
     let mut ledger = idle_ledger()?;
     let takes_outputs = choice.all || choice.unused || !choice.wanted.is_empty();
-    let plan = takes_outputs.then(last_plan).flatten();
+    let plan = match (!run.is_empty()).then(|| plan_for(run)) {
+        Some(Err(exit)) => return exit,
+        Some(Ok(plan)) => Some(plan),
+        None => takes_outputs.then(last_plan).flatten(),
+    };
     if choice.unused && plan.is_none() {
         let error = Diagnostic::new("the last run's workflow can't be planned, so what it uses is not known");
         return Err(error.help("`flow resume -n` says why").into());
@@ -96,7 +117,7 @@ fn remove(ledger: &mut Ledger, litter: &Litter) -> Result<(), Vec<Diagnostic>> {
     };
     let mut errors = Vec::new();
     for item in &litter.removable {
-        if let Err(error) = remove_tree(&item.path) {
+        if let Err(error) = if item.is_leftover { remove_leftover(&item.path) } else { remove_tree(&item.path) } {
             errors.push(Diagnostic::new(format!("can't remove {}: {}", item.path, describe(&error))));
         }
     }

@@ -25,7 +25,7 @@ pub fn command() -> Command {
         .about("Prints a task's exact script, or runs it here in the foreground")
         .override_usage("flow debug [FILE.flow] <TASK> [OPTIONS] [RUN OPTIONS]...")
         .args([subject("A task, or a path that one writes"), run_options()])
-        .arg(flag("run", "Run it with its environment. What it writes goes to NAME.debug, and counts for nothing"))
+        .arg(flag("run", "Run it with its environment. What it writes goes to .flow/debug, and counts for nothing"))
         .arg(flag("trace", "As --run, and have bash print each command first").short('x'))
         .after_help(
             "Without a file, it takes the last run's workflow, params and options.\n\n\

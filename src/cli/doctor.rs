@@ -93,7 +93,8 @@ fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagno
     let pool = pools.get(pools.main);
     pool.executor.clone().map_err(Diagnostic::new)?;
     passed(&format!("executor: {}{}", pool.kind, queues(pool.site())));
-    let plan = Plan::new(Request { workflow, params: Vec::new(), settings, pools, targets: Vec::new(), limit: None })?;
+    let (params, targets, archive) = (Vec::new(), Vec::new(), Box::new(|_: &[u8]| None));
+    let plan = Plan::new(Request { workflow, params, settings, pools, targets, limit: None, archive })?;
     let (ledger, _) = Ledger::load_with_holder(|_| {})?;
     Ok(Setup::default().judge(plan, ledger)?)
 }
@@ -147,7 +148,7 @@ fn examine(launch: Launch, project: &Path) -> Exit {
 /// A network file system may show it late.
 fn await_report() -> Option<String> {
     (0..120).find_map(|_| {
-        crate::record::Stat::refresh_path(Path::new("."));
+        crate::record::refresh_folder(Path::new("."));
         let report = fs::read("report").inspect_err(|_| std::thread::sleep(std::time::Duration::from_secs(1)));
         Some(String::from_utf8_lossy(&report.ok()?).into_owned())
     })

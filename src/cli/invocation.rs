@@ -184,6 +184,10 @@ fn add_options(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow, err
     let forced = all("force").unwrap_or_default();
     setup.forced_steps = forced.iter().flat_map(|typed| steps_meant(workflow, typed)).collect();
     setup.policy.forced_steps = (0..workflow.steps.len()).filter(|_| signatures == Some("force")).collect();
+    let is_path = |typed: &Vec<u8>| typed.contains(&b'/');
+    let (paths, steps): (Vec<_>, Vec<_>) = all("keep").unwrap_or_default().into_iter().partition(is_path);
+    setup.kept =
+        steps.iter().flat_map(|typed| steps_meant(workflow, typed)).map(String::into_bytes).chain(paths).collect();
     setup.policy.overwrite = matches.get_flag("overwrite");
     setup.policy.adopt = matches.get_flag("adopt") || signatures == Some("build");
 
@@ -256,7 +260,7 @@ fn add_assignment(setup: &mut Setup, workflow: &Workflow, assignment: &[u8]) -> 
     Ok(())
 }
 
-/// The file, then all that `flow resume` repeats. `--force`, `--overwrite` and `--adopt` apply once.
+/// The file, then all that `flow resume` repeats. `--force`, `--keep`, `--overwrite` and `--adopt` apply once.
 fn lasting_arguments(file: &Path, setup: &Setup, workflow: &Workflow) -> Vec<BString> {
     let mut words: Vec<BString> = vec![file.as_os_str().as_bytes().into()];
     let mut add = |option: &str, value: &[u8]| words.push([option.as_bytes(), value].concat().into());

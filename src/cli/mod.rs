@@ -60,7 +60,7 @@ const COMMANDS: &[Subcommand] = &[
     ("graph", graph::command, Handler::Raw(graph::execute)),
     ("report", report::command, Handler::Parsed(report::execute)),
     ("cancel", cancel::command, Handler::Parsed(cancel::execute)),
-    ("clean", clean::command, Handler::Parsed(clean::execute)),
+    ("clean", clean::command, Handler::Raw(clean::execute)),
     ("init", init::command, Handler::Parsed(init::execute)),
     ("doctor", doctor::command, Handler::Parsed(doctor::execute)),
     ("completions", completions::command, Handler::Parsed(completions::execute)),
@@ -93,6 +93,8 @@ fn parse(command: Command, arguments: &[OsString]) -> Result<ArgMatches, clap::E
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    // The workflow or the config may have been made on another machine a moment ago.
+    crate::record::refresh_folder(std::path::Path::new("."));
     let chosen = COMMANDS.iter().find(|(name, ..)| arguments.first().is_some_and(|first| first == name));
     let exit = match chosen {
         Some((_, build, Handler::Raw(execute))) => execute(build(), &arguments[1..]),

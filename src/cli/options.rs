@@ -72,8 +72,13 @@ pub fn with_shared(command: Command) -> Command {
             count("cores", 'j', "The cores to use on this machine").long(None),
             valued("limit", "N", "Only the first N tasks of each step; `none` lifts the limit").value_parser(limit),
             valued("force", "STEP", "Run a step again, though it is up to date").action(ArgAction::Append),
+            valued("keep", "STEP", "Let a step's finished tasks stay done, though the step has changed")
+                .alias(KEEP_RESULTS)
+                .num_args(1..)
+                .action(ArgAction::Append),
             flag("overwrite", "Replace files that flow did not write, or that were edited since"),
-            flag("adopt", "Accept existing outputs as done").conflicts_with("overwrite"),
+            flag("adopt", "Accept files that flow did not write as the results of their tasks")
+                .conflicts_with("overwrite"),
             valued("signatures", "MODE", "As in SoS: force runs every step again, and build is --adopt")
                 .short('s')
                 .long(None)
@@ -85,12 +90,21 @@ pub fn with_shared(command: Command) -> Command {
         .args(Setting::all().map(setting))
 }
 
+const KEEP_RESULTS: &str = "keep-results";
+
 /// Options of other commands, which a param must not take either.
 const RESERVED: [&str; 8] =
     ["help", "version", "json", "scripts", "dry_run", "detach", "manager_mem", "manager_walltime"];
 
 /// Adds the workflow's params, but for those whose name is taken.
 pub fn with_params(mut command: Command, workflow: &Workflow, errors: &mut Vec<Diagnostic>) -> Command {
+    // Workflows had params of these names before there was the option, and so go first.
+    let is_param = |name: &str| workflow.params.iter().any(|param| param.name == name);
+    if is_param("keep") {
+        command = command.mut_arg("keep", |arg| arg.alias(None).long(KEEP_RESULTS));
+    } else if is_param("keep_results") {
+        command = command.mut_arg("keep", |arg| arg.alias(None));
+    }
     let mut taken: Vec<String> = RESERVED.map(str::to_owned).into();
     let longs = command
         .get_arguments()

@@ -37,8 +37,13 @@ pub fn show(invocation: Invocation) -> Exit {
         return Err(launch.preflight.errors);
     }
     let forecast = Forecast::of(&launch);
-    let edited =
-        launch.judge.edited.iter().take(5).map(|path| format!("{path} was edited since flow wrote it; it stays"));
+    let edited = launch
+        .judge
+        .findings
+        .edited
+        .iter()
+        .take(5)
+        .map(|path| format!("{path} was edited since flow wrote it; it stays"));
     let absent = launch.obstacles().into_iter().map(|absent| absent.message.clone());
     let notes =
         view::lowered_settings(&launch.plan).into_iter().chain(launch.plan.notes_from(0)).chain(edited).chain(absent);

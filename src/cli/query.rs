@@ -8,7 +8,7 @@ use super::invocation::Invocation;
 use super::options::{with_file, with_shared};
 use super::resume::last_invocation;
 use super::{Exit, parse, usage_exit};
-use crate::lang::Workflow;
+use crate::lang::{Diagnostic, Workflow};
 use crate::manager::Launch;
 use crate::plan::Plan;
 use crate::state::Ledger;
@@ -69,12 +69,26 @@ impl Query {
 
 /// The last run's tasks as the workflow has them now, unless it can no longer be planned. Their states say nothing.
 pub fn last_plan() -> Option<Plan> {
-    let invocation = last_invocation(with_shared(Command::new("resume")), &[]).ok()?;
-    let (workflow, errors) = Workflow::load_despite_errors(&invocation.file).ok()?;
-    let plan = invocation.setup.plan(workflow, errors).ok()?;
+    plan_of(&last_invocation(with_shared(Command::new("resume")), &[]).ok()?, false).ok()
+}
+
+/// As [`last_plan`], in which the tasks that are up to date are done.
+pub fn last_plan_judged() -> Option<Plan> {
+    plan_of(&last_invocation(with_shared(Command::new("resume")), &[]).ok()?, true).ok()
+}
+
+/// For a workflow's file, with the options of a run.
+pub fn plan_for(arguments: &[OsString]) -> Result<Plan, Exit> {
+    let invocation = Invocation::parse(with_shared(with_file(Command::new("clean"))), arguments)?;
+    Ok(invocation.launch(Ledger::load).map_err(Err)?.plan)
+}
+
+fn plan_of(invocation: &Invocation, judges: bool) -> Result<Plan, Vec<Diagnostic>> {
+    let (workflow, errors) = Workflow::load_despite_errors(&invocation.file)?;
+    let plan = invocation.setup.plan(workflow, errors)?;
     // Looking at every output is only worth its time where that makes further tasks known.
-    if (0..plan.workflow.steps.len()).all(|step| plan.values.is_expanded(step)) {
-        return Some(plan);
+    if !judges && (0..plan.workflow.steps.len()).all(|step| plan.values.is_expanded(step)) {
+        return Ok(plan);
     }
-    Some(invocation.setup.judge(plan, Ledger::load().ok()?).ok()?.plan)
+    Ok(invocation.setup.judge(plan, Ledger::load()?)?.plan)
 }

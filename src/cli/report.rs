@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 
 use super::Exit;
-use super::query::last_plan;
+use super::query::{last_plan, last_plan_judged};
 use super::status::run_option;
 use crate::lang::{Diagnostic, describe};
 use crate::view::history::History;
@@ -58,7 +58,9 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     };
     let (history, number) = (History::load()?, matches.get_one::<u32>("run").copied());
     let run = history.run(number)?;
-    let plan = history.is_last(&run).then(last_plan).flatten();
+    // Only looking at each task tells which results of earlier runs still hold.
+    let builds_on_earlier = number.is_none() && run.start.number > 1;
+    let plan = history.is_last(&run).then(if builds_on_earlier { last_plan_judged } else { last_plan }).flatten();
     let report = Report::new(&history, run, plan.as_ref(), number.is_none())?;
     let content = if format == "csv" { report.csv() } else { report.html().into_bytes() };
     let exit = write_out(Some(output.unwrap_or(&format!("flow-report.{format}").into())), &content);

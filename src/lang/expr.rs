@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::function::Function;
+use super::function::{Function, SIGNATURES};
 use super::{Diagnostic, Fields, Setting, Span, Value};
 
 #[derive(Clone, Debug)]
@@ -58,6 +58,32 @@ pub enum Op {
     Fact(Fact),
     /// Stands where an error was reported, so that the rest can still be planned and checked.
     Mistake(Diagnostic),
+}
+
+impl Op {
+    /// Tells operations apart in a fingerprint, and so must stay the same from one release to the next.
+    pub fn spelling(&self) -> String {
+        let named = |fact: &Fact| Fact::NAMES.iter().find(|(_, known)| known == fact).map_or("", |(name, _)| name);
+        let word = match self {
+            Self::Record(fields) => return format!("{{{}}}", fields.names.join(",")),
+            Self::Field(name) => return format!(".{}", name.text),
+            Self::Each { names, flattens } => return format!("for {} {flattens}", names.len()),
+            Self::Bound(distance) => return format!("variable {distance}"),
+            Self::Binary(operator) => operator.symbol(),
+            Self::Apply(function) => SIGNATURES.iter().find(|it| it.function == *function).map_or("()", |it| it.name),
+            Self::Fact(Fact::Setting(setting)) => setting.name(),
+            Self::Fact(fact) => named(fact),
+            Self::Text => "\"\"",
+            Self::List => "[,]",
+            Self::Index => "[]",
+            Self::Slice => "[:]",
+            Self::Not => "not",
+            Self::Negate => "-",
+            Self::If => "if",
+            _ => "",
+        };
+        word.to_owned()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

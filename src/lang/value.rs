@@ -89,7 +89,7 @@ pub struct ListCache {
     pub digest: OnceCell<Digest>,
     pub members: OnceCell<FxHashSet<Digest>>,
     /// The plan's node that stands for all its files, for each way of using them.
-    pub barriers: [Cell<Option<Id>>; 3],
+    pub barriers: [Cell<Option<Id>>; 4],
     /// The step that last had to wait to learn who writes its files, and the node that it waits for.
     pub awaited: Cell<Option<(usize, Id)>>,
     /// The plan's node that stands for all its rows.

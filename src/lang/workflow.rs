@@ -184,6 +184,20 @@ impl Workflow {
         false
     }
 
+    /// Whether `place` is a part of the step, or of a global that it uses.
+    pub fn reaches(&self, step: &Step, place: &Span) -> bool {
+        let mut unvisited: Vec<&Expr> = step.exprs().collect();
+        let mut seen = rustc_hash::FxHashSet::default();
+        while let Some(expr) = unvisited.pop() {
+            match expr.op {
+                _ if expr.span.place() == place.place() => return true,
+                Op::Global(global) if seen.insert(global) => unvisited.extend(&self.globals[global].expr),
+                _ => unvisited.extend(&expr.operands),
+            }
+        }
+        step.columns.iter().any(|column| column.span.place() == place.place())
+    }
+
     /// For each step, whether it is one of `steps` or is named by one, however indirectly.
     pub fn reached_from(&self, steps: impl IntoIterator<Item = usize>) -> Vec<bool> {
         let mut reached = vec![false; self.steps.len()];

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Manager;
 use crate::ambient::Instant;
 use crate::lang::Listfile;
-use crate::record::{JobFiles, Stat, as_path, create_folder, private_file};
+use crate::record::{JobFiles, as_path, create_folder, private_file, refresh_folder};
 use crate::state::{OpenJob, folder};
 
 const SYNC_PERIOD: Duration = Duration::from_secs(2);
@@ -81,7 +81,7 @@ impl Files {
     /// Lets new journals show on a file system that remembers their absence.
     pub fn refresh_listing(&mut self) {
         self.last_listing = Some(Instant::now());
-        Stat::refresh_path(&JobFiles::folder());
+        refresh_folder(&JobFiles::folder());
     }
 
     pub fn is_listing_old(&self) -> bool {
@@ -98,7 +98,7 @@ impl Manager<'_> {
             return Ok(());
         }
         self.files.last_sync = Some(Instant::now());
-        if self.files.is_sweep_due || !self.judge.temps.is_empty() || !is_last || self.judge.adopted > 0 {
+        if self.files.is_sweep_due || !self.judge.temps.is_empty() || !is_last || self.tally.has_amended {
             self.judge.ledger.appender().sync()?;
         }
         self.judge.ledger.confirm_hold()?;

@@ -285,7 +285,14 @@ impl Manager<'_> {
                         .into_iter()
                         .for_each(|task| self.dispatcher.task_returned(number, task, for_time, now));
                 }
-                Report::Beat(_) | Report::Goodbye { .. } => {}
+                Report::InputChanged { path, attempts } => {
+                    self.judge.forget(&self.plan, &path);
+                    for (key, attempt) in attempts {
+                        let task = self.judge.ledger.note_changed_input(key, attempt, &path);
+                        task.iter().for_each(|task| self.warn_of_changed_input(&path, task));
+                    }
+                }
+                Report::Beat(_) | Report::Goodbye { .. } | Report::Hashed(_) => {}
             }
         }
         Ok(())

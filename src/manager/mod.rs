@@ -32,7 +32,7 @@ pub use conda::built_environment;
 pub use event_loop::run;
 pub use files::install_binary;
 pub use observer::{Event, Observer};
-pub use setup::Setup;
+pub use setup::{Setup, keep_option};
 pub use takeover::quota_of;
 
 /// The longest that the loop sleeps.
@@ -311,6 +311,7 @@ impl<'a> Manager<'a> {
                 format!("{left} jobs could not be cancelled yet; they will start nothing. `flow cancel` tries again");
             self.observer.observe(Event::Warning(&warning));
         }
+        self.judge.note_added_files().iter().for_each(|(path, task)| self.warn_of_changed_input(path, task));
         self.report_progress(true);
         self.tidy(true).map_err(trouble)?;
         let ledger = &mut self.judge.ledger;

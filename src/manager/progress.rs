@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bstr::BString;
 use flow_executors::{Kind, units};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,7 +11,7 @@ use crate::ambient::Instant;
 use crate::lang::Diagnostic;
 use crate::plan::{Plan, State};
 use crate::record::TaskResult;
-use crate::state::{Entry, JobCounts, Progress, StepProgress};
+use crate::state::{Entry, Findings, JobCounts, Progress, StepProgress};
 
 const SHOW_PERIOD: Duration = Duration::from_millis(100);
 const WARNING_PERIOD: Duration = Duration::from_secs(30);
@@ -27,7 +28,9 @@ pub struct Tally {
     errors_at: FxHashMap<Option<u32>, u32>,
     notes_told: usize,
     edits_told: usize,
-    adoptions_told: u32,
+    has_told_of_archive: bool,
+    /// Results were adopted or kept, which no job's journal could tell again.
+    pub has_amended: bool,
     pub is_disk_full: bool,
 }
 
@@ -106,7 +109,7 @@ impl Manager<'_> {
             self.tally.notes_told += 1;
             self.observer.observe(Event::Note(&note));
         }
-        let edited = std::mem::take(&mut self.judge.edited);
+        let Findings { edited, archived, adopted, kept } = std::mem::take(&mut self.judge.findings);
         let named = MOST_EDITS_NAMED.saturating_sub(self.tally.edits_told).min(edited.len());
         for path in &edited[..named] {
             self.observer.observe(Event::Note(&format!(
@@ -117,9 +120,27 @@ impl Manager<'_> {
             self.observer.observe(Event::Note(&format!("so were {} more outputs", edited.len() - named)));
         }
         self.tally.edits_told += edited.len();
-        let adopted = self.judge.adopted - std::mem::replace(&mut self.tally.adoptions_told, self.judge.adopted);
-        if adopted > 0 {
-            self.observer.observe(Event::Note(&format!("took the existing outputs of {adopted} tasks as done")));
+        let sources = std::mem::take(&mut self.judge.unused.kept);
+        self.tally.has_amended |= adopted + kept + sources > 0;
+        let tasks = |count: u32| if count == 1 { "1 task".to_owned() } else { format!("{count} tasks") };
+        let gone = archived.first().filter(|_| !std::mem::replace(&mut self.tally.has_told_of_archive, true));
+        let notes = [
+            (adopted > 0).then(|| format!("took the existing outputs of {} as done", tasks(adopted))),
+            (kept > 0).then(|| format!("kept the results of {} that would have run again", tasks(kept))),
+            (sources > 0).then(|| format!("from now on, the outputs of {} count as your own files", tasks(sources))),
+            gone.map(|path| match archived.len() {
+                1 => format!("the input {path} is gone; the results that were made from it stay"),
+                _ => format!("inputs such as {path} are gone; the results that were made from them stay"),
+            }),
+        ];
+        notes.iter().flatten().for_each(|note| self.observer.observe(Event::Note(note)));
+    }
+
+    /// Says it once for each step.
+    pub(super) fn warn_of_changed_input(&mut self, path: &BString, task: &str) {
+        if self.tally.said.insert(format!("{} disturbed", task.split('[').next().unwrap_or(task))) {
+            let warning = format!("{path} changed while {task} ran, so that will run again next time");
+            self.observer.observe(Event::Warning(&warning));
         }
     }
 

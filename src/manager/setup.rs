@@ -1,5 +1,6 @@
 //! From what the user asked for to a run that is ready to start. Nothing here changes a file.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use flow_executors::Executor;
 use super::{Launch, Options};
 use crate::config::{Assignment, Config, Overrides, Pools, StepSettings, bind_params};
 use crate::lang::{Diagnostic, Workflow};
-use crate::plan::{Plan, Request, State};
+use crate::plan::{Archive, Plan, Request, State};
 use crate::state::{Judge, Ledger, OpenJob, Policy, trouble};
 
 /// The options of `flow run`.
@@ -26,14 +27,31 @@ pub struct Setup {
     pub local_cores: Option<u32>,
     pub limit: Option<usize>,
     pub forced_steps: Vec<String>,
-    /// Its `forced_steps` are filled in from the names above.
+    /// Steps, or paths that end in a slash or have one.
+    pub kept: Vec<Vec<u8>>,
+    /// Its steps and paths are filled in from the names above.
     pub policy: Policy,
     /// Serves as the executor `custom`.
     pub executor: Option<Arc<dyn Executor>>,
     pub options: Options,
 }
 
+/// A param called `keep` has had that option for longer.
+pub fn keep_option(workflow: &Workflow) -> &'static str {
+    if workflow.params.iter().any(|param| param.name == "keep") { "--keep-results" } else { "--keep" }
+}
+
+/// The ledger is read for it only if some source turns out to be missing.
+fn archive() -> Archive {
+    let versions = LazyCell::new(|| Ledger::load().map(|ledger| ledger.versions).unwrap_or_default());
+    Box::new(move |path| versions.seen(path).map(|stamp| stamp.stat.size))
+}
+
 impl Setup {
+    fn kept_steps(&self) -> impl Iterator<Item = String> {
+        self.kept.iter().filter(|word| !word.contains(&b'/')).map(|name| String::from_utf8_lossy(name).into_owned())
+    }
+
     /// `errors` are those that the workflow and the options are known to have. The result has them and all others.
     pub fn plan(&self, workflow: Workflow, mut errors: Vec<Diagnostic>) -> Result<Plan, Vec<Diagnostic>> {
         // A mistake in the config or in an option need not hide a missing input. One in the workflow or a param must.
@@ -47,6 +65,13 @@ impl Setup {
         errors.extend(
             self.forced_steps.iter().filter_map(|name| Some(workflow.step_named(name).err()?.note("after --force"))),
         );
+        for step in self.kept_steps() {
+            let is_forced = self.forced_steps.contains(&step);
+            errors.extend(is_forced.then(|| Diagnostic::new(format!("`{step}` can't be both forced and kept"))));
+            errors.extend(
+                workflow.step_named(&step).err().map(|error| error.note("after --keep, where a path needs a slash")),
+            );
+        }
         if !can_be_planned {
             return Err(errors);
         }
@@ -54,7 +79,7 @@ impl Setup {
         (pools.max_running_jobs, pools.local_cores) = (self.max_running_jobs, self.local_cores);
         pools.registered = self.executor.clone();
         let (workflow, pools, targets) = (Rc::new(workflow), Rc::new(pools), self.targets.clone());
-        match Plan::new(Request { workflow, params, settings, pools, targets, limit: self.limit }) {
+        match Plan::new(Request { workflow, params, settings, pools, targets, limit: self.limit, archive: archive() }) {
             Ok(plan) if errors.is_empty() => Ok(plan),
             planned => Err(errors.into_iter().chain(planned.err().into_iter().flatten()).collect()),
         }
@@ -64,6 +89,10 @@ impl Setup {
     pub fn judge(&self, mut plan: Plan, mut ledger: Ledger) -> Result<Launch, Diagnostic> {
         let mut policy = self.policy.clone();
         policy.forced_steps.extend(self.forced_steps.iter().filter_map(|name| plan.workflow.step_named(name).ok()));
+        policy.kept_steps.extend(self.kept_steps().filter_map(|name| plan.workflow.step_named(&name).ok()));
+        let paths = self.kept.iter().filter(|word| word.contains(&b'/'));
+        policy.kept_paths.extend(paths.map(|path| plan.root().normal(&path.as_slice().into())));
+        (policy.arguments, policy.keep_option) = (self.options.arguments.clone(), keep_option(&plan.workflow));
         let inherited = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
         let mut judge = Judge::new(ledger, policy, &inherited)?;
         let preflight = judge.preflight(&mut plan);
@@ -86,6 +115,7 @@ impl Launch {
             pools,
             targets: Vec::new(),
             limit: None,
+            archive: Box::new(|_| None),
         })?;
         let inherited = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
         let judge = Judge::new(ledger, Policy::default(), &inherited)?;

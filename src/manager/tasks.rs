@@ -112,7 +112,8 @@ impl Manager<'_> {
         let listfiles = self.files.write_lists(&prepared.listfiles)?;
         if ticket.needs.executor != Kind::Local {
             // So that the worker waits for them to show.
-            let inputs = listfiles.iter().map(|path| crate::record::InputSpec { path: path.clone(), stat: None });
+            let inputs =
+                listfiles.iter().map(|path| crate::record::InputSpec { path: path.clone(), stat: None, content: None });
             prepared.spec.inputs.extend(inputs);
         }
         let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
@@ -168,12 +169,7 @@ impl Manager<'_> {
             self.tally.add(&result);
             self.observer.observe(Event::Succeeded(&result));
         }
-        if let Some(path) = result.ended.changed_input.as_ref().filter(|_| self.tally.is_news("disturbed", &result)) {
-            self.observer.observe(Event::Warning(&format!(
-                "{path} changed while {} ran, so that will run again next time",
-                result.name
-            )));
-        }
+        result.ended.changed_input.iter().for_each(|path| self.warn_of_changed_input(path, &result.name));
         if *outcome == Outcome::DiskFull && !std::mem::replace(&mut self.tally.is_disk_full, true) {
             self.dispatcher.stop();
             let error = Diagnostic::new(format!(

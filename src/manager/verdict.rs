@@ -22,6 +22,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 const ACCOUNTING_DELAY: Duration = Duration::from_secs(20);
 /// A job may be held for this many times `max_silence`: an hour, by default.
 const HOLD_PATIENCE: u32 = 12;
+const MOST_MOVES_NAMED: usize = 5;
 
 enum Step {
     Wait,
@@ -232,7 +233,14 @@ impl Manager<'_> {
 
         let mut results = Vec::new();
         if tracked.job.farewell.is_none() {
-            results = tracked.job.salvage(&self.judge.ledger, outcome_of)?;
+            let mut moved = Vec::new();
+            results = tracked.job.salvage(&self.judge.ledger, outcome_of, |task, path| {
+                moved.push(format!("{task} was interrupted; what lay at its output's path is now in {path}"));
+            })?;
+            let more = moved.len().saturating_sub(MOST_MOVES_NAMED);
+            moved.truncate(MOST_MOVES_NAMED);
+            moved.extend((more > 0).then(|| format!("{more} more outputs of interrupted tasks were moved likewise")));
+            moved.iter().for_each(|note| self.observer.observe(Event::Note(note)));
             // A job that was only missing from a list may yet turn up, and must then do nothing.
             if !tracked.is_foreign {
                 tracked.job.revoke();

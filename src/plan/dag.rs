@@ -254,6 +254,10 @@ impl Dag {
         Dependents(self.graph.neighbors_directed(at(id), Outgoing).detach())
     }
 
+    pub fn dependents_of(&self, id: Id) -> impl Iterator<Item = Id> {
+        self.graph.neighbors_directed(at(id), Outgoing).map(|node| node.index() as Id)
+    }
+
     /// With whether it takes a temporary file.
     pub fn next_dependent(&self, dependents: &mut Dependents) -> Option<(Id, bool)> {
         dependents.0.next(&self.graph).map(|(edge, node)| (node.index() as Id, self.graph[edge]))

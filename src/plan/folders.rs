@@ -32,12 +32,15 @@ struct Gate {
 impl Plan {
     /// How a task uses the normal `folder`, once all tasks that write into it are known.
     pub(super) fn use_of_folder(&self, folder: &Bytes, how: Use) -> Answer<Use> {
+        if self.all_outputs().covering(folder).is_none() {
+            self.symlinks().follow_folder(folder);
+        }
         let is_output = self.all_outputs().covering(folder).is_some();
-        if how == Use::Mention || how == Use::Hole && (is_output || self.is_destination(folder)) {
+        if !how.is_required() || how == Use::Hole && (is_output || self.is_destination(folder)) {
             return Ok(Use::Mention);
         }
         if !is_output {
-            self.folders.read.borrow_mut().insert(folder.clone());
+            self.folders.read.borrow_mut().extend(self.symlinks().spellings(folder));
             self.await_writers_in(folder)?;
         }
         let is_input = how == Use::Input || self.all_outputs().has_any_in(folder) && !self.is_destination(folder);
@@ -63,7 +66,8 @@ impl Plan {
     /// Whether the asking step, or one that follows it, writes there: a hole then says where results go.
     fn is_destination(&self, folder: &Bytes) -> bool {
         let (asker, outputs) = (self.project.asker.get(), self.all_outputs());
-        if **folder == *b"." || self.project.outlines_of(asker).iter().any(|outline| outline.lies_in(folder)) {
+        let own = self.project.outlines_of(asker);
+        if self.symlinks().spellings(folder).any(|it| *it == *b"." || own.iter().any(|outline| outline.lies_in(&it))) {
             return true;
         }
         let key = (asker, folder.clone());
@@ -94,7 +98,7 @@ impl Plan {
             Some(gate) if gate.inside == inside => gate.node,
             _ => self.project.gate(writers, false),
         };
-        self.folders.read.borrow_mut().insert(folder.clone());
+        self.folders.read.borrow_mut().extend(self.symlinks().spellings(folder));
         gates.insert(folder.clone(), Gate { node, inside, in_all });
         node
     }

@@ -53,7 +53,12 @@ impl Plan {
     fn refuse_collision(&self, task: Id, column: u32, path: &[u8], other: &Output) {
         let (ours, theirs) = (self.values.name(task), self.values.name(other.task));
         let (path, other_path) = (path.as_bstr(), other.path.as_bstr());
-        let error = match path == other_path {
+        let is_same_file = self.project.symlinks.real(path) == self.project.symlinks.real(other_path);
+        let error = match is_same_file {
+            true if path != other_path => Diagnostic::new(format!(
+                "{theirs} writes {other_path} and {ours} writes {path}, which a symlink makes the same file"
+            ))
+            .help("give each a path of its own"),
             true if ours == theirs => Diagnostic::new(format!("two tasks {ours} write {path}"))
                 .help("their loop has the same values twice: remove one, or use unique()"),
             true => Diagnostic::new(format!("{theirs} and {ours} both write {path}"))
@@ -112,9 +117,15 @@ impl Growth<'_> {
 
     /// Outputs are cleared before their task starts, so none may be or hold something that matters.
     fn check(&self, path: &[u8], is_folder: bool) -> Result<(), Diagnostic> {
+        self.check_as(path, path, is_folder)?;
+        self.plan.project.symlinks.aliases_of_place(path).try_for_each(|alias| self.check_as(path, &alias, is_folder))
+    }
+
+    /// For one spelling of the output that is `shown`.
+    fn check_as(&self, shown: &[u8], path: &[u8], is_folder: bool) -> Result<(), Diagnostic> {
         let project = &self.plan.project;
         let refusal = |what: String| {
-            Err(Diagnostic::new(format!("the output {} {what}", path.as_bstr()))
+            Err(Diagnostic::new(format!("the output {} {what}", shown.as_bstr()))
                 .help("give the output a path of its own"))
         };
         if project.root.is_under(path) {

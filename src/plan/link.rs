@@ -1,12 +1,13 @@
 //! Gives a task its dependencies, and finds what is wrong with it before it can run.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bstr::ByteSlice;
 
 use super::Plan;
 use super::dag::Kind;
-use super::paths::within;
+use super::project::Gather;
 use super::survey::{Part, Use};
 use super::writers::Sought;
 use crate::lang::eval::{Answer, Halt, Rendering, World};
@@ -48,28 +49,67 @@ impl Plan {
     /// Links the tasks that are new, and releases them.
     pub(super) fn link_new_tasks(&mut self) {
         let tasks = std::mem::take(&mut self.unlinked);
-        let mut sources = Vec::new();
-        let mut links = Links::default();
-        for task in &tasks {
+        let mut sources = self.link_all(&tasks);
+        // Only now is it known which sources are links. Those that lead to an output are no sources after all.
+        if self.look_up_sources(sources.iter().map(|(_, path, _)| path)) {
+            let misled = sources.iter().filter(|(_, path, _)| self.may_be_written(path)).map(|(task, ..)| *task);
+            let misled = Vec::from_iter(BTreeSet::from_iter(misled));
+            sources.retain(|(task, ..)| misled.binary_search(task).is_err());
+            sources.extend(self.link_all(&misled));
+        }
+        sources.append(&mut self.shared_sources.take());
+        for (node, path, span) in sources {
+            match self.sources.get(&path) {
+                Some(found) if found.is_folder() => self.note_gather(&path, &span),
+                Some(_) => {}
+                None if (self.project.archive)(&path).is_some() => self.archived.push((node, path, span)),
+                None => {
+                    self.missing.push((node, path, span));
+                    self.project.dag.borrow_mut().finish(node, false);
+                }
+            }
+        }
+        let mut dag = self.project.dag.borrow_mut();
+        tasks.into_iter().chain(self.new_barriers.take()).for_each(|node| dag.release(node));
+    }
+
+    /// Gives the sources that they use.
+    fn link_all(&mut self, tasks: &[Id]) -> Vec<(Id, Bytes, Span)> {
+        let (mut sources, mut links) = (Vec::new(), Links::default());
+        for task in tasks {
             self.find_links(*task, &mut links);
             let step = self.ask_for(*task);
-            if links.is_incomplete {
-                self.incomplete.insert(*task);
+            if links.is_incomplete && self.incomplete.insert(*task) {
                 self.incomplete_by_step[step] += 1;
             }
             self.apply(*task, &mut links, &mut sources);
             self.is_first_of_step[step] &= std::mem::take(&mut links.is_incomplete);
         }
-        sources.append(&mut self.shared_sources.take());
-        self.sources.look_up_all(sources.iter().map(|(_, path, _)| path));
-        for (node, path, span) in sources {
-            if self.sources.get(&path).is_none() {
-                self.missing.push((node, path, span));
-                self.project.dag.borrow_mut().finish(node, false);
-            }
+        sources
+    }
+
+    /// Gives whether any turned out to be a symbolic link.
+    fn look_up_sources<'a>(&self, paths: impl Iterator<Item = &'a Bytes>) -> bool {
+        let links = self.sources.look_up_all(paths);
+        let has_links = !links.is_empty();
+        self.symlinks().follow(links);
+        has_links
+    }
+
+    fn may_be_written(&self, path: &Bytes) -> bool {
+        let sought = [Sought::Covering(path.clone()), Sought::Inside(path.clone())];
+        let outputs = self.all_outputs();
+        outputs.covering(path).is_some()
+            || outputs.has_any_in(path)
+            || sought.iter().any(|it| self.project.has_outline(it))
+    }
+
+    fn note_gather(&self, folder: &Bytes, span: &Span) {
+        let mut gathers = self.project.gathers.borrow_mut();
+        // The tasks of a step mostly share their folders.
+        if !gathers.iter().rev().take(8).any(|known| known.folder == *folder && known.span.place() == span.place()) {
+            gathers.push(Gather { folder: folder.clone(), search: None, span: span.clone() });
         }
-        let mut dag = self.project.dag.borrow_mut();
-        tasks.into_iter().chain(self.new_barriers.take()).for_each(|node| dag.release(node));
     }
 
     fn apply(&self, node: Id, links: &mut Links, sources: &mut Vec<(Id, Bytes, Span)>) {
@@ -82,7 +122,7 @@ impl Plan {
             self.faults.borrow_mut().extend(links.faults.drain(..).map(|fault| (node, fault)));
         }
         // One that is known to exist need not be kept for the look-up.
-        let unknown = links.sources.drain(..).filter(|(path, _)| !self.sources.is_known_to_exist(path));
+        let unknown = links.sources.drain(..).filter(|(path, _)| !self.sources.is_known_file(path));
         sources.extend(unknown.map(|(path, span)| (node, path, span)));
     }
 
@@ -109,7 +149,7 @@ impl Plan {
         let Some(survey) = links.keep(self.survey(task, settings), &step.span) else {
             return self.find_links_piecemeal(task, links);
         };
-        for (part, span) in &survey.parts {
+        for (part, span) in survey.parts.iter().chain(&survey.further_parts) {
             self.link_part(task, part, span, links);
         }
         let mut script = Rendering::default();
@@ -147,7 +187,8 @@ impl Plan {
             return Ok(());
         }
         let (outputs, path) = (self.project.outputs.borrow(), self.project.root.normal(path));
-        match outputs.covering(&path).filter(|output| output.task == task && output.path == path) {
+        let output = outputs.locate(&path).map(|(position, path)| (&outputs.all()[position], path));
+        match output.filter(|(output, path)| output.task == task && output.path == *path).map(|(output, _)| output) {
             Some(output) if !self.workflow.passes_on(step, output.column.into(), &hole.op) => {
                 Err(own_output(&format!("{} is", path.as_bstr())).at(&hole.span))
             }
@@ -185,12 +226,13 @@ impl Plan {
                 Err(Halt::Fault(error)) => self.faults.borrow_mut().push((node, error)),
                 Err(Halt::Wait(_)) => {}
             }
+            self.look_up_sources(paths.iter().map(|(path, _)| path));
             let may_be_own = |path: &[u8]| self.project.outline_covers(index, path);
             for (path, _) in paths.into_iter().filter(|(path, how)| how.is_required() && !may_be_own(path)) {
                 let is_filled =
                     self.all_outputs().has_any_in(&path) || self.project.has_outline(&Sought::Inside(path.clone()));
-                if !is_filled && matches!(self.project.writer_of(&path), Ok(None)) && self.sources.get(&path).is_none()
-                {
+                let is_absent = || self.sources.get(&path).is_none() && (self.project.archive)(&path).is_none();
+                if !is_filled && matches!(self.project.writer_of(&path), Ok(None)) && is_absent() {
                     self.missing.push((node, path, expr.span.clone()));
                 }
             }
@@ -243,10 +285,17 @@ impl Plan {
             self.project.await_unknown_writers(&Sought::Inside(path.clone()))?;
         }
         if is_source && outputs.has_any_in(path) {
-            let is_inside = |inner: &[u8]| within(path, inner).is_some() || **path == *b"." && !inner.starts_with(b"/");
-            if let Some(own) = outputs.of(task).iter().find(|output| is_inside(&output.path)) {
+            let folders: Vec<Bytes> = self.symlinks().spellings(path).collect();
+            let is_inside = |inner: Bytes| {
+                folders
+                    .iter()
+                    .any(|it| super::within(it, &inner).is_some() || **it == *b"." && !inner.starts_with(b"/"))
+            };
+            let own = outputs.of(task).iter().find(|it| self.symlinks().spellings_of_place(&it.path).any(is_inside));
+            if let Some(own) = own {
                 return Err(own_output(&format!("{}, inside {}, is", own.path.as_bstr(), path.as_bstr())).into());
             }
+            self.note_gather(path, span);
             links.dependencies.push((self.gate_of(path), true));
         } else if is_source {
             links.sources.push((path.clone(), span.clone()));
@@ -269,7 +318,10 @@ impl Plan {
         }
         let mut inner = Links::default();
         let mut holds_own = false;
-        for (path, how) in self.paths_of(list, how)? {
+        let paths = self.paths_of(list, how)?;
+        let is_source = |(path, how): &&(Bytes, Use)| how.is_required() && self.all_outputs().covering(path).is_none();
+        self.look_up_sources(paths.iter().filter(is_source).map(|(path, _)| path));
+        for (path, how) in paths {
             holds_own |= self.project.outputs.borrow().covering(&path).is_some_and(|output| output.task == task);
             let linked = self.link_path(task, &path, how, span, &mut inner);
             inner.keep(linked, span);

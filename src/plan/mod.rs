@@ -1,5 +1,6 @@
 //! From a workflow, its params and the config to tasks and their graph, which grows as the run goes on.
 
+mod branches;
 mod dag;
 mod faults;
 mod folders;
@@ -15,6 +16,7 @@ mod script;
 mod services;
 mod sources;
 mod survey;
+mod symlinks;
 mod targets;
 mod writers;
 
@@ -31,10 +33,11 @@ use crate::record::{Digest, Written};
 
 pub use dag::{Census, Dag, Dependents, Kind, State};
 pub use outputs::Output;
-pub use paths::{Root, folders_above, within};
+pub use paths::{Root, as_base, folders_above, range_within, within};
+pub use project::{Archive, Gather};
 pub use script::Rendered;
-pub use sources::{Found, in_parallel};
 pub use survey::{Part, Survey, Use, is_file_of};
+pub use symlinks::Symlinks;
 
 /// What a run is asked to do.
 pub struct Request {
@@ -46,6 +49,7 @@ pub struct Request {
     pub targets: Vec<Vec<u8>>,
     /// Only this many tasks of each step may run.
     pub limit: Option<usize>,
+    pub archive: Archive,
 }
 
 /// A task's settings, and what they come to.
@@ -60,12 +64,18 @@ pub struct Plan {
     pub settings: Vec<StepSettings>,
     pub pools: Rc<Pools>,
     pub sources: sources::Sources,
+    /// The workflow's file, as results name it.
+    pub file: String,
+    /// Sources that are gone, but that an earlier run used. Each is with the node that uses it, and the place.
+    pub archived: Vec<(Id, Bytes, Span)>,
     project: Rc<project::Project>,
     limit: Option<usize>,
     is_target: Vec<bool>,
     /// Whether the user or `default` named the targets, so that their temporary files stay.
     are_targets_named: bool,
     wanted_paths: BTreeSet<Bytes>,
+    /// Those, and what links make of them.
+    wanted_spellings: BTreeSet<Bytes>,
     /// The steps that may yet turn out to write a target that none is known to.
     awaited_writers: BTreeSet<usize>,
     task_count: usize,
@@ -93,12 +103,13 @@ pub struct Plan {
 impl Plan {
     /// Makes every task that can be known before the run, or gives all that is wrong.
     pub fn new(request: Request) -> Result<Plan, Vec<Diagnostic>> {
-        let Request { workflow, params, settings, pools, targets, limit } = request;
+        let Request { workflow, params, settings, pools, targets, limit, archive } = request;
         let root =
             Root::current().map_err(|error| Diagnostic::new(format!("can't use this folder: {}", describe(&error))))?;
-        let project = Rc::new(project::Project::new(&workflow, root));
+        let project = Rc::new(project::Project::new(&workflow, root, archive));
         let own_files = workflow.sources.iter().map(|source| source.path.as_str()).chain(["config.yml"]);
-        project.read_sources.borrow_mut().extend(own_files.map(|path| project.root.normal(&path.as_bytes().into())));
+        own_files.for_each(|path| project.note_read(path.as_bytes()));
+        let file = workflow.sources.first().map(|source| project.name_of_workflow(source.path.as_bytes()));
         let roots: Vec<Id> = project.milestones.iter().map(|milestones| milestones.started).collect();
         let steps = workflow.steps.len();
         let mut plan = Plan {
@@ -107,11 +118,14 @@ impl Plan {
             settings,
             pools,
             sources: Default::default(),
+            file: file.unwrap_or_default(),
+            archived: Vec::new(),
             project,
             limit,
             is_target: vec![false; steps],
             are_targets_named: !targets.is_empty(),
             wanted_paths: BTreeSet::new(),
+            wanted_spellings: BTreeSet::new(),
             awaited_writers: BTreeSet::new(),
             task_count: 0,
             identities: Default::default(),
@@ -148,17 +162,22 @@ impl Plan {
     fn outline(&mut self) {
         let outline = |(index, step)| {
             self.project.asker.set(index);
-            outline::Outline::of_step(step, &self.values, &self.project.root)
+            outline::Outline::of_step(step, &self.values, &self.project.root, &self.project.symlinks)
         };
         let outlines = self.workflow.steps.iter().enumerate().map(outline).collect();
         let _ = self.project.writers.set(writers::Writers::new(outlines));
         for param in self.workflow.params.iter().filter(|param| param.value_type.name().contains("file")) {
             let given = self.values.global(param.global).and_then(|it| self.paths_of(&List::new(vec![it]), Use::Input));
-            for (path, _) in given.into_iter().flatten() {
+            let given: Vec<Bytes> = given.into_iter().flatten().map(|(path, _)| path).collect();
+            self.project.symlinks.follow(given.clone());
+            for path in given {
                 // A param may also name a file that the run makes.
-                if !self.project.outlines(&writers::Sought::Covering(path.clone())).any(|(_, it)| it.is_exactly(&path))
-                {
-                    self.project.given_files.borrow_mut().insert(path, param.option());
+                let is_made = |path: &Bytes| {
+                    self.project.outlines(&writers::Sought::Covering(path.clone())).any(|(_, it)| it.is_exactly(path))
+                };
+                let spellings: Vec<Bytes> = self.project.symlinks.spellings(&path).collect();
+                if !spellings.iter().any(is_made) {
+                    self.project.given_files.borrow_mut().extend(spellings.into_iter().map(|it| (it, param.option())));
                 }
             }
         }
@@ -248,6 +267,36 @@ impl Plan {
         &self.project.root
     }
 
+    pub fn symlinks(&self) -> &Symlinks {
+        &self.project.symlinks
+    }
+
+    /// See [`Plan::file`].
+    pub fn name_of_workflow(&self, path: &[u8]) -> String {
+        self.project.name_of_workflow(path)
+    }
+
+    /// All that evaluation has come across so far, in that order.
+    pub fn gathers(&self) -> Ref<'_, Vec<Gather>> {
+        self.project.gathers.borrow()
+    }
+
+    /// Whether the workflow has a step of this name, whose outputs look as if `path` could be one.
+    pub fn could_write(&self, step: &str, path: &Bytes) -> bool {
+        let sought = writers::Sought::Covering(path.clone());
+        self.project.outlines(&sought).any(|(index, _)| self.workflow.steps[index].name == step)
+    }
+
+    /// A node that ends when all of `tasks` have succeeded.
+    pub fn gate(&self, tasks: Vec<Id>) -> Id {
+        crate::lang::eval::World::gate(&*self.project, tasks, false)
+    }
+
+    /// Whether a param names the file.
+    pub fn is_given(&self, path: &[u8]) -> bool {
+        self.project.given_files.borrow().contains_key(path)
+    }
+
     pub fn step_of(&self, node: Id) -> usize {
         self.dag()[node].step as usize
     }
@@ -291,7 +340,8 @@ impl Plan {
     /// files is an input.
     pub fn is_asked_for(&self, task: Id) -> bool {
         let is_wanted = |output: &Output| {
-            self.wanted_paths.contains(&output.path) || output.is_temp() && self.is_in_read_folder(&output.path)
+            let mut spellings = self.symlinks().spellings_of_place(&output.path);
+            spellings.any(|it| self.wanted_spellings.contains(&it) || output.is_temp() && self.is_in_read_folder(&it))
         };
         self.are_targets_named && self.is_target[self.step_of(task)] || self.outputs(task).iter().any(is_wanted)
     }

@@ -4,6 +4,7 @@
 //! that might yet turn out to write it.
 
 use super::paths::Root;
+use super::symlinks::Symlinks;
 use crate::lang::eval::Evaluator;
 use crate::lang::{Binary, Expr, Function, Op, Role, Step, Value};
 
@@ -19,14 +20,16 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn of_step(step: &Step, evaluator: &Evaluator, root: &Root) -> Vec<Outline> {
+    pub fn of_step(step: &Step, evaluator: &Evaluator, root: &Root, symlinks: &Symlinks) -> Vec<Outline> {
         let exprs = step.with_role(Role::Output).filter_map(|(_, column)| column.expr.as_ref());
-        let mut outlines: Vec<Outline> = exprs.flat_map(|expr| Sketcher { step, evaluator }.sketch(expr, 0)).collect();
-        for outline in &mut outlines {
+        let mut outlines = Vec::new();
+        for outline in exprs.flat_map(|expr| Sketcher { step, evaluator }.sketch(expr, 0)) {
             // A stand-in for what follows keeps the last component from being tidied away.
             let suffix: &[u8] = if outline.end.is_some() { b"x" } else { b"" };
-            let normal = root.normal(&[&outline.start, suffix].concat().into());
-            outline.start = normal.strip_suffix(suffix).unwrap_or(&normal).to_vec();
+            for start in symlinks.spellings_of_place(&root.normal(&[&outline.start, suffix].concat().into())) {
+                outlines
+                    .push(Outline { start: start.strip_suffix(suffix).unwrap_or(&start).to_vec(), ..outline.clone() });
+            }
         }
         outlines
     }

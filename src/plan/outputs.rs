@@ -1,13 +1,15 @@
-//! Which task writes which path.
+//! Which task writes which path, under any of its spellings.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::rc::Rc;
 
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::paths::{folders_above, range_within};
+use super::paths::{folders_above, range_within, within};
+use super::symlinks::Symlinks;
 use crate::lang::eval::Declared;
 use crate::lang::{Bytes, Id};
 
@@ -38,46 +40,89 @@ impl Output {
     }
 }
 
-#[derive(Default)]
+/// A position among the outputs or, with [`ALIAS`] set, among the aliases.
+type Name = u32;
+
+const ALIAS: Name = 1 << 31;
+
 pub struct Outputs {
+    symlinks: Rc<Symlinks>,
     /// Ordered by task.
     all: Vec<Output>,
+    /// The spellings that links give outputs, each with its position in `all`.
+    aliases: Vec<(Bytes, u32)>,
     /// Where each node's outputs start.
     starts: Vec<u32>,
-    /// Positions in `all`: a sixth of the room that a map with the paths as keys would take.
-    by_path: HashTable<u32>,
+    /// A sixth of the room that a map with the paths as keys would take.
+    by_path: HashTable<Name>,
     /// Each folder that holds outputs, with one of them and whether other tasks write there too.
     parents: FxHashMap<Box<[u8]>, (u32, bool)>,
     has_folders: bool,
-    /// Positions in `all`, by path. Few workflows need it, so it is brought up to date only when asked.
-    sorted: RefCell<BTreeMap<Bytes, u32>>,
+    /// Few workflows need it, so it is brought up to date only when asked.
+    sorted: RefCell<Sorted>,
+}
+
+#[derive(Default)]
+struct Sorted {
+    positions: BTreeMap<Bytes, u32>,
+    /// How many of each it has.
+    outputs: usize,
+    aliases: usize,
+}
+
+/// The spelling that has this name, and its output's position.
+fn spelling_of<'a>(all: &'a [Output], aliases: &'a [(Bytes, u32)], name: Name) -> (&'a [u8], usize) {
+    match name.checked_sub(ALIAS) {
+        Some(alias) => (&aliases[alias as usize].0, aliases[alias as usize].1 as usize),
+        None => (&all[name as usize].path, name as usize),
+    }
 }
 
 impl Outputs {
+    pub fn new(symlinks: Rc<Symlinks>) -> Self {
+        let (all, aliases, starts, by_path, parents, has_folders, sorted) = Default::default();
+        Self { symlinks, all, aliases, starts, by_path, parents, has_folders, sorted }
+    }
+
     /// Tasks must come in the order of their ids. Gives another task's output that this one collides with.
     pub fn add(&mut self, task: Id, path: Bytes, declared: &Declared) -> Option<Output> {
         self.starts.resize(task as usize + 1, self.all.len() as u32);
+        let aliases: Vec<Bytes> = self.symlinks.aliases_of_place(&path).collect();
+        if let Some(same) = aliases.iter().chain([&path]).find_map(|spelling| self.exactly(spelling)) {
+            return Some(self.all[same].clone()).filter(|other| other.task != task);
+        }
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let flags =
             flag(declared.is_folder, FOLDER) | flag(declared.is_temp, TEMP) | flag(declared.is_optional, OPTIONAL);
-        let (position, hash) = (self.all.len() as u32, FxBuildHasher.hash_one(&*path));
-        if let Some(same) = self.by_path.find(hash, |known| self.all[*known as usize].path == path) {
-            return Some(self.all[*same as usize].clone()).filter(|other| other.task != task);
+        let position = self.all.len() as u32;
+        self.has_folders |= declared.is_folder;
+        self.all.push(Output { path: path.clone(), task, column: declared.column as u16, flags });
+        let mut collision = self.index(&path, position);
+        for alias in aliases {
+            self.aliases.push((alias.clone(), position));
+            collision = collision.or(self.index(&alias, ALIAS + self.aliases.len() as u32 - 1));
         }
-        let mut collision = match self.parents.get(&*path) {
-            Some((_, true)) => self.inside(&path).find(|other| other.task != task),
+        collision
+    }
+
+    /// Enters a spelling of the newest output. Gives another task's output that holds it, or lies in it.
+    fn index(&mut self, path: &[u8], name: Name) -> Option<Output> {
+        let position = self.all.len() - 1;
+        let task = self.all[position].task;
+        let mut collision = match self.parents.get(path) {
+            Some((_, true)) => self.inside(path).find(|other| other.task != task),
             Some((first, false)) => Some(&self.all[*first as usize]).filter(|other| other.task != task),
             None => None,
         }
         .cloned();
-        for folder in folders_above(&path) {
+        for folder in folders_above(path) {
             let is_settled = match self.parents.get_mut(folder) {
                 Some((_, true)) => true,
                 Some((first, is_shared)) => {
                     *is_shared = self.all[*first as usize].task != task;
                     false
                 }
-                None => self.parents.insert(folder.into(), (position, false)).is_some(),
+                None => self.parents.insert(folder.into(), (position as u32, false)).is_some(),
             };
             // A folder that two tasks already write into has been checked, and so have those above it.
             if is_settled {
@@ -86,9 +131,8 @@ impl Outputs {
             let above = self.exactly(folder).map(|above| &self.all[above]);
             collision = collision.or(above.filter(|above| above.task != task).cloned());
         }
-        self.has_folders |= declared.is_folder;
-        self.all.push(Output { path, task, column: declared.column as u16, flags });
-        self.by_path.insert_unique(hash, position, |known| FxBuildHasher.hash_one(&*self.all[*known as usize].path));
+        let rehash = |known: &Name| FxBuildHasher.hash_one(spelling_of(&self.all, &self.aliases, *known).0);
+        self.by_path.insert_unique(FxBuildHasher.hash_one(path), name, rehash);
         collision
     }
 
@@ -105,38 +149,78 @@ impl Outputs {
     }
 
     fn exactly(&self, path: &[u8]) -> Option<usize> {
-        let found = self.by_path.find(FxBuildHasher.hash_one(path), |known| *self.all[*known as usize].path == *path);
-        found.map(|position| *position as usize)
+        let spelling = |name: &Name| spelling_of(&self.all, &self.aliases, *name);
+        self.by_path.find(FxBuildHasher.hash_one(path), |name| spelling(name).0 == path).map(|name| spelling(name).1)
+    }
+
+    /// Calls `found` with the position of the output that `path` is or lies in, and the rest of `path` after it.
+    fn find<T>(&self, path: &[u8], found: impl Fn(usize, &[u8]) -> T) -> Option<T> {
+        let as_spelled = |path: &[u8]| {
+            let folder =
+                |above: &[u8]| Some((self.exactly(above).filter(|at| self.all[*at].is_folder())?, above.len()));
+            let in_folder = || self.has_folders.then(|| folders_above(path).find_map(folder))?;
+            let (position, length) = self.exactly(path).map(|at| (at, path.len())).or_else(in_folder)?;
+            Some(found(position, &path[length..]))
+        };
+        as_spelled(path).or_else(|| self.symlinks.aliases(path).find_map(|alias| as_spelled(&alias)))
     }
 
     /// Where in [`Outputs::all`] the output is that is `path`, or is the folder that it lies in.
     pub fn position(&self, path: &[u8]) -> Option<usize> {
-        let in_folder =
-            || folders_above(path).find_map(|above| self.exactly(above).filter(|at| self.all[*at].is_folder()));
-        self.exactly(path).or_else(|| self.has_folders.then(in_folder)?)
+        self.find(path, |position, _| position)
     }
 
     pub fn covering(&self, path: &[u8]) -> Option<&Output> {
         self.position(path).map(|position| &self.all[position])
     }
 
+    /// As [`Outputs::position`], with `path` as that output's task spells it.
+    pub fn locate(&self, path: &[u8]) -> Option<(usize, Bytes)> {
+        self.find(path, |position, rest| {
+            let output = &self.all[position].path;
+            (position, if rest.is_empty() { output.clone() } else { [output, rest].concat().into() })
+        })
+    }
+
     /// The outputs at any depth in `folder`.
     pub fn inside(&self, folder: &[u8]) -> impl Iterator<Item = &Output> + use<'_> {
-        let mut sorted = self.sorted.borrow_mut();
-        let positions: Vec<u32> = if folder == b"." {
-            (0..).zip(&self.all).filter(|(_, output)| !output.path.starts_with(b"/")).map(|(at, _)| at).collect()
-        } else if self.has_any_in(folder) || folder == b"/" {
-            for position in sorted.len()..self.all.len() {
-                sorted.insert(self.all[position].path.clone(), position as u32);
+        self.inside_where(folder, |_, _| true)
+    }
+
+    /// Those that pass `test`, which is given their path within `folder`.
+    pub fn inside_where<F>(&self, folder: &[u8], test: F) -> impl Iterator<Item = &Output> + use<'_, F>
+    where
+        F: Fn(&[u8], &Output) -> bool,
+    {
+        let mut positions = Vec::new();
+        let mut offer = |rest: &[u8], at: u32| positions.extend(test(rest, &self.all[at as usize]).then_some(at));
+        for folder in self.symlinks.spellings(folder) {
+            if *folder == *b"." {
+                let own = self.all.iter().map(|output| &output.path).zip(0..);
+                let all = own.chain(self.aliases.iter().map(|(alias, position)| (alias, *position)));
+                all.filter(|(path, _)| !path.starts_with(b"/")).for_each(|(path, position)| offer(path, position));
+            } else if self.parents.contains_key(&*folder) || *folder == *b"/" {
+                for (path, position) in self.sorted().positions.range(range_within(&folder)) {
+                    offer(within(&folder, path).unwrap_or_default(), *position);
+                }
             }
-            sorted.range(range_within(folder)).map(|(_, position)| *position).collect()
-        } else {
-            Vec::new()
-        };
+        }
+        positions.sort_unstable();
+        positions.dedup();
         positions.into_iter().map(|position| &self.all[position as usize])
     }
 
+    fn sorted(&self) -> std::cell::RefMut<'_, Sorted> {
+        let mut sorted = self.sorted.borrow_mut();
+        let outputs = (sorted.outputs..self.all.len()).map(|at| (self.all[at].path.clone(), at as u32));
+        let aliases = self.aliases[sorted.aliases..].iter().cloned();
+        sorted.positions.extend(outputs.chain(aliases));
+        (sorted.outputs, sorted.aliases) = (self.all.len(), self.aliases.len());
+        sorted
+    }
+
     pub fn has_any_in(&self, folder: &[u8]) -> bool {
-        self.parents.contains_key(folder) || folder == b"." && !self.all.is_empty()
+        let holds = |folder: &[u8]| self.parents.contains_key(folder) || folder == b"." && !self.all.is_empty();
+        holds(folder) || self.symlinks.aliases(folder).any(|alias| holds(&alias))
     }
 }

@@ -1,4 +1,4 @@
-//! The one spelling by which a path is known.
+//! The normal spelling of a path.
 
 use bstr::ByteSlice;
 
@@ -67,6 +67,11 @@ fn tidy(path: &[u8]) -> Vec<u8> {
 /// The rest of `path`, if it is inside `folder`.
 pub fn within<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
     path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))?.strip_prefix(b"/")
+}
+
+/// What the normal paths inside `folder` start with: nothing, or text that ends in a slash.
+pub fn as_base(folder: &[u8]) -> Vec<u8> {
+    if folder == b"." { Vec::new() } else { [folder.strip_suffix(b"/").unwrap_or(folder), b"/"].concat() }
 }
 
 /// In the order of their bytes, the paths inside `folder` are those in this range.

@@ -12,12 +12,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::dag::{Dag, Kind, State};
 use super::outline::Outline;
 use super::outputs::{Output, Outputs};
-use super::paths::{Root, within};
+use super::paths::{Root, as_base, within};
 use super::precedence::Precedence;
+use super::symlinks::Symlinks;
 use super::writers::{Sought, Writers};
 use crate::lang::eval::{Answer, Halt, Search, World};
-use crate::lang::{Bytes, Diagnostic, Id, Workflow, describe};
-use crate::record::{Stat, Written, as_path, entries_of};
+use crate::lang::{Bytes, Diagnostic, Id, Span, Workflow, describe};
+use crate::record::{Status, Written, as_path, size_of};
 
 const LARGEST_READ: u64 = 1 << 30;
 /// A shorter one is quickly made again, and there may be one for each of a million paths.
@@ -32,8 +33,23 @@ pub struct Milestones {
     pub expanded: Id,
 }
 
+/// A place where the workflow takes whatever files it finds.
+#[derive(Clone)]
+pub struct Gather {
+    pub folder: Bytes,
+    /// `None`: all that is in the folder.
+    pub search: Option<Rc<Search>>,
+    pub span: Span,
+}
+
+/// The size that a source had, if it is gone but an earlier run used it.
+pub type Archive = Box<dyn Fn(&[u8]) -> Option<u64>>;
+
 pub struct Project {
     pub root: Root,
+    pub symlinks: Rc<Symlinks>,
+    pub archive: Archive,
+    pub gathers: RefCell<Vec<Gather>>,
     pub dag: RefCell<Dag>,
     pub outputs: RefCell<Outputs>,
     pub milestones: Vec<Milestones>,
@@ -60,7 +76,7 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn new(workflow: &Workflow, root: Root) -> Self {
+    pub fn new(workflow: &Workflow, root: Root, archive: Archive) -> Self {
         let mut dag = Dag::new(workflow.steps.len());
         let milestones = |step| {
             let (started, expanded) = (dag.add(Kind::Expansion, step, 0.0), dag.add(Kind::Lenient, step, 0.0));
@@ -69,10 +85,14 @@ impl Project {
             Milestones { started, expanded }
         };
         let milestones = (0..workflow.steps.len()).map(milestones).collect();
+        let symlinks = Rc::new(Symlinks::new(root.clone()));
         Self {
             root,
+            outputs: RefCell::new(Outputs::new(symlinks.clone())),
+            symlinks,
+            archive,
+            gathers: Default::default(),
             dag: RefCell::new(dag),
-            outputs: Default::default(),
             milestones,
             writers: Default::default(),
             asker: Default::default(),
@@ -101,8 +121,23 @@ impl Project {
     }
 
     /// Each with its step.
-    pub fn outlines(&self, sought: &Sought) -> impl Iterator<Item = (usize, &Outline)> {
-        self.writers.get().into_iter().flat_map(|writers| writers.find(sought))
+    pub fn outlines<'a>(&'a self, sought: &Sought) -> impl Iterator<Item = (usize, &'a Outline)> {
+        let mut by_alias = Vec::new();
+        for alias in sought.aliases(&self.symlinks) {
+            by_alias.extend(self.writers.get().into_iter().flat_map(|writers| writers.find(&alias)));
+        }
+        self.writers.get().into_iter().flat_map(|writers| writers.find(sought)).chain(by_alias)
+    }
+
+    pub fn name_of_workflow(&self, path: &[u8]) -> String {
+        self.symlinks.real(&self.root.normal(&path.into())).to_str_lossy().into_owned()
+    }
+
+    /// Notes a file that the workflow itself is made from.
+    pub fn note_read(&self, path: &[u8]) {
+        let path = self.root.normal(&path.into());
+        self.symlinks.follow(vec![path.clone()]);
+        self.read_sources.borrow_mut().extend(self.symlinks.spellings(&path));
     }
 
     pub fn has_outline(&self, sought: &Sought) -> bool {
@@ -111,7 +146,8 @@ impl Project {
 
     /// Whether the outputs of `step` look as if the normal `path` could be one, or lie in one.
     pub fn outline_covers(&self, step: usize, path: &[u8]) -> bool {
-        self.outlines_of(step).iter().any(|outline| outline.is_specific() && outline.may_cover(path))
+        let covers = |path: Bytes| self.outlines_of(step).iter().any(|it| it.is_specific() && it.may_cover(&path));
+        self.symlinks.spellings(path).any(covers)
     }
 
     pub fn is_upstream(&self, step: usize, of: usize) -> bool {
@@ -165,20 +201,21 @@ impl Project {
 
     /// As [`Project::writer_of`], once the file has been written.
     fn await_file(&self, path: &[u8]) -> Answer<Option<Output>> {
-        match self.writer_of(&self.root.normal(&path.into()))? {
+        let path = self.root.normal(&path.into());
+        if self.outputs.borrow().covering(&path).is_none() {
+            self.symlinks.follow(vec![path.clone()]);
+        }
+        match self.writer_of(&path)? {
             Some(output) if self.fate(output.task) != Some(true) => Err(self.wait_for(output.task)),
-            Some(output) if !self.removed.borrow().contains_key(&output.path) => {
-                Stat::refresh(path);
-                Ok(Some(output))
-            }
             writer => Ok(writer),
         }
     }
 
     /// The size of a removed temporary file, or of all that was in a removed folder. `None` if it is not removed.
     fn removed_size(&self, path: &[u8], writer: Option<Output>) -> Option<Option<u64>> {
-        let (removed, path) = (self.removed.borrow(), self.root.normal(&path.into()));
-        let written = removed.get(&writer?.path)?;
+        let (removed, writer) = (self.removed.borrow(), writer?);
+        let (_, path) = self.outputs.borrow().locate(&self.root.normal(&path.into()))?;
+        let written = removed.get(&writer.path)?;
         let Some(inside) = within(&written.path, &path) else { return Some(Some(written.stamp.stat.size)) };
         let entries = written.entries.as_deref().unwrap_or_default();
         Some(
@@ -196,13 +233,8 @@ impl Project {
         if !self.has_outline(&sought) {
             return Ok(Vec::new());
         }
-        let is_met = |output: &&Output| {
-            output
-                .path
-                .strip_prefix(base)
-                .is_some_and(|rest| search.matches(rest) || output.is_folder() && search.enters(rest))
-        };
-        let met: Vec<Output> = self.outputs.borrow().inside(folder).filter(is_met).cloned().collect();
+        let is_met = |rest: &[u8], output: &Output| search.matches(rest) || output.is_folder() && search.enters(rest);
+        let met: Vec<Output> = self.outputs.borrow().inside_where(folder, is_met).cloned().collect();
         let unwritten: Vec<Id> = met.iter().map(|it| it.task).filter(|task| self.fate(*task) != Some(true)).collect();
         unwritten.iter().for_each(|task| drop(self.wait_for(*task)));
         if unwritten.is_empty() { Ok(met) } else { Err(Halt::Wait(self.gate(unwritten, false))) }
@@ -220,11 +252,11 @@ impl World for Project {
                 let error = Diagnostic::new(format!("{} was temporary, and has been removed", path.as_bstr()));
                 return Err(error.help("run its step again with --force STEP").into());
             }
-            Some(output) => self.consulted.borrow_mut().insert(output.task),
-            None => self.read_sources.borrow_mut().insert(self.root.normal(&path.into())),
-        };
+            Some(output) => _ = self.consulted.borrow_mut().insert(output.task),
+            None => self.note_read(path),
+        }
         let is_too_large = |size: u64| size > LARGEST_READ;
-        if !Stat::of(path).is_some_and(|stat| is_too_large(stat.size)) {
+        if !Status::fresh(path).is_some_and(|found| is_too_large(found.stat.size)) {
             // A pipe or a device has no size to go by.
             let mut content = Vec::new();
             let read = File::open(as_path(path)).and_then(|file| file.take(LARGEST_READ + 1).read_to_end(&mut content));
@@ -240,43 +272,44 @@ impl World for Project {
         if let Some(size) = self.removed_size(path, self.await_file(path)?) {
             return size.ok_or_else(|| self.missing(path).into());
         }
-        let size = std::fs::metadata(as_path(path)).and_then(|metadata| match metadata.is_dir() {
-            true => Ok(entries_of(path)?.iter().map(|(_, entry)| entry.len()).sum()),
-            false => Ok(metadata.len()),
-        });
-        size.map_err(|error| self.unreadable(path, &error))
+        let archived = |error| (self.archive)(&self.root.normal(&path.into())).ok_or(error);
+        size_of(path).or_else(archived).map_err(|error| self.unreadable(path, &error))
     }
 
     fn exists(&self, path: &[u8]) -> Answer<bool> {
         let removed = self.removed_size(path, self.await_file(path)?);
-        Ok(removed.map_or_else(|| Stat::of(path).is_some(), |size| size.is_some()))
+        Ok(removed.map_or_else(|| Status::fresh(path).is_some(), |size| size.is_some()))
     }
 
-    fn find(&self, search: &Rc<Search>) -> Answer<Vec<Bytes>> {
+    fn find(&self, search: &Rc<Search>, span: &Span) -> Answer<Vec<Bytes>> {
         let folder = self.root.normal(&[&search.base, b".".as_slice()].concat().into());
-        let base =
-            if *folder == *b"." { Vec::new() } else { [folder.strip_suffix(b"/").unwrap_or(&folder), b"/"].concat() };
+        let base = as_base(&folder);
         let writers = match self.await_file(&folder)? {
             Some(writer) => vec![writer],
             None => {
+                let gather = Gather { folder: folder.clone(), search: Some(search.clone()), span: span.clone() };
+                self.gathers.borrow_mut().push(gather);
                 let writers = self.await_matching_outputs(&folder, &base, search)?;
-                if !writers.is_empty() {
-                    Stat::refresh(&folder);
-                }
                 if self.writers.get().is_none() || self.has_outline(&meeting(&base, search)) {
                     let mut searches = self.searches.borrow_mut();
-                    let alike = searches.entry(base.as_slice().into()).or_default();
-                    if alike.iter().all(|known| known.shown != search.shown) {
-                        alike.push(search.clone());
+                    for folder in self.symlinks.spellings(&folder) {
+                        let alike = searches.entry(as_base(&folder).into()).or_default();
+                        if alike.iter().all(|known| known.shown != search.shown) {
+                            alike.push(search.clone());
+                        }
                     }
                 }
                 writers
             }
         };
+        crate::record::refresh_folder(as_path(&folder));
         let mut found = search.walk().map_err(|error| self.unreadable(&folder, &error))?;
         let removed = self.removed.borrow();
+        let bases = Vec::from_iter(self.symlinks.spellings(&folder).map(|folder| as_base(&folder)));
         for (path, _) in writers.iter().filter_map(|writer| removed.get(&writer.path)).flat_map(Written::files) {
-            let Some(rest) = path.strip_prefix(&base[..]) else { continue };
+            let spellings = Vec::from_iter(self.symlinks.spellings_of_place(&path));
+            let within_base = |base: &Vec<u8>| spellings.iter().find_map(|path| path.strip_prefix(&base[..]));
+            let Some(rest) = bases.iter().find_map(within_base) else { continue };
             let it_and_its_folders = [rest].into_iter().chain(super::paths::folders_above(rest));
             found.extend(it_and_its_folders.filter(|rest| search.matches(rest)).map(<[u8]>::to_vec));
         }

@@ -7,7 +7,7 @@ use flow_executors::{Executor, Layout};
 
 use super::Plan;
 use crate::config::{Needs, SettingValues};
-use crate::lang::eval::{Answer, Rendering};
+use crate::lang::eval::{Answer, Rendering, located};
 use crate::lang::{Bytes, Fact, Id, Listfile, Setting, Value};
 use crate::record::{Script, Software, TMP_PLACEHOLDER};
 
@@ -87,8 +87,10 @@ impl Plan {
 
     pub fn software(&self, settings: &SettingValues) -> Software {
         let path = |setting| settings.get(setting).bytes().map(|bytes| BString::from(&**bytes));
+        let root = Some(&self.root().absolute[..]).filter(|_| !settings.get(Setting::Workdir).is_none());
         let variable = |pair: &Value| {
-            let (name, value) = pair.bytes()?.split_once_str("=")?;
+            let pair = located(pair, root)?;
+            let (name, value) = pair.split_once_str("=")?;
             Some((name.to_str_lossy().into_owned(), value.into()))
         };
         Software {
@@ -128,9 +130,10 @@ impl Plan {
             _ => self.root().normal(&word.into()),
         };
         let outputs = self.all_outputs();
+        // Its own output under another spelling stays, since the script may mean that as its input.
         let is_anothers = |path: &Bytes| {
             !path.starts_with(TMP_PLACEHOLDER.as_bytes())
-                && outputs.covering(path).is_none_or(|output| output.task != task)
+                && outputs.locate(path).is_none_or(|(at, own)| outputs.all()[at].task != task || own != *path)
         };
         let mut joined = Vec::new();
         for path in words.into_iter().map(as_seen_from_root).filter(is_anothers).take(MOST_WORDS) {

@@ -3,11 +3,11 @@
 
 use std::rc::Rc;
 
-use super::Plan;
+use super::{Plan, branches};
 use crate::config::SettingValues;
 use crate::lang::eval::Answer;
-use crate::lang::{Bytes, Fact, Id, List, Role, Setting, Span, Value};
-use crate::record::{STATE_FOLDER, TMP_PLACEHOLDER};
+use crate::lang::{Binary, Bytes, Expr, Fact, Function, Id, List, Op, Role, Setting, Span, Value};
+use crate::record::{Digest, STATE_FOLDER, TMP_PLACEHOLDER};
 
 /// How a task uses a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,11 +17,13 @@ pub enum Use {
     Hole,
     /// Inside a text, or a folder in a hole that no earlier step fills: it counts only if a step writes it.
     Mention,
+    /// In a branch that the task's resources may choose: it counts if a step writes it, or if it is there.
+    Possible,
 }
 
 impl Use {
     pub fn is_required(self) -> bool {
-        self != Use::Mention
+        matches!(self, Use::Input | Use::Hole)
     }
 }
 
@@ -37,6 +39,10 @@ pub struct Survey<'a> {
     /// With stand-ins for resources, which are no part of what a task computes.
     pub holes: Vec<Value>,
     pub parts: Vec<(Part, &'a Span)>,
+    /// For each hole that uses a resource, all else that its value may come from.
+    pub branches: Vec<(Digest, &'a Span)>,
+    /// The files in those branches, and the ones that its outputs' paths are made from.
+    pub further_parts: Vec<(Part, &'a Span)>,
 }
 
 /// Values that no arithmetic is likely to trip over.
@@ -73,6 +79,20 @@ impl Plan {
             };
             self.parts_of(&value, Use::Hole, &mut |part| survey.parts.push((part, &hole.expr.span)))?;
             survey.holes.push(value);
+            if hole.uses_facts {
+                let (digest, values) = branches::of(self, task, &hole.expr)?;
+                survey.branches.push((digest, &hole.span));
+                for value in &values {
+                    self.parts_of(value, Use::Possible, &mut |part| {
+                        survey.further_parts.push((part, &hole.expr.span))
+                    })?;
+                }
+            }
+        }
+        for (_, column) in step.with_role(Role::Output).filter(|_| !step.uses.is_empty()) {
+            for expr in column.expr.iter() {
+                self.origins_of(task, expr, &mut |part| survey.further_parts.push((part, &column.span)))?;
+            }
         }
         for setting in [Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir] {
             let (value, span) = (settings.get(setting), self.settings[index].span(setting).unwrap_or(&step.span));
@@ -82,6 +102,38 @@ impl Plan {
             }
         }
         Ok(survey)
+    }
+
+    /// The files that an output's path is made from, as `genome.fa` in `fileset(genome.fa, [".bwt"])`.
+    fn origins_of(&self, task: Id, output: &Expr, found: &mut dyn FnMut(Part)) -> Answer<()> {
+        use Function::{Dir, File, Fileset, OptionalOutput, Temp};
+        let (step, value_of) = (self.values.step_of(task), |expr| self.values.value(expr, Some(task), None));
+        let (mut unvisited, mut named) = (vec![output], Vec::new());
+        while let Some(expr) = unvisited.pop() {
+            let definition = match expr.op {
+                Op::Column(column) => step.columns[column].expr.as_ref(),
+                Op::Global(global) if self.workflow.params.iter().all(|param| param.global != global) => {
+                    self.workflow.globals[global].expr.as_ref()
+                }
+                _ => None,
+            };
+            match (&expr.op, &expr.operands[..], definition) {
+                (Op::Literal(_), ..) => {}
+                (.., Some(definition)) if named.contains(&std::ptr::from_ref(definition)) => {}
+                (.., Some(definition)) => {
+                    named.push(std::ptr::from_ref(definition));
+                    unvisited.push(definition);
+                }
+                // The values of these have forgotten where their paths came from.
+                (Op::Apply(Dir | File | Fileset | OptionalOutput | Temp) | Op::Binary(Binary::Divide), parts, _)
+                | (Op::List | Op::Text, parts, _) => unvisited.extend(parts),
+                (Op::If, [condition, then, otherwise], _) => {
+                    unvisited.push(if matches!(value_of(condition)?, Value::Bool(true)) { then } else { otherwise });
+                }
+                _ => self.parts_of(&value_of(expr)?, Use::Mention, found)?,
+            }
+        }
+        Ok(())
     }
 
     pub fn parts_of(&self, value: &Value, how: Use, found: &mut dyn FnMut(Part)) -> Answer<()> {
@@ -104,7 +156,10 @@ impl Plan {
                 }
                 self.parts_of(&Value::List(phrase.files.clone()), Use::Mention, found)?;
             }
-            Value::Listfile(listfile) => self.parts_of(&Value::List(listfile.items.clone()), Use::Hole, found)?,
+            Value::Listfile(listfile) => {
+                let how = if how == Use::Possible { how } else { Use::Hole };
+                self.parts_of(&Value::List(listfile.items.clone()), how, found)?;
+            }
             Value::List(list) if list.cache().is_some() => found(Part::Shared(list.clone(), how)),
             Value::List(list) => list.items.iter().try_for_each(|item| self.parts_of(item, how, found))?,
             Value::Rows(_) => self.parts_of(&Value::List(self.values.list(value)?), how, found)?,

@@ -6,7 +6,7 @@ use super::Plan;
 use super::paths::{folders_above, range_within};
 use super::writers::Sought;
 use crate::lang::eval::World;
-use crate::lang::{Diagnostic, Id, MOST_MISTAKES};
+use crate::lang::{Bytes, Diagnostic, Id, MOST_MISTAKES};
 
 const MOST_PATHS_COMPARED: usize = 10_000;
 
@@ -25,18 +25,23 @@ impl Plan {
                 }
             }
             if !is_step {
-                self.wanted_paths.insert(self.project.root.normal(&target.as_slice().into()));
+                let path = self.project.root.normal(&target.as_slice().into());
+                self.project.symlinks.follow(vec![path.clone()]);
+                self.wanted_spellings.extend(self.project.symlinks.spellings(&path));
+                self.wanted_paths.insert(path);
             }
         }
     }
 
     /// Whether an output is a target, holds one, or lies in one.
     pub(super) fn is_wanted_path(&self, output: &[u8]) -> bool {
-        let wanted = &self.wanted_paths;
-        !wanted.is_empty()
-            && (wanted.contains(output)
-                || wanted.range(range_within(output)).next().is_some()
-                || folders_above(output).any(|folder| wanted.contains(folder)))
+        let wanted = &self.wanted_spellings;
+        let is_wanted = |output: Bytes| {
+            wanted.contains(&output)
+                || wanted.range(range_within(&output)).next().is_some()
+                || folders_above(&output).any(|folder| wanted.contains(folder))
+        };
+        !wanted.is_empty() && self.project.symlinks.spellings_of_place(output).any(is_wanted)
     }
 
     /// Wants the steps that may yet turn out to write a target, and refuses targets that none can.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use super::outline::Outline;
-use super::paths::range_within;
+use super::paths::{as_base, range_within};
+use super::symlinks::Symlinks;
 use crate::lang::Bytes;
 
 /// The outputs that are asked about. Its paths are normal.
@@ -20,6 +21,19 @@ pub enum Sought {
 }
 
 impl Sought {
+    /// The same question, for each other spelling of its path.
+    pub fn aliases(&self, symlinks: &Symlinks) -> Vec<Sought> {
+        match self {
+            Self::Covering(path) => symlinks.aliases(path).map(Self::Covering).collect(),
+            Self::Inside(folder) => symlinks.aliases(folder).map(Self::Inside).collect(),
+            Self::MaybeInside(folder) => symlinks.aliases(folder).map(Self::MaybeInside).collect(),
+            Self::Meeting(base, ending) => {
+                let folders = symlinks.aliases(base.strip_suffix(b"/").unwrap_or(base));
+                folders.map(|folder| Self::Meeting(as_base(&folder).into(), ending.clone())).collect()
+            }
+        }
+    }
+
     fn fits(&self, outline: &Outline) -> bool {
         match self {
             Self::Covering(path) => outline.may_cover(path),

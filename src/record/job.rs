@@ -6,7 +6,7 @@ use bstr::BString;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Digest, InputSpec, STATE_FOLDER, TaskResult, TaskSpec, by_serde};
+use super::{Attempt, Digest, Hashed, InputSpec, STATE_FOLDER, TaskResult, TaskSpec, by_serde};
 
 /// Counts a project's jobs, across runs.
 pub type JobNumber = u32;
@@ -110,6 +110,19 @@ pub enum Report {
     Goodbye {
         #[n(0)]
         signalled: bool,
+    },
+    #[n(7)]
+    #[serde(skip)]
+    Hashed(#[n(0)] Hashed),
+    /// An input has turned out to have changed, after these tasks were reported as finished.
+    #[n(8)]
+    #[serde(skip)]
+    InputChanged {
+        #[cbor(n(0), with = "by_serde")]
+        path: BString,
+        /// Each by its key.
+        #[n(1)]
+        attempts: Vec<(Digest, Attempt)>,
     },
 }
 

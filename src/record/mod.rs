@@ -4,8 +4,11 @@ mod digest;
 mod encoding;
 mod frame;
 mod job;
+mod leftovers;
 mod output;
+mod parallel;
 mod stamp;
+mod status;
 mod task;
 
 pub use crate::ambient::now_ms;
@@ -13,9 +16,12 @@ pub use digest::{Digest, Digester};
 pub use encoding::{Record, by_serde, cbor_in, decode, encode};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
 pub use job::{Chunk, JobFiles, JobNumber, Order, Report, Terms, fits_in_time};
-pub use output::{OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, set_aside};
-pub use stamp::{Seen, Stamp, Stat, as_path};
-pub use task::{Attempt, Ended, Fingerprint, InputSpec, Outcome, Script, Software, TaskResult, TaskSpec, Usage};
+pub use leftovers::{is_leftover_of, move_aside, remove_leftover, set_aside};
+pub use output::{OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, size_of};
+pub use parallel::in_parallel;
+pub use stamp::{FileKind, Hashed, Seen, Stamp, Stat, hash_file};
+pub use status::{Status, as_path, folder_of, refresh_folder};
+pub use task::{Attempt, Ended, Fingerprint, InputSpec, Kept, Outcome, Script, Software, TaskResult, TaskSpec, Usage};
 
 /// The folder that holds all of a project's state.
 pub const STATE_FOLDER: &str = ".flow";

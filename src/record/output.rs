@@ -1,17 +1,17 @@
-//! A task's outputs: as declared, as written, and as left by an attempt that failed.
+//! A task's outputs: as declared, and as written.
 
 use std::ffi::CString;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Seen, Stamp, Stat, as_path, by_serde};
+use super::{Digest, FileKind, Seen, Stamp, Stat, Status, as_path, by_serde};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum OutputKind {
@@ -40,25 +40,15 @@ impl OutputSpec {
         let summary = |name: &[u8], stat: Stat| {
             super::Digester::default().bytes(name).number(stat.size).number(stat.mtime as u64).finish()
         };
-        let metadata = match fs::symlink_metadata(as_path(path)) {
+        let own = match Status::own(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             found => found?,
         };
-        if !metadata.is_dir() {
-            return Ok(Some(summary(b"", Stat::from(&metadata))));
+        if !own.is_folder() {
+            return Ok(Some(summary(b"", own.stat)));
         }
-        let entries = entries_of(path)?;
-        Ok(Some(entries.iter().fold(Digest::default(), |sum, (name, found)| sum.plus(summary(name, found.into())))))
-    }
-
-    /// The survey of what is at its path. If the manager found something else, this node may only be behind.
-    pub fn found(&self) -> io::Result<Option<Digest>> {
-        let found = Self::survey(&self.path);
-        if found.as_ref().is_ok_and(|found| *found == self.replaces) {
-            return found;
-        }
-        Stat::refresh(&self.path);
-        Self::survey(&self.path)
+        let files = entries_of(path)?.into_iter().filter(|(_, own)| !own.is_folder());
+        Ok(Some(files.fold(Digest::default(), |sum, (name, own)| sum.plus(summary(&name, own.stat)))))
     }
 }
 
@@ -70,7 +60,7 @@ pub struct Written {
     /// For a folder, the size and content are those of its entries together.
     #[n(1)]
     pub stamp: Stamp,
-    /// For a folder, each file at any depth, by its path within.
+    /// For a folder, each file and each empty folder at any depth, by its path within.
     #[n(2)]
     pub entries: Option<Vec<Seen>>,
 }
@@ -78,30 +68,27 @@ pub struct Written {
 impl Written {
     /// Hashes what is at `path`. A link to a file is a source in all but name, and is stamped as one.
     pub fn stamp(path: &[u8], as_source: bool) -> io::Result<Self> {
-        let stamp_file = |path: &[u8], own: Metadata| {
-            if as_source || own.is_symlink() {
-                Stamp::of_source(path, &Stat::metadata(path)?)
-            } else {
-                Stamp::by_content(path, &own)
+        let stamp_one = |path: &[u8], own: Status| {
+            let status = own.followed(path);
+            if status.is_broken_link() {
+                return Err(broken_link(path));
             }
+            if as_source || own.is_symlink { Stamp::of_source(path, &status) } else { Stamp::by_content(path, &status) }
         };
-        let own = fs::symlink_metadata(as_path(path))?;
-        if own.is_symlink() && !as_path(path).exists() {
-            return Err(io::Error::other("it is a link that leads nowhere; `ln -sr` makes a relative one that holds"));
-        }
-        if !own.is_dir() {
-            return Ok(Self { path: path.into(), stamp: stamp_file(path, own)?, entries: None });
+        let own = Status::own(path)?;
+        if !own.is_folder() {
+            return Ok(Self { path: path.into(), stamp: stamp_one(path, own)?, entries: None });
         }
         let mut entries = Vec::new();
         for (name, own) in entries_of(path)? {
-            let stamp = stamp_file(&[path, &name].join(&b'/'), own)?;
+            let stamp = stamp_one(&[path, &name].join(&b'/'), own)?;
             entries.push(Seen { path: name, stamp });
         }
         Ok(Self { path: path.into(), stamp: Self::folder_stamp(&entries), entries: Some(entries) })
     }
 
     pub fn folder_stamp(entries: &[Seen]) -> Stamp {
-        let mut stamp = Stamp::default();
+        let mut stamp = Stamp { kind: FileKind::Folder, ..Stamp::default() };
         for entry in entries {
             stamp.stat.size += entry.stamp.stat.size;
             stamp.content = stamp.content.plus(Digest::of_pair(&entry.path, entry.stamp.content));
@@ -109,7 +96,7 @@ impl Written {
         stamp
     }
 
-    /// Each file of it, by its whole path.
+    /// Itself or, for a folder, its entries, by their whole paths.
     pub fn files(&self) -> impl Iterator<Item = (BString, Stamp)> {
         let inside = self.entries.iter().flatten();
         let inside = inside.map(|entry| ([self.path.as_slice(), &entry.path].join(&b'/').into(), entry.stamp));
@@ -117,24 +104,48 @@ impl Written {
     }
 }
 
-/// Everything but folders at any depth in `folder`, sorted, by its path within. Links are not followed.
-pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, Metadata)>> {
+fn broken_link(path: &[u8]) -> io::Error {
+    let (link, target) = (as_path(path), fs::read_link(as_path(path)).unwrap_or_default());
+    io::Error::other(format!(
+        "{} is a symlink to {}, which does not exist. Copy the data instead, make the link with `ln -sr`, or remove it",
+        link.display(),
+        target.display()
+    ))
+}
+
+/// The files, links and empty folders at any depth in `folder`, sorted, by their path within. Links are not followed.
+pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, Status)>> {
     let mut entries = Vec::new();
-    let mut unlisted = vec![Vec::new()];
-    while let Some(within) = unlisted.pop() {
+    let mut unlisted: Vec<Option<(BString, Status)>> = vec![None];
+    while let Some(inner) = unlisted.pop() {
+        let within = inner.as_ref().map_or(Vec::new(), |(name, _)| [name, b"/".as_slice()].concat());
+        let mut names = Vec::new();
         for entry in fs::read_dir(as_path(folder).join(as_path(&within)))? {
-            let entry = entry?;
-            let name = [&within, entry.file_name().as_bytes()].concat();
-            let metadata = entry.metadata()?;
-            if metadata.is_dir() {
-                unlisted.push([&name, b"/".as_slice()].concat());
-            } else {
-                entries.push((name.into(), metadata));
+            let name = entry?.file_name();
+            // NFS keeps a removed file under such a name for as long as it is open.
+            if !name.as_bytes().strip_prefix(b".nfs").is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit)) {
+                names.push(BString::from([&within, name.as_bytes()].concat()));
             }
         }
+        entries.extend(inner.filter(|_| names.is_empty()));
+        let statuses = super::in_parallel(&names, |name| Status::own(&[folder, name].join(&b'/')));
+        for (name, own) in names.into_iter().zip(statuses) {
+            let own = own?;
+            if own.is_folder() { unlisted.push(Some((name, own))) } else { entries.push((name, own)) }
+        }
     }
-    entries.sort_unstable_by(|a: &(BString, _), b| a.0.cmp(&b.0));
+    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     Ok(entries)
+}
+
+/// The size of a file, or of all files in a folder. A link counts as the file that it leads to.
+pub fn size_of(path: &[u8]) -> io::Result<u64> {
+    let status = Status::fresh(path).filter(|it| !it.is_broken_link()).ok_or(ErrorKind::NotFound)?;
+    if !status.is_folder() {
+        return Ok(status.stat.size);
+    }
+    let followed = entries_of(path)?.into_iter().map(|(name, own)| own.followed(&[path, &name].join(&b'/')));
+    Ok(followed.filter(Status::is_file).map(|file| file.stat.size).sum())
 }
 
 pub fn is_for_want_of_room(error: &io::Error) -> bool {
@@ -171,22 +182,4 @@ fn remove_folder(folder: &Path) -> io::Result<()> {
         closed.extend(inside.map(|entry| entry.path()));
     }
     fs::remove_dir_all(folder)
-}
-
-/// Moves what an unfinished attempt left to `NAME.partial`, or to `NAME.partial.2` and so on if that is taken.
-/// Gives each new path with its survey, by which the next attempt knows that it may remove it.
-pub fn set_aside(outputs: &[OutputSpec]) -> Vec<(BString, Digest)> {
-    let move_one = |output: &OutputSpec| {
-        Stat::refresh(&output.path);
-        let found = OutputSpec::survey(&output.path).ok()??;
-        if output.replaces == Some(found) || fs::remove_dir(as_path(&output.path)).is_ok() {
-            return None;
-        }
-        let suffixes = (1..).map(|n| if n == 1 { ".partial".to_owned() } else { format!(".partial.{n}") });
-        let mut names = suffixes.map(|suffix| [output.path.as_bytes(), suffix.as_bytes()].concat());
-        let free = names.find(|name| fs::symlink_metadata(as_path(name)).is_err())?;
-        fs::rename(as_path(&output.path), as_path(&free)).ok()?;
-        Some((free.into(), found))
-    };
-    outputs.iter().filter_map(move_one).collect()
 }

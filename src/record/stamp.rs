@@ -1,83 +1,50 @@
 //! How a file is recognised.
 
-use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::os::unix::fs::FileExt;
 
 use bstr::BString;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Digest, Digester, by_serde};
+use super::{Digest, Digester, Status, as_path, by_serde};
 
-/// A source file larger than this is known by size and mtime alone, so that no run starts by reading terabytes.
+/// Of a larger source only a sample is read at first, so that no run starts by reading terabytes.
 const LARGEST_HASHED_SOURCE: u64 = 64 << 20;
 const READ_SIZE: usize = 256 << 10;
+/// Spread evenly, from the first byte to the last.
+const SAMPLE_BLOCKS: u64 = 9;
+const SAMPLE_BLOCK_SIZE: u64 = 16 << 10;
+const SECOND: i64 = 1_000_000_000;
 
-pub fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
-/// What one call to the file system tells. Times are in nanoseconds.
+/// Times are in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Stat {
     #[n(0)]
     pub size: u64,
-    #[serde(with = "postcard::fixint::le")]
     #[n(1)]
-    pub mtime: i64,
     #[serde(with = "postcard::fixint::le")]
+    pub mtime: i64,
     #[n(2)]
+    #[serde(with = "postcard::fixint::le")]
     pub ctime: i64,
-}
-
-impl From<&Metadata> for Stat {
-    fn from(metadata: &Metadata) -> Self {
-        let nanoseconds = |seconds: i64, rest: i64| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
-        Self {
-            size: metadata.len(),
-            mtime: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
-            ctime: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
-        }
-    }
+    /// 0 if it is not known.
+    #[n(3)]
+    #[serde(skip)]
+    pub inode: u64,
 }
 
 impl Stat {
-    /// Follows links, but describes a dangling one rather than calling it absent.
-    pub fn metadata(path: &[u8]) -> io::Result<Metadata> {
-        let own = fs::symlink_metadata(as_path(path))?;
-        Ok(if own.is_symlink() { fs::metadata(as_path(path)).unwrap_or(own) } else { own })
-    }
-
-    pub fn of(path: &[u8]) -> Option<Self> {
-        Self::metadata(path).ok().as_ref().map(Self::from)
-    }
-
-    /// Has a network file system forget what it knew of `path`, which another machine may have written since.
-    ///
-    /// Opening a file makes NFS ask its server about it, and opening a folder does that for the names in it.
-    pub fn refresh(path: &[u8]) {
-        Self::refresh_path(as_path(path));
-    }
-
-    pub fn refresh_path(path: &Path) {
-        let is_reached = |path: &Path| match fs::metadata(path) {
-            Ok(it) if it.is_dir() => fs::read_dir(path).is_ok(),
-            // Opening a pipe or a device could wait for ever.
-            Ok(it) => !it.is_file() || File::open(path).is_ok(),
-            Err(_) => false,
-        };
-        let upward = path.ancestors().map(|it| if it.as_os_str().is_empty() { Path::new(".") } else { it });
-        let unreached: Vec<&Path> = upward.take_while(|path| !is_reached(path)).collect();
-        let _ = unreached.into_iter().rev().all(is_reached);
-    }
-
     pub fn looks_like(&self, other: &Stat) -> bool {
         self.size == other.size && self.mtime == other.mtime
+    }
+
+    /// Allows for a copy to a file system that keeps only whole seconds.
+    pub fn has_mtime_of(&self, earlier: &Stat) -> bool {
+        self.mtime == earlier.mtime || self.mtime == earlier.mtime - earlier.mtime.rem_euclid(SECOND)
     }
 
     pub fn is_small(&self) -> bool {
@@ -85,12 +52,60 @@ impl Stat {
     }
 }
 
+/// What a path was when it was stamped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum FileKind {
+    /// Format 1 did not say.
+    #[default]
+    #[n(0)]
+    Unknown,
+    #[n(1)]
+    Plain,
+    #[n(2)]
+    HardLink,
+    #[n(3)]
+    Symlink,
+    #[n(4)]
+    SymlinkToFolder,
+    #[n(5)]
+    Folder,
+}
+
+impl FileKind {
+    pub fn of(status: &Status) -> Self {
+        match (status.is_symlink, status.is_folder()) {
+            (true, true) => Self::SymlinkToFolder,
+            (true, false) => Self::Symlink,
+            (false, true) => Self::Folder,
+            (false, false) if status.has_other_names => Self::HardLink,
+            (false, false) => Self::Plain,
+        }
+    }
+
+    pub fn is_symlink(self) -> bool {
+        matches!(self, Self::Symlink | Self::SymlinkToFolder)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Stamp {
     #[n(0)]
     pub stat: Stat,
+    /// What fingerprints know it by: the hash of its bytes, unless it `is_sampled`.
     #[n(1)]
     pub content: Digest,
+    #[n(2)]
+    #[serde(skip)]
+    pub kind: FileKind,
+    /// The hash of a few blocks of a large file. Otherwise 0, as in format 1.
+    #[n(3)]
+    #[serde(skip)]
+    pub sample: u32,
+    /// `content` only names this version of the file. The ledger may come to know the hash for that name.
+    #[n(4)]
+    #[serde(skip)]
+    pub is_sampled: bool,
 }
 
 /// A file as it was at some moment.
@@ -102,59 +117,99 @@ pub struct Seen {
     pub stamp: Stamp,
 }
 
+/// The hash of a whole file that had only been sampled.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Hashed {
+    #[cbor(n(0), with = "by_serde")]
+    pub path: BString,
+    /// The `content` of its stamp.
+    #[n(1)]
+    pub version: Digest,
+    #[n(2)]
+    pub hash: Digest,
+}
+
 impl Stamp {
     /// Reads the whole file.
-    pub fn by_content(path: &[u8], metadata: &Metadata) -> io::Result<Self> {
-        let content = if metadata.is_file() {
-            hash_file(as_path(path), metadata.len())?
-        } else {
-            // Opening a pipe or a device could wait for ever.
-            Digest::of(fs::read_link(as_path(path)).unwrap_or_default().as_os_str().as_bytes())
-        };
-        Ok(Self { stat: metadata.into(), content })
-    }
-
-    /// Reads the file only if it is small.
-    pub fn of_source(path: &[u8], metadata: &Metadata) -> io::Result<Self> {
-        let stat = Stat::from(metadata);
-        if stat.is_small() {
-            return Self::by_content(path, metadata);
+    pub fn by_content(path: &[u8], status: &Status) -> io::Result<Self> {
+        let stamp = Self::of_source(path, status)?;
+        if !stamp.is_sampled {
+            return Ok(stamp);
         }
-        Ok(Self::by_time(stat))
+        Ok(Self { content: hash_file(path, stamp.stat.size, || true)?, is_sampled: false, ..stamp })
     }
 
-    fn by_time(stat: Stat) -> Self {
-        // Whole seconds, since copying to another file system may keep no more.
-        let seconds = stat.mtime.div_euclid(1_000_000_000);
-        Self { stat, content: Digester::default().number(stat.size).number(seconds as u64).finish() }
+    /// Reads a small file, and samples a large one.
+    pub fn of_source(path: &[u8], status: &Status) -> io::Result<Self> {
+        let (stat, kind) = (status.stat, FileKind::of(status));
+        let mut stamp = Self { stat, kind, ..Self::default() };
+        if kind == FileKind::Folder {
+            stamp.stat = Stat::default();
+        } else if !status.is_file() {
+            // Opening a pipe or a device could wait for ever.
+            stamp.content = Digest::of(fs::read_link(as_path(path)).unwrap_or_default().as_os_str().as_bytes());
+        } else if stat.is_small() {
+            stamp.content = hash_file(path, stat.size, || true)?;
+        } else {
+            let sample = sample_file(path, stat.size)?;
+            let mut version = Digester::default();
+            version.number(stat.size).number(stat.mtime as u64).number(stat.inode).digest(sample);
+            (stamp.content, stamp.sample, stamp.is_sampled) = (version.finish(), sample.short().max(1), true);
+        }
+        Ok(stamp)
     }
 
-    /// Whether its content was never read.
+    /// Format 1 named a large source by its size and the second of its mtime.
     pub fn is_by_time(&self) -> bool {
-        *self == Self::by_time(self.stat)
+        let second = self.stat.mtime.div_euclid(SECOND) as u64;
+        !self.stat.is_small() && self.content == Digester::default().number(self.stat.size).number(second).finish()
     }
 
     /// Whether `now` shows the same file without a look inside.
     pub fn vouches_for(&self, now: &Stat) -> bool {
-        self.stat.looks_like(now) && (self.stat.ctime == now.ctime || !now.is_small())
+        let is_same_inode = self.stat.inode == now.inode || self.stat.inode == 0;
+        let lacks_sample = self.sample == 0 && self.is_by_time();
+        self.stat.looks_like(now) && self.stat.ctime == now.ctime && is_same_inode && !lacks_sample
+    }
+
+    /// Whether its task made it as a link, and it is one still. Its data then belongs to the other name, and may change
+    /// through that.
+    pub fn is_tasks_link(&self, now: &Status) -> bool {
+        match self.kind {
+            FileKind::Symlink | FileKind::SymlinkToFolder | FileKind::Unknown => now.is_symlink,
+            FileKind::HardLink => now.has_other_names,
+            FileKind::Plain | FileKind::Folder => false,
+        }
     }
 }
 
-fn hash_file(path: &Path, size: u64) -> io::Result<Digest> {
+fn sample_file(path: &[u8], size: u64) -> io::Result<Digest> {
+    let file = File::open(as_path(path))?;
+    let mut sample = vec![0; (SAMPLE_BLOCKS * SAMPLE_BLOCK_SIZE) as usize];
+    let last = u128::from(size - SAMPLE_BLOCK_SIZE);
+    for (index, block) in (0..).zip(sample.chunks_mut(SAMPLE_BLOCK_SIZE as usize)) {
+        file.read_exact_at(block, (last * index / u128::from(SAMPLE_BLOCKS - 1)) as u64)?;
+    }
+    Ok(Digest::of(&sample))
+}
+
+/// Fails as soon as `goes_on` does not hold.
+pub fn hash_file(path: &[u8], size: u64, goes_on: impl Fn() -> bool) -> io::Result<Digest> {
     if size == 0 {
         return Ok(Digest::of(&[]));
     }
-    let mut file = File::open(path)?;
+    let mut file = File::open(as_path(path))?;
     let mut buffer = vec![0; READ_SIZE.min(size as usize)];
     if size < READ_SIZE as u64 {
         file.read_exact(&mut buffer)?;
         return Ok(Digest::of(&buffer));
     }
     let mut hasher = Xxh3Default::new();
-    loop {
+    while goes_on() {
         match file.read(&mut buffer)? {
             0 => return Ok(hasher.digest128().into()),
             count => hasher.update(&buffer[..count]),
         }
     }
+    Err(io::ErrorKind::Interrupted.into())
 }

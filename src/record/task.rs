@@ -26,9 +26,17 @@ pub struct Fingerprint {
     /// Four bytes for each part, in the order of the walk that made it: enough to say which one changed.
     #[cbor(n(1), with = "by_serde")]
     pub parts: BString,
+    /// Likewise, for the parts that format 1 left out. `None` in a result of that format.
+    #[n(2)]
+    #[serde(skip)]
+    pub further_parts: Option<Vec<u32>>,
 }
 
 impl Fingerprint {
+    pub fn is_format_1(&self) -> bool {
+        self.further_parts.is_none()
+    }
+
     pub fn short_parts(&self) -> Vec<u32> {
         self.parts.as_chunks::<4>().0.iter().map(|part| u32::from_le_bytes(*part)).collect()
     }
@@ -68,6 +76,10 @@ pub struct InputSpec {
     /// Its size and mtime, as the manager saw them. `None` for a folder, which need only be there.
     #[n(1)]
     pub stat: Option<Stat>,
+    /// For a small file in a folder, which a task may write again with the same bytes, such as an index.
+    #[n(2)]
+    #[serde(skip)]
+    pub content: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
@@ -129,6 +141,18 @@ pub struct TaskSpec {
     /// Created before the task starts. Its siblings belong to other fingerprints, and are removed.
     #[cbor(n(23), with = "by_serde")]
     pub checkpoint: Option<BString>,
+    /// As in its result.
+    #[n(24)]
+    #[serde(skip)]
+    pub workflows: Vec<String>,
+    /// Large inputs that the worker is to hash while the task runs.
+    #[n(25)]
+    #[serde(skip)]
+    pub unhashed: Vec<Seen>,
+    /// The versions of large files among its `words` whose hash is known already.
+    #[n(26)]
+    #[serde(skip)]
+    pub hashed: Vec<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
@@ -250,6 +274,10 @@ pub struct Ended {
     /// After a failure: the end of its output.
     #[cbor(n(8), with = "by_serde")]
     pub tail: BString,
+    /// It got as far as removing the outputs of the attempt before.
+    #[n(9)]
+    #[serde(skip)]
+    pub has_cleared: bool,
 }
 
 impl Ended {
@@ -264,6 +292,7 @@ impl Ended {
             leftovers: Vec::new(),
             log_offset: None,
             tail: BString::default(),
+            has_cleared: false,
         }
     }
 }
@@ -295,6 +324,29 @@ pub struct TaskResult {
     pub walltime: Option<u64>,
     #[n(10)]
     pub ended: Ended,
+    /// The workflow files that have had this task. Empty in format 1.
+    #[n(11)]
+    #[serde(skip)]
+    pub workflows: Vec<String>,
+    /// Its outputs are the user's data, which flow neither refuses to gather nor cleans away.
+    #[n(12)]
+    #[serde(skip)]
+    pub is_source: bool,
+    #[n(13)]
+    #[serde(skip)]
+    pub kept: Option<Box<Kept>>,
+}
+
+/// `--keep` has let a result stand for a task that had changed.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Kept {
+    #[n(0)]
+    pub run: u32,
+    /// Why the task would have run.
+    #[n(1)]
+    pub despite: String,
+    #[n(2)]
+    pub made_with: Fingerprint,
 }
 
 fn step_of(task_name: &str) -> &str {
@@ -319,6 +371,9 @@ impl TaskSpec {
             mem: self.mem,
             walltime: self.walltime,
             ended,
+            workflows: self.workflows.clone(),
+            is_source: false,
+            kept: None,
         }
     }
 }
@@ -326,6 +381,15 @@ impl TaskSpec {
 impl TaskResult {
     pub fn step(&self) -> &str {
         step_of(&self.name)
+    }
+
+    /// The fingerprint that the task had when it ran.
+    pub fn made_with(&self) -> &Fingerprint {
+        self.kept.as_ref().map_or(&self.fingerprint, |kept| &kept.made_with)
+    }
+
+    pub fn ended_ms(&self) -> u64 {
+        self.ended.started_ms + self.ended.usage.wall_us / 1000
     }
 
     pub fn succeeded(&self) -> bool {

@@ -53,7 +53,7 @@ impl Ledger {
         self.each_result(|result: TaskResult, is_last| {
             if is_last || result.attempt.run == self.own_number() {
                 jobs.extend(result.job);
-                scripts.extend(script_part(&result.fingerprint));
+                scripts.extend([&result.fingerprint, result.made_with()].map(script_part).into_iter().flatten());
             }
         })?;
         // The newest one stays so that no number is used twice.
@@ -81,9 +81,9 @@ impl Ledger {
                     Some(key) => self.results.get(&key) == Some(&Location::new(index, offset)),
                     None => match decode(payload)? {
                         Entry::Seen(seen) => {
-                            let key = Digest::of(&seen.path);
-                            self.seen.get(&key) == Some(&seen.stamp) && copied.insert(key)
+                            self.versions.seen(&seen.path) == Some(seen.stamp) && copied.insert(Digest::of(&seen.path))
                         }
+                        Entry::Hashed(hashed) => copied.insert(hashed.version),
                         Entry::Script(digest, _) => scripts.contains(&digest),
                         Entry::Submitting(batch) => is_kept(&batch.first),
                         Entry::Submitted(number, _) | Entry::JobGone(number) => is_kept(&number),

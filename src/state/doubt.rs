@@ -5,11 +5,10 @@ use std::ops::Range;
 
 use flow_executors::Kind;
 
-use super::disk::{Sighting, stamp_of};
 use super::ownership::as_file_time;
+use super::versions::stamp_of;
 use super::{Entry, Ledger, OpenJob, run_file};
-use crate::plan::in_parallel;
-use crate::record::{Outcome, Stamp, Stat, TaskResult, Terms, Written};
+use crate::record::{Outcome, Stamp, Status, TaskResult, Terms, Written, in_parallel};
 
 /// How many results' outputs are looked at in one go.
 const BATCH: usize = 8192;
@@ -23,8 +22,12 @@ impl Ledger {
             return Ok(());
         }
         let is_suspect = |path: &[u8], recorded: &Stamp| {
-            let differs = |now: &Sighting| !now.is_link && !recorded.vouches_for(&now.stat);
-            Sighting::of(path).filter(differs).is_some_and(|now| gaps.iter().any(|gap| gap.contains(&now.stat.mtime)))
+            let differs =
+                |now: &Status| !now.is_folder() && !recorded.is_tasks_link(now) && !recorded.vouches_for(&now.stat);
+            Status::of(path)
+                .ok()
+                .filter(differs)
+                .is_some_and(|now| gaps.iter().any(|gap| gap.contains(&now.stat.mtime)))
         };
         let suspect_files = |result: &TaskResult| -> Vec<_> {
             let files = result.ended.outputs.iter().flat_map(Written::files);
@@ -45,8 +48,7 @@ impl Ledger {
 
         for (mut result, files) in suspects {
             let has_changed = files.iter().any(|(path, recorded)| {
-                Stat::refresh(path);
-                let now = Stat::of(path).and_then(|now| stamp_of(self, path, now, Some(recorded)).ok());
+                let now = Status::fresh(path).and_then(|now| stamp_of(self, path, &now, Some(recorded)).ok());
                 now.is_some_and(|now| now.content != recorded.content)
             });
             if has_changed {

@@ -6,7 +6,7 @@ use flow_executors::{JobId, Kind, Resources};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Digest, JobNumber, Seen, TaskResult, by_serde, cbor_in};
+use crate::record::{Digest, Hashed, JobNumber, Seen, TaskResult, by_serde, cbor_in};
 
 #[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]
 pub enum Entry {
@@ -52,6 +52,9 @@ pub enum Entry {
     /// It no longer counts against any limit.
     #[n(11)]
     JobGone(#[n(0)] JobNumber),
+    #[n(12)]
+    #[serde(skip)]
+    Hashed(#[n(0)] Hashed),
 }
 
 #[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]

@@ -1,18 +1,17 @@
 //! A task's fingerprint, and what to say when it has changed. One walk gives both.
 
-use std::cell::OnceCell;
 use std::fmt;
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::Ledger;
-use super::disk::{stamp_of, stamp_of_folder};
+use super::contents::{Contents, Inputs};
 use crate::lang::eval::Answer;
-use crate::lang::{Bytes, Diagnostic, Id, List, Script, Setting, Value, describe};
+use crate::lang::{Bytes, Id, Script, Setting, Span, Value};
 use crate::plan::{Part, Plan, Use};
-use crate::record::{Digest, Digester, Fingerprint, Outcome, Stamp, Stat, Written, as_path};
+use crate::record::{Digest, Digester, Fingerprint, Outcome};
 
 const SOFTWARE: [Setting; 5] = [Setting::Modules, Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir];
 
@@ -28,6 +27,7 @@ pub enum Reason {
     /// The hole as it is written, and its value now.
     Value(String, String),
     Software,
+    Setup,
     Input(String),
     /// An input changed while the task ran.
     Disturbed(BString),
@@ -45,6 +45,7 @@ impl fmt::Display for Reason {
             Self::Script(Some((was, is))) => write!(f, "its script changed: `{was}` is now `{is}`"),
             Self::Value(hole, value) => write!(f, "{hole} changed, and is now {value}"),
             Self::Software => f.write_str("its software changed"),
+            Self::Setup => f.write_str("`setup` in the config changed"),
             Self::Input(what) => write!(f, "{what} changed"),
             Self::Disturbed(path) => write!(f, "{path} changed while it ran"),
             Self::TempNeeded => f.write_str("a task that must run needs its temporary output"),
@@ -52,73 +53,32 @@ impl fmt::Display for Reason {
     }
 }
 
-/// Files that a task uses, with their contents.
-#[derive(Default)]
-pub struct Inputs {
-    pub sum: Digest,
-    /// Differs if the same contents were written at another time.
-    pub times: Digest,
-    pub files: Vec<Input>,
-    /// For each file, unless they are a shared list.
-    digests: Vec<Digest>,
-    /// The tasks whose temporary outputs are among them, but have been removed.
-    pub removed: Vec<Id>,
-    /// The positions of those that are not plain files.
-    folders: Vec<usize>,
-    samples: OnceCell<Vec<usize>>,
-}
-
-impl Inputs {
-    fn add(&mut self, path: Bytes, stat: Stat) {
-        self.times = self.times.plus(Digest::from(stat.mtime as u128));
-        self.folders.extend((stat == Stat::default()).then_some(self.files.len()));
-        self.files.push(Input { path, size: stat.size, mtime: stat.mtime });
-    }
-
-    pub fn folders(&self) -> impl Iterator<Item = &[u8]> {
-        self.folders.iter().map(|position| &*self.files[*position].path)
-    }
-
-    /// One file for each folder that they, or the links among them, lie in.
-    pub fn samples(&self) -> impl Iterator<Item = &Input> {
-        let positions = self.samples.get_or_init(|| {
-            let mut seen = FxHashSet::default();
-            let folders = |file: &Input| {
-                let path = as_path(&file.path);
-                (path.with_file_name(""), path.canonicalize().ok().map(|real| real.with_file_name("")))
-            };
-            (0..self.files.len()).filter(|position| seen.insert(folders(&self.files[*position]))).collect()
-        });
-        positions.iter().map(|position| &self.files[*position])
-    }
-}
-
-pub struct Input {
-    pub path: Bytes,
-    /// Both 0 for anything but a plain file.
-    pub size: u64,
-    pub mtime: i64,
-}
-
 pub struct Walk {
     pub fingerprint: Fingerprint,
-    pub own: Inputs,
+    /// The fingerprint as format 1 had it, and what has been added to that since.
+    pub halves: [Digest; 2],
+    /// First the files that format 1 counted, then the others.
+    pub own: [Inputs; 2],
     /// Long lists, each with how it is written.
     pub shared: Vec<(Rc<Inputs>, String)>,
     holes: Vec<Value>,
+    /// What each of the fingerprint's further parts stands for.
+    further: Vec<Further>,
 }
 
-/// What files hold, as far as this run has come.
+enum Further {
+    Setup,
+    Branches(Span),
+    File(Bytes),
+    List(Span),
+    /// See [`Inputs::further_sum`].
+    Folders,
+}
+
+/// Works out fingerprints.
 #[derive(Default)]
-pub struct Contents {
-    /// By the position of each output in the plan. The default stamp: absent, or not known yet.
-    outputs: Vec<Stamp>,
-    /// Sources, and what lies in folders that are outputs.
-    others: FxHashMap<Bytes, Stamp>,
-    /// By barrier, and its generation.
-    lists: FxHashMap<(Id, u8), Rc<Inputs>>,
-    /// The files in each folder that is an output.
-    folders: FxHashMap<Bytes, Rc<Inputs>>,
+pub struct Walker {
+    pub contents: Contents,
     /// By step.
     code: Vec<Option<Digest>>,
 }
@@ -134,35 +94,7 @@ pub fn script_part(fingerprint: &Fingerprint) -> Option<u32> {
     fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes)
 }
 
-impl Contents {
-    pub fn set_output(&mut self, position: usize, stamp: Stamp) {
-        if self.outputs.len() <= position {
-            self.outputs.resize(position + 1, Stamp::default());
-        }
-        self.outputs[position] = stamp;
-    }
-
-    pub fn set_folder(&mut self, folder: &Written) {
-        let mut inside = Inputs { sum: Digest::of_pair(&folder.path, folder.stamp.content), ..Inputs::default() };
-        for (path, stamp) in folder.files() {
-            let path = Bytes::from(path.as_slice());
-            self.others.insert(path.clone(), stamp);
-            inside.add(path, stamp.stat);
-        }
-        self.folders.insert(folder.path.as_slice().into(), Rc::new(inside));
-    }
-
-    /// What a consumer's node must show of the folder, if it is an output.
-    pub fn files_in(&self, folder: &[u8]) -> Option<Rc<Inputs>> {
-        self.folders.get(folder).cloned()
-    }
-
-    /// For when files that were taken as settled may have changed.
-    pub fn forget(&mut self, path: Option<&[u8]>) {
-        self.lists.clear();
-        path.map(|path| self.others.remove(path));
-    }
-
+impl Walker {
     pub fn walk(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id) -> Answer<Walk> {
         let settled = plan.settled(task)?;
         let survey = plan.survey(task, &settled.values)?;
@@ -183,33 +115,52 @@ impl Contents {
         }
         add(software);
 
-        let (mut paths, mut shared) = (Vec::new(), Vec::<(Rc<Inputs>, String)>::new());
-        for (part, span) in survey.parts {
-            match part {
-                Part::Path(path, how) => paths.push((path, how)),
-                Part::Shared(list, how) => {
-                    let inputs = self.list(plan, ledger, task, &list, how)?;
-                    if !inputs.files.is_empty() && shared.iter().all(|(known, _)| known.sum != inputs.sum) {
-                        shared.push((inputs, span.text().to_owned()));
+        let (mut shared, mut seen) = (Vec::<(Rc<Inputs>, Span)>::new(), FxHashSet::default());
+        let mut take = |parts: Vec<(Part, &Span)>| -> Answer<(Inputs, usize)> {
+            let (mut paths, mut own) = (Vec::new(), Inputs::default());
+            for (part, span) in parts {
+                match part {
+                    Part::Path(path, how) => paths.push((path, how)),
+                    Part::Shared(list, how) => {
+                        let inputs = self.contents.list(plan, ledger, task, &list, how)?;
+                        if !inputs.files.is_empty() && shared.iter().all(|(known, _)| known.sum != inputs.sum) {
+                            shared.push((inputs, span.clone()));
+                        }
                     }
                 }
             }
-        }
-        let mut seen = FxHashSet::default();
-        paths.sort_by_key(|(_, how)| !how.is_required());
-        if paths.len() > 1 {
+            paths.sort_by_key(|(_, how)| (!how.is_required(), *how == Use::Mention));
             paths.retain(|(path, _)| seen.insert(path.clone()));
-        }
-        let mut own = Inputs::default();
-        self.add_inputs(plan, ledger, task, paths, &mut own)?;
-        let digests = own.digests.iter().copied().chain(shared.iter().map(|(list, _)| list.sum));
+            self.contents.add_inputs(plan, ledger, task, paths, &mut own)?;
+            Ok((own, shared.len()))
+        };
+        let (own, first_lists) = take(survey.parts)?;
+        let (further_own, _) = take(survey.further_parts)?;
+        let (lists, further_lists) = shared.split_at(first_lists);
+        let digests = own.digests.iter().copied().chain(lists.iter().map(|(list, _)| list.sum));
         parts.extend(digests.clone().flat_map(|digest| digest.short().to_le_bytes()));
         whole.digest(digests.fold(Digest::default(), Digest::plus));
+
+        let all = shared.iter().map(|(list, _)| &**list).chain([&own, &further_own]);
+        let folders = all.map(|inputs| inputs.further_sum).fold(Digest::default(), Digest::plus);
+        let setup = plan.pools.config.setup.as_deref().map(digest_of_setup).unwrap_or_default();
+        let mut further = vec![(setup, Further::Setup), (folders, Further::Folders)];
+        further.extend(survey.branches.into_iter().map(|(digest, span)| (digest, Further::Branches(span.clone()))));
+        let files = further_own.digests.iter().zip(&further_own.files);
+        further.extend(files.map(|(digest, file)| (*digest, Further::File(file.path.clone()))));
+        further.extend(further_lists.iter().map(|(list, span)| (list.sum, Further::List(span.clone()))));
+        let mut second = Digester::default();
+        further.iter().for_each(|(digest, _)| _ = second.digest(*digest));
+
+        let halves = [whole.finish(), second.finish()];
+        let further_parts = Some(further.iter().map(|(digest, _)| digest.short()).collect());
         Ok(Walk {
-            fingerprint: Fingerprint { whole: whole.finish(), parts: parts.into() },
-            own,
-            shared,
+            fingerprint: Fingerprint { whole: halves[0].plus(halves[1]), parts: parts.into(), further_parts },
+            halves,
+            own: [own, further_own],
+            shared: shared.into_iter().map(|(list, span)| (list, span.text().to_owned())).collect(),
             holes: survey.holes,
+            further: further.into_iter().map(|(_, what)| what).collect(),
         })
     }
 
@@ -224,91 +175,35 @@ impl Contents {
             digester.finish()
         })
     }
+}
 
-    fn list(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id, list: &List, how: Use) -> Answer<Rc<Inputs>> {
-        let barrier = plan.barrier_of(list, how).map(|barrier| (barrier, plan.dag()[barrier].generation));
-        if let Some(known) = barrier.and_then(|barrier| self.lists.get(&barrier)) {
-            return Ok(known.clone());
-        }
-        let mut inputs = Inputs::default();
-        for piece in list.items.chunks(4096) {
-            self.add_inputs(plan, ledger, task, plan.paths_of(&List::new(piece.to_vec()), how)?, &mut inputs)?;
-            inputs.digests.clear();
-        }
-        let inputs = Rc::new(inputs);
-        // Only a list that further tasks wait on is worth its room.
-        let is_shared = |(barrier, _): &(Id, u8)| {
-            let dag = plan.dag();
-            let mut dependents = dag.dependents(*barrier);
-            std::iter::from_fn(|| dag.next_dependent(&mut dependents)).nth(1).is_some()
-        };
-        self.lists.extend(barrier.filter(is_shared).map(|barrier| (barrier, inputs.clone())));
-        Ok(inputs)
-    }
-
-    fn add_inputs(
-        &mut self,
-        plan: &Plan,
-        ledger: &mut Ledger,
-        task: Id,
-        paths: Vec<(Bytes, Use)>,
-        inputs: &mut Inputs,
-    ) -> Answer<()> {
-        let outputs = plan.all_outputs();
-        for (path, how) in paths {
-            let writer = outputs.position(&path).map(|position| (position, &outputs.all()[position]));
-            if writer.map_or(!how.is_required(), |(_, output)| output.task == task) {
-                continue;
-            }
-            let (stamp, is_plain) = match writer {
-                Some((position, output)) if output.path == path => {
-                    (self.outputs.get(position).copied().unwrap_or_default(), !output.is_folder())
-                }
-                _ => self.other(plan, ledger, &path)?,
-            };
-            let digest = Digest::of_pair(&path, stamp.content);
-            inputs.digests.push(digest);
-            inputs.removed.extend(writer.filter(|(_, output)| plan.is_removed(output)).map(|(_, output)| output.task));
-            inputs.sum = inputs.sum.plus(digest);
-            inputs.add(path, if is_plain { stamp.stat } else { Stat::default() });
-        }
-        Ok(())
-    }
-
-    /// With whether it is a plain file.
-    fn other(&mut self, plan: &Plan, ledger: &mut Ledger, path: &Bytes) -> Answer<(Stamp, bool)> {
-        if let Some(known) = self.others.get(path) {
-            return Ok((*known, known.stat.mtime != 0));
-        }
-        let Some(found) = plan.sources.get(path) else { return Ok((Stamp::default(), false)) };
-        let stamp =
-            if found.is_folder { stamp_of_folder(ledger, path) } else { stamp_of(ledger, path, found.stat, None) };
-        let failure = |error| Diagnostic::new(format!("can't read the input {}: {}", path.as_bstr(), describe(&error)));
-        let mut stamp = stamp.map_err(failure)?;
-        if !found.is_plain {
-            stamp.stat = Stat::default();
-        }
-        self.others.insert(path.clone(), stamp);
-        Ok((stamp, found.is_plain))
-    }
+/// Comments and blank lines do nothing.
+fn digest_of_setup(setup: &str) -> Digest {
+    let lines = setup.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.fold(Digest::default(), |digest, line| Digest::of_pair(line.as_bytes(), digest))
 }
 
 impl Walk {
-    pub fn removed_producers(&self) -> Vec<Id> {
-        self.shared.iter().map(|(list, _)| &**list).chain([&self.own]).flat_map(|it| &it.removed).copied().collect()
+    pub fn inputs(&self) -> impl Iterator<Item = &Inputs> {
+        self.own.iter().chain(self.shared.iter().map(|(list, _)| &**list))
     }
 
-    /// Whether the inputs are those that `old` was made with, whatever else differs.
-    pub fn has_inputs_of(&self, old: &Fingerprint) -> bool {
-        let (old, new) = (old.short_parts(), self.fingerprint.short_parts());
-        let known: FxHashSet<&u32> = old.iter().collect();
-        // Another script may have another number of holes, which hides whether an input was dropped.
-        let is_none_dropped = old.first() != new.first() || old.len() == new.len();
-        is_none_dropped && new[self.holes.len() + 2..].iter().all(|part| known.contains(part))
+    pub fn removed_producers(&self) -> Vec<Id> {
+        self.inputs().flat_map(|it| &it.removed).copied().collect()
+    }
+
+    pub fn first_archived(&self) -> Option<&Bytes> {
+        self.inputs().find_map(|inputs| inputs.archived.first())
+    }
+
+    /// Of a result from format 1, only what that format recorded can be compared.
+    pub fn matches(&self, old: &Fingerprint) -> bool {
+        old.whole == if old.is_format_1() { self.halves[0] } else { self.fingerprint.whole }
     }
 
     /// What differs from `old`, which is known to differ somewhere.
     pub fn difference(&self, old: &Fingerprint, script: &Script, ledger: &Ledger) -> Reason {
+        let further = old.further_parts.as_deref().and_then(|old| self.further_difference(old));
         let (old, new) = (old.short_parts(), self.fingerprint.short_parts());
         if old.first() != new.first() {
             let (was, is) = (old.first().and_then(|digest| ledger.scripts.get(digest)), text_of(script));
@@ -323,11 +218,23 @@ impl Walk {
             return Reason::Software;
         }
         let known: FxHashSet<&u32> = old.iter().skip(fixed).collect();
-        let files = self.own.files.iter().map(|file| format!("its input {}", file.path.as_bstr()));
+        let files = self.own[0].files.iter().map(|file| format!("its input {}", file.path.as_bstr()));
         let mut labels = files.chain(self.shared.iter().map(|(_, written)| format!("a file of {written}")));
         let changed =
             new[fixed..].iter().position(|part| !known.contains(part)).and_then(|position| labels.nth(position));
-        Reason::Input(changed.unwrap_or_else(|| "the list of its inputs".to_owned()))
+        changed.map(Reason::Input).or(further).unwrap_or_else(|| Reason::Input("the list of its inputs".to_owned()))
+    }
+
+    fn further_difference(&self, old: &[u32]) -> Option<Reason> {
+        let new = self.fingerprint.further_parts.iter().flatten();
+        let position = new.enumerate().position(|(position, part)| old.get(position) != Some(part))?;
+        Some(Reason::Input(match &self.further[position] {
+            Further::Setup => return Some(Reason::Setup),
+            Further::Branches(hole) => format!("a part of {}", hole.text()),
+            Further::File(path) => format!("its input {}", path.as_bstr()),
+            Further::List(written) => format!("a file of {}", written.text()),
+            Further::Folders => "a folder or a service that it uses".to_owned(),
+        }))
     }
 }
 

@@ -8,7 +8,7 @@ use bstr::BString;
 
 use super::{Batch, Entry, Ledger};
 use crate::record::{
-    Attempt, Chunk, Digest, Ended, Follower, JobFiles, JobNumber, Order, Outcome, Report, Stat, TaskResult, TaskSpec,
+    Attempt, Chunk, Digest, Ended, Follower, JobFiles, JobNumber, Order, Outcome, Report, Status, TaskResult, TaskSpec,
     Terms, decode, now_ms, set_aside,
 };
 
@@ -63,8 +63,14 @@ impl OpenJob {
             })?;
             (job.terms, job.held, job.is_closed) = (terms, held, is_closed);
             for report in job.poll(ledger)? {
-                if let Report::Finished(result) = report {
-                    ledger.add_result(*result);
+                match report {
+                    Report::Finished(result) => ledger.add_result(*result),
+                    Report::InputChanged { path, attempts } => {
+                        attempts
+                            .into_iter()
+                            .for_each(|(key, attempt)| _ = ledger.note_changed_input(key, attempt, &path));
+                    }
+                    _ => {}
                 }
             }
         }
@@ -112,6 +118,12 @@ impl OpenJob {
                 Report::Beat(peaks) => peaks.iter().for_each(|(attempt, peak)| {
                     self.held.entry(*attempt).and_modify(|held| held.peak_mem = *peak);
                 }),
+                Report::Hashed(hashed) => {
+                    if ledger.versions.hash_of_version(hashed.version).is_none() {
+                        ledger.add(Entry::Hashed(hashed.clone()));
+                    }
+                }
+                Report::InputChanged { .. } => {}
                 Report::Goodbye { signalled } => self.farewell = Some(*signalled),
                 Report::Serving(attempt) => _ = self.held.entry(*attempt).and_modify(|held| held.is_serving = true),
             }
@@ -127,9 +139,15 @@ impl OpenJob {
     /// For a job that died: moves aside what its tasks left, and gives a result for each that had started.
     ///
     /// The last records of a crashed node may be lost, so even tasks that are not known to have started are looked at.
-    pub fn salvage(&self, ledger: &Ledger, outcome_of: impl Fn(Attempt) -> Outcome) -> io::Result<Vec<TaskResult>> {
+    /// `on_doubt` hears of each new path that holds what may be the user's file.
+    pub fn salvage(
+        &self,
+        ledger: &Ledger,
+        outcome_of: impl Fn(Attempt) -> Outcome,
+        mut on_doubt: impl FnMut(&str, &BString),
+    ) -> io::Result<Vec<TaskResult>> {
         let specs = if self.has_started { self.held_specs()? } else { Vec::new() };
-        let last_sign = Stat::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |stat| stat.mtime);
+        let last_sign = Status::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |it| it.stat.mtime);
         let mut tails = self.tails()?;
         ledger.confirm_hold()?;
         let mut results = Vec::new();
@@ -141,7 +159,7 @@ impl OpenJob {
             }
             // Unless this manager saw the task at work, the file may be somebody's, and the next attempt must leave it.
             if spec.attempt.run < ledger.own_number() || held.started_ms.is_none() {
-                leftovers.clear();
+                leftovers.drain(..).for_each(|(path, _)| on_doubt(&spec.name, &path));
             }
             let outcome = if held.started_ms.is_some() { outcome_of(spec.attempt) } else { Outcome::Interrupted };
             let mut ended = Ended { leftovers, ..Ended::new(outcome, held.started_ms.unwrap_or_else(now_ms)) };

@@ -1,26 +1,21 @@
 //! Decides whether a task whose dependencies are done must run.
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::disk::{Disk, stamp_of};
-use super::fingerprint::{Contents, Reason, Walk};
-use super::ownership::{Conflict, Ownership, Standing};
-use super::{Ledger, OpenJob, Temps, trouble};
+use super::conflict::{Conflict, ConflictKind};
+use super::disk::Disk;
+use super::fingerprint::{Reason, Walk, Walker};
+use super::named::Named;
+use super::ownership::{Owner, Ownership, Standing};
+use super::source_folder::SourceFolder;
+use super::unused::{Unused, workflows_of};
+use super::waiting::await_writers;
+use super::{Entry, Ledger, OpenJob, Policy, Temps, adoption, trouble};
 use crate::lang::eval::{Answer, Halt};
 use crate::lang::{Bytes, Diagnostic, Id, describe};
 use crate::plan::{Part, Plan};
-use crate::record::{Attempt, Digest, Ended, Outcome, Stamp, Stat, TaskResult, TaskSpec, Written, now_ms};
-
-/// What the user allows, for this run only.
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    pub forced_steps: Vec<usize>,
-    pub overwrite: bool,
-    pub adopt: bool,
-    /// Failures from this run on are final, as they would be had one manager seen them all.
-    pub failures_stand_from: Option<u32>,
-}
+use crate::record::{Attempt, Digest, Kept, TaskResult, TaskSpec, Written};
 
 #[derive(Debug)]
 pub enum Verdict {
@@ -37,17 +32,31 @@ pub enum Verdict {
     Broken(Diagnostic),
 }
 
+/// What the user should hear of.
+#[derive(Default)]
+pub struct Findings {
+    /// Outputs that were found edited, and stay.
+    pub edited: Vec<BString>,
+    /// Sources that are gone, of tasks that are up to date.
+    pub archived: std::collections::BTreeSet<BString>,
+    /// Counts of tasks.
+    pub adopted: u32,
+    pub kept: u32,
+}
+
 #[derive(Default)]
 pub struct Judge {
     pub ledger: Ledger,
     pub policy: Policy,
     pub temps: Temps,
-    /// Outputs that were found edited, and stay.
-    pub edited: Vec<BString>,
-    pub adopted: u32,
+    pub findings: Findings,
+    pub unused: Unused,
     pub(super) disk: Disk,
-    pub(super) contents: Contents,
-    ownership: Ownership,
+    pub(super) walker: Walker,
+    pub(super) ownership: Ownership,
+    pub(super) handed_out: super::spec::HandedOut,
+    /// Only before anything has run is it sure that no task before an adopted one has to.
+    pub(super) may_adopt: bool,
     /// Tasks in earlier managers' jobs, by their key and by each of their paths.
     in_flight: FxHashMap<Digest, Attempt>,
     inherited: FxHashSet<Attempt>,
@@ -58,7 +67,7 @@ pub struct Judge {
     serial: u32,
 }
 
-fn halt(error: std::io::Error) -> Halt {
+pub(super) fn halt(error: std::io::Error) -> Halt {
     Diagnostic::new(format!("can't read one of its files: {}", describe(&error))).into()
 }
 
@@ -79,7 +88,6 @@ impl Judge {
     /// An inherited attempt has ended, or was given back.
     pub fn landed(&mut self, attempt: Attempt) {
         self.inherited.remove(&attempt);
-        self.disk.note_writes();
     }
 
     pub(super) fn next_attempt(&mut self) -> Attempt {
@@ -113,40 +121,42 @@ impl Judge {
         if let Some((attempt, true)) = flight.filter(|_| !needs.is_service) {
             return Ok(Verdict::InFlight(attempt));
         }
+        self.unused.check(plan, &mut self.ledger, &self.policy);
+        if let Some(refusal) = self.unused.refusals.get(&plan.step_of(task)) {
+            return Err(refusal.clone().into());
+        }
         let record = self.ledger.result(plan.key(task));
         // A task that has never run needs no fingerprint yet, unless its inputs may be gone.
-        let is_plainly_new = record.is_none() && !self.policy.adopt && !needs.is_service && !plan.has_removed();
-        if is_plainly_new {
+        let may_lack_inputs = plan.has_removed() || !plan.archived.is_empty();
+        if record.is_none() && !self.may_adopt && !needs.is_service && !may_lack_inputs {
             return Ok(Verdict::Stale(Reason::New));
         }
-        let named = record.iter().flat_map(|record| &record.ended.undeclared).map(|seen| seen.path.as_slice());
-        await_writers(plan, task, named)?;
-        let walk = self.contents.walk(plan, &mut self.ledger, task)?;
+        let named = || record.iter().flat_map(|record| &record.ended.undeclared);
+        plan.symlinks().follow(named().filter(|it| it.stamp.kind.is_symlink()).map(|it| it.path[..].into()).collect());
+        await_writers(plan, task, named().map(|seen| seen.path.as_slice()))?;
+        let walk = self.walker.walk(plan, &mut self.ledger, task)?;
         if needs.is_service {
-            // It is started only for a task that must run. To its users it is what it would be started as.
-            let start = plan.all_outputs().start_of(task);
-            let stamp = Stamp { content: walk.fingerprint.whole, ..Stamp::default() };
-            (0..plan.outputs(task).len()).for_each(|index| self.contents.set_output(start + index, stamp));
+            // It is started only for a task that must run.
+            self.walker.contents.set_service(plan, task, walk.halves);
             plan.finish(task, true);
             return Ok(Verdict::Done);
         }
-        let is_of_this_run =
-            |record: &TaskResult| self.policy.failures_stand_from.is_some_and(|run| record.attempt.run >= run);
-        let has_been_tried = record.as_ref().is_some_and(is_of_this_run);
-        let reason = match record {
+        let has_been_tried =
+            self.policy.failures_stand_from.zip(record.as_ref()).is_some_and(|(run, it)| it.attempt.run >= run);
+        let reason = match &record {
             None => Reason::New,
             Some(record) if !record.succeeded() => {
                 let is_recent = has_been_tried || flight.is_some_and(|(attempt, _)| attempt == record.attempt);
                 let is_final = record.ended.outcome.is_blamed() && record.try_number > needs.retries;
-                if is_recent && is_final && record.fingerprint.whole == walk.fingerprint.whole {
-                    return Ok(Verdict::Failed(Box::new(record)));
+                if is_recent && is_final && walk.matches(&record.fingerprint) {
+                    return Ok(Verdict::Failed(Box::new(record.clone())));
                 }
-                Reason::Unfinished(record.ended.outcome)
+                Reason::Unfinished(record.ended.outcome.clone())
             }
             // It has just ended, and this machine may not show its outputs yet.
             Some(record)
                 if flight.is_some_and(|(attempt, _)| attempt == record.attempt)
-                    && record.fingerprint.whole == walk.fingerprint.whole
+                    && walk.matches(&record.fingerprint)
                     && record.ended.changed_input.is_none()
                     && !self.revived.contains(&task)
                     && !self.policy.forced_steps.contains(&plan.step_of(task)) =>
@@ -154,13 +164,20 @@ impl Judge {
                 self.settle(plan, task, &record.ended.outputs);
                 return Ok(Verdict::Done);
             }
-            Some(record) => match self.compare(plan, task, &walk, &record)? {
+            Some(record) => match self.compare(plan, task, &walk, record)? {
                 Some(reason) => reason,
                 None => return Ok(Verdict::Done),
             },
         };
-        if self.policy.adopt && !has_been_tried && self.adopt(plan, task, &walk, &reason)? {
+        if self.may_adopt
+            && adoption::obstacle(self, plan, task)?.is_none()
+            && !adoption::is_outdated(self, plan, task, &walk)
+        {
+            self.adopt(plan, task, &walk)?;
             return Ok(Verdict::Done);
+        }
+        if let Some(path) = walk.first_archived().filter(|_| !plan.is_beyond_limit(task)) {
+            return Err(must_run_without(plan, path, &reason).into());
         }
         let producers = walk.removed_producers();
         if producers.is_empty() || plan.is_beyond_limit(task) {
@@ -172,93 +189,140 @@ impl Judge {
         Ok(Verdict::Postponed)
     }
 
-    /// Gives what has changed since a success. If nothing has, the task is done.
+    /// Whether a result is from before the user gave the options that apply once.
+    fn is_from_earlier(&self, record: &TaskResult) -> bool {
+        record.attempt.run < self.policy.failures_stand_from.unwrap_or(self.ledger.own_number())
+    }
+
+    pub(super) fn may_keep(&self, plan: &Plan, task: Id, record: &TaskResult) -> bool {
+        self.policy.kept_steps.contains(&plan.step_of(task)) && record.succeeded() && self.is_from_earlier(record)
+    }
+
+    /// Gives what has changed since a success. If nothing has, or the user keeps it all the same, the task is done.
     fn compare(&mut self, plan: &mut Plan, task: Id, walk: &Walk, record: &TaskResult) -> Answer<Option<Reason>> {
-        let first_run = self.policy.failures_stand_from.unwrap_or(self.ledger.own_number());
-        if record.attempt.run < first_run && self.policy.forced_steps.contains(&plan.step_of(task)) {
+        if self.is_from_earlier(record) && self.policy.forced_steps.contains(&plan.step_of(task)) {
             return Ok(Some(Reason::Forced));
         }
-        if record.fingerprint.whole != walk.fingerprint.whole {
-            return Ok(Some(walk.difference(&record.fingerprint, &plan.values.step_of(task).script, &self.ledger)));
-        }
-        if self.revived.contains(&task) {
-            return Ok(Some(Reason::TempNeeded));
-        }
-        // Running it again within this run could go on for ever, if it is the task itself that changes the file.
-        if record.attempt.run < self.ledger.own_number() {
-            if let Some(path) = &record.ended.changed_input {
-                return Ok(Some(Reason::Disturbed(path.clone())));
+        // Running it again within this run could go on for ever, if it is the task itself that changes a file.
+        let is_old = record.attempt.run < self.ledger.own_number();
+        let named = if is_old { Named::of(plan, &mut self.ledger, task, record)? } else { Named::default() };
+        let step = &plan.workflow.steps[plan.step_of(task)];
+        let is_same = walk.matches(&record.fingerprint) || walk.matches(record.made_with());
+        let change = (!is_same).then(|| walk.difference(&record.fingerprint, &step.script, &self.ledger));
+        let disturbed = record.ended.changed_input.clone().filter(|_| is_old).map(Reason::Disturbed);
+        let change = change.or(disturbed).or(named.changed.clone());
+        let (is_kept, doubt) = (self.may_keep(plan, task, record), named.doubt(&step.name, self.policy.keep_option));
+        let must_run =
+            change.clone().filter(|_| !is_kept).or(self.revived.contains(&task).then_some(Reason::TempNeeded));
+        let may_dangle = walk.first_archived().is_some() || !named.archived.is_empty() || is_kept;
+        let outputs = match must_run {
+            None => self.outputs_now(plan, task, record, may_dangle)?,
+            Some(reason) => Err(reason),
+        };
+        let outputs = match (outputs, named.archived.first()) {
+            // It would lose its outputs, and then fail.
+            (Err(reason), Some(path)) if self.has_any_output(plan, task) && !plan.is_beyond_limit(task) => {
+                let error = must_run_without(plan, path, &reason);
+                return Err(error
+                    .note(format!("its script names that file; --force {} runs it anyway", step.name))
+                    .into());
             }
-            for seen in &record.ended.undeclared {
-                if self.ledger.ran_on_cluster(record) && plan.all_outputs().covering(&seen.path).is_some() {
-                    Stat::refresh(&seen.path);
-                    plan.sources.forget(&seen.path);
-                }
-                let is_same = match plan.sources.get(&seen.path.as_slice().into()) {
-                    Some(found) => {
-                        let now = stamp_of(&mut self.ledger, &seen.path, found.stat, Some(&seen.stamp));
-                        now.is_ok_and(|now| now.content == seen.stamp.content)
-                    }
-                    None => plan.all_outputs().covering(&seen.path).is_some_and(|output| output.is_temp()),
-                };
-                if !is_same {
-                    return Ok(Some(Reason::Input(format!("{}, which its script names,", seen.path))));
-                }
-            }
+            (Err(reason), _) => return Ok(Some(reason)),
+            (Ok(outputs), _) => outputs,
+        };
+        if let Some(doubt) = doubt.clone().filter(|_| !is_kept) {
+            return Err(doubt.into());
         }
 
-        let (mut present, mut removed, mut edited) = (Vec::new(), Vec::new(), Vec::new());
+        let despite = change.map(|it| it.to_string()).or(doubt.map(|_| "a file that its script names is gone".into()));
+        let is_known_here = record.workflows.contains(&plan.file) && !record.is_source;
+        if despite.is_some() || record.fingerprint.is_format_1() || !is_known_here {
+            let (fingerprint, workflows) = (walk.fingerprint.clone(), self.workflows_for(plan, Some(record)));
+            let mut amended = TaskResult { fingerprint, workflows, is_source: false, ..record.clone() };
+            if let Some(despite) = despite {
+                let (run, made_with) = (self.ledger.own_number(), record.made_with().clone());
+                amended.kept = Some(Box::new(Kept { run, despite, made_with }));
+                (amended.ended.changed_input, amended.ended.undeclared) = (None, named.present);
+                self.findings.kept += 1;
+            }
+            self.note_script(plan, task, &amended.fingerprint);
+            self.ledger.add(Entry::Result(Box::new(amended)));
+        }
+        self.findings.archived.extend(named.archived.into_iter().chain(walk.first_archived().map(|it| (**it).into())));
+        outputs.removed.iter().for_each(|written| plan.note_removed(written));
+        self.findings.edited.extend(outputs.edited);
+        self.settle(plan, task, &outputs.present);
+        Ok(None)
+    }
+
+    /// The outputs of a success as they are now, or why it must run for want of one.
+    fn outputs_now(
+        &mut self,
+        plan: &Plan,
+        task: Id,
+        record: &TaskResult,
+        may_dangle: bool,
+    ) -> Answer<Result<Outputs, Reason>> {
+        let mut outputs = Outputs::default();
         let keeps_temps = plan.outputs(task).iter().any(|output| output.is_temp()) && plan.is_asked_for(task);
         for (output, written) in plan.outputs(task).iter().zip(align(plan, task, &record.ended.outputs)) {
-            let standing = written.map(|it| self.ownership.standing(&mut self.disk, &mut self.ledger, record, it));
+            let found = self.disk.look(&output.path);
+            let standing = written
+                .map(|it| self.ownership.standing(&mut self.ledger, plan.symlinks(), (record, it), found, may_dangle));
             match (standing.transpose().map_err(halt)?, written) {
                 (Some(Standing::Present(now, is_edited)), _)
-                    if now.entries.is_some() == output.is_folder()
-                        || self.disk.look(&now.path).is_some_and(|it| it.is_link) =>
+                    if now.entries.is_some() == output.is_folder() || found.is_some_and(|it| it.is_symlink) =>
                 {
-                    edited.extend(is_edited.then(|| now.path.clone()));
-                    present.push(now);
+                    outputs.edited.extend(is_edited.then(|| now.path.clone()));
+                    outputs.present.push(now);
                 }
-                (Some(Standing::Missing), Some(written))
-                    if output.is_temp() && !keeps_temps && self.disk.look(&output.path).is_none() =>
-                {
-                    present.push(written.clone());
-                    removed.push(written);
+                (Some(Standing::Missing), Some(written)) if output.is_temp() && !keeps_temps && found.is_none() => {
+                    outputs.present.push(written.clone());
+                    outputs.removed.push(written.clone());
                 }
+                // One that somebody has supplied since is used as it is.
                 (None, _) if output.is_optional() => {
-                    // One that somebody has supplied since is used as it is.
-                    present.extend(self.disk.look(&output.path).and_then(|_| Written::stamp(&output.path, true).ok()));
+                    outputs.present.extend(found.and_then(|_| Written::stamp(&output.path, true).ok()));
                 }
-                _ => return Ok(Some(Reason::MissingOutput((*output.path).into()))),
+                _ => return Ok(Err(Reason::MissingOutput((*output.path).into()))),
             }
         }
-        removed.into_iter().for_each(|written| plan.note_removed(written));
-        self.edited.extend(edited);
-        self.settle(plan, task, &present);
-        Ok(None)
+        Ok(Ok(outputs))
+    }
+
+    fn has_any_output(&mut self, plan: &Plan, task: Id) -> bool {
+        plan.outputs(task).iter().any(|output| self.disk.look(&output.path).is_some())
+    }
+
+    /// For the task's next record.
+    pub(super) fn workflows_for(&self, plan: &Plan, record: Option<&TaskResult>) -> Vec<String> {
+        let mut workflows = record.map(|record| workflows_of(plan, &self.ledger, record)).unwrap_or_default();
+        workflows.extend((!workflows.contains(&plan.file)).then(|| plan.file.clone()));
+        workflows
     }
 
     /// Marks a task as done, with these outputs.
     fn settle(&mut self, plan: &mut Plan, task: Id, outputs: &[Written]) {
         let start = plan.all_outputs().start_of(task);
         for (index, written) in align(plan, task, outputs).into_iter().enumerate() {
-            self.contents.set_output(start + index, written.map(|written| written.stamp).unwrap_or_default());
-            written.filter(|written| written.entries.is_some()).into_iter().for_each(|it| self.contents.set_folder(it));
+            self.walker.contents.set_output(start + index, written);
         }
         self.revived.remove(&task);
         self.reasons.remove(&task);
-        self.temps.watch(plan, task);
+        self.temps.watch(plan, task, outputs);
         plan.finish(task, true);
     }
 
-    pub fn fingerprint(&mut self, plan: &Plan, task: Id) -> Answer<Digest> {
-        Ok(self.contents.walk(plan, &mut self.ledger, task)?.fingerprint.whole)
+    /// Whether the task has this fingerprint now.
+    pub fn has_fingerprint(&mut self, plan: &Plan, task: Id, fingerprint: &crate::record::Fingerprint) -> bool {
+        self.walker.walk(plan, &mut self.ledger, task).is_ok_and(|walk| walk.matches(fingerprint))
     }
 
     /// Every file that the task is declared to depend on.
     pub fn uses(&self, plan: &Plan, task: Id) -> Answer<Vec<Bytes>> {
         let mut paths = Vec::new();
-        for (part, _) in plan.survey(task, &plan.settled(task)?.values)?.parts {
+        let survey = plan.survey(task, &plan.settled(task)?.values)?;
+        for (part, _) in survey.parts.into_iter().chain(survey.further_parts) {
             match part {
                 Part::Path(path, how) => paths.push((path, how)),
                 Part::Shared(list, how) => paths.extend(plan.paths_of(&list, how)?),
@@ -272,11 +336,7 @@ impl Judge {
     /// Takes a success of this run's own.
     pub fn accept(&mut self, plan: &mut Plan, task: Id, result: TaskResult) {
         plan.note_rewritten(task);
-        self.disk.note_writes();
-        if let Some(path) = &result.ended.changed_input {
-            plan.sources.forget(path);
-            self.contents.forget(Some(path));
-        }
+        result.ended.changed_input.iter().for_each(|path| self.forget(plan, path));
         // A script may have named one of them, and had it looked at before it was written.
         result.ended.outputs.iter().for_each(|written| plan.sources.forget(&written.path));
         // An input that was being made again while it ran is no fault of its own, and is mended within this run.
@@ -286,77 +346,105 @@ impl Judge {
         self.ledger.add_result(result);
     }
 
-    /// Whether `--adopt` could take what is there for the task's outputs.
-    pub(super) fn is_adoptable(&mut self, plan: &Plan, task: Id) -> bool {
-        let outputs = plan.outputs(task);
-        let present: Vec<bool> = outputs.iter().map(|output| self.disk.look(&output.path).is_some()).collect();
-        present.contains(&true)
-            && outputs.iter().zip(present).all(|(output, is_there)| is_there || output.is_optional())
+    /// For an input that has changed during the run.
+    pub fn forget(&mut self, plan: &Plan, path: &[u8]) {
+        plan.sources.forget(path);
+        self.walker.contents.forget(Some(path));
     }
 
-    fn adopt(&mut self, plan: &mut Plan, task: Id, walk: &Walk, reason: &Reason) -> Answer<bool> {
-        // Flow's own result from inputs that have changed is known to be out of date.
-        let has_other_inputs =
-            self.ledger.result(plan.key(task)).is_some_and(|old| !walk.has_inputs_of(&old.fingerprint));
-        let is_faulty = matches!(reason, Reason::Input(_) | Reason::Disturbed(_) | Reason::MissingOutput(_));
-        let is_outdated = (has_other_inputs || is_faulty) && self.conflict(plan, task)?.is_none();
-        let is_forced = self.policy.forced_steps.contains(&plan.step_of(task));
-        if is_outdated || is_forced || !self.is_adoptable(plan, task) {
-            return Ok(false);
+    /// At the end of a run, has the tasks run again that may have read a file which was put into an input folder
+    /// meanwhile. Gives each such file with one of its tasks.
+    pub fn note_added_files(&mut self) -> Vec<(BString, String)> {
+        let mut added = Vec::new();
+        for (path, (known, users)) in std::mem::take(&mut self.handed_out.source_folders) {
+            let Ok(folder) = SourceFolder::list(&path) else { continue };
+            let known: FxHashSet<&[u8]> = known.files.iter().map(|file| &*file.path).collect();
+            let files = folder.files.iter().map(|(name, found)| (found.stat.ctime, folder.path_of(name)));
+            let Some((ctime, file)) = files.filter(|(_, file)| !known.contains(file.as_slice())).min() else {
+                continue;
+            };
+            let mut last = None;
+            for (key, attempt) in users {
+                if self.ledger.result(key).is_some_and(|result| result.ended_ms() as i64 >= ctime / 1_000_000) {
+                    last = self.ledger.note_changed_input(key, attempt, &file).or(last);
+                }
+            }
+            added.extend(last.map(|task| (file, task)));
         }
-        let mut ended = Ended::new(Outcome::Succeeded, now_ms());
-        for output in plan.outputs(task).iter().filter(|output| self.disk.look(&output.path).is_some()) {
-            ended.outputs.push(Written::stamp(&output.path, true).map_err(halt)?);
-        }
+        added
+    }
+
+    fn adopt(&mut self, plan: &mut Plan, task: Id, walk: &Walk) -> Answer<()> {
+        let ended = adoption::ending(&mut self.disk, plan, task).map_err(halt)?;
         let (attempt, key, name) = (self.next_attempt(), plan.key(task), plan.values.name(task));
-        let spec = TaskSpec { attempt, key, name, fingerprint: walk.fingerprint.clone(), ..TaskSpec::default() };
-        self.note_script(plan, task, &spec);
-        self.accept(plan, task, spec.result(None, ended));
-        self.adopted += 1;
-        Ok(true)
+        let (fingerprint, workflows) = (walk.fingerprint.clone(), vec![plan.file.clone()]);
+        let result = TaskSpec { attempt, key, name, fingerprint, workflows, ..TaskSpec::default() }.result(None, ended);
+        self.note_script(plan, task, &walk.fingerprint);
+        for written in result.ended.outputs.iter().filter(|written| self.disk.look(&written.path).is_none()) {
+            plan.note_removed(written);
+        }
+        self.settle(plan, task, &result.ended.outputs);
+        self.ledger.add_result(result);
+        self.findings.adopted += 1;
+        Ok(())
     }
 
-    /// A file that running the task would destroy, and that is not flow's own.
-    pub fn conflict(&mut self, plan: &Plan, task: Id) -> Answer<Option<Conflict>> {
+    /// The first file at the task's output paths whose owner passes `test`.
+    pub(super) fn file_where(
+        &mut self,
+        plan: &Plan,
+        task: Id,
+        test: impl Fn(Owner) -> bool,
+    ) -> Answer<Option<(BString, Owner)>> {
         let mut own = None;
         for output in plan.outputs(task).iter() {
-            let Some(sighting) = self.disk.look(&output.path) else { continue };
-            let own = own.get_or_insert_with(|| self.ledger.result(plan.key(task)));
-            let remote = own.as_ref().filter(|own| self.ledger.ran_on_cluster(own));
-            let sighting =
-                match remote.iter().flat_map(|own| &own.ended.outputs).find(|written| *written.path == *output.path) {
-                    Some(written) => self.disk.confirm(&output.path, Some(sighting), &written.stamp),
-                    None => Some(sighting),
-                };
-            let Some(sighting) = sighting else { continue };
-            if let Some(conflict) =
-                self.ownership.conflict(&mut self.ledger, output, sighting, own.as_ref()).map_err(halt)?
-            {
-                return Ok(Some(conflict));
+            let Some(found) = self.disk.look(&output.path) else { continue };
+            let own = own.get_or_insert_with(|| self.ledger.result(plan.key(task))).as_ref();
+            let file = self.ownership.find(&mut self.ledger, plan.symlinks(), (output, found), own, &test);
+            if let Some(file) = file.map_err(halt)? {
+                return Ok(Some(file));
             }
         }
         Ok(None)
     }
+
+    /// A file that running the task would destroy, and that is not flow's own.
+    pub fn conflict(&mut self, plan: &Plan, task: Id) -> Answer<Option<Conflict>> {
+        let Some((path, owner)) = self.file_where(plan, task, |owner| owner != Owner::Flow)? else { return Ok(None) };
+        let is_read = |spelling: Bytes| self.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
+        let kind = if owner == Owner::Edited {
+            ConflictKind::Edited { can_be_kept: self.ledger.result(plan.key(task)).is_some_and(|it| it.succeeded()) }
+        } else if plan.symlinks().spellings_of_place(&path).any(is_read) || names_own_output(plan, task) {
+            ConflictKind::Source
+        } else {
+            ConflictKind::Foreign { can_be_adopted: !self.policy.adopt && adoption::would_work(self, plan, task) }
+        };
+        Ok(Some(Conflict { task: plan.values.name(task), path, kind }))
+    }
 }
 
-/// Waits for the tasks that have yet to write files which this one's script only names, if they can go first.
-pub(super) fn await_writers<'a>(plan: &Plan, task: Id, named: impl Iterator<Item = &'a [u8]>) -> Answer<()> {
-    let (outputs, dag) = (plan.all_outputs(), plan.dag());
-    let follows_task = |writer: Id| {
-        let (mut seen, mut unvisited) = (FxHashSet::default(), vec![task]);
-        while let Some(node) = unvisited.pop() {
-            if node == writer {
-                return true;
-            }
-            let mut dependents = dag.dependents(node);
-            let later = std::iter::from_fn(|| dag.next_dependent(&mut dependents)).map(|(dependent, _)| dependent);
-            unvisited.extend(later.filter(|dependent| seen.insert(*dependent)));
-        }
-        false
-    };
-    let mut writers = named.filter_map(|path| Some(outputs.covering(path)?.task));
-    let awaited = writers.find(|writer| dag[*writer].is_wanted && !dag[*writer].has_ended() && !follows_task(*writer));
-    awaited.map_or(Ok(()), |writer| Err(Halt::Wait(writer)))
+/// A success's outputs, as they are now.
+#[derive(Default)]
+struct Outputs {
+    /// With the temporary ones that have been removed.
+    present: Vec<Written>,
+    removed: Vec<Written>,
+    edited: Vec<BString>,
+}
+
+/// The error for a task that has to run, and whose source is gone.
+pub(super) fn must_run_without(plan: &Plan, path: &[u8], reason: &Reason) -> Diagnostic {
+    let error = Diagnostic::new(format!("{} does not exist, and no step writes it", path.as_bstr()));
+    let error = error.note(format!("a task that uses it has to run, since {reason}")).help("bring the file back");
+    let place = plan.archived.iter().find(|(_, archived, _)| **archived == *path);
+    place.map_or(error.clone(), |(.., span)| error.at(span))
+}
+
+/// Whether its script names one of its outputs under another spelling, as it would an input.
+fn names_own_output(plan: &Plan, task: Id) -> bool {
+    let is_own = |word: &[u8]| plan.all_outputs().covering(word).is_some_and(|output| output.task == task);
+    let rendered = plan.settled(task).and_then(|settled| plan.render(task, &settled.needs, 1, b""));
+    rendered.is_ok_and(|rendered| rendered.words.split_str("\0").any(is_own))
 }
 
 /// For each of the task's outputs, its record if it has one.

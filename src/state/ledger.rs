@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use flow_executors::JobId;
@@ -15,11 +15,13 @@ use rustc_hash::FxHashMap;
 
 use super::entry::key_in;
 use super::hold::Signs;
+use super::versions::Versions;
 use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, StepUsage, folder, run_file, trouble};
 use crate::ambient::{self, Instant};
 use crate::lang::Diagnostic;
 use crate::record::{
-    Appender, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, Stamp, TaskResult, create_folder, decode, frame_at,
+    Appender, Attempt, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, TaskResult, create_folder, decode,
+    frame_at, refresh_folder,
 };
 
 pub const FORMAT: u32 = 2;
@@ -111,7 +113,7 @@ pub struct Ledger {
     pub(super) superseded: usize,
     /// The files in which a spoiled record was passed over.
     pub(super) damaged: Vec<PathBuf>,
-    pub(super) seen: FxHashMap<Digest, Stamp>,
+    pub versions: Versions,
     pub scripts: FxHashMap<u32, String>,
     pub runs: Vec<Run>,
     pub jobs: BTreeMap<JobNumber, JobRecord>,
@@ -144,6 +146,8 @@ pub(super) fn current_files() -> io::Result<(Vec<PathBuf>, u32)> {
 }
 
 pub fn check_format() -> Result<(), Diagnostic> {
+    // Another machine may have begun the first run since this one last looked.
+    refresh_folder(Path::new(STATE_FOLDER));
     match fs::read_to_string(folder("format")) {
         Ok(text) if text.trim().is_empty() || text.trim().parse().is_ok_and(|it| (1..=FORMAT).contains(&it)) => Ok(()),
         Ok(text) => Err(Diagnostic::new(format!("{STATE_FOLDER} has format {}, from a newer flow", text.trim()))
@@ -216,7 +220,8 @@ impl Ledger {
         let run = self.runs.last_mut();
         match entry {
             Entry::Result(_) => {}
-            Entry::Seen(seen) => drop(self.seen.insert(Digest::of(&seen.path), seen.stamp)),
+            Entry::Seen(seen) => self.versions.add_seen(&seen),
+            Entry::Hashed(hashed) => self.versions.add_hashed(&hashed),
             Entry::Script(digest, text) => drop(self.scripts.insert(digest, text)),
             Entry::RunStarted(start) => {
                 let (steps, jobs, failures, end) = Default::default();
@@ -278,11 +283,29 @@ impl Ledger {
                 return;
             }
             // An attempt can fail before it clears the old outputs, which are then still flow's own.
-            if !result.succeeded() {
+            if !result.succeeded() && !result.ended.has_cleared {
+                result.is_source = known.is_source || known.job.is_none();
                 result.ended.outputs = known.ended.outputs;
             }
         }
         self.add(Entry::Result(Box::new(result)));
+    }
+
+    /// Notes that `path` changed while an attempt ran, whose success is on record. Gives the task's name.
+    pub fn note_changed_input(&mut self, key: Digest, attempt: Attempt, path: &bstr::BString) -> Option<String> {
+        let is_open = |result: &TaskResult| result.attempt == attempt && result.ended.changed_input.is_none();
+        let mut result = self.result(key).filter(|result| is_open(result) && result.succeeded())?;
+        result.ended.changed_input = Some(path.clone());
+        let name = result.name.clone();
+        self.add(Entry::Result(Box::new(result)));
+        Some(name)
+    }
+
+    /// The keys of the tasks that have a result and pass `test`, in the order in which they are quickest to look up.
+    pub fn keys_where(&self, test: impl Fn(&Digest) -> bool) -> Vec<Digest> {
+        let mut found = Vec::from_iter(self.results.0.iter().flatten().filter(|(key, _)| test(key)));
+        found.sort_unstable_by_key(|(_, location)| location.0);
+        found.into_iter().map(|(key, _)| *key).collect()
     }
 
     /// Creates this run's file, which takes the hold. `Ok(false)`: another manager got there first.

@@ -1,6 +1,9 @@
 //! `.flow/` on disk: the ledger, the hold, jobs in flight, and what is stale and why.
 
+mod adoption;
 mod compact;
+mod conflict;
+mod contents;
 mod disk;
 mod doubt;
 mod entry;
@@ -9,26 +12,35 @@ mod hold;
 mod jobs;
 mod judge;
 mod ledger;
+mod named;
 mod ownership;
+mod policy;
 mod preflight;
+mod source_folder;
 mod spec;
 mod temps;
+mod unused;
+mod versions;
+mod waiting;
 
 use std::path::{Path, PathBuf};
 
 use crate::lang::{Diagnostic, describe};
 use crate::record::{STATE_FOLDER, is_for_want_of_room};
 
+pub use conflict::{Conflict, ConflictKind};
 pub use entry::{Batch, Conclusion, Entry, Failure, JobCounts, Progress, RunEnd, RunStart, StepProgress, StepUsage};
 pub use fingerprint::Reason;
 pub use hold::{Heartbeat, Liveness};
 pub use jobs::{Held, OpenJob, read_log};
-pub use judge::{Judge, Policy, Verdict};
+pub use judge::{Findings, Judge, Verdict};
 pub use ledger::{FORMAT, JobRecord, Ledger, Run, check_format};
-pub use ownership::Conflict;
+pub use ownership::is_as_written;
+pub use policy::Policy;
 pub use preflight::Preflight;
 pub use spec::{Grant, Prepared};
 pub use temps::Temps;
+pub use unused::{is_of_workflow, workflows_of};
 
 pub fn folder(name: &str) -> PathBuf {
     Path::new(STATE_FOLDER).join(name)
@@ -52,7 +64,7 @@ pub fn trouble(error: std::io::Error) -> Diagnostic {
             diagnostic.help("free some space, then run `flow resume`; nothing that was recorded is lost")
         }
         std::io::ErrorKind::Other => diagnostic
-            .help(format!("move {STATE_FOLDER} away, then run with --adopt to accept the outputs that are there")),
+            .help(format!("move {STATE_FOLDER} away, remove the outputs that are unfinished or outdated, and run with --adopt to keep the rest")),
         _ => diagnostic.help("run flow in a folder that you can write to"),
     }
 }

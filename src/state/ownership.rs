@@ -3,41 +3,20 @@
 use std::io;
 
 use bstr::{BString, ByteSlice};
-use flow_executors::Kind;
 use rustc_hash::FxHashMap;
 
 use super::Ledger;
-use super::disk::{Disk, Sighting, stamp_of};
-use crate::lang::Diagnostic;
-use crate::plan::Output;
-use crate::record::{Attempt, Digest, Seen, Stamp, Stat, TaskResult, Written, entries_of};
+use super::versions::stamp_of;
+use crate::plan::{Output, Symlinks};
+use crate::record::{Attempt, Digest, FileKind, Seen, Stamp, Status, TaskResult, Written, entries_of};
 
-/// A file that a task would destroy.
-#[derive(Clone, Debug)]
-pub struct Conflict {
-    pub path: BString,
-    /// Flow wrote it once.
-    pub is_edited: bool,
-}
-
-impl Conflict {
-    /// One error for all of them, each given with its task's name.
-    pub fn refusal(conflicts: &[(String, Conflict)]) -> Diagnostic {
-        const MOST_LISTED: usize = 10;
-        let line = |(task, conflict): &(String, Conflict)| {
-            let whose = if conflict.is_edited { "was edited since flow wrote it" } else { "flow did not write" };
-            format!("{task} would replace {}, which {whose}", conflict.path)
-        };
-        let error = match conflicts {
-            [only] => Diagnostic::new(line(only)),
-            _ => {
-                let error =
-                    Diagnostic::new(format!("{} tasks would replace files that are not flow's own", conflicts.len()));
-                conflicts.iter().take(MOST_LISTED).map(line).fold(error, Diagnostic::note)
-            }
-        };
-        error.help("move it away, replace it with --overwrite, or accept what is there as done with --adopt")
-    }
+/// Whose a file at an output's path is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Flow,
+    /// Flow wrote it, and it has been edited since.
+    Edited,
+    User,
 }
 
 /// How a recorded output stands.
@@ -49,18 +28,18 @@ pub enum Standing {
 
 #[derive(Default)]
 pub struct Ownership {
-    /// Each file that flow has written, by its path. Made only when a file turns out to differ from its task's record.
+    /// Each file that flow has written, by its real path. Made only when a file differs from its task's record.
     writers: Option<FxHashMap<Digest, (Stamp, Attempt)>>,
 }
 
 impl Ownership {
     /// How flow last left `path`, whichever task wrote it.
-    fn last_written(&mut self, ledger: &Ledger, path: &[u8]) -> io::Result<Option<(Stamp, Attempt)>> {
+    fn last_written(&mut self, ledger: &Ledger, links: &Symlinks, path: &[u8]) -> io::Result<Option<(Stamp, Attempt)>> {
         if self.writers.is_none() {
             let mut writers: FxHashMap<Digest, (Stamp, Attempt)> = FxHashMap::default();
             ledger.each_result(|result, is_last| {
                 for (path, stamp) in result.ended.outputs.iter().filter(|_| is_last).flat_map(Written::files) {
-                    let known = writers.entry(Digest::of(&path)).or_insert((stamp, result.attempt));
+                    let known = writers.entry(Digest::of(&links.real(&path))).or_insert((stamp, result.attempt));
                     if result.succeeded() && known.1 < result.attempt {
                         *known = (stamp, result.attempt);
                     }
@@ -68,49 +47,55 @@ impl Ownership {
             })?;
             self.writers = Some(writers);
         }
-        Ok(self.writers.as_ref().and_then(|writers| writers.get(&Digest::of(path)).copied()))
+        Ok(self.writers.as_ref().and_then(|writers| writers.get(&Digest::of(&links.real(path))).copied()))
     }
 
+    /// `found` is what lies at the output's path. If `may_dangle`, its links may lead to sources that were archived.
     pub fn standing(
         &mut self,
-        disk: &mut Disk,
         ledger: &mut Ledger,
-        result: &TaskResult,
-        written: &Written,
+        links: &Symlinks,
+        (result, written): (&TaskResult, &Written),
+        found: Option<Status>,
+        may_dangle: bool,
     ) -> io::Result<Standing> {
-        let (is_remote, sighting) = (ledger.ran_on_cluster(result), disk.look(&written.path));
-        let mut confirm =
-            |path: &[u8], seen, recorded: &Stamp| if is_remote { disk.confirm(path, seen, recorded) } else { seen };
-        let sighting = confirm(&written.path, sighting, &written.stamp);
-        let Some(sighting) = sighting.filter(|it| it.is_folder == written.entries.is_some()) else {
-            return Ok(Standing::Missing);
-        };
         let mut is_edited = false;
-        let mut restamp = |path: &[u8], sighting: Sighting, recorded: &Stamp| -> io::Result<Option<Stamp>> {
-            let now = stamp_of(ledger, path, sighting.stat, Some(recorded))?;
+        let mut restamp = |path: &[u8], found: Option<Status>, recorded: &Stamp| -> io::Result<Option<Stamp>> {
+            let Some(found) = found else { return Ok(None) };
+            if recorded.kind == FileKind::Folder || FileKind::of(&found) == FileKind::Folder {
+                return Ok((recorded.kind == FileKind::Folder && found.is_folder()).then_some(*recorded));
+            }
+            if found.is_broken_link() {
+                // Format 1 let a folder hold broken links.
+                let was_broken = Stamp::of_source(path, &found)?.content == recorded.content;
+                let was_broken = was_broken && recorded.kind == FileKind::Unknown;
+                return Ok((was_broken || may_dangle && recorded.is_tasks_link(&found)).then_some(*recorded));
+            }
+            let now = stamp_of(ledger, path, &found, Some(recorded))?;
             if now.content != recorded.content {
                 let is_rewritten = |(stamp, by): (Stamp, Attempt)| by != result.attempt && stamp.content == now.content;
-                if is_cut_short(&now, recorded, result) || self.last_written(ledger, path)?.is_some_and(is_rewritten) {
+                if is_cut_short(&now, recorded, result)
+                    || self.last_written(ledger, links, path)?.is_some_and(is_rewritten)
+                {
                     return Ok(None);
                 }
-                is_edited |= !sighting.is_link;
+                is_edited |= !recorded.is_tasks_link(&found);
             }
             Ok(Some(now))
         };
         let mut now = Written { path: written.path.clone(), stamp: written.stamp, entries: None };
         match &written.entries {
-            None => match restamp(&written.path, sighting, &written.stamp)? {
+            None => match restamp(&written.path, found, &written.stamp)? {
                 Some(stamp) => now.stamp = stamp,
                 None => return Ok(Standing::Missing),
             },
+            Some(_) if !found.is_some_and(|found| found.is_folder()) => return Ok(Standing::Missing),
             Some(recorded) => {
                 let paths: Vec<BString> = written.files().map(|(path, _)| path).collect();
-                let sightings = crate::plan::in_parallel(&paths, |path| Sighting::of(path));
+                let found = Status::of_all(&Vec::from_iter(paths.iter().map(|path| path.as_slice())));
                 let mut entries = Vec::with_capacity(recorded.len());
-                for ((entry, path), sighting) in recorded.iter().zip(&paths).zip(sightings) {
-                    let sighting = confirm(path, sighting, &entry.stamp);
-                    let stamp = sighting.map(|sighting| restamp(path, sighting, &entry.stamp)).transpose()?;
-                    let Some(stamp) = stamp.flatten() else { return Ok(Standing::Missing) };
+                for ((entry, path), found) in recorded.iter().zip(&paths).zip(found) {
+                    let Some(stamp) = restamp(path, found, &entry.stamp)? else { return Ok(Standing::Missing) };
                     entries.push(Seen { path: entry.path.clone(), stamp });
                 }
                 (now.stamp, now.entries) = (Written::folder_stamp(&entries), Some(entries));
@@ -119,66 +104,67 @@ impl Ownership {
         Ok(Standing::Present(now, is_edited))
     }
 
-    /// The first file that is in the way of `output`, which exists, and is not flow's to remove.
-    pub fn conflict(
+    /// The first file at or in `output` whose owner passes `test`. `found` lies at its path, and `own` is its task's record.
+    pub fn find(
         &mut self,
         ledger: &mut Ledger,
-        output: &Output,
-        sighting: Sighting,
+        links: &Symlinks,
+        (output, found): (&Output, Status),
         own: Option<&TaskResult>,
-    ) -> io::Result<Option<Conflict>> {
-        let mut present = vec![(BString::from(&*output.path), sighting)];
-        if sighting.is_folder {
-            let paths =
-                entries_of(&output.path)?.into_iter().map(|(name, _)| [&*output.path, name.as_bytes()].join(&b'/'));
-            present = paths
-                .filter_map(|path| Some((Sighting::of(&path)?, path)))
-                .map(|(it, path)| (path.into(), it))
-                .collect();
-        }
+        test: impl Fn(Owner) -> bool,
+    ) -> io::Result<Option<(BString, Owner)>> {
         let written = own.iter().flat_map(|own| &own.ended.outputs).find(|written| *written.path == *output.path);
+        // Through a link, only a folder that flow wrote is looked into: it was moved, and linked back.
+        let is_folder = found.is_folder() && (!found.is_symlink || written.is_some_and(|it| it.entries.is_some()));
+        let mut present = vec![(BString::from(&*output.path), found)];
+        if is_folder {
+            let files = entries_of(&output.path)?.into_iter().filter(|(_, own)| !own.is_folder());
+            let files = files.map(|(name, own)| ([&*output.path, name.as_bytes()].join(&b'/'), own));
+            present = files.map(|(path, own)| (path.as_slice().into(), own.followed(&path))).collect();
+        }
         let recorded: FxHashMap<BString, Stamp> = written.into_iter().flat_map(Written::files).collect();
-        for (path, sighting) in present {
-            let mut is_known = false;
-            let mut is_ours = |ledger: &mut Ledger, stamp: Option<Stamp>| -> io::Result<bool> {
-                let Some(stamp) = stamp else { return Ok(false) };
-                is_known = true;
-                let now = stamp_of(ledger, &path, sighting.stat, Some(&stamp))?;
-                Ok(sighting.is_link
-                    || now.content == stamp.content
-                    || own.is_some_and(|own| is_cut_short(&now, &stamp, own)))
+        for (path, found) in present {
+            let judge_by = |ledger: &mut Ledger, stamp: Option<Stamp>| -> io::Result<Owner> {
+                let Some(stamp) = stamp else { return Ok(Owner::User) };
+                // Removing a link loses no data.
+                if stamp.is_tasks_link(&found) || found.is_broken_link() {
+                    return Ok(Owner::Flow);
+                }
+                let now = stamp_of(ledger, &path, &found, Some(&stamp))?;
+                let is_same = now.content == stamp.content || own.is_some_and(|own| is_cut_short(&now, &stamp, own));
+                Ok(if is_same { Owner::Flow } else { Owner::Edited })
             };
-            if is_ours(ledger, recorded.get(&path).copied())? {
-                continue;
+            let mut owner = judge_by(ledger, recorded.get(&path).copied())?;
+            if owner != Owner::Flow {
+                let by_any_task = self.last_written(ledger, links, &path)?.map(|(stamp, _)| stamp);
+                owner = Some(judge_by(ledger, by_any_task)?).filter(|it| *it != Owner::User).unwrap_or(owner);
             }
-            let by_another = self.last_written(ledger, &path)?.map(|(stamp, _)| stamp);
-            if !is_ours(ledger, by_another)? {
-                return Ok(Some(Conflict { path, is_edited: is_known }));
+            if test(owner) {
+                return Ok(Some((path, owner)));
             }
         }
         Ok(None)
     }
 }
 
-impl Ledger {
-    /// Whether its outputs were written on another machine, and so may show late on this one.
-    pub(super) fn ran_on_cluster(&self, result: &TaskResult) -> bool {
-        result.job.and_then(|job| self.jobs.get(&job)).is_some_and(|job| job.batch.executor != Kind::Local)
-    }
+/// Whether the file is there, and unedited.
+pub fn is_unedited(ledger: &mut Ledger, path: &[u8], recorded: &Stamp) -> bool {
+    Status::of(path).is_ok_and(|now| match recorded.kind {
+        FileKind::Folder => now.is_folder(),
+        _ if now.is_symlink && recorded.is_tasks_link(&now) => true,
+        _ => stamp_of(ledger, path, &now, Some(recorded)).is_ok_and(|now| now.content == recorded.content),
+    })
+}
 
-    /// Whether the output is there, unedited, and with nothing added to it.
-    pub fn is_as_written(&mut self, written: &Written) -> bool {
-        if Stat::of(&written.path).is_none_or(|now| !now.looks_like(&written.stamp.stat)) {
-            Stat::refresh(&written.path);
-        }
-        let is_same_kind = Sighting::of(&written.path).is_some_and(|now| now.is_folder == written.entries.is_some());
-        let has_no_others = |entries: &Vec<Seen>| entries_of(&written.path).is_ok_and(|now| now.len() == entries.len());
-        let is_unedited = |(path, stamp): (BString, Stamp)| {
-            let now = Sighting::of(&path).and_then(|now| stamp_of(self, &path, now.stat, Some(&stamp)).ok());
-            now.is_some_and(|now| now.content == stamp.content)
-        };
-        is_same_kind && written.entries.as_ref().is_none_or(has_no_others) && written.files().all(is_unedited)
-    }
+/// Whether the output is there, unedited, and with nothing added to it.
+pub fn is_as_written(ledger: &mut Ledger, written: &Written) -> bool {
+    let Some(now) = Status::fresh(&written.path) else { return false };
+    let has_no_others = |entries: &Vec<Seen>| {
+        let files = entries.iter().filter(|entry| entry.stamp.kind != FileKind::Folder).count();
+        entries_of(&written.path).is_ok_and(|now| now.iter().filter(|(_, own)| !own.is_folder()).count() == files)
+    };
+    written.entries.as_ref().map_or(FileKind::of(&now) != FileKind::Folder, has_no_others)
+        && written.files().all(|(path, stamp)| is_unedited(ledger, &path, &stamp))
 }
 
 /// In nanoseconds, and early by the tick of the clock that files get their times from.
@@ -197,13 +183,13 @@ fn is_cut_short(now: &Stamp, recorded: &Stamp, result: &TaskResult) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Ended, Outcome, TaskSpec};
+    use crate::record::{Ended, Outcome, Stat, TaskSpec};
 
     #[test]
     fn only_a_shorter_file_from_within_the_tasks_run_is_cut_short() {
         let result = TaskSpec::default().result(Some(1), Ended::new(Outcome::Succeeded, 10_000));
         let stamp = |size, seconds: i64| Stamp {
-            stat: Stat { size, mtime: 0, ctime: seconds * 1_000_000_000 },
+            stat: Stat { size, mtime: 0, ctime: seconds * 1_000_000_000, inode: 0 },
             ..Stamp::default()
         };
         let verdicts = [(0, 15), (99, 20), (100, 15), (0, 21), (0, 5)]

@@ -1,6 +1,7 @@
 //! Finds, before anything is touched, what is up to date, what must run, and what stands in its way.
 
-use super::{Conflict, Judge, Reason, Verdict};
+use super::judge::must_run_without;
+use super::{Conflict, Judge, Reason, Verdict, adoption};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::{Kind, Plan, State};
@@ -24,6 +25,8 @@ impl Judge {
     pub fn preflight(&mut self, plan: &mut Plan) -> Preflight {
         let mut found = Preflight::default();
         self.disk.set_still(true);
+        let first_run = self.policy.failures_stand_from.unwrap_or(u32::MAX);
+        self.may_adopt = self.policy.adopt && self.ledger.last_run().is_none_or(|run| run.start.number < first_run);
         let mut prefetched = 0;
         while let Some(task) = plan.next_ready() {
             if prefetched == 0 {
@@ -40,17 +43,47 @@ impl Judge {
                     found.stale.push(task);
                     found.reasons.extend((reason != Reason::New).then_some((task, reason)));
                 }
+                Verdict::Broken(_) if self.unused.refusals.contains_key(&plan.step_of(task)) => {}
                 Verdict::Broken(error) => found.errors.push(plan.in_task(task, error)),
                 other => found.others.push((task, other)),
             }
         }
+        self.may_adopt = false;
+        found.errors.extend(self.lacking_sources(plan));
         found.errors.truncate(10);
+        self.unused.check(plan, &mut self.ledger, &self.policy);
+        for (step, census) in plan.dag().census.iter().enumerate() {
+            let refusal = self.unused.refusals.get(&step).filter(|_| census.total() + census.unexpanded > 0);
+            found.errors.extend(refusal.filter(|it| !found.errors.contains(it)).cloned());
+        }
         found.errors.extend(plan.take_faults());
         if !self.policy.overwrite {
             found.errors.extend(self.conflicts(plan));
         }
         self.disk.set_still(false);
         found
+    }
+
+    /// For the tasks that are sure to run once those before them have, and whose sources are gone.
+    fn lacking_sources(&self, plan: &Plan) -> Vec<Diagnostic> {
+        let dag = plan.dag();
+        let is_sure_to_run = |task: &Id| {
+            let is_waiting =
+                dag[*task].kind == Kind::Task && dag[*task].is_wanted && dag[*task].state == State::Waiting;
+            is_waiting
+                && !plan.is_beyond_limit(*task)
+                && !plan.is_service(*task)
+                && !self.ledger.has_result(plan.key(*task))
+        };
+        let mut barriers = rustc_hash::FxHashSet::default();
+        let lacking = plan.archived.iter().filter_map(|(node, path, _)| {
+            let task = match dag[*node].kind {
+                Kind::Task => Some(*node).filter(is_sure_to_run),
+                _ => barriers.insert(*node).then(|| dag.dependents_of(*node).find(is_sure_to_run))?,
+            };
+            Some((task?, path))
+        });
+        lacking.take(10).map(|(task, path)| plan.in_task(task, must_run_without(plan, path, &Reason::New))).collect()
     }
 
     fn prefetch(&mut self, plan: &Plan, tasks: &[Id]) {
@@ -66,25 +99,33 @@ impl Judge {
         };
         let ids = plan.dag().ids();
         let tasks: Vec<Id> = ids.filter(may_run).filter(|task| !plan.is_beyond_limit(*task)).collect();
-        let mut conflicts = Vec::new();
+        let (mut conflicts, mut unadopted) = (Vec::new(), None);
         for batch in tasks.chunks(BATCH) {
             self.prefetch(plan, batch);
             for task in batch {
-                let is_exempt = self.flight_of(plan, *task).is_some()
-                    || self.policy.adopt && plan.dag()[*task].state == State::Waiting && self.is_adoptable(plan, *task);
+                let is_waiting = plan.dag()[*task].state == State::Waiting;
                 match self.conflict(plan, *task) {
-                    _ if is_exempt => {}
-                    Ok(Some(conflict)) => conflicts.push((plan.values.name(*task), conflict)),
+                    _ if self.flight_of(plan, *task).is_some() => {}
+                    Ok(Some(_)) if is_waiting && self.will_be_kept(plan, *task) => {}
+                    Ok(Some(conflict)) => {
+                        unadopted = unadopted.or(self.policy.adopt.then_some((*task, is_waiting)));
+                        conflicts.push(conflict);
+                    }
                     Err(Halt::Fault(error)) => return Some(plan.in_task(*task, error)),
                     _ => {}
                 }
             }
         }
-        let refusal = (!conflicts.is_empty()).then(|| Conflict::refusal(&conflicts))?;
-        Some(if self.policy.adopt {
-            refusal.note("--adopt takes a task only if all its outputs are there")
-        } else {
-            refusal
-        })
+        let refusal = (!conflicts.is_empty()).then(|| Conflict::refusal(&conflicts, self.policy.keep_option))?;
+        let Some((task, is_waiting)) = unadopted else { return Some(refusal) };
+        let why = adoption::obstacle(self, plan, task).ok().flatten().unwrap_or(match is_waiting {
+            true => "a task before it has to run",
+            false => "flow has made one of its inputs since its outputs were written",
+        });
+        Some(refusal.note(format!("--adopt can't take {}: {why}", plan.values.name(task))))
+    }
+
+    fn will_be_kept(&self, plan: &Plan, task: Id) -> bool {
+        self.ledger.result(plan.key(task)).is_some_and(|record| self.may_keep(plan, task, &record))
     }
 }

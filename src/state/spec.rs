@@ -2,13 +2,46 @@
 
 use std::rc::Rc;
 
-use super::fingerprint::{Input, Inputs, script_part, text_of};
-use super::{Conflict, Entry, Judge};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::contents::{Input, Inputs};
+use super::fingerprint::{Walk, script_part, text_of};
+use super::waiting::await_writers;
+use super::{Conflict, Entry, Judge, Ledger};
 use crate::config::Needs;
 use crate::lang::eval::Answer;
-use crate::lang::{Diagnostic, Fact, Id, Listfile, Setting, describe};
+use crate::lang::{Bytes, Diagnostic, Fact, Id, Listfile, Setting, describe};
 use crate::plan::Plan;
-use crate::record::{Digest, InputSpec, Order, OutputKind, OutputSpec, STATE_FOLDER, Stat, TaskSpec};
+use crate::record::{
+    Attempt, Digest, Fingerprint, InputSpec, Order, OutputKind, OutputSpec, STATE_FOLDER, Seen, Stat, TaskResult,
+    TaskSpec, as_path, folder_of, refresh_folder,
+};
+
+/// Each by its task's key.
+type Users = Vec<(Digest, Attempt)>;
+
+/// What this run's tasks have been given.
+#[derive(Default)]
+pub struct HandedOut {
+    /// Each with the files that it had.
+    pub source_folders: FxHashMap<Bytes, (Rc<Inputs>, Users)>,
+    /// The versions of large files that a worker is to hash, and the sets whose files have all been given out so.
+    hashing: FxHashSet<Digest>,
+}
+
+impl HandedOut {
+    fn take_unhashed<'a>(&mut self, ledger: &Ledger, inputs: impl Iterator<Item = &'a Inputs>) -> Vec<Seen> {
+        let mut unhashed = Vec::new();
+        for inputs in inputs.filter(|inputs| !inputs.sampled.is_empty()) {
+            if self.hashing.insert(inputs.sum) {
+                let unknown =
+                    inputs.sampled.iter().filter(|it| ledger.versions.hash_of_version(it.stamp.content).is_none());
+                unhashed.extend(unknown.filter(|file| self.hashing.insert(file.stamp.content)).cloned());
+            }
+        }
+        unhashed
+    }
+}
 
 /// What the scheduler has decided for one attempt.
 pub struct Grant<'a> {
@@ -27,47 +60,69 @@ impl Prepared {
     /// The orders that bring a job the spec's long lists of inputs, but for those that it `has`.
     pub fn input_orders<'a>(&'a self, mut has: impl FnMut(Digest) -> bool + 'a) -> impl Iterator<Item = Order> + 'a {
         let pieces = self.input_sets.iter().flat_map(|set| pieces_of(set));
-        pieces.filter(move |(digest, _)| !has(*digest)).map(|(digest, files)| Order::InputSet(digest, specs(files)))
+        pieces.filter(move |(digest, ..)| !has(*digest)).map(|(digest, files, contents)| {
+            let mut specs = specs(files);
+            let small =
+                specs.iter_mut().zip(contents).filter(|(spec, _)| spec.stat.is_some_and(|stat| stat.is_small()));
+            small.for_each(|(spec, content)| spec.content = Some(*content));
+            Order::InputSet(digest, specs)
+        })
     }
 }
 
-/// A list is sent in pieces, so that a million files are never all copied at once.
-fn pieces_of(set: &Inputs) -> impl Iterator<Item = (Digest, &[Input])> {
+/// A list is sent in pieces, so that a million files are never all copied at once. A folder's come with their contents.
+fn pieces_of(set: &Inputs) -> impl Iterator<Item = (Digest, &[Input], &[Digest])> {
     const PIECE: usize = 16_384;
     let digest = set.sum.plus(set.times);
-    (0..).zip(set.files.chunks(PIECE)).map(move |(index, files)| (digest.plus(Digest::from(index)), files))
+    let contents = set.digests.chunks(PIECE).chain(std::iter::repeat(&[][..]));
+    let pieces = (0..).zip(set.files.chunks(PIECE)).zip(contents);
+    pieces.map(move |((index, files), contents)| (digest.plus(Digest::from(index)), files, contents))
 }
 
 fn specs<'a>(files: impl IntoIterator<Item = &'a Input>) -> Vec<InputSpec> {
     let spec = |file: &Input| InputSpec {
         path: (*file.path).into(),
-        stat: Some(Stat { size: file.size, mtime: file.mtime, ctime: 0 }).filter(|stat| *stat != Stat::default()),
+        stat: Some(Stat { size: file.size, mtime: file.mtime, ..Stat::default() }).filter(|it| *it != Stat::default()),
+        content: None,
     };
     files.into_iter().map(spec).collect()
+}
+
+/// Named after the task's fingerprint, so that progress is lost when the task changes.
+fn checkpoint_of(key: Digest, walk: &Walk, record: Option<&TaskResult>) -> String {
+    let named = |fingerprint: &Fingerprint| format!("{STATE_FOLDER}/checkpoints/{key}/{}", fingerprint.whole);
+    if let Some(old) = record.map(|record| &record.fingerprint).filter(|old| old.is_format_1() && walk.matches(old)) {
+        let _ = std::fs::rename(named(old), named(&walk.fingerprint));
+    }
+    named(&walk.fingerprint)
 }
 
 impl Judge {
     pub fn prepare(&mut self, plan: &Plan, task: Id, grant: &Grant) -> Answer<Prepared> {
         let (key, name, needs) = (plan.key(task), plan.values.name(task), grant.needs);
         let settled = plan.settled(task)?;
-        let walk = self.contents.walk(plan, &mut self.ledger, task)?;
-        let checkpoint = (plan.values.step_of(task).mentions(Fact::Checkpoint))
-            .then(|| format!("{STATE_FOLDER}/checkpoints/{key}/{}", walk.fingerprint.whole));
+        let walk = self.walker.walk(plan, &mut self.ledger, task)?;
+        if let Some(path) = walk.first_archived() {
+            let reason = self.reasons.get(&task).unwrap_or(&super::Reason::New);
+            return Err(super::judge::must_run_without(plan, path, reason).into());
+        }
+        let record = self.ledger.result(key);
+        let checkpoint =
+            plan.values.step_of(task).mentions(Fact::Checkpoint).then(|| checkpoint_of(key, &walk, record.as_ref()));
         let rendered =
             plan.render(task, needs, grant.try_number, checkpoint.as_deref().unwrap_or_default().as_bytes())?;
 
         if !needs.is_service {
-            super::judge::await_writers(plan, task, rendered.words.split(|byte| *byte == 0))?;
+            await_writers(plan, task, rendered.words.split(|byte| *byte == 0))?;
         }
 
         // A task that has never run had nothing in its way when it was planned, and its worker looks again.
-        let record = self.ledger.result(key);
         let may_replace = record.is_some() || self.policy.overwrite || self.ledger.has_earlier_runs();
         let mut outputs = Vec::new();
         for output in plan.outputs(task).iter() {
             let unreadable = |error| Diagnostic::new(format!("can't look at its output: {}", describe(&error)));
-            if record.as_ref().is_some_and(|record| self.ledger.ran_on_cluster(record)) {
-                Stat::refresh(&output.path);
+            if may_replace {
+                refresh_folder(as_path(folder_of(&output.path)));
             }
             let replaces = if may_replace { OutputSpec::survey(&output.path).map_err(unreadable)? } else { None };
             let kind = if output.is_folder() { OutputKind::Folder } else { OutputKind::File };
@@ -77,21 +132,31 @@ impl Judge {
             && outputs.iter().any(|output| output.replaces.is_some())
             && let Some(conflict) = self.conflict(plan, task)?
         {
-            return Err(Conflict::refusal(&[(name, conflict)]).into());
+            return Err(Conflict::refusal(&[conflict], self.policy.keep_option).into());
         }
 
         let mut input_sets: Vec<Rc<Inputs>> = walk.shared.iter().map(|(set, _)| set.clone()).collect();
-        let (software, mut inputs) = (plan.software(&settled.values), specs(&walk.own.files));
+        let (software, mut inputs) =
+            (plan.software(&settled.values), specs(walk.own.iter().flat_map(|own| &own.files)));
         // A container is given the folders of the inputs that the spec itself lists.
         if software.container.is_some() {
             inputs.extend(input_sets.iter().flat_map(|set| specs(set.samples())));
         }
-        if needs.executor != flow_executors::Kind::Local {
-            let all = walk.shared.iter().flat_map(|(set, _)| set.folders()).chain(walk.own.folders());
-            input_sets.extend(all.filter_map(|folder| self.contents.files_in(folder)));
+        let attempt = self.next_attempt();
+        for folder in walk.inputs().flat_map(Inputs::folders) {
+            let Some((files, is_source)) = self.walker.contents.files_in(plan, folder) else { continue };
+            if is_source {
+                let users = self.handed_out.source_folders.entry(folder.into()).or_insert((files.clone(), Vec::new()));
+                users.1.push((key, attempt));
+            }
+            input_sets.push(files);
         }
+        let all_inputs = walk.own.iter().chain(input_sets.iter().map(|set| &**set));
+        let unhashed = self.handed_out.take_unhashed(&self.ledger, all_inputs);
+        let words = rendered.words.split(|byte| *byte == 0);
+        let hashed = words.filter_map(|word| self.ledger.versions.last_hashed(word)).collect();
         let spec = TaskSpec {
-            attempt: self.next_attempt(),
+            attempt,
             key,
             name,
             try_number: grant.try_number,
@@ -108,7 +173,10 @@ impl Judge {
             is_service: needs.is_service,
             is_unproven: grant.is_unproven,
             inputs,
-            input_sets: input_sets.iter().flat_map(|set| pieces_of(set)).map(|(digest, _)| digest).collect(),
+            input_sets: input_sets.iter().flat_map(|set| pieces_of(set)).map(|(digest, ..)| digest).collect(),
+            workflows: self.workflows_for(plan, record.as_ref()),
+            unhashed,
+            hashed,
             fingerprint: walk.fingerprint,
             outputs,
             relied_on: record.iter().flat_map(|it| &it.ended.undeclared).map(|seen| seen.path.clone()).collect(),
@@ -116,14 +184,13 @@ impl Judge {
             words: rendered.words,
             checkpoint: checkpoint.map(Into::into),
         };
-        self.note_script(plan, task, &spec);
+        self.note_script(plan, task, &spec.fingerprint);
         Ok(Prepared { spec, listfiles: rendered.listfiles, input_sets })
     }
 
     /// Keeps the step's script, so that a later run can say which line changed.
-    pub(super) fn note_script(&mut self, plan: &Plan, task: Id, spec: &TaskSpec) {
-        if let Some(digest) = script_part(&spec.fingerprint).filter(|digest| !self.ledger.scripts.contains_key(digest))
-        {
+    pub(super) fn note_script(&mut self, plan: &Plan, task: Id, fingerprint: &Fingerprint) {
+        if let Some(digest) = script_part(fingerprint).filter(|digest| !self.ledger.scripts.contains_key(digest)) {
             self.ledger.add(Entry::Script(digest, text_of(&plan.values.step_of(task).script)));
         }
     }

@@ -3,9 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::Judge;
-use crate::lang::Id;
+use super::ownership::is_as_written;
+use crate::lang::{Bytes, Id};
 use crate::plan::{Dag, Dependents, Kind, Plan, State};
-use crate::record::{Written, remove_tree};
+use crate::record::{Status, Written, remove_tree};
 
 /// A task that is done and whose temporary outputs are still there.
 struct Watched {
@@ -16,21 +17,51 @@ struct Watched {
 }
 
 #[derive(Default)]
-pub struct Temps(Vec<Watched>);
+pub struct Temps {
+    watched: Vec<Watched>,
+    /// For a task, the links among other outputs that lead to its temporary ones.
+    links: FxHashMap<Id, Vec<Bytes>>,
+    /// Links that have yet to be followed.
+    new_links: Vec<Bytes>,
+}
 
 impl Temps {
-    pub(super) fn watch(&mut self, plan: &Plan, task: Id) {
+    /// For each task that is done, with its outputs.
+    pub(super) fn watch(&mut self, plan: &Plan, task: Id, outputs: &[Written]) {
         if plan.outputs(task).iter().any(|output| output.is_temp() && !plan.is_removed(output)) {
-            self.0.push(Watched { task, consumers: None, has_consumer: false });
+            self.watched.push(Watched { task, consumers: None, has_consumer: false });
         }
+        let may_link = |written: &&Written| written.entries.is_some() || written.stamp.kind.is_symlink();
+        let links = outputs.iter().filter(may_link).flat_map(Written::files).filter(|(_, it)| it.kind.is_symlink());
+        self.new_links.extend(links.map(|(path, _)| Bytes::from(path.as_slice())));
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.watched.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.watched.is_empty()
+    }
+
+    fn follow_links(&mut self, plan: &Plan) {
+        let (links, outputs) = (std::mem::take(&mut self.new_links), plan.all_outputs());
+        plan.symlinks().follow(links.clone());
+        for link in links {
+            let own = outputs.covering(&link).map(|output| output.path.clone());
+            let targets = plan.symlinks().aliases(&link);
+            let reached = targets.flat_map(|it| outputs.covering(&it).into_iter().chain(outputs.inside(&it)));
+            for temp in reached.filter(|output| output.is_temp() && Some(&output.path) != own.as_ref()) {
+                self.links.entry(temp.task).or_default().push(link.clone());
+            }
+        }
+    }
+
+    /// Whether a link that is still there would break without the task's temporary outputs.
+    fn is_linked_to(&self, plan: &Plan, task: Id) -> bool {
+        let goes_with_it =
+            |link: &[u8]| plan.all_outputs().covering(link).is_some_and(|it| it.task == task && it.is_temp());
+        self.links.get(&task).is_some_and(|links| links.iter().any(|it| !goes_with_it(it) && Status::own(it).is_ok()))
     }
 }
 
@@ -90,23 +121,30 @@ impl Judge {
     /// The consumers' results must be safe in the ledger first.
     pub fn remove_spent_temps(&mut self, plan: &Plan) {
         let mut sweep = Sweep::default();
-        let due: Vec<Watched> = self.temps.0.extract_if(.., |watched| sweep.is_due(plan, watched)).collect();
-        for Watched { task, .. } in due.into_iter().filter(|it| it.has_consumer && !plan.keeps_temps(it.task)) {
+        let mut due: Vec<Watched> = self.temps.watched.extract_if(.., |watched| sweep.is_due(plan, watched)).collect();
+        due.retain(|it| it.has_consumer && !plan.keeps_temps(it.task));
+        if !due.is_empty() {
+            self.temps.follow_links(plan);
+        }
+        let mut kept = Vec::new();
+        // The later ones first, since they may be links to the earlier.
+        for Watched { task, .. } in due.into_iter().rev() {
             // A consumer may have been reopened since it was seen to be done.
             let mut again = Watched { task, consumers: None, has_consumer: false };
-            if !sweep.is_due(plan, &mut again) {
-                self.temps.0.push(again);
+            if !sweep.is_due(plan, &mut again) || self.temps.is_linked_to(plan, task) {
+                kept.push(again);
                 continue;
             }
             let Some(record) = self.ledger.result(plan.key(task)) else { continue };
             let is_temp =
                 |written: &&Written| plan.all_outputs().covering(&written.path).is_some_and(|it| it.is_temp());
             for written in record.ended.outputs.iter().filter(is_temp) {
-                if self.ledger.is_as_written(written) && remove_tree(&written.path).is_ok() {
+                if is_as_written(&mut self.ledger, written) && remove_tree(&written.path).is_ok() {
                     plan.note_removed(written);
-                    self.contents.forget(None);
+                    self.walker.contents.forget(None);
                 }
             }
         }
+        self.temps.watched.splice(..0, kept.into_iter().rev());
     }
 }

@@ -30,6 +30,9 @@ pub struct Commission {
     /// What `flow resume` repeats.
     pub arguments: Vec<BString>,
     pub(super) forced_steps: Vec<String>,
+    /// The words after `--keep`.
+    #[serde(default)]
+    pub(super) kept: Vec<BString>,
     pub(super) overwrite: bool,
     pub(super) adopt: bool,
     pub is_verbose: bool,

@@ -36,7 +36,7 @@ impl Shift {
     pub fn begin(token: &str, number: u32) -> Option<Self> {
         let began = Instant::now();
         let commission = loop {
-            crate::record::Stat::refresh_path(&folder());
+            crate::record::refresh_folder(&folder());
             match Commission::load() {
                 Some(commission) if commission.token == token => break commission,
                 _ if began.elapsed() > VISIBILITY_PATIENCE => return None,
@@ -82,6 +82,7 @@ impl Shift {
     pub fn instruct(&self, setup: &mut Setup) {
         let commission = &self.commission;
         setup.forced_steps.clone_from(&commission.forced_steps);
+        setup.kept = commission.kept.iter().map(|word| word.to_vec()).collect();
         (setup.policy.overwrite, setup.policy.adopt) = (commission.overwrite, commission.adopt);
         setup.policy.failures_stand_from = Some(commission.first_run);
         setup.options.own_jobs = OWN_JOBS;

@@ -45,6 +45,9 @@ pub fn submit(
         first_run: launch.judge.ledger.own_number(),
         arguments: launch.options.arguments.clone(),
         forced_steps: policy.forced_steps.iter().map(|step| plan.workflow.steps[*step].name.clone()).collect(),
+        kept: (policy.kept_steps.iter().map(|step| plan.workflow.steps[*step].name.as_str().into()))
+            .chain(policy.kept_paths.iter().map(|path| [path, b"/".as_slice()].concat().into()))
+            .collect(),
         overwrite: policy.overwrite,
         adopt: policy.adopt,
         is_verbose: request.is_verbose,
@@ -116,7 +119,7 @@ fn resources_for(plan: &Plan, pool: &Pool, request: ManagerRequest) -> Result<Re
 fn await_start(commission: &Commission) -> Result<(), Diagnostic> {
     let since = Instant::now();
     loop {
-        crate::record::Stat::refresh_path(&folder());
+        crate::record::refresh_folder(&folder());
         if commission.has_mark(1, Mark::Ready) {
             return Ok(());
         }

@@ -11,7 +11,9 @@ use serde::Deserialize;
 
 use super::Hold;
 use crate::lang::{Diagnostic, describe};
-use crate::record::{Ended, Outcome, TaskResult, TaskSpec, as_path, by_serde, decode, encode, now_ms, private_file};
+use crate::record::{
+    Ended, Outcome, TaskResult, TaskSpec, as_path, by_serde, decode, encode, move_aside, now_ms, private_file,
+};
 use crate::state::{Entry, Ledger, folder, trouble};
 
 /// It is written down before anything is moved, and can be undone from any point, any number of times.
@@ -41,12 +43,12 @@ impl Trial {
 
     /// Without a hold, a run is going on, and the task must have neither outputs nor a success.
     pub fn begin(spec: &TaskSpec, hold: Option<&mut Hold>) -> Result<Self, Diagnostic> {
-        let waiting_place = |path: &BString| is_taken(path).then(|| free_name(path, "before-debug"));
+        let aside = |path: &BString| is_taken(path).then(|| waiting_place(path));
         let trial = Self {
             task: spec.name.clone(),
             owner: Identity::current(),
             mark: format!("{:016x}", fastrand::u64(..)),
-            outputs: spec.outputs.iter().map(|output| (output.path.clone(), waiting_place(&output.path))).collect(),
+            outputs: spec.outputs.iter().map(|output| (output.path.clone(), aside(&output.path))).collect(),
             success: hold.as_ref().and_then(|hold| hold.ledger.result(spec.key)).filter(TaskResult::succeeded),
         };
         let Some(hold) = hold else { return Ok(trial) };
@@ -92,9 +94,8 @@ impl Trial {
             // An empty folder is only what was made ready for it.
             let _ = fs::remove_dir(as_path(path));
             if is_taken(path) {
-                let kept = free_name(path, "debug");
-                rename(path, &kept)?;
-                written.push(kept);
+                let failure = |error| Diagnostic::new(format!("can't move {path} aside: {}", describe(&error)));
+                written.push(move_aside(path, "debug").map_err(failure)?);
             }
             aside.as_ref().map_or(Ok(()), |aside| rename(aside, path))?;
         }
@@ -144,10 +145,10 @@ pub fn is_taken(path: &[u8]) -> bool {
     as_path(path).symlink_metadata().is_ok()
 }
 
-/// `path.ENDING`, or `path.ENDING.2` and so on if that is taken.
-fn free_name(path: &[u8], ending: &str) -> BString {
-    let endings = [format!(".{ending}")].into_iter().chain((2_u64..).map(|number| format!(".{ending}.{number}")));
-    endings.map(|ending| [path, ending.as_bytes()].concat()).find(|name| !is_taken(name)).unwrap_or_default().into()
+/// A hidden name beside it, so that the trial's own wildcards miss it, and removing `.flow` can't lose it.
+fn waiting_place(path: &[u8]) -> BString {
+    let name = format!(".before-debug-{:016x}", fastrand::u64(..));
+    as_path(path).with_file_name(name).into_os_string().into_encoded_bytes().into()
 }
 
 fn rename(from: &[u8], to: &[u8]) -> Result<(), Diagnostic> {

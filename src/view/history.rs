@@ -7,7 +7,7 @@ use flow_executors::Kind;
 use rustc_hash::FxHashSet;
 
 use crate::lang::Diagnostic;
-use crate::record::{JobNumber, TaskResult, TaskSpec};
+use crate::record::{JobNumber, TaskSpec};
 use crate::state::{Conclusion, Failure, Ledger, Liveness, OpenJob, Run, StepUsage, run_file, trouble};
 
 /// A manager counts every second, so this leaves room for clocks that disagree.
@@ -85,10 +85,6 @@ pub fn flying(ledger: &Ledger, jobs: &[OpenJob]) -> Result<Vec<Flying>, Diagnost
     Ok(flying)
 }
 
-pub fn ended_ms(result: &TaskResult) -> u64 {
-    result.ended.started_ms + result.ended.usage.wall_us / 1000
-}
-
 /// Such as `on node7, in slurm job 4711`.
 pub fn place_of(ledger: &Ledger, job: JobNumber) -> Option<String> {
     let job = ledger.jobs.get(&job)?;
@@ -145,7 +141,7 @@ impl History {
         let positions: rustc_hash::FxHashMap<String, usize> =
             run.steps.iter().enumerate().map(|(position, step)| (step.name.clone(), position)).collect();
         let counted = self.ledger.each_result(|result, is_last| {
-            let is_of_run = result.attempt.run == run.start.number || ended_ms(&result) > run.start.at_ms;
+            let is_of_run = result.attempt.run == run.start.number || result.ended_ms() > run.start.at_ms;
             let Some(&position) = positions.get(result.step()) else { return };
             if !is_last || !is_of_run || result.job.is_none() {
                 return;

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 use flow_executors::units;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 
 use super::names::{Fit, Wanted};
 use super::table::lined_up;
 use super::{counted, harmless, tasks};
-use crate::lang::Diagnostic;
-use crate::plan::{Plan, folders_above};
-use crate::record::{OutputSpec, STATE_FOLDER, Stat, TaskResult, Written, as_path, entries_of};
-use crate::state::{Ledger, trouble};
+use crate::lang::{Bytes, Diagnostic};
+use crate::plan::{Gather, Plan, Root, Symlinks, as_base, folders_above};
+use crate::record::{OutputSpec, STATE_FOLDER, Status, TaskResult, Written, as_path, entries_of};
+use crate::state::{Ledger, is_as_written, is_of_workflow, trouble, workflows_of};
 
 const MOST_LISTED: usize = 10;
+const LEFTOVERS: &str = "left by failed attempts";
 
 #[derive(Default)]
 pub struct Choice {
@@ -29,46 +30,85 @@ pub struct Choice {
 
 pub struct Item {
     pub path: BString,
+    pub is_leftover: bool,
     size: u64,
     /// What it is or, for one that stays, why.
     label: String,
 }
 
-#[derive(Default)]
 pub struct Litter {
     pub removable: Vec<Item>,
     kept: Vec<Item>,
-    /// Each path is judged once, by its newest record.
-    judged: FxHashSet<BString>,
-    links: FxHashMap<BString, bool>,
+    /// Each file is judged once, by its newest record. These are their real paths.
+    judged: FxHashSet<Bytes>,
+    symlinks: Symlinks,
 }
 
+/// The room that removing it frees.
 fn size_of(path: &[u8]) -> u64 {
-    match entries_of(path) {
-        Ok(entries) => entries.iter().map(|(_, metadata)| metadata.len()).sum(),
-        Err(_) => Stat::of(path).map_or(0, |stat| stat.size),
+    match Status::own(path) {
+        Ok(own) if own.is_folder() => {
+            entries_of(path).into_iter().flatten().filter(|(_, it)| !it.is_folder()).map(|(_, it)| it.stat.size).sum()
+        }
+        own => own.map_or(0, |own| own.stat.size),
     }
 }
 
 /// A task's name must be spelled out here, since a loose match could remove more than was meant.
 fn names(wanted: &Wanted, result: &TaskResult, path: &[u8]) -> bool {
-    let is_named = matches!(wanted.fit_of_name(&result.name), Some(Fit::Name | Fit::Step));
-    is_named || *wanted.path == *path || crate::plan::within(&wanted.path, path).is_some()
+    matches!(wanted.fit_of_name(&result.name), Some(Fit::Name | Fit::Step)) || !path.is_empty() && wanted.holds(path)
 }
 
-/// The files that the workflow reads and can't make, with the folders that hold them.
-fn sources(plan: &Plan, results: &[TaskResult], membership: &tasks::Membership) -> FxHashSet<BString> {
-    let mut sources = FxHashSet::default();
-    let mut add = |path: &[u8]| {
-        if plan.all_outputs().covering(path).is_none() && sources.insert(BString::from(path)) {
-            sources.extend(folders_above(path).map(|folder| BString::from([folder, b"/"].concat())));
+/// The files that the workflow needs and can't make, under all their spellings.
+#[derive(Default)]
+struct Sources {
+    paths: FxHashSet<Bytes>,
+    /// The folders that hold them.
+    above: FxHashSet<Bytes>,
+}
+
+impl Sources {
+    fn of(plan: &Plan, results: &[TaskResult], membership: &tasks::Membership) -> Self {
+        let mut paths = plan.files_read();
+        tasks::each_use(plan, |_, path| {
+            paths.extend(plan.all_outputs().covering(path).is_none().then(|| path.clone()))
+        });
+        for result in results.iter().filter(|result| membership.may_have(result)) {
+            let links = result.ended.outputs.iter().flat_map(Written::files).filter(|(_, it)| it.kind.is_symlink());
+            let named = result.ended.undeclared.iter().map(|seen| seen.path.clone());
+            paths.extend(links.map(|(path, _)| path).chain(named).map(|path| Bytes::from(path.as_slice())));
         }
-    };
-    tasks::each_use(plan, |_, path| add(path));
-    plan.files_read().iter().for_each(|path| add(path));
-    let current = results.iter().filter(|result| membership.may_have(result));
-    current.flat_map(|result| &result.ended.undeclared).for_each(|seen| add(&seen.path));
-    sources
+        paths.sort_unstable();
+        paths.dedup();
+        plan.symlinks().follow(paths.clone());
+        let mut sources = Self::default();
+        let spellings = paths.iter().flat_map(|path| plan.symlinks().spellings(path));
+        for path in spellings.filter(|path| plan.all_outputs().covering(path).is_none()) {
+            sources.above.extend(folders_above(&path).map(Bytes::from));
+            sources.paths.insert(path);
+        }
+        sources
+    }
+
+    /// Whether removing `path` would take one away. A folder that is an input is not bound to hold anything.
+    fn needs(&self, path: &[u8]) -> bool {
+        self.paths.contains(path) || self.above.contains(path)
+    }
+
+    fn holds(&self, path: &[u8]) -> bool {
+        folders_above(path).any(|folder| self.paths.contains(folder))
+    }
+}
+
+fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
+    let spellings: Vec<Bytes> = plan.symlinks().spellings_of_place(path).collect();
+    plan.gathers().iter().any(|Gather { folder, search, .. }| {
+        let mut bases = plan.symlinks().spellings(folder).map(|folder| as_base(&folder));
+        search.as_ref().is_some_and(|search| {
+            let finds = |rest: &[u8]| search.matches(rest) || search.enters(rest);
+            bases.any(|base| spellings.iter().any(|path| path.strip_prefix(&base[..]).is_some_and(finds)))
+        })
+    })
 }
 
 impl Litter {
@@ -86,11 +126,12 @@ impl Litter {
                 return Err(error.suggest(&wanted.typed, steps));
             }
         }
-        let mut litter = Self::default();
+        let (removable, kept, judged) = Default::default();
+        let mut litter = Self { removable, kept, judged, symlinks: Symlinks::new(Root::current().map_err(trouble)?) };
         litter.find_outputs(ledger, plan, choice, &results);
         for (path, survey) in results.iter().flat_map(|result| &result.ended.leftovers) {
             let is_edited = || OutputSpec::survey(path).ok().flatten() != Some(*survey);
-            litter.judge(path, "left by failed attempts", || size_of(path), || is_edited().then_some("edited since"));
+            litter.judge(path, LEFTOVERS, || size_of(path), || is_edited().then_some("edited since"));
         }
         let own = [("logs", choice.logs), ("checkpoints", false), ("conda", false), ("bin", false)];
         for (name, _) in own.into_iter().filter(|(_, is_chosen)| *is_chosen || choice.all) {
@@ -102,31 +143,39 @@ impl Litter {
 
     fn find_outputs(&mut self, ledger: &mut Ledger, plan: Option<&Plan>, choice: &Choice, results: &[TaskResult]) {
         let membership = plan.map(tasks::Membership::of);
-        let sources = plan.zip(membership.as_ref()).map(|(plan, it)| sources(plan, results, it)).unwrap_or_default();
-        let is_source = |path: &BString| {
-            sources.contains(path)
-                || sources.contains([path.as_slice(), b"/"].concat().as_bstr())
-                || folders_above(path).any(|folder| sources.contains(folder.as_bstr()))
-        };
-        // A failed attempt's record lists the outputs of the one before, which may have been adopted.
-        for result in results.iter().filter(|result| result.succeeded()) {
-            let is_unused = |written: &Written| {
-                membership.as_ref().is_some_and(|membership| !membership.may_have(result))
-                    && plan.is_some_and(|plan| plan.all_outputs().covering(&written.path).is_none())
-            };
+        let sources =
+            plan.zip(membership.as_ref()).map(|(plan, it)| Sources::of(plan, results, it)).unwrap_or_default();
+        // Format 1 did not say whether the outputs that a failed attempt found had been adopted.
+        for result in results.iter().filter(|result| result.succeeded() || !result.fingerprint.is_format_1()) {
+            let is_own = plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
+            let is_dropped = is_own && membership.as_ref().is_some_and(|membership| !membership.may_have(result));
+            let is_another =
+                |file: &String| plan.is_some_and(|plan| *file != plan.file) && as_path(file.as_bytes()).exists();
+            let other_workflow = plan.and_then(|plan| workflows_of(plan, ledger, result).into_iter().find(is_another));
             for written in &result.ended.outputs {
-                let is_named = choice.wanted.iter().any(|wanted| names(wanted, result, &written.path));
-                if !(choice.all || is_named || choice.unused && is_unused(written)) {
-                    self.judged.insert(written.path.clone());
+                let is_unused =
+                    is_dropped && plan.is_some_and(|plan| plan.all_outputs().covering(&written.path).is_none());
+                let is_named = choice.all || choice.wanted.iter().any(|wanted| names(wanted, result, &written.path));
+                if !(is_named || choice.unused && is_unused) {
+                    self.judged.insert(self.symlinks.real(&written.path));
                     continue;
                 }
+                // What a gather would be refused for is no source, though the last run took it.
+                let is_refused = || is_unused && plan.is_some_and(|plan| is_found_by_pattern(plan, &written.path));
+                let spellings: Vec<Bytes> = self.symlinks.spellings_of_place(&written.path).collect();
+                let is_source = spellings.iter().any(|it| sources.needs(it) || !is_unused && sources.holds(it));
+                let was_moved = Status::own(&written.path).is_ok_and(|now| now.is_symlink)
+                    && (written.entries.is_some() || !written.stamp.kind.is_symlink());
                 let objection = || match () {
                     () if result.job.is_none() => Some("adopted, not written by flow"),
-                    () if is_source(&written.path) => Some("now an input of the workflow"),
-                    () => (!ledger.is_as_written(written)).then_some("edited since"),
+                    () if result.is_source => Some("kept as your own files"),
+                    () if is_source && !is_refused() => Some("now an input of the workflow"),
+                    () if !is_named && other_workflow.is_some() => Some("results of another workflow too"),
+                    () if was_moved => Some("moved, and linked back"),
+                    () => (!is_as_written(ledger, written)).then_some("edited since"),
                 };
                 let label = format!("outputs of {}", result.step());
-                self.judge(&written.path, &label, || written.stamp.stat.size, objection);
+                self.judge(&written.path, &label, || size_of(&written.path), objection);
             }
         }
     }
@@ -138,16 +187,14 @@ impl Litter {
         size: impl FnOnce() -> u64,
         objection: impl FnOnce() -> Option<&'static str>,
     ) {
-        let Ok(metadata) = as_path(path).symlink_metadata() else { return };
-        if !self.judged.insert(path.into()) {
+        if Status::fresh(path).is_none() || !self.judged.insert(self.symlinks.real(path)) {
             return;
         }
-        let mut is_link =
-            |folder: &[u8]| *self.links.entry(folder.into()).or_insert_with(|| as_path(folder).is_symlink());
-        let is_linked = metadata.is_symlink() || folders_above(path).any(&mut is_link);
-        match if is_linked { Some("symbolic links, or behind one") } else { objection() } {
-            Some(why) => self.kept.push(Item { path: path.into(), size: 0, label: why.to_owned() }),
-            None => self.removable.push(Item { path: path.into(), size: size(), label: label.to_owned() }),
+        let item =
+            |size, label: &str| Item { path: path.into(), is_leftover: label == LEFTOVERS, size, label: label.into() };
+        match objection() {
+            Some(why) => self.kept.push(item(0, why)),
+            None => self.removable.push(item(size(), label)),
         }
     }
 

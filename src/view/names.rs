@@ -3,8 +3,8 @@
 use bstr::ByteSlice;
 
 use crate::lang::{Bytes, Diagnostic};
-use crate::plan::{Root, within};
-use crate::record::{Digest, Outcome, TaskResult};
+use crate::plan::{Root, Symlinks, within};
+use crate::record::{Digest, Outcome, TaskResult, is_leftover_of};
 
 /// How a task answers to what was typed, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +22,9 @@ pub struct Wanted {
     pub typed: String,
     /// What was typed, taken as a path.
     pub path: Bytes,
+    /// That, and what links make of it.
+    spellings: Vec<Bytes>,
+    symlinks: Option<Symlinks>,
     words: Vec<String>,
 }
 
@@ -32,9 +35,24 @@ fn words_of(name: &str) -> impl Iterator<Item = &str> {
 impl Wanted {
     pub fn new(typed: &[u8]) -> Self {
         let path: Bytes = typed.into();
-        let path = Root::current().map(|root| root.normal(&path)).unwrap_or(path);
+        let root = Root::current().ok();
+        let path = root.as_ref().map(|root| root.normal(&path)).unwrap_or(path);
+        let symlinks = root.map(Symlinks::new);
+        symlinks.iter().for_each(|symlinks| symlinks.follow_folder(&path));
+        let spellings = [path.clone()].into_iter().chain(symlinks.iter().flat_map(|it| it.aliases(&path))).collect();
         let typed = typed.to_str_lossy().into_owned();
-        Self { words: words_of(&typed).map(str::to_owned).collect(), typed, path }
+        Self { words: words_of(&typed).map(str::to_owned).collect(), typed, path, spellings, symlinks }
+    }
+
+    /// Whether `test` holds for any spelling of what was typed, and any of `other`.
+    fn any_spelling(&self, other: &[u8], test: impl Fn(&[u8], &[u8]) -> bool) -> bool {
+        let fits = |other: &[u8]| self.spellings.iter().any(|own| test(own, other));
+        fits(other) || self.symlinks.iter().flat_map(|it| it.aliases_of_place(other)).any(|alias| fits(&alias))
+    }
+
+    /// Whether it is `output`, or a folder that holds that.
+    pub fn holds(&self, output: &[u8]) -> bool {
+        self.any_spelling(output, |own, output| own == output || within(own, output).is_some())
     }
 
     /// The step that it starts with, if it does.
@@ -57,7 +75,7 @@ impl Wanted {
     }
 
     pub fn is_in(&self, output: &[u8]) -> bool {
-        *self.path == *output || within(output, &self.path).is_some()
+        self.any_spelling(output, |own, output| own == output || within(output, own).is_some())
     }
 
     /// For a task with this name and these outputs.
@@ -71,7 +89,7 @@ impl Wanted {
         let written = ended.outputs.iter().map(|written| written.path.as_slice());
         // A failed attempt has no outputs on record, but other things name them.
         let left = ended.leftovers.iter().map(|(path, _)| path.as_slice());
-        let moved = left.clone().filter_map(|path| Some(path.rsplit_once_str(".partial")?.0));
+        let moved = left.clone().any(|path| is_leftover_of(path, &self.path)).then_some(&*self.path);
         let missing = if let Outcome::MissingOutput(path) = &ended.outcome { Some(path.as_slice()) } else { None };
         let only = (!result.succeeded() && result.key == Digest::of(&self.path)).then_some(&*self.path);
         self.fit(&result.name, written.chain(left).chain(moved).chain(missing).chain(only))

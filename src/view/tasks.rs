@@ -78,7 +78,7 @@ pub fn each_use(plan: &Plan, mut visit: impl FnMut(Id, &Bytes)) {
     let mut visited = FxHashMap::default();
     for task in all(plan) {
         let Ok(survey) = plan.settled(task).and_then(|settled| plan.survey(task, &settled.values)) else { continue };
-        for (part, _) in survey.parts {
+        for (part, _) in survey.parts.into_iter().chain(survey.further_parts) {
             match part {
                 Part::Path(path, _) => visit(task, &path),
                 Part::Shared(list, how) => {

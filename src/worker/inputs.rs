@@ -1,14 +1,15 @@
 //! Looks at a task's inputs before and after it runs, and at the files that words of its script name.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::input_sets::InputSets;
 use super::lock;
 use crate::ambient::{Instant, sleep};
-use crate::record::{Digest, InputSpec, STATE_FOLDER, Seen, Stamp, Stat, TaskSpec, as_path};
+use crate::record::{InputSpec, STATE_FOLDER, Seen, Stamp, Stat, Status, TaskSpec};
 
 /// How long a word that named no file is taken to name none. `cat` and `echo` would otherwise cost a call each time.
 const ABSENCE_HOLDS: Duration = Duration::from_millis(250);
@@ -16,8 +17,7 @@ const MOST_REMEMBERED: usize = 4096;
 
 #[derive(Default)]
 pub struct Files {
-    /// Emptied once its files have been seen to be there.
-    sets: Mutex<FxHashMap<Digest, Arc<[InputSpec]>>>,
+    pub sets: InputSets,
     stamps: Mutex<FxHashMap<BString, Stamp>>,
     /// For each word, how often in a row and when last it was found to name no file.
     absences: Mutex<FxHashMap<BString, (u32, Instant)>>,
@@ -26,43 +26,43 @@ pub struct Files {
 /// A task's files as they were when it started.
 pub struct Before {
     inputs: Vec<(BString, Stat)>,
-    undeclared: Vec<Seen>,
+    pub undeclared: Vec<Seen>,
     changed: Option<BString>,
 }
 
 impl Files {
-    pub fn add_set(&self, digest: Digest, files: Vec<InputSpec>) {
-        lock(&self.sets).entry(digest).or_insert(files.into());
-    }
-
     /// Waits, for at most `patience` and while `goes_on`, until this node shows what the inputs' writers wrote.
     pub fn before(&self, spec: &TaskSpec, patience: Duration, goes_on: impl Fn() -> bool) -> Before {
-        // A set that many tasks share is looked at for the first of them only; the fingerprint covers the rest.
-        let unseen = |digest| lock(&self.sets).get(digest).cloned();
-        let sets: Vec<Arc<[InputSpec]>> = spec.input_sets.iter().filter_map(unseen).collect();
-        let mut before = Before { inputs: Vec::new(), undeclared: Vec::new(), changed: None };
         let since = Instant::now();
-        for input in spec.inputs.iter().chain(sets.iter().flat_map(|set| set.iter())) {
-            let mut now = Stat::of(&input.path);
-            let is_behind = |now: &Option<Stat>| match (now, input.stat) {
-                (Some(now), Some(written)) => now.mtime.max(now.ctime) < written.mtime,
-                (now, _) => now.is_none(),
-            };
-            while is_behind(&now) && since.elapsed() < patience && goes_on() {
-                sleep((since.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1)));
-                Stat::refresh(&input.path);
-                now = Stat::of(&input.path);
+        let is_behind = |input: &InputSpec, now: Option<Status>| match (now, input.stat) {
+            (Some(now), Some(written)) => now.stat.mtime.max(now.stat.ctime) < written.mtime,
+            (now, _) => now.is_none(),
+        };
+        let await_all = |inputs: &[InputSpec]| {
+            let mut found = Status::of_all(&Vec::from_iter(inputs.iter().map(|input| input.path.as_slice())));
+            for (input, now) in inputs.iter().zip(&mut found) {
+                while is_behind(input, *now) && since.elapsed() < patience && goes_on() {
+                    sleep((since.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1)));
+                    *now = Status::fresh(&input.path);
+                }
             }
+            found
+        };
+        if !patience.is_zero() {
+            self.sets.await_arrival(spec, |files| {
+                await_all(files);
+                goes_on()
+            });
+        }
+        let mut before = Before { inputs: Vec::new(), undeclared: Vec::new(), changed: None };
+        for (input, now) in spec.inputs.iter().zip(await_all(&spec.inputs)) {
             match (now, input.stat) {
-                (Some(now), Some(expected)) if now.looks_like(&expected) => {
-                    before.inputs.push((input.path.clone(), now))
+                (Some(now), Some(expected)) if now.stat.looks_like(&expected) => {
+                    before.inputs.push((input.path.clone(), now.stat))
                 }
                 (_, Some(_)) => before.changed = Some(input.path.clone()),
                 _ => {}
             }
-        }
-        if before.changed.is_none() {
-            spec.input_sets.iter().for_each(|digest| _ = lock(&self.sets).insert(*digest, Arc::default()));
         }
         let declared: FxHashSet<&[u8]> = spec.inputs.iter().map(|input| input.path.as_slice()).collect();
         let words = spec.words.split_str("\0").filter(|word| !word.is_empty() && !declared.contains(word));
@@ -80,7 +80,7 @@ impl Files {
         if is_volatile || could_be_program && lock(&self.absences).get(word.as_bstr()).is_some_and(is_convinced) {
             return None;
         }
-        let Some(metadata) = std::fs::metadata(as_path(word)).ok().filter(|metadata| metadata.is_file()) else {
+        let Some(status) = Status::of(word).ok().filter(Status::is_file) else {
             if could_be_program {
                 let mut absences = lock(&self.absences);
                 let count = absences.get(word.as_bstr()).map_or(0, |(count, _)| count.saturating_add(1));
@@ -88,8 +88,8 @@ impl Files {
             }
             return None;
         };
-        let known = lock(&self.stamps).get(word.as_bstr()).copied().filter(|known| known.stat == Stat::from(&metadata));
-        let stamp = known.or_else(|| Stamp::of_source(word, &metadata).ok())?;
+        let known = lock(&self.stamps).get(word.as_bstr()).copied().filter(|known| known.stat == status.stat);
+        let stamp = known.or_else(|| Stamp::of_source(word, &status).ok())?;
         remember(&mut lock(&self.stamps), word, stamp);
         Some(Seen { path: word.into(), stamp })
     }
@@ -105,7 +105,7 @@ fn remember<T>(memory: &mut FxHashMap<BString, T>, word: &[u8], value: T) {
 impl Before {
     /// Gives an input that is not what the fingerprint says, and the named files that the task left unchanged.
     pub fn after(mut self, spec: &TaskSpec) -> (Option<BString>, Vec<Seen>) {
-        let has_changed = |path: &[u8], then: &Stat| Stat::of(path).is_none_or(|now| !now.looks_like(then));
+        let has_changed = |path: &[u8], then: &Stat| !Status::of(path).is_ok_and(|now| now.stat.looks_like(then));
         let declared = self.inputs.into_iter().find(|(path, then)| has_changed(path, then)).map(|(path, _)| path);
         // A named file that changes is taken for the task's own work, unless the task has only read it before.
         let written: Vec<Seen> =

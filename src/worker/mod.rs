@@ -2,7 +2,9 @@
 
 mod board;
 mod capture;
+mod hasher;
 mod inbox;
+mod input_sets;
 mod inputs;
 mod launch;
 mod limits;
@@ -53,6 +55,7 @@ pub(crate) struct Worker {
     is_mute: AtomicBool,
     log: capture::Log,
     files: inputs::Files,
+    hasher: hasher::Hasher,
     environments: software::Environments,
     machine: launch::Machine,
     shortcut: shortcut::Shortcut,
@@ -80,6 +83,7 @@ impl Worker {
             is_mute: AtomicBool::new(false),
             log: capture::Log::new(terms.number),
             files: inputs::Files::default(),
+            hasher: hasher::Hasher::default(),
             environments: software::Environments::default(),
             machine: launch::Machine::new(&id, &terms),
             shortcut: shortcut::Shortcut::new(),
@@ -105,6 +109,10 @@ impl Worker {
             let _ = writeln!(io::stderr(), "flow worker: can't write its journal: {error}");
         }
         written.is_ok()
+    }
+
+    fn report_hashes(&self) {
+        self.hasher.take_done().into_iter().for_each(|hashed| _ = self.report(&Report::Hashed(hashed)));
     }
 
     fn wake_manager(&self) {
@@ -140,7 +148,7 @@ impl Worker {
         let (mut board, mut returned) = (self.board(), Vec::new());
         for order in orders {
             match order {
-                Order::InputSet(digest, files) => self.files.add_set(digest, files),
+                Order::InputSet(digest, files) => self.files.sets.add(digest, files),
                 other => returned.extend(board.take_order(other)),
             }
         }
@@ -169,6 +177,11 @@ impl Worker {
         if halt == Some(Halt::Revoked) {
             return Ok(());
         }
+        self.files.sets.check_rest(|report| _ = self.report(report));
+        if halt.is_none() {
+            self.hasher.finish();
+        }
+        self.report_hashes();
         self.report(&Report::Goodbye { signalled: halt == Some(Halt::Signalled) });
         if self.terms.is_local {
             return Ok(());

@@ -43,7 +43,7 @@ impl Process<'_, '_> {
                     break ended;
                 }
             }
-            let is_there = |output: &OutputSpec| output.optional || crate::record::Stat::of(&output.path).is_some();
+            let is_there = |output: &OutputSpec| output.optional || crate::record::Status::of(&output.path).is_ok();
             if !is_serving && self.spec.outputs.iter().all(is_there) {
                 is_serving = self.worker.report(&Report::Serving(self.spec.attempt));
                 self.worker.wake_manager();

@@ -16,15 +16,14 @@ use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker};
 use crate::ambient::Instant;
 use crate::lang::describe;
 use crate::record::{
-    Ended, Outcome, OutputKind, OutputSpec, Report, TaskSpec, Usage, Written, as_path, create_folder,
-    is_for_want_of_room, now_ms, remove_tree, set_aside,
+    Ended, Outcome, OutputKind, OutputSpec, Report, Seen, TaskSpec, Usage, Written, as_path, create_folder, folder_of,
+    is_for_want_of_room, now_ms, refresh_folder, remove_leftover, remove_tree, set_aside,
 };
 
 /// An attempt whose start is on record.
 pub struct Underway {
     before: Before,
     ended: Ended,
-    has_cleared: bool,
 }
 
 /// `None` if nothing may be recorded.
@@ -80,9 +79,11 @@ impl Underway {
     pub(crate) fn begin(worker: &Worker, spec: &TaskSpec) -> Option<Self> {
         let patience = Duration::from_millis(if worker.terms.is_local { 0 } else { worker.terms.patience_ms });
         let before = worker.files.before(spec, patience, || !worker.board().is_cut(spec.attempt));
+        let is_unhashed = |file: &&Seen| file.stamp.is_sampled && !spec.hashed.contains(&file.stamp.content);
+        spec.unhashed.iter().chain(before.undeclared.iter().filter(is_unhashed)).for_each(|it| worker.hasher.add(it));
         let ended = Ended::new(Outcome::Interrupted, now_ms());
         let is_recorded = worker.report(&Report::Started { attempt: spec.attempt, at_ms: ended.started_ms });
-        is_recorded.then_some(Self { before, ended, has_cleared: false })
+        is_recorded.then_some(Self { before, ended })
     }
 
     /// The last thing before its script starts.
@@ -91,7 +92,7 @@ impl Underway {
             return Err(Outcome::Interrupted);
         }
         clear_outputs(spec)?;
-        self.has_cleared = true;
+        self.ended.has_cleared = true;
         Ok(())
     }
 
@@ -106,6 +107,8 @@ impl Underway {
                 Ok(outputs) => {
                     ended.outputs = outputs;
                     (ended.changed_input, ended.undeclared) = self.before.after(spec);
+                    let in_set = || worker.files.sets.check(spec, |report| _ = worker.report(report));
+                    ended.changed_input = ended.changed_input.or_else(in_set);
                 }
                 Err(outcome) => ended.outcome = outcome,
             }
@@ -113,7 +116,7 @@ impl Underway {
         if ended.outcome == Outcome::Succeeded {
             let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(remove);
         } else {
-            ended.leftovers = if self.has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
+            ended.leftovers = if ended.has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
         }
         Some(ended)
     }
@@ -132,36 +135,39 @@ fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {
 
 /// Removes what the manager allowed to be replaced, and nothing else, and makes the folders.
 fn clear_outputs(spec: &TaskSpec) -> Result<(), Outcome> {
-    let mut present = Vec::new();
+    let (mut present, mut unmade, mut last) = (Vec::new(), Vec::new(), None);
     for output in &spec.outputs {
-        let found = output.found().map_err(|error| unrunnable("write", &output.path, &error))?;
+        let folder = folder_of(&output.path);
+        // Another machine may have put a file there, which this one remembers as absent.
+        if last.replace(folder) != Some(folder) && !refresh_folder(as_path(folder)) {
+            unmade.push((folder, output));
+        }
+        let found = OutputSpec::survey(&output.path).map_err(|error| unrunnable("write", &output.path, &error))?;
         if found.is_some_and(|found| Some(found) != output.replaces && found != Default::default()) {
-            let advice = "move it away, or use --overwrite or --adopt";
             return Err(Outcome::Unrunnable(format!(
-                "{} appeared or changed while the task waited; {advice}",
+                "{} appeared or changed while the task waited; move it away, or replace it with --overwrite",
                 output.path
             )));
         }
         present.extend(found.map(|_| &output.path));
     }
-    for path in present {
+    for path in &present {
         remove_tree(path).map_err(|error| unrunnable("remove", path, &error))?;
     }
     for (path, _) in
         spec.leftovers.iter().filter(|(path, left)| OutputSpec::survey(path).is_ok_and(|it| it == Some(*left)))
     {
-        let _ = remove_tree(path);
+        let _ = remove_leftover(path);
     }
-    let mut made = None;
-    for output in &spec.outputs {
-        let path = as_path(&output.path);
-        let folder = if output.kind == OutputKind::Folder { Some(path) } else { path.parent() };
-        if let Some(folder) =
-            folder.filter(|folder| made != Some(*folder) && !folder.as_os_str().is_empty() && !folder.is_dir())
-        {
-            std::fs::create_dir_all(folder).map_err(|error| unrunnable("make a folder for", &output.path, &error))?;
-        }
-        made = folder;
+    // One output may lie in another, and have lost its folder with that.
+    if spec.outputs.len() > 1 && !present.is_empty() {
+        unmade = spec.outputs.iter().map(|output| (folder_of(&output.path), output)).collect();
+        unmade.dedup_by_key(|(folder, _)| *folder);
+    }
+    let folders = spec.outputs.iter().filter(|output| output.kind == OutputKind::Folder);
+    for (folder, output) in unmade.into_iter().chain(folders.map(|output| (output.path.as_slice(), output))) {
+        let made = std::fs::create_dir_all(as_path(folder));
+        made.map_err(|error| unrunnable("make a folder for", &output.path, &error))?;
     }
     if let Some(own) = &spec.checkpoint {
         let others = as_path(own).parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();

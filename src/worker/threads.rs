@@ -12,7 +12,7 @@ use super::inbox::Inbox;
 use super::signals::{self, Alarm};
 use super::{WORKER_VARIABLE, Worker, limits, task, watch};
 use crate::ambient::Instant;
-use crate::record::{JobFiles, Stat};
+use crate::record::{JobFiles, refresh_folder};
 
 const STACK_SIZE: usize = 512 << 10;
 
@@ -27,7 +27,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
             None if signals::was_signalled() => return Ok(()),
             None => alarm.wait(began.elapsed().clamp(Duration::from_millis(20), Duration::from_secs(2)), false),
         }
-        Stat::refresh_path(&JobFiles::folder());
+        refresh_folder(&JobFiles::folder());
     };
     let Some(worker) = Worker::begin(inbox, terms, orders, began)?.map(Arc::new) else { return Ok(()) };
     if worker.terms.is_local {

@@ -31,6 +31,7 @@ impl Watch {
     }
 
     pub(crate) fn keep(&mut self, worker: &Worker) {
+        worker.report_hashes();
         let has_outgrown = Instant::now() >= self.next_sample && self.sample(worker);
         if has_outgrown || self.last_beat.elapsed().as_millis() >= worker.terms.heartbeat_ms().into() {
             self.last_beat = Instant::now();

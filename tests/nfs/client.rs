@@ -3,6 +3,7 @@
 //!
 //! - A name that another node made is absent until its folder is listed. So is one that was once found absent.
 //! - A file's size and times, and that it exists, stay as first seen until it is opened or its folder is listed.
+//! - `statx` with `AT_STATX_FORCE_SYNC` counts as opening a file, or listing a folder.
 //! - What another node appends to a journal, an inbox or a log shows only once the file has been left alone for `LAG`.
 //! - Locks fail with `ENOLCK`.
 //!
@@ -25,6 +26,7 @@ const ENOENT: c_int = 2;
 const ENOLCK: c_int = 37;
 const O_WRITING: usize = 0o3;
 const O_CREAT: usize = 0o100;
+const AT_STATX_FORCE_SYNC: usize = 0x2000;
 const STATX_SIZE: usize = 256;
 /// `F_GETLK`, `F_SETLK` and `F_SETLKW`, and the same for open file descriptions.
 const LOCK_COMMANDS: [c_int; 6] = [5, 6, 7, 36, 37, 38];
@@ -178,6 +180,10 @@ impl Node {
     fn describe(&self, call: Call, path: &Path) -> Answer {
         // SAFETY: the fifth argument of `statx` is a buffer of this size.
         let buffer = || unsafe { std::slice::from_raw_parts_mut(call.arguments[4] as *mut u8, STATX_SIZE) };
+        if call.arguments[2] & AT_STATX_FORCE_SYNC != 0 && !self.hides(path) {
+            self.revalidate(path);
+            self.revalidate_names_in(path);
+        }
         let cached = self.recall(path);
         if cached.len() == STATX_SIZE {
             buffer().copy_from_slice(&cached);
@@ -217,10 +223,14 @@ impl Node {
         if self.hides(folder) {
             return (0, ENOENT);
         }
+        self.revalidate_names_in(folder);
+        call.make()
+    }
+
+    fn revalidate_names_in(&self, folder: &Path) {
         let names = [folder.to_owned(), self.entries_of(folder)].into_iter().flat_map(fs::read_dir).flatten().flatten();
         let paths: Vec<PathBuf> = names.map(|entry| folder.join(entry.file_name())).collect();
         paths.iter().filter(|path| path.extension().is_none_or(|it| it != "shown")).for_each(|it| self.revalidate(it));
-        call.make()
     }
 }
 

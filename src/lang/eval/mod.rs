@@ -23,7 +23,7 @@ use super::{Assert, Bytes, Diagnostic, Expr, Fact, Id, Op, Place, Value, Workflo
 
 pub use expand::{Builder, Declared};
 pub use operators::{apply_to_scalars, compare};
-pub use render::Rendering;
+pub use render::{Rendering, located};
 pub use search::{Search, capture_names};
 pub use text::{as_folder, concatenate, derived};
 
@@ -66,7 +66,7 @@ pub trait World {
     fn read(&self, path: &[u8]) -> Answer<Vec<u8>>;
     fn size(&self, path: &[u8]) -> Answer<u64>;
     fn exists(&self, path: &[u8]) -> Answer<bool>;
-    fn find(&self, search: &Rc<Search>) -> Answer<Vec<Bytes>>;
+    fn find(&self, search: &Rc<Search>, span: &super::Span) -> Answer<Vec<Bytes>>;
     /// Whether it succeeded, once it has ended.
     fn fate(&self, id: Id) -> Option<bool>;
     /// Something that ends when all of `ids` have succeeded or, if `despite_failures`, have ended at all.
@@ -220,6 +220,10 @@ impl Evaluator {
                 Ok(paths)
             }
             (Op::Apply(Function::Table), [file]) => self.table(&self.eval(file, scope)?, &expr.span),
+            (Op::Apply(function @ (Function::Glob | Function::Match)), [folder, pattern, empty]) => {
+                let (folder, pattern) = (self.eval(folder, scope)?, self.eval(pattern, scope)?);
+                self.search(*function, &folder, &pattern, self.test(empty, scope)?, &expr.span)
+            }
             (Op::Apply(Function::Ok), [rows]) => self.succeeded(&self.rows(rows, scope)?),
             (Op::Mistake(error), _) => Err(error.clone().into()),
             (Op::Apply(function), arguments) => self.apply(*function, &self.eval_all(arguments, scope)?),
@@ -343,7 +347,6 @@ impl Evaluator {
         match (function, arguments) {
             (F::Lines | F::Text | F::Json, [file]) => self.read(function, file),
             (F::Size, [files]) => self.size(files).map(Value::Size),
-            (F::Glob | F::Match, [folder, pattern, empty]) => self.search(function, folder, pattern, truth(empty)?),
             (F::InputFiles, [paths]) => self.as_files(paths.clone()),
             (F::Optional, [path]) => self.optional_input(path),
             (F::Listfile, [items]) => self.listfile(self.list(items)?, None),

@@ -1,19 +1,21 @@
 //! `glob` and `match`: finding files by a pattern.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 use regex::bytes::{Regex, RegexBuilder};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Answer, Evaluator, bytes};
 use crate::lang::function::Function;
-use crate::lang::{Bytes, Diagnostic, Fields, Value};
-use crate::record::as_path;
+use crate::lang::{Bytes, Diagnostic, Fields, Span, Value};
+use crate::record::{STATE_FOLDER, as_path};
 
 const WILDCARDS: &[u8] = b"*?[{<\\";
 /// Carries a capture through the translation of a glob into a regular expression.
@@ -78,34 +80,89 @@ impl Search {
 
     /// What matches on disk, by its path within [`Search::base`].
     pub fn walk(&self) -> io::Result<Vec<Vec<u8>>> {
-        let mut found = Vec::new();
-        let mut unlisted = vec![(Vec::new(), 0)];
+        let mut walk = Walk { search: self, found: Vec::new(), links: BTreeSet::new(), entered: Vec::new() };
+        walk.descend(Vec::new(), 0)?;
+        walk.follow_links()?;
+        Ok(walk.found)
+    }
+}
+
+/// A folder by its path within the base, which is empty or ends in a slash, and the level that it is held against.
+type Place = (Vec<u8>, usize);
+
+struct Walk<'a> {
+    search: &'a Search,
+    found: Vec<Vec<u8>>,
+    /// Links to folders that `**` has come to.
+    links: BTreeSet<Place>,
+    /// The folders that `**` has listed.
+    entered: Vec<Place>,
+}
+
+impl Walk<'_> {
+    fn path_of(&self, within: &[u8]) -> PathBuf {
+        as_path(&[&self.search.base, within, b"."].concat()).to_owned()
+    }
+
+    fn descend(&mut self, folder: Vec<u8>, depth: usize) -> io::Result<()> {
+        let mut unlisted = vec![(folder, depth)];
         while let Some((folder, depth)) = unlisted.pop() {
-            let Some(level) = self.levels.get(depth) else { continue };
-            let is_last = depth + 1 == self.levels.len();
-            if level.matcher.is_none() {
-                unlisted.push((folder.clone(), depth + 1));
+            self.list(folder, depth, &mut unlisted)?;
+        }
+        Ok(())
+    }
+
+    /// Links come last, and only if they lead somewhere new. So no file is found twice, and a circle ends.
+    fn follow_links(&mut self) -> io::Result<()> {
+        let mut visited = FxHashSet::default();
+        while let Some(link) = self.links.pop_first() {
+            for (folder, depth) in std::mem::take(&mut self.entered) {
+                visited.extend(self.path_of(&folder).canonicalize().map(|real| (real, depth)));
             }
-            let entries = match std::fs::read_dir(as_path(&[&self.base[..], &folder, b"."].concat())) {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
-                listed => listed?,
-            };
-            for entry in entries {
-                let entry = entry?;
-                let name = entry.file_name();
-                let path = |end: &[u8]| [&folder, name.as_bytes(), end].concat();
-                match &level.matcher {
-                    _ if name.as_bytes().starts_with(b".") && !level.sees_hidden => {}
-                    // `**` does not follow links, which could lead in a circle.
-                    None if entry.file_type()?.is_dir() => unlisted.push((path(b"/"), depth)),
-                    Some(matcher) if !matcher.is_match(name.as_bytes()) => {}
-                    _ if is_last => found.push(path(b"")),
-                    Some(_) => unlisted.push((path(b"/"), depth + 1)),
-                    None => {}
+            let (target, base) = (self.path_of(&link.0).canonicalize()?, self.path_of(b"").canonicalize()?);
+            if base.starts_with(&target) {
+                continue;
+            }
+            let mut unlisted = vec![link];
+            while let Some((folder, depth)) = unlisted.pop() {
+                let is_any_depth = self.search.levels.get(depth).is_some_and(|level| level.matcher.is_none());
+                if !is_any_depth || self.path_of(&folder).canonicalize().is_ok_and(|it| visited.insert((it, depth))) {
+                    self.list(folder, depth, &mut unlisted)?;
                 }
             }
+            self.entered.clear();
         }
-        Ok(found)
+        Ok(())
+    }
+
+    fn list(&mut self, folder: Vec<u8>, depth: usize, unlisted: &mut Vec<Place>) -> io::Result<()> {
+        let Some(level) = self.search.levels.get(depth) else { return Ok(()) };
+        let is_last = depth + 1 == self.search.levels.len();
+        if level.matcher.is_none() {
+            unlisted.push((folder.clone(), depth + 1));
+            self.entered.push((folder.clone(), depth));
+        }
+        let entries = match std::fs::read_dir(self.path_of(&folder)) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
+            listed => listed?,
+        };
+        for entry in entries {
+            let entry = entry?;
+            let name = entry.file_name();
+            let path = |end: &[u8]| [&folder, name.as_bytes(), end].concat();
+            match &level.matcher {
+                _ if name.as_bytes().starts_with(b".") && (!level.sees_hidden || name == STATE_FOLDER) => {}
+                None if entry.file_type()?.is_dir() => unlisted.push((path(b"/"), depth)),
+                None if entry.file_type()?.is_symlink() && entry.path().is_dir() => {
+                    self.links.insert((path(b"/"), depth));
+                }
+                Some(matcher) if !matcher.is_match(name.as_bytes()) => {}
+                _ if is_last => self.found.push(path(b"")),
+                Some(_) => unlisted.push((path(b"/"), depth + 1)),
+                None => {}
+            }
+        }
+        Ok(())
     }
 }
 
@@ -133,6 +190,7 @@ impl Evaluator {
         folder: &Value,
         pattern: &Value,
         may_be_empty: bool,
+        span: &Span,
     ) -> Answer<Value> {
         let (typed, captures) = (bytes(pattern)?, function == Function::Match);
         let typed = typed.strip_suffix(b"/").unwrap_or(typed);
@@ -163,7 +221,7 @@ impl Evaluator {
             levels: parts.into_iter().map(level).collect::<Answer<_>>()?,
             base,
         });
-        let mut paths = self.world.find(&search)?;
+        let mut paths = self.world.find(&search, span)?;
         paths.sort_unstable();
         paths.dedup();
         let found = if captures { records(&search, rest, paths) } else { paths.into_iter().map(Value::File).collect() };

@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use super::{Manager, Phase, Services};
 use crate::lang::Id;
 use crate::plan::State;
-use crate::record::{Attempt, Digest, JobNumber, TaskSpec};
+use crate::record::{Attempt, Fingerprint, JobNumber, TaskSpec};
 
 pub(super) struct Inherited {
     job: JobNumber,
-    fingerprint: Digest,
+    fingerprint: Fingerprint,
     adopted_as: Option<Id>,
     /// The attempts of that manager that may be using it.
     users: Vec<Attempt>,
@@ -23,7 +23,7 @@ pub(super) struct Inherited {
 
 impl Services {
     pub fn inherit(&mut self, job: JobNumber, spec: &TaskSpec, is_serving: bool) {
-        let fingerprint = spec.fingerprint.whole;
+        let fingerprint = spec.fingerprint.clone();
         let inherited = Inherited { job, fingerprint, adopted_as: None, users: Vec::new(), has_ended: false };
         self.inherited.insert(spec.attempt, inherited);
         if is_serving {
@@ -124,7 +124,7 @@ impl Manager<'_> {
         let job = self.jobs.get(&inherited.job).filter(|tracked| !tracked.is_local() && !tracked.is_foreign);
         let state: Option<&JobState> = job.and_then(|tracked| tracked.state.as_ref()).map(|(state, _)| state);
         state.is_some_and(|state| !state.is_gone())
-            && self.judge.fingerprint(&self.plan, service).is_ok_and(|now| now == inherited.fingerprint)
+            && self.judge.has_fingerprint(&self.plan, service, &inherited.fingerprint)
     }
 
     fn bury(&mut self, inherited: Inherited) {

@@ -5,10 +5,10 @@ mod trace;
 
 use rustc_hash::FxHashMap;
 
-use super::history::{History, ended_ms};
+use super::history::History;
 use super::tasks::Membership;
 use crate::lang::{Diagnostic, Id};
-use crate::plan::Plan;
+use crate::plan::{Plan, State};
 use crate::record::{Ended, Outcome, TaskResult, now_ms};
 use crate::state::{Run, trouble};
 
@@ -27,12 +27,16 @@ struct Row {
     is_running: bool,
     /// No later attempt at its task is on record.
     is_last: bool,
+    /// It succeeded, but its task has changed since.
+    is_outdated: bool,
 }
 
 impl Row {
     fn state(&self) -> &'static str {
         match self.result.ended.outcome {
             _ if self.is_running => "running",
+            Outcome::Succeeded if self.is_outdated => "outdated",
+            Outcome::Succeeded if self.result.kept.is_some() => "kept",
             Outcome::Succeeded if self.result.job.is_none() => "adopted",
             Outcome::Succeeded => "done",
             Outcome::Continues => "continued",
@@ -42,25 +46,41 @@ impl Row {
     }
 
     fn cause(&self) -> String {
-        if self.state() == "failed" { super::failure::cause(&self.result) } else { String::new() }
+        match (self.state(), &self.result.kept) {
+            ("failed", _) => super::failure::cause(&self.result),
+            ("kept", Some(kept)) => super::harmless(&format!("kept in run {}, though {}", kept.run, kept.despite)),
+            _ => String::new(),
+        }
     }
 }
 
 impl<'a> Report<'a> {
-    /// `with_earlier`: also the results of earlier runs that this one builds on.
+    /// `with_earlier`: also the results of earlier runs for its tasks. Then those that are up to date are done in `plan`.
     pub fn new(history: &'a History, run: Run, plan: Option<&Plan>, with_earlier: bool) -> Result<Self, Diagnostic> {
         let membership = plan.map(Membership::of);
-        let steps: rustc_hash::FxHashSet<&str> = run.steps.iter().map(|step| step.name.as_str()).collect();
-        let is_built_on = |result: &TaskResult| {
-            membership.as_ref().map_or_else(|| steps.contains(result.step()), |it| it.may_have(result))
+        let steps: FxHashMap<&str, _> = run.steps.iter().map(|step| (step.name.as_str(), step)).collect();
+        // `None` if the run has no use for it.
+        let still_holds = |result: &TaskResult| match plan.zip(membership.as_ref()) {
+            Some((plan, membership)) => {
+                match membership.by_key.get(&result.key).map(|task| plan.dag()[*task].clone()) {
+                    Some(node) => node.is_wanted.then_some(node.state == State::Done),
+                    None => (membership.may_have(result) && steps.get(result.step())?.is_growing).then_some(false),
+                }
+            }
+            None => steps.get(result.step()).filter(|step| step.done > step.usage.ran).map(|it| it.done == it.total),
         };
         let mut rows = Vec::new();
         let read = history.ledger.each_result(|mut result, is_last| {
             let is_own = result.attempt.run == run.start.number;
-            if is_own || with_earlier && is_last && is_built_on(&result) {
+            let holds =
+                if is_own { Some(true) } else { (with_earlier && is_last).then(|| still_holds(&result)).flatten() };
+            if let Some(holds) = holds {
+                let is_outdated = !holds || result.ended.changed_input.is_some();
+                // With `--run`, an attempt is shown as it stood then.
+                result.kept.take_if(|kept| kept.run > run.start.number);
                 // What is not shown would take most of the memory.
                 (result.ended.outputs, result.ended.undeclared, result.fingerprint) = Default::default();
-                rows.push(Row { result, is_running: false, is_last });
+                rows.push(Row { result, is_running: false, is_last, is_outdated });
             }
         });
         read.map_err(trouble)?;
@@ -68,7 +88,12 @@ impl<'a> Report<'a> {
             let Some(started_ms) = task.started_ms else { continue };
             let mut ended = Ended::new(Outcome::Interrupted, started_ms);
             ended.usage.wall_us = now_ms().saturating_sub(started_ms) * 1000;
-            rows.push(Row { result: task.spec.result(Some(task.job), ended), is_running: true, is_last: true });
+            rows.push(Row {
+                result: task.spec.result(Some(task.job), ended),
+                is_running: true,
+                is_last: true,
+                is_outdated: false,
+            });
         }
         // Of two records of one attempt, the later counts.
         let mut attempts = rustc_hash::FxHashSet::default();
@@ -84,7 +109,7 @@ impl<'a> Report<'a> {
 fn critical_path(plan: &Plan, membership: &Membership, rows: &[Row]) -> Vec<usize> {
     let task_of = |(position, row): (usize, &Row)| Some((*membership.by_key.get(&row.result.key)?, position));
     let mut positions: FxHashMap<Id, usize> = rows.iter().enumerate().filter_map(task_of).collect();
-    let end_of = |(task, position): (Id, usize)| (ended_ms(&rows[position].result), position, task);
+    let end_of = |(task, position): (Id, usize)| (rows[position].result.ended_ms(), position, task);
     let mut next = positions.iter().map(|(task, position)| end_of((*task, *position))).max();
     let mut path = Vec::new();
     while let Some((_, position, task)) = next {

@@ -15,8 +15,8 @@ use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::manager::Launch;
 use crate::plan::{Plan, State};
-use crate::record::{Stat, TaskResult};
-use crate::state::{Ledger, trouble};
+use crate::record::{Status, TaskResult};
+use crate::state::{Conflict, Ledger, trouble};
 use standing::{Standing, Standings};
 
 #[derive(Serialize)]
@@ -107,7 +107,7 @@ impl Task {
             place: result.job.and_then(|job| place_of(ledger, job)),
             last_lines: failure::last_lines(result, 5),
         };
-        let digest = result.fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes);
+        let digest = result.made_with().parts.first_chunk().copied().map(u32::from_le_bytes);
         Self {
             task: result.name.clone(),
             last_attempt: Some(last_attempt),
@@ -140,7 +140,7 @@ pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Answer, Diagnostic
     let step = launch.plan.workflow.step_named(wanted.first_word()).ok();
     let known_after = step.and_then(|step| tasks::known_after(&launch.plan).swap_remove(step));
     // A file that is there is more likely meant than a task with its name among the loop values.
-    let is_file = Stat::of(&wanted.path).is_some();
+    let is_file = Status::fresh(&wanted.path).is_some();
     if matches.fit > Some(Fit::Path) && is_file {
         matches.found.clear();
     }
@@ -197,14 +197,18 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
     let record = judge.ledger.result(plan.key(task));
     let mut explained = record.as_ref().map(|result| Task::on_record(&judge.ledger, result)).unwrap_or_default();
     let is_done = plan.dag()[task].state == State::Done;
-    if !is_done {
+    let kept = record.as_ref().and_then(|record| record.kept.as_deref());
+    notes.extend(
+        kept.map(|kept| format!("its result was kept with --keep in run {}, though {}", kept.run, kept.despite)),
+    );
+    if !is_done || kept.is_some() {
         notes.extend(record.iter().flat_map(|record| changed_params(plan, &judge.ledger, task, record)));
     }
     if matches!(standing.state, "will_run" | "waiting")
         && let Ok(Some(conflict)) = judge.conflict(plan, task)
     {
-        let whose = if conflict.is_edited { "was edited since flow wrote it" } else { "flow did not write" };
-        notes.push(format!("it would replace {}, which {whose}: that takes --overwrite, or --adopt", conflict.path));
+        let ways_out = Conflict::ways_out(std::slice::from_ref(&conflict), judge.policy.keep_option);
+        notes.push(format!("it {conflict}: {ways_out}"));
     }
 
     let mut producers = rustc_hash::FxHashSet::default();
@@ -212,7 +216,8 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
         Ok(paths) => explained.inputs.extend(paths.iter().map(|path| {
             let writer = plan.all_outputs().covering(path).map(|output| output.task);
             producers.extend(writer);
-            File { written_by: writer.map(|writer| plan.values.name(writer)), ..File::at(path) }
+            let remark = (writer.is_none() && plan.sources.get(path).is_none()).then_some("gone");
+            File { written_by: writer.map(|writer| plan.values.name(writer)), remark, ..File::at(path) }
         })),
         Err(Halt::Fault(error)) => notes.push(error.message.clone()),
         Err(Halt::Wait(_)) if standing.state == "succeeded" => {}
@@ -222,8 +227,8 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
     before.sort_unstable();
     explained.after = before.iter().filter(|it| !producers.contains(it)).map(|it| plan.values.name(*it)).collect();
     let output = |output: &crate::plan::Output| {
-        let remark = match Stat::of(&output.path) {
-            Some(_) => judge.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
+        let remark = match Status::fresh(&output.path) {
+            Some(_) => judge.findings.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
             None if plan.is_removed(output) => Some("temporary, and removed"),
             None => Some("not there"),
         };
@@ -232,7 +237,9 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
     explained.outputs = plan.outputs(task).iter().map(output).collect();
     // Only while a task is up to date is its script today the one that made its files.
     let is_adopted = record.as_ref().is_some_and(|record| record.job.is_none());
-    if let Some(script) = tasks::script_of(plan, task).filter(|_| record.is_none() || is_done && !is_adopted) {
+    if let Some(script) =
+        tasks::script_of(plan, task).filter(|_| record.is_none() || is_done && !is_adopted && kept.is_none())
+    {
         (explained.script, explained.is_template) = (Some(script), false);
     }
     Ok(Task { task: plan.values.name(task), standing, notes, ..explained })

@@ -48,6 +48,9 @@ impl<'a> Standings<'a> {
         let plan = &self.launch.plan;
         let (node, key) = (plan.dag()[task].clone(), plan.key(task));
         let (state, why) = match (node.state, self.flying.get(&key)) {
+            (State::Done, _) if let Some(kept) = self.launch.judge.ledger.result(key).and_then(|it| it.kept) => {
+                ("up_to_date", format!("it was kept in run {}", kept.run))
+            }
             (State::Done, _) => ("up_to_date", String::new()),
             (_, Some(flying)) if flying.started_ms.is_some() => ("running", flying.spec.reason.clone()),
             (_, Some(_)) => ("queued", "a job holds it, and has yet to start it".to_owned()),

@@ -1,0 +1,100 @@
+//! The files that a script only names, which a task's result records as it found them.
+
+use std::sync::LazyLock;
+
+use bstr::{BString, ByteSlice};
+use regex::bytes::Regex;
+
+use super::Ledger;
+use super::fingerprint::Reason;
+use super::versions::stamp_of;
+use crate::lang::eval::Answer;
+use crate::lang::{Diagnostic, Id};
+use crate::plan::Plan;
+use crate::record::{Seen, TaskResult};
+
+/// How bash, Python, R and their like ask whether a file is there, or go on without it.
+static TEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"(?-u)(\[|\btest|&&|\|\||-[ao]|\bif|\bunless)\s+(!\s+)?-[efrs]\s|exists|is_?file|FileNotFound").ok()
+});
+static FALLBACK: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(?-u)\|\||\btry").ok());
+static GIVING_UP: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?-u)\b(exit|die|stop|stopifnot|raise|assert|quit)\b").ok());
+
+/// What it means that a named file is gone.
+#[derive(Clone, Copy, PartialEq)]
+enum Absence {
+    /// The script can't do without it, so it has been archived.
+    Archived,
+    /// The script asks whether it is there, and so would now do something else.
+    Tested,
+    Unclear,
+}
+
+/// How the files stand that `record` names.
+#[derive(Default)]
+pub struct Named {
+    /// Those that are there, as they are now.
+    pub present: Vec<Seen>,
+    pub changed: Option<Reason>,
+    pub archived: Vec<BString>,
+    unclear: Option<BString>,
+}
+
+impl Named {
+    pub fn of(plan: &Plan, ledger: &mut Ledger, task: Id, record: &TaskResult) -> Answer<Self> {
+        let (mut named, mut script) = (Self::default(), None);
+        for Seen { path, stamp } in &record.ended.undeclared {
+            let writer = plan.all_outputs().covering(path).cloned();
+            if writer.is_some() {
+                plan.sources.forget(path);
+            }
+            let has_changed = match plan.sources.get(&path.as_slice().into()) {
+                Some(found) => {
+                    let now = stamp_of(ledger, path, &found, Some(stamp)).ok();
+                    named.present.extend(now.map(|stamp| Seen { path: path.clone(), stamp }));
+                    now.is_none_or(|now| now.content != stamp.content)
+                }
+                None if writer.is_some() => !writer.is_some_and(|output| output.is_temp()),
+                None => {
+                    if script.is_none() {
+                        script = Some(plan.render(task, &plan.settled(task)?.needs, 1, b"")?);
+                    }
+                    let is_still_named =
+                        |it: &&crate::plan::Rendered| it.words.split_str("\0").any(|word| word == path);
+                    let absence = script.as_ref().filter(is_still_named).map(|it| absence_of(&it.script.text, path));
+                    named.archived.extend((absence == Some(Absence::Archived)).then(|| path.clone()));
+                    named.unclear = named.unclear.or((absence == Some(Absence::Unclear)).then(|| path.clone()));
+                    absence == Some(Absence::Tested)
+                }
+            };
+            if has_changed && named.changed.is_none() {
+                named.changed = Some(Reason::Input(format!("{path}, which its script names,")));
+            }
+        }
+        Ok(named)
+    }
+
+    /// Running the task could destroy a result that can't be made again, and not running it could keep a wrong one.
+    pub fn doubt(&self, step: &str, keep: &str) -> Option<Diagnostic> {
+        let path = self.unclear.as_ref()?;
+        let error =
+            Diagnostic::new(format!("{path} is gone, and flow can't tell whether the script can do without it"));
+        Some(error.help(format!(
+            "bring it back, let the step's results stand with {keep} {step}, or run without it with --force {step}"
+        )))
+    }
+}
+
+fn absence_of(script: &[u8], path: &[u8]) -> Absence {
+    let has = |pattern: &Option<Regex>, text: &[u8]| pattern.as_ref().is_some_and(|pattern| pattern.is_match(text));
+    let name = path.rsplit_str("/").next().unwrap_or(path);
+    let own_lines = || script.lines().filter(|line| line.contains_str(name));
+    if own_lines().any(|line| has(&TEST, line)) && !has(&GIVING_UP, script) {
+        Absence::Tested
+    } else if has(&TEST, script) || own_lines().any(|line| has(&FALLBACK, line) && !has(&GIVING_UP, line)) {
+        Absence::Unclear
+    } else {
+        Absence::Archived
+    }
+}

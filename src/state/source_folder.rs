@@ -1,0 +1,63 @@
+//! All that is in a folder which no task owns, and in the folders that it links to.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+
+use bstr::BString;
+use rustc_hash::FxHashSet;
+
+use super::Ledger;
+use super::versions::stamp_of;
+use crate::lang::Bytes;
+use crate::record::{Digest, STATE_FOLDER, Seen, Stamp, Stat, Status, Written, as_path, entries_of};
+
+pub struct SourceFolder {
+    path: BString,
+    /// By their paths within it.
+    pub files: Vec<(BString, Status)>,
+    /// The symbolic links in it, by their whole paths.
+    pub links: Vec<Bytes>,
+    pub empty_folders: Digest,
+}
+
+impl SourceFolder {
+    pub fn list(path: &[u8]) -> io::Result<Self> {
+        let identity = |path: &[u8]| as_path(path).metadata().map(|found| (found.dev(), found.ino()));
+        let mut entered = FxHashSet::from_iter([identity(path)?]);
+        let (files, links, empty_folders) = Default::default();
+        let (mut folder, mut unlisted) = (Self { path: path.into(), files, links, empty_folders }, vec![Vec::new()]);
+        while let Some(within) = unlisted.pop() {
+            for (name, own) in entries_of(&[path, &within].join(&b'/'))? {
+                let name = [&within, name.as_slice()].concat();
+                let whole = folder.path_of(&name);
+                if name.split(|byte| *byte == b'/').any(|part| part == STATE_FOLDER.as_bytes()) {
+                    continue;
+                }
+                folder.links.extend(own.is_symlink.then(|| whole.as_slice().into()));
+                match own.followed(&whole) {
+                    found if !found.is_folder() => folder.files.push((name.into(), found)),
+                    _ if own.is_symlink && entered.insert(identity(&whole)?) => {
+                        unlisted.push([&name, b"/".as_slice()].concat());
+                    }
+                    _ => folder.empty_folders = folder.empty_folders.plus(Digest::of(&whole)),
+                }
+            }
+        }
+        Ok(folder)
+    }
+
+    pub fn path_of(&self, within: &[u8]) -> BString {
+        [&self.path, within].join(&b'/').into()
+    }
+
+    pub fn stamp_files(&self, ledger: &mut Ledger) -> io::Result<Written> {
+        let mut entries = Vec::with_capacity(self.files.len());
+        for (name, found) in &self.files {
+            let path = self.path_of(name);
+            let stamp = stamp_of(ledger, &path, found, None)?;
+            let stat = if found.is_file() { stamp.stat } else { Stat::default() };
+            entries.push(Seen { path: name.clone(), stamp: Stamp { stat, ..stamp } });
+        }
+        Ok(Written { path: self.path.clone(), stamp: Written::folder_stamp(&entries), entries: Some(entries) })
+    }
+}
