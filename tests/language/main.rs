@@ -8,6 +8,7 @@ mod dependencies;
 mod fan_out;
 mod files;
 mod folders;
+mod here_documents;
 mod holes;
 mod imports;
 mod limits;

@@ -1,6 +1,7 @@
 //! From statements to a [`Workflow`]: every mistake that shows without reading any data.
 
 mod calls;
+mod here_documents;
 mod hoist;
 mod mistakes;
 mod modules;

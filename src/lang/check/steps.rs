@@ -2,6 +2,7 @@
 
 use flow_executors::Kind;
 
+use super::here_documents;
 use super::names::{Context, Resolver};
 use crate::lang::expr::{Binary, Name};
 use crate::lang::function::Function;
@@ -168,16 +169,23 @@ pub fn add_setting(
     settings.push(StepSetting { setting, expr: resolver.resolve_in(Context::Setting(setting), expr), is_own });
 }
 
+fn is_raw(hole: &Expr) -> bool {
+    matches!(&hole.op, Op::Call(function, names) if function.text == "raw" && names.len() == 1)
+}
+
 fn define_script(resolver: &mut Resolver, script: ScriptText) -> Script {
+    let command = script.interpreter.join(" ");
+    let language = if script.interpreter.is_empty() { Language::Bash } else { Language::of_interpreter(&command) };
+    if let Err(error) = here_documents::check(language, &script, is_raw) {
+        resolver.report(error);
+    }
     let ScriptText { interpreter, mut code, holes, .. } = script;
-    let language =
-        if interpreter.is_empty() { Language::Bash } else { Language::of_interpreter(&interpreter.join(" ")) };
     let places = holes::places(language, &code.iter().map(String::as_str).collect::<Vec<_>>());
     if let Some(start) = code.first_mut().filter(|_| language == Language::R && !holes.is_empty()) {
         start.insert_str(0, R_PRELUDE);
     }
     let define_hole = |((mut expr, span), place): ((Expr, Span), _)| {
-        let is_raw = matches!(&expr.op, Op::Call(function, names) if function.text == "raw" && names.len() == 1);
+        let is_raw = is_raw(&expr);
         if is_raw {
             expr = expr.operands.swap_remove(0);
         }

@@ -10,6 +10,7 @@ mod native;
 #[cfg(test)]
 mod tests;
 
+pub use bash::{NearMiss, Unclosed};
 pub use datum::Datum;
 pub use language::Language;
 
@@ -54,9 +55,7 @@ enum Site {
 
 /// Finds the place of each hole. `code` is the script's text around them: n+1 pieces for n holes.
 pub fn places(language: Language, code: &[&str]) -> Vec<Place> {
-    // A NUL of the script's own must not be taken for a hole.
-    let pieces: Vec<String> = code.iter().map(|piece| piece.replace('\0', "?")).collect();
-    let source = pieces.join("\0").into_bytes();
+    let source = joined(code);
     let native = |dialect| native::spots(dialect, &source).into_iter().map(|spot| Place(Site::Native(spot))).collect();
     match language {
         Language::Bash | Language::Shell => {
@@ -70,6 +69,17 @@ pub fn places(language: Language, code: &[&str]) -> Vec<Place> {
         Language::JavaScript => native(&native::JAVASCRIPT),
         Language::Other => vec![Place(Site::UnknownLanguage); code.len().saturating_sub(1)],
     }
+}
+
+/// The first here-document of a shell script that has no end. `code` is as for [`places`].
+pub fn unclosed_here_document(language: Language, code: &[&str]) -> Option<Unclosed> {
+    matches!(language, Language::Bash | Language::Shell).then(|| bash::unclosed(language, &joined(code))).flatten()
+}
+
+fn joined(code: &[&str]) -> Vec<u8> {
+    // A NUL of the script's own must not be taken for a hole.
+    let pieces: Vec<String> = code.iter().map(|piece| piece.replace('\0', "?")).collect();
+    pieces.join("\0").into_bytes()
 }
 
 impl Place {

@@ -13,12 +13,26 @@ pub struct ScriptText {
     pub interpreter: Vec<String>,
     pub code: Vec<String>,
     pub holes: Vec<(Expr, Span)>,
+    /// For each stretch of `code` that was copied whole, its offset in the script and its position in the source.
+    origins: Vec<(usize, usize)>,
 }
 
 impl ScriptText {
     /// Stands in for one that is missing.
     pub fn empty(span: &Span) -> Self {
-        Self { span: span.clone(), interpreter: Vec::new(), code: vec![String::new()], holes: Vec::new() }
+        Self {
+            span: span.clone(),
+            interpreter: Vec::new(),
+            code: vec![String::new()],
+            holes: Vec::new(),
+            origins: Vec::new(),
+        }
+    }
+
+    /// Where a byte of the script was written. `offset` counts one byte for each hole.
+    pub fn position_in_source(&self, offset: usize) -> usize {
+        let stretch = self.origins.iter().rfind(|(start, _)| *start <= offset);
+        stretch.map_or(self.span.start as usize, |(start, position)| position + offset - start)
     }
 }
 
@@ -61,14 +75,14 @@ impl Reader<'_> {
             let error = self.span(&first).error("a Python block can't start on this line");
             return self.fail(error.help("start the script on the line below, so that its indents are clear"));
         }
-        let mut script = ScriptText { span, interpreter, code: Vec::new(), holes: Vec::new() };
+        let mut script = ScriptText { span, interpreter, code: Vec::new(), holes: Vec::new(), origins: Vec::new() };
         self.cut_at_holes(&mut script, start, block.as_span().end(), common_indent(block.as_str()));
         Some(script)
     }
 
     fn cut_at_holes(&mut self, script: &mut ScriptText, mut position: usize, end: usize, indent: &str) {
         let source = self.source;
-        let mut code = String::new();
+        let (mut code, mut offset) = (String::new(), 0);
         while position < end {
             if source.text[..position].ends_with('\n') {
                 position += source.text[position..].bytes().zip(indent.bytes()).take_while(|(a, b)| a == b).count();
@@ -84,6 +98,8 @@ impl Reader<'_> {
                         position += hole.as_span().end();
                         let span = self.span(&hole);
                         if let Some(expr) = parts(hole).next().and_then(|expr| self.expr(expr)) {
+                            script.origins.push((offset, span.start as usize));
+                            offset += 1;
                             script.holes.push((expr, span));
                             script.code.push(std::mem::take(&mut code));
                         }
@@ -102,7 +118,8 @@ impl Reader<'_> {
                 }
             }
             code.push_str(&source.text[position..position + plain]);
-            position += plain;
+            script.origins.push((offset, position));
+            (offset, position) = (offset + plain, position + plain);
         }
         script.code.push(code);
     }

@@ -13,19 +13,22 @@ use super::{Hazard, Quoting};
 const BREAK: &[u8] = b"${0:+}";
 
 pub(super) struct HereDocument {
+    /// The `<<` and the delimiter.
+    pub opening: Range<usize>,
     pub body: Range<usize>,
+    pub is_closed: bool,
     pub level: usize,
     pub fed_to_shell: bool,
-    form: Form,
+    pub form: Form,
 }
 
 #[derive(Clone, Debug)]
-struct Form {
-    delimiter: Vec<u8>,
+pub(super) struct Form {
+    pub delimiter: Vec<u8>,
     /// The delimiter is unquoted, so `$`, `\` and backticks are special.
-    expands: bool,
+    pub expands: bool,
     /// `<<-`
-    strips_tabs: bool,
+    pub strips_tabs: bool,
     /// The shell may be dash.
     is_foreign: bool,
 }
@@ -41,6 +44,7 @@ pub(super) struct Line {
 impl Lexer<'_> {
     /// Reads what follows `<<`, and returns the new document's index.
     pub fn announce_here_document(&mut self) -> usize {
+        let start = self.at - "<<".len();
         let strips_tabs = self.eat("-");
         let word = self.word(Position::Input);
         let written = &self.source[word.span.clone()];
@@ -53,7 +57,14 @@ impl Lexer<'_> {
         };
         self.restrict_all(word.span, Hazard::Delimiter);
         let index = self.here_documents.len();
-        self.here_documents.push(HereDocument { body: 0..0, level: self.level, fed_to_shell: false, form });
+        self.here_documents.push(HereDocument {
+            opening: start..self.at,
+            body: 0..0,
+            is_closed: false,
+            level: self.level,
+            fed_to_shell: false,
+            form,
+        });
         self.pending.push(index);
         index
     }
@@ -65,6 +76,7 @@ impl Lexer<'_> {
             let form = self.here_documents[index].form.clone();
             let (end, resume) = self.find_delimiter(&form);
             self.here_documents[index].body = self.at..end;
+            self.here_documents[index].is_closed = end < self.source.len();
             self.up_to(end, |lexer| lexer.body(&form));
             self.at = resume;
         }
@@ -130,7 +142,7 @@ fn without_quotes(word: &[u8]) -> Vec<u8> {
 }
 
 impl Form {
-    fn unindented<'a>(&self, line: &'a [u8]) -> &'a [u8] {
+    pub fn unindented<'a>(&self, line: &'a [u8]) -> &'a [u8] {
         &line[line.iter().take_while(|&&byte| self.strips_tabs && byte == b'\t').count()..]
     }
 

@@ -18,6 +18,8 @@ pub(super) struct Lexer<'a> {
     pub here_documents: Vec<HereDocument>,
     /// The here-documents whose bodies start after the next newline.
     pub pending: Vec<usize>,
+    /// Part of the script was nested too deeply to be read.
+    pub has_given_up: bool,
     nesting: usize,
     holes: Vec<Hole>,
 }
@@ -29,14 +31,7 @@ struct Hole {
 }
 
 pub(in super::super) fn spots(language: Language, source: &[u8]) -> Vec<Spot> {
-    // The lexer passes over a hole only when it gives up.
-    let unseen = Spot { hazard: Some(Hazard::TooDeep), ..Spot::new(Quoting::Bare) };
-    let holes = (0..source.len())
-        .filter(|&position| source[position] == HOLE)
-        .map(|position| Hole { position, level: 0, spot: unseen.clone() })
-        .collect();
-    let mut lexer =
-        Lexer { source, at: 0, language, level: 0, here_documents: vec![], pending: vec![], nesting: 0, holes };
+    let mut lexer = Lexer::new(language, source);
     lexer.script();
     for document in std::mem::take(&mut lexer.here_documents) {
         if document.fed_to_shell {
@@ -48,6 +43,26 @@ pub(in super::super) fn spots(language: Language, source: &[u8]) -> Vec<Spot> {
 }
 
 impl<'a> Lexer<'a> {
+    pub fn new(language: Language, source: &'a [u8]) -> Self {
+        // The lexer passes over a hole only when it gives up.
+        let unseen = Spot { hazard: Some(Hazard::TooDeep), ..Spot::new(Quoting::Bare) };
+        let holes = (0..source.len())
+            .filter(|&position| source[position] == HOLE)
+            .map(|position| Hole { position, level: 0, spot: unseen.clone() })
+            .collect();
+        Lexer {
+            source,
+            at: 0,
+            language,
+            level: 0,
+            here_documents: vec![],
+            pending: vec![],
+            has_given_up: false,
+            nesting: 0,
+            holes,
+        }
+    }
+
     pub fn rest(&self) -> &'a [u8] {
         self.source.get(self.at..).unwrap_or_default()
     }
@@ -89,7 +104,7 @@ impl<'a> Lexer<'a> {
     /// Every recursion of the lexer goes through here.
     pub fn nested(&mut self, read: impl FnOnce(&mut Self)) {
         if self.nesting == MAX_NESTING {
-            self.at = self.source.len();
+            (self.at, self.has_given_up) = (self.source.len(), true);
             return;
         }
         self.nesting += 1;

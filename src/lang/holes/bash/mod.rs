@@ -6,12 +6,15 @@ mod hazard;
 mod here_document;
 mod lexer;
 mod quotes;
+mod unclosed;
 mod words;
 mod write;
 
 use hazard::Hazard;
 use here_document::Line;
 pub(super) use lexer::spots;
+pub(super) use unclosed::unclosed;
+pub use unclosed::{NearMiss, Unclosed};
 
 /// All that decides how a value is written at one hole.
 #[derive(Clone, Debug)]

@@ -3,6 +3,7 @@ mod native;
 mod real_interpreters;
 mod real_shells;
 mod samples;
+mod unclosed;
 
 use super::{Datum, Language, Place, Shape, Unsafe, places};
 
@@ -109,6 +110,7 @@ fn any_script_gets_a_place_for_each_hole() {
             .collect();
     for _ in 0..4_000 {
         let script: String = (0..random.usize(..25)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        super::unclosed_here_document(Language::Bash, &script.split(MARK).collect::<Vec<_>>());
         for command in ["bash", "python", "R", "julia", "perl", "ruby", "node"] {
             let template = Template::new(Language::of_interpreter(command), &script);
             if template.check(Shape::Unknown).is_err() {
