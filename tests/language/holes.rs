@@ -1,5 +1,6 @@
 //! Holes from end to end. Each place where one can stand is tested beside the code that quotes it.
 
+use crate::assert_refused;
 use crate::common::{Project, dedent};
 
 const AWKWARD: &str = "-a 'b' \"c\" $(touch hacked) `d` \\e\nEOF\n{f}* 日本語 é";
@@ -64,7 +65,7 @@ fn only_holes_are_special_and_lists_are_words() {
                 {
                     echo $1 ${x} '{print}' '\t' '{{{{x}}'
                     printf '<%s>' {{["a b", "c"]}} {{["--keep", keep]}} {{flags}} {{raw(flags)}}
-                    echo {{40G}} {{1h}} {{4G / 1M}} {{4.0}} $(( {{3}} + 1 ))
+                    echo {{40G}} {{1h}} {{4G / 1M}} {{4.0}} $(( {{1 + 2}} + 1 ))
                     cat
                 } > {{o}}
         "#,
@@ -115,4 +116,51 @@ fn a_script_sees_its_settings_attempt_and_folders() {
     project.flow("run w.flow -j 2").succeeds();
     assert_eq!(project.read("shown"), "2 100M 50M 1 2\n");
     assert!(!project.exists(project.read("where").trim_end()));
+}
+
+#[test]
+fn a_count_in_doubled_braces_is_refused() {
+    assert_refused(
+        &Project::new(
+            r#"
+            let pattern = "A{{2,5}}"
+            step a:
+                python: print(f"{base}{{3}}")
+            "#,
+        ),
+        "check w.flow",
+        r#"
+        error: `{{2,5}}` is not a hole, but two braces always start one
+         --> w.flow:1:17
+          |
+        1 | let pattern = "A{{2,5}}"
+          |                 ^^^^^^^
+          |
+          = help: write {2,5} for one pair of braces, as in a regular expression, or {{{{2,5}} for two pairs, as in a Python f-string
+
+        error: `{{3}}` is a hole with only a number in it, so its braces would vanish
+         --> w.flow:3:27
+          |
+        3 |     python: print(f"{base}{{3}}")
+          |                           ^^^^^
+          |
+          = help: write {3} for one pair of braces, as in a regular expression; {{{{3}} for two pairs, as in a Python f-string; or 3 for the plain number
+
+        2 errors
+        "#,
+    );
+    for count in ["3", " 12 ", "2,5", "2, 5", "3,", ",5"] {
+        for line in ["bash: grep -E 'A◊'", "bash: echo {◊}", "bash: echo {{\"A◊\"}}", "output \"A◊\"\n    bash: true"]
+        {
+            let project = Project::new(&format!("step a:\n    {}", line.replace('◊', &["{{", count, "}}"].concat())));
+            project.flow("check w.flow").refuses().says(&["write {", count.trim(), "} for one pair"].concat());
+        }
+    }
+}
+
+#[test]
+fn a_count_arrives_when_written_as_the_help_says() {
+    let project = Project::new("step a:\n    bash: echo 'A{3} A{{{{3}} A{{{{2,5}}' {{\"A{3} A{{{{3,}}\"}} > shown");
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("shown"), "A{3} A{{3}} A{{2,5}} A{3} A{{3,}}\n");
 }

@@ -32,7 +32,7 @@ fn an_empty_cell_leaves_no_file_without_a_stem() {
 #[test]
 #[ignore = "needs R"]
 fn r_pastes_whole_numbers_in_full_and_multiplies_them_safely() {
-    let project = step("output o = \"o\"\nR: writeLines(paste({{100000}}, {{100000}} * {{100000}}, 1e-50), {{o}})");
+    let project = step("let n = 100000\noutput o = \"o\"\nR: writeLines(paste({{n}}, {{n}} * {{n}}, 1e-50), {{o}})");
     project.flow("run w.flow").succeeds();
     assert_eq!(project.read("o"), "100000 10000000000 1e-50\n");
 }

@@ -14,7 +14,7 @@ fn assert_all(project: Project, conditions: &str) {
 #[test]
 fn a_false_assert_refuses_the_run() {
     with_idle_step("assert 1 > 2").flow("run w.flow").refuses().says("this does not hold");
-    with_idle_step(r#"assert 1 > 2, "only {{1}} of 2""#).flow("run w.flow").refuses().says("only 1 of 2");
+    with_idle_step(r#"assert 1 > 2, "only {{0 + 1}} of 2""#).flow("run w.flow").refuses().says("only 1 of 2");
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn sizes_durations_and_text() {
         12h == 720m and 1h30m == 90m and 2d == 48h and 1h / 2 == 30m and 150:00:00 == 150h and 2-12:00:00 == 60h
         "{{40G}} {{1.5G}} {{1h}} {{4G / 1M}} {{4.0}} {{5e-8}} {{true}}" == "40G 1536M 3600 4096 4.0 5e-8 true"
         len("a\tb\n\\\"\u00e9") == 7 and "\x41" == "A" and len("\.") == 2
-        len("{{{{") == 2 and "{{{1}}}" == "{" + "1}" and "{print $1}"[0] == "{" and "{{"{{1}}"}}" == "1"
+        len("{{{{") == 2 and "{{{(1)}}}" == "{" + "1}" and "{print $1}"[0] == "{" and "{{"{{(1)}}"}}" == "1"
         "#,
     );
 }

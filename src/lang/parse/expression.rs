@@ -6,6 +6,7 @@ use pest::iterators::Pair;
 use pest::pratt_parser::{Assoc, Op as Operator, PrattParser};
 use rustc_hash::FxHashSet;
 
+use super::mistake::doubled_braces;
 use super::{Reader, Rule, parts};
 use crate::lang::expr::{Binary, Name};
 use crate::lang::{Diagnostic, Expr, Fields, Op, Span, Value, parse_duration, parse_size};
@@ -186,6 +187,7 @@ impl Reader<'_> {
         for part in parts(pair) {
             match part.as_rule() {
                 Rule::braces => literal.extend(b"{{"),
+                Rule::repeat_count => self.errors.push(doubled_braces(&self.span(&part))),
                 Rule::escape => literal.extend(unescape(part.as_str())),
                 Rule::hole => {
                     pieces.extend((!literal.is_empty()).then(|| end_literal(&mut literal)));

@@ -93,6 +93,21 @@ impl Reader<'_> {
     }
 }
 
+/// For `{{3}}`, which as a hole would silently lose its braces, and for `{{2,5}}`.
+pub(super) fn doubled_braces(count: &Span) -> Diagnostic {
+    let written = count.text();
+    let inside = written.trim_matches(['{', '}']).trim();
+    let (one_pair, two_pairs) = (["{", inside, "}"].concat(), ["{{{{", inside, "}}"].concat());
+    let braces = format!("write {one_pair} for one pair of braces, as in a regular expression");
+    let doubled = format!("{two_pairs} for two pairs, as in a Python f-string");
+    if inside.contains(',') {
+        let error = count.error(format!("`{written}` is not a hole, but two braces always start one"));
+        return error.help(format!("{braces}, or {doubled}"));
+    }
+    let error = count.error(format!("`{written}` is a hole with only a number in it, so its braces would vanish"));
+    error.help(format!("{braces}; {doubled}; or {inside} for the plain number"))
+}
+
 fn not_a_statement(at_word: &Span, line: &str, statements: &[(&str, &'static str)]) -> Diagnostic {
     let word = at_word.text();
     let error = at_word.error(format!("`{word}` does not start a statement"));

@@ -3,6 +3,7 @@
 use pest::Parser as _;
 use pest::iterators::Pair;
 
+use super::mistake::doubled_braces;
 use super::{Grammar, Reader, Rule, parts};
 use crate::lang::holes::Language;
 use crate::lang::{Expr, Span};
@@ -42,6 +43,11 @@ fn common_indent(block: &str) -> &str {
     let indents = filled.map(|line| &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]);
     let shared = indents.reduce(|a, b| &a[..a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()]);
     shared.unwrap_or_default()
+}
+
+fn length_of_repeat_count(text: &str) -> Option<usize> {
+    let mut found = text.starts_with("{{").then(|| Grammar::parse(Rule::repeat_count, text))?.ok()?;
+    Some(found.next()?.as_str().len())
 }
 
 impl Reader<'_> {
@@ -91,6 +97,9 @@ impl Reader<'_> {
             let mut plain = rest.find(['\n', '{']).map_or(rest.len(), |found| found.max(1));
             if rest.starts_with("{{{{") {
                 (plain, position) = (2, position + 2);
+            } else if let Some(length) = length_of_repeat_count(rest) {
+                plain = length;
+                self.errors.push(doubled_braces(&Span::new(source, position, position + length)));
             } else if rest.starts_with("{{") {
                 match Grammar::parse(Rule::hole, rest).map(|mut pairs| pairs.next()) {
                     Ok(Some(hole)) => {
