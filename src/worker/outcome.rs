@@ -9,7 +9,7 @@ use super::board::Cut;
 use super::capture::Capture;
 use super::process::SIGNAL_LAG;
 use super::{limits, signals};
-use crate::record::{Outcome, TaskSpec, as_path};
+use crate::record::{Outcome, TaskSpec};
 
 /// `exit 75` is sysexits.h's "try again later".
 const CONTINUE_STATUS: i32 = 75;
@@ -35,9 +35,9 @@ pub fn judge(spec: &TaskSpec, status: ExitStatus, cut: Option<Cut>, is_warned: b
         return Outcome::Interrupted;
     }
     if spec.is_chained {
-        let lacks_output = || spec.outputs.iter().any(|output| !output.optional && !as_path(&output.path).exists());
+        // Outputs can't show that it has finished: they may be half written, and folders exist from the start.
         // When one MPI rank stops to save its state, the launcher kills the others.
-        let has_heeded_warning = is_warned && (signal.is_some() || status.success() && lacks_output());
+        let has_heeded_warning = is_warned && (signal.is_some() || status.success());
         if has_heeded_warning || status.code() == Some(CONTINUE_STATUS) {
             return Outcome::Continues;
         }

@@ -63,6 +63,28 @@ fn a_link_that_ignores_the_warning_is_ended_and_continued() {
 }
 
 #[test]
+fn a_link_that_succeeds_after_its_warning_is_continued_whatever_it_wrote() {
+    for (output, file) in [("dir(\"out\")", "out/result"), ("\"out\"", "out")] {
+        let project = project(&format!(
+            r#"
+            step long:
+                output {output}
+                walltime = 6s
+                chain = 20
+                bash:
+                    kept={{{{checkpoint}}}}
+                    if [[ -e $kept/warned ]]; then echo whole > {file}; exit; fi
+                    trap ': > "$kept/warned"; exit 0' USR1
+                    echo half > {file}
+                    while true; do sleep 0.2 || true; done
+            "#
+        ));
+        project.flow("run w.flow").succeeds();
+        assert_eq!(project.read(file), "whole\n");
+    }
+}
+
+#[test]
 fn a_real_failure_ends_the_chain() {
     let project = project("step long:\n    walltime = 5m\n    chain = 5\n    bash: echo $FLOW_TASK >> ran; exit 3");
     project.flow("run w.flow").fails().says("exit status 3");
