@@ -11,7 +11,7 @@ use flow_executors::process;
 
 use super::capture::Capture;
 use super::{TASK_VARIABLE, Worker, signals};
-use crate::record::{OutputSpec, Report, TaskSpec, Usage, as_path};
+use crate::record::{OutputKind, OutputSpec, Report, Stat, TaskSpec, Usage, as_path};
 
 /// How long processes that a script left behind may sit idle before they are ended.
 const LINGER: Duration = Duration::from_secs(1);
@@ -43,8 +43,7 @@ impl Process<'_, '_> {
                     break ended;
                 }
             }
-            let is_there = |output: &OutputSpec| output.optional || crate::record::Stat::of(&output.path).is_some();
-            if !is_serving && self.spec.outputs.iter().all(is_there) {
+            if !is_serving && is_ready(&self.spec.outputs) {
                 is_serving = self.worker.report(&Report::Serving(self.spec.attempt));
                 self.worker.wake_manager();
             }
@@ -119,6 +118,17 @@ impl Process<'_, '_> {
         };
         self.spec.outputs.iter().map(|output| &output.path).find(is_open).cloned()
     }
+}
+
+/// Whether a service has written its outputs. Its folders are made for it, so they count only with something in them.
+/// Where it has files to write, those decide, since a folder for logs may stay empty.
+fn is_ready(outputs: &[OutputSpec]) -> bool {
+    let required = |kind| outputs.iter().filter(move |output| !output.optional && output.kind == kind);
+    if required(OutputKind::File).next().is_some() {
+        return required(OutputKind::File).all(|file| Stat::of(&file.path).is_some());
+    }
+    required(OutputKind::Folder)
+        .all(|folder| as_path(&folder.path).read_dir().is_ok_and(|mut entries| entries.next().is_some()))
 }
 
 /// `wait4` rather than the standard library, which keeps the usage to itself.

@@ -225,3 +225,37 @@ fn a_user_whose_service_died_with_no_manager_there_runs_again_with_a_new_one() {
     run.wait().succeeds();
     assert!(events(&project).ends_with("start 1, first, last, stop"));
 }
+
+#[test]
+fn a_service_with_only_a_folder_is_ready_once_that_has_something_in_it() {
+    let project = project(
+        r#"
+        walltime = 4m
+        step server:
+            service = true
+            output state = dir("state")
+            output optional("notes")
+            bash: sleep 1; touch {{state}}/address; sleep 1000
+        step user:
+            bash: test -e {{server.state}}/address
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+}
+
+#[test]
+fn a_service_with_a_file_may_leave_its_folder_empty() {
+    let project = project(
+        r#"
+        walltime = 4m
+        step server:
+            service = true
+            output logs = dir("logs")
+            output address = "address"
+            bash: sleep 1; touch {{address}}; sleep 1000
+        step user:
+            bash: test -e {{server.address}}
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+}
