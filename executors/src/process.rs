@@ -29,7 +29,7 @@ impl Identity {
             pid,
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().replace('-', ""),
             namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
-            started: stat(pid).map_or(0, |(_, started)| started),
+            started: started(pid).unwrap_or(0),
         }
     }
 
@@ -41,7 +41,7 @@ impl Identity {
             return None;
         }
         match stat(self.pid) {
-            Some((process, started)) => Some(started == self.started && !process.is_zombie()),
+            Some(process) => Some(process.started == self.started && !process.is_zombie()),
             // `/proc` may be mounted so that it hides other users' processes.
             None => send(self.pid, 0).is_err_and(|error| error.kind() != ErrorKind::PermissionDenied).then_some(false),
         }
@@ -79,6 +79,8 @@ pub struct Process {
     pub cpu_ticks: u64,
     /// Bytes.
     pub resident: u64,
+    /// Clock ticks after boot.
+    pub started: u64,
 }
 
 impl Process {
@@ -89,7 +91,18 @@ impl Process {
 
 /// Every process that can be seen, zombies aside.
 pub fn all() -> Vec<Process> {
-    pids().filter_map(stat).map(|(process, _)| process).filter(|process| !process.is_zombie()).collect()
+    pids().filter_map(stat).filter(|process| !process.is_zombie()).collect()
+}
+
+/// When a process started, in clock ticks after boot. A zombie has a start too.
+pub fn started(pid: i32) -> Option<u64> {
+    stat(pid).map(|process| process.started)
+}
+
+/// A variable of the environment that a process was started with.
+pub fn variable(pid: i32, name: &str) -> Option<Vec<u8>> {
+    let value = |entry: &[u8]| Some(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.to_vec());
+    environment(pid).split(|byte| *byte == 0).find_map(value)
 }
 
 /// Signals every other process of this user whose environment has `variable=value`, and counts them.
@@ -107,8 +120,8 @@ pub fn end_marked(variable: &str, value: &str) {
 
 /// The marked process that the others descend from, if it is still there.
 pub(crate) fn oldest_marked(variable: &str, value: &str) -> Option<Identity> {
-    let oldest = marked(variable, value).filter_map(stat).min_by_key(|(process, started)| (*started, process.pid));
-    oldest.map(|(process, _)| Identity::of(process.pid))
+    let oldest = marked(variable, value).filter_map(stat).min_by_key(|process| (process.started, process.pid));
+    oldest.map(|process| Identity::of(process.pid))
 }
 
 pub(crate) fn send(pid: i32, signal: i32) -> io::Result<()> {
@@ -143,9 +156,7 @@ fn environment(pid: i32) -> Vec<u8> {
         match read() {
             // An exec empties it for a moment, or cuts the reading short, and meanwhile the process isn't asleep.
             Ok(part) if !part.ends_with(&[0]) => match stat(pid) {
-                Some((process, _)) if matches!(process.state, b'R' | b'D') => {
-                    std::thread::sleep(Duration::from_millis(1))
-                }
+                Some(process) if matches!(process.state, b'R' | b'D') => std::thread::sleep(Duration::from_millis(1)),
                 _ => break,
             },
             environment => return environment.unwrap_or_default(),
@@ -162,8 +173,7 @@ fn pids() -> impl Iterator<Item = i32> {
     fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// A process and its start time.
-fn stat(pid: i32) -> Option<(Process, u64)> {
+fn stat(pid: i32) -> Option<Process> {
     let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The command's name comes before, in parentheses, and may hold anything.
     let fields: Vec<&str> =
@@ -173,13 +183,13 @@ fn stat(pid: i32) -> Option<(Process, u64)> {
     let amount = |field: usize| number(field).map(|value| value.max(0).cast_unsigned());
     // SAFETY: sysconf touches no memory.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-    let process = Process {
+    Some(Process {
         pid,
         parent: number(4)? as i32,
         group: number(5)? as i32,
         state: fields.first()?.bytes().next()?,
         cpu_ticks: (14..=17).map(amount).sum::<Option<u64>>()?,
         resident: amount(24)?.saturating_mul(page),
-    };
-    Some((process, amount(22)?))
+        started: amount(22)?,
+    })
 }

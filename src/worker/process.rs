@@ -10,7 +10,8 @@ use bstr::BString;
 use flow_executors::process;
 
 use super::capture::Capture;
-use super::{TASK_VARIABLE, Worker, signals};
+use super::stragglers::Stragglers;
+use super::{Worker, signals};
 use crate::record::{OutputKind, OutputSpec, Report, Stat, TaskSpec, Usage, as_path};
 
 /// How long processes that a script left behind may sit idle before they are ended.
@@ -31,6 +32,7 @@ impl Process<'_, '_> {
     /// Reads what it prints until it has ended, and all that it started.
     /// Also gives an output that a process still had open when it had to be ended.
     pub fn follow(mut self) -> (ExitStatus, Usage, Option<BString>) {
+        let started = process::started(self.group).unwrap_or(0);
         let mut is_serving = !self.spec.is_service;
         let mut last_check = Instant::now();
         let pause = Duration::from_millis(if self.spec.is_service { 50 } else { 250 });
@@ -49,9 +51,11 @@ impl Process<'_, '_> {
             }
         };
         let is_cut = self.is_cut();
-        let may_have_stragglers = self.output.is_some() || is_cut || signals::send(-self.group, 0);
+        let marker = self.worker.machine.marker(self.spec);
+        let stragglers = Stragglers::new(self.group, marker, started, &self.spec.outputs, self.output.as_ref());
+        let may_have_stragglers = self.output.is_some() || is_cut || stragglers.may_exist();
         let may_finish = status.success() || is_cut || self.spec.is_chained;
-        (status, usage, may_have_stragglers.then(|| self.outlast_stragglers(may_finish)).flatten())
+        (status, usage, may_have_stragglers.then(|| self.outlast(stragglers, may_finish)).flatten())
     }
 
     fn is_cut(&self) -> bool {
@@ -72,11 +76,15 @@ impl Process<'_, '_> {
 
     /// `tee >(gzip >x)` goes on writing after its shell has ended, so what is still at work is waited for.
     /// What only sits there is ended.
-    fn outlast_stragglers(&mut self, may_finish: bool) -> Option<BString> {
+    fn outlast(&mut self, mut stragglers: Stragglers, may_finish: bool) -> Option<BString> {
         let (mut last_work, mut last_ticks) = (Instant::now(), None);
         let (mut pause, mut was_runnable) = (Duration::from_millis(2), false);
         while may_finish && last_work.elapsed() < LINGER {
-            let left: Vec<_> = process::all().into_iter().filter(|process| process.group == self.group).collect();
+            let mut left = stragglers.find();
+            if self.is_cut() {
+                // Only the group has been asked to end, so only it gets time to.
+                left.retain(|process| process.group == self.group);
+            }
             if left.is_empty() {
                 break;
             }
@@ -95,9 +103,8 @@ impl Process<'_, '_> {
             pause = (2 * pause).min(Duration::from_millis(200));
         }
         let had_idlers = may_finish && last_work.elapsed() >= LINGER;
-        let unfinished = had_idlers.then(|| self.open_output()).flatten();
-        signals::send(-self.group, libc::SIGKILL);
-        process::end_marked(TASK_VARIABLE, &self.worker.machine.marker(self.spec));
+        let unfinished = had_idlers.then(|| stragglers.open_output()).flatten();
+        stragglers.end();
         let since = Instant::now();
         while since.elapsed() < LINGER && self.read_for(Duration::ZERO) {}
         if had_idlers && !self.is_cut() {
@@ -105,18 +112,6 @@ impl Process<'_, '_> {
                 .remark("ended the processes that the script left running; end it with `wait` to let them finish");
         }
         unfinished
-    }
-
-    /// An output that one of the task's processes has open, itself or a file in it.
-    fn open_output(&self) -> Option<BString> {
-        let members = process::all().into_iter().filter(|process| process.group == self.group);
-        let descriptors =
-            members.flat_map(|process| std::fs::read_dir(format!("/proc/{}/fd", process.pid))).flatten().flatten();
-        let open: Vec<_> = descriptors.filter_map(|descriptor| descriptor.path().read_link().ok()).collect();
-        let is_open = |path: &&BString| {
-            as_path(path).canonicalize().is_ok_and(|output| open.iter().any(|file| file.starts_with(&output)))
-        };
-        self.spec.outputs.iter().map(|output| &output.path).find(is_open).cloned()
     }
 }
 

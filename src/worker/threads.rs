@@ -1,6 +1,7 @@
 //! The worker's life. Its main thread follows the inbox and keeps watch; each running task has a thread of its own.
 
 use std::io;
+use std::process::Child;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use flow_executors::process::end_marked;
 use super::board::{Halt, Next};
 use super::inbox::Inbox;
 use super::signals::{self, Alarm};
-use super::{WORKER_VARIABLE, Worker, limits, task, watch};
+use super::{WORKER_VARIABLE, Worker, limits, orphans, task, watch};
 use crate::ambient::Instant;
 use crate::record::{JobFiles, Stat};
 
@@ -35,13 +36,19 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
     }
     limits::start_counting();
     let guard = watch::post_guard(&worker.id);
+    orphans::start_adopting(guard.as_ref().map(Child::id));
     worker.wake_manager();
     worker.serve(&mut alarm);
     if worker.machine.may_have_strays() || worker.has_started_directly.load(Ordering::Relaxed) {
         end_marked(WORKER_VARIABLE, &worker.id);
     }
     worker.machine.clean_up();
-    let _ = guard.map(|mut guard| guard.kill().and_then(|()| guard.wait()));
+    // A guard that was killed has been reaped with the orphans, and its id may be another's by now.
+    if let Some(mut guard) = guard
+        && matches!(guard.try_wait(), Ok(None))
+    {
+        let _ = guard.kill().and_then(|()| guard.wait());
+    }
     worker.sign_off()?;
     if !worker.terms.is_local {
         signals::pass_on();
@@ -84,6 +91,7 @@ impl Worker {
             drop(board);
             self.changed.notify_all();
             watch.keep(self);
+            orphans::reap();
             alarm.wait(pause, self.terms.is_local);
             self.follow_inbox();
         }

@@ -15,6 +15,7 @@ mod processes;
 mod sharing;
 mod staleness;
 mod storage;
+mod stragglers;
 mod temps;
 
 use common::Project;
