@@ -1,6 +1,7 @@
 #![doc = include_str!("../docs/library.md")]
 
 mod ambient;
+mod error_line;
 mod library;
 #[cfg(test)]
 mod simulation;

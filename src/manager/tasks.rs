@@ -3,6 +3,7 @@
 use flow_executors::Kind;
 
 use super::{Event, Flight, Manager, Mode, quota_of};
+use crate::error_line::error_line;
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, TaskResult, TaskSpec, now_ms};
@@ -211,8 +212,7 @@ impl Manager<'_> {
             self.service_failed(task, why);
             return self.plan.finish(task, false);
         }
-        let last_line = result.ended.tail.to_string().lines().rfind(|line| !line.trim().is_empty()).map(str::to_owned);
-        let message = last_line.unwrap_or_default().trim().chars().take(300).collect();
+        let message = error_line(&result.ended.tail);
         let (key, name, cause) = (result.key, result.name.clone(), result.ended.outcome.to_string());
         self.observer.observe(Event::Failed(result));
         self.service_failed(task, &cause);

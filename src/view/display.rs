@@ -8,6 +8,7 @@ use flow_executors::units;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::likeness::likeness;
 use super::{advice, counted, failure, is_coloured, painted, print, progress, roughly, tell};
 use crate::config::Needs;
 use crate::lang::{Setting, Value};
@@ -176,7 +177,7 @@ impl Display {
     }
 
     fn show_failure(&mut self, result: &TaskResult) {
-        let likeness = failure::likeness(&result.name, &result.ended.outcome.to_string(), &failure::last_line(result));
+        let likeness = likeness(&result.name, &result.ended.outcome.to_string(), &failure::message(result));
         if self.kinds_of_failure.len() < MOST_FAILURES_IN_FULL && self.kinds_of_failure.insert(likeness) {
             self.above_bars(|| tell(&failure::in_full(result)));
         }

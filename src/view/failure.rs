@@ -4,7 +4,9 @@ use bstr::ByteSlice;
 use console::Style;
 use flow_executors::units;
 
+use super::likeness::likeness;
 use super::{counted, harmless, painted, quoted};
+use crate::error_line::error_line;
 use crate::record::{Outcome, TaskResult};
 use crate::state::{Failure, Ledger, Run};
 
@@ -32,16 +34,23 @@ pub fn result_of(ledger: &Ledger, run: &Run, failure: &Failure) -> Option<TaskRe
     (result.attempt.run <= run.start.number && result.ended.outcome.to_string() == failure.cause).then_some(result)
 }
 
-/// The end of what a failed attempt printed.
+/// The end of what a failed attempt printed, below its error if a stack trace or the like has pushed that out.
 pub fn last_lines(result: &TaskResult, count: usize) -> Vec<String> {
     let output = result.ended.tail.to_str_lossy();
     let printed: Vec<&str> = output.trim_end().lines().collect();
-    let shown = printed[printed.len().saturating_sub(count)..].iter();
-    shown.map(|line| console::truncate_str(&harmless(line), LONGEST_LINE, "...").into_owned()).collect()
+    let shown = &printed[printed.len().saturating_sub(count)..];
+    let mut lines: Vec<String> =
+        shown.iter().map(|line| console::truncate_str(&harmless(line), LONGEST_LINE, "...").into_owned()).collect();
+    let message = message(result);
+    if error_line(shown.join("\n").as_bytes()) != message && !lines.iter().any(|line| line.contains(&message)) {
+        lines.splice(..0, [message, "...".to_owned()]);
+    }
+    lines
 }
 
-pub fn last_line(result: &TaskResult) -> String {
-    last_lines(result, 1).concat().trim().to_owned()
+/// The line of its output that says why it failed.
+pub fn message(result: &TaskResult) -> String {
+    error_line(&result.ended.tail)
 }
 
 /// With the limit that it ran into, and the attempt if it was not the first.
@@ -100,21 +109,6 @@ pub fn hint(result: &TaskResult) -> Option<String> {
     })
 }
 
-/// Failures that differ only in their task, or in the numbers and paths of their message, are alike.
-pub fn likeness(name: &str, cause: &str, message: &str) -> String {
-    let (step, labels) = name.split_once('[').unwrap_or((name, ""));
-    let labels: Vec<&str> = labels.trim_end_matches(']').split(',').filter(|label| !label.is_empty()).collect();
-    let is_general = |word: &&str| {
-        let bare = word.trim_matches(|c: char| !c.is_alphanumeric());
-        !word.contains(|c: char| c.is_ascii_digit() || c == '/')
-            && !labels.iter().any(|label| bare.split('.').any(|it| it == *label))
-    };
-    let general = |text: &str| text.split_whitespace().filter(is_general).collect::<Vec<_>>().join(" ");
-    let cause =
-        if cause.starts_with("exit status") || cause.starts_with("killed") { cause.to_owned() } else { general(cause) };
-    format!("{step}\n{cause}\n{}", general(message))
-}
-
 /// The largest first.
 pub fn groups(failures: &[Failure]) -> Vec<Vec<&Failure>> {
     let mut positions = rustc_hash::FxHashMap::default();
@@ -129,7 +123,7 @@ pub fn groups(failures: &[Failure]) -> Vec<Vec<&Failure>> {
     groups
 }
 
-/// A line or two for each group.
+/// A few lines for each group.
 pub fn summary(failures: &[Failure]) -> String {
     let groups = groups(failures);
     let mut text = String::new();
@@ -141,6 +135,11 @@ pub fn summary(failures: &[Failure]) -> String {
         text += &format!("  {subject}{}\n", harmless(&group[0].cause));
         if !group[0].message.is_empty() {
             text += &format!("    | {}\n", harmless(&group[0].message));
+        }
+        if group.iter().any(|other| (&other.cause, &other.message) != (&group[0].cause, &group[0].message)) {
+            let first = names.first().unwrap_or(&"the first");
+            text +=
+                &format!("    = that is from {first}; the details differ from task to task: flow status --failed\n");
         }
     }
     let rest: usize = groups.iter().skip(MOST_GROUPS).map(Vec::len).sum();

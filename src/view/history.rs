@@ -155,7 +155,7 @@ impl History {
                 usages[position].add(&result);
             } else if result.ended.outcome.is_blamed() && !is_known {
                 run.steps[position].failed += 1;
-                let (cause, message) = (result.ended.outcome.to_string(), super::failure::last_line(&result));
+                let (cause, message) = (result.ended.outcome.to_string(), super::failure::message(&result));
                 run.failures.push(Failure { key: result.key, name: result.name, cause, message });
             }
         });

@@ -6,6 +6,7 @@ mod failure;
 pub mod forecast;
 pub mod graph;
 pub mod history;
+mod likeness;
 pub mod litter;
 pub mod logs;
 pub mod names;

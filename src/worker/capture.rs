@@ -2,9 +2,10 @@
 
 use std::sync::Mutex;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 
 use super::lock;
+use crate::error_line::error_line;
 use crate::record::{Appender, Attempt, Chunk, JobFiles, JobNumber};
 
 const HEAD: u64 = 1 << 20;
@@ -85,8 +86,17 @@ impl<'a> Capture<'a> {
         self.add(format!("{start}[flow: {remark}]\n").as_bytes());
     }
 
+    /// The end of the output. If a long stack trace has pushed the error out of that, the error is put before it.
     pub fn tail(&self) -> BString {
-        self.recent[self.recent.len().saturating_sub(SHORT_TAIL)..].into()
+        let [short, long] = [SHORT_TAIL, TAIL].map(|size| &self.recent[self.recent.len().saturating_sub(size)..]);
+        let Some((_, whole_lines)) = short.split_once_str("\n").filter(|_| long.len() > short.len()) else {
+            return short.into();
+        };
+        let error = error_line(long);
+        if error == error_line(short) || whole_lines.trim().is_empty() {
+            return short.into();
+        }
+        [error.as_bytes(), b"\n[flow: lines left out]\n", whole_lines].concat().into()
     }
 
     /// Gives where the task's output starts in the log.

@@ -5,6 +5,7 @@ mod common;
 
 mod clean;
 mod debug;
+mod failures;
 mod graph;
 mod logs;
 mod plan;

@@ -70,7 +70,7 @@ impl Report<'_> {
                 cores: result.cores,
                 mem: result.mem,
                 walltime: result.walltime,
-                message: as_text(crate::view::failure::last_line(result)),
+                message: as_text(crate::view::failure::message(result)),
             });
         }
         // The header comes with the first line, so a trace of nothing borrows an empty one.

@@ -1,0 +1,55 @@
+//! Picks the line that says why a task failed out of what it printed.
+//!
+//! That is the last line, once those are passed over that many different errors end with.
+
+mod reports;
+#[cfg(test)]
+mod tests;
+mod wording;
+
+use bstr::ByteSlice;
+
+use wording::{is_complaint, is_trailer, mentions_error, only_announces_failure, says_it_exits};
+
+const LONGEST: usize = 300;
+/// How far before a line such as "Exiting." its reason is looked for.
+const NEARBY: usize = 6;
+/// After this many further lines, a program has evidently survived the error that it reported.
+const LONGEST_AFTERMATH: usize = 20;
+
+/// Empty if nothing was printed. It holds nothing that a terminal would act on.
+pub fn error_line(printed: &[u8]) -> String {
+    let text = printed.to_str_lossy();
+    let shown: Vec<String> = text.lines().map(as_shown).filter(|line| !line.is_empty()).collect();
+    let lines: Vec<&str> = shown.iter().map(String::as_str).collect();
+    let found = last_report(&lines).unwrap_or_else(|| last_statement(&lines).to_owned());
+    console::truncate_str(found.trim(), LONGEST, "...").into_owned()
+}
+
+/// What a terminal would be left showing of a line.
+fn as_shown(line: &str) -> String {
+    let last_state = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
+    console::strip_ansi_codes(last_state).trim_end().chars().filter(|c| !c.is_control() || *c == '\t').collect()
+}
+
+/// The error that an interpreter reported, unless something else went wrong later.
+fn last_report(lines: &[&str]) -> Option<String> {
+    let report = reports::last(lines)?;
+    let later: Vec<&str> = lines[report.end..].iter().copied().filter(|line| !is_trailer(line)).collect();
+    let is_new_error = |line: &&str| is_complaint(line) && !only_announces_failure(line);
+    (later.len() <= LONGEST_AFTERMATH && !later.iter().any(is_new_error)).then_some(report.message)
+}
+
+fn last_statement<'a>(lines: &[&'a str]) -> &'a str {
+    let statements = lines.iter().rev().copied().filter(|line| !is_trailer(line));
+    let Some(last) = statements.clone().next() else {
+        return lines.iter().rfind(|line| !wording::is_flows_own(line)).copied().unwrap_or_default();
+    };
+    if !only_announces_failure(last) {
+        return last;
+    }
+    let mut before = statements.filter(|line| !only_announces_failure(line)).take(NEARBY);
+    let reason =
+        before.clone().find(|line| is_complaint(line)).or_else(|| before.clone().find(|it| mentions_error(it)));
+    reason.or_else(|| before.next().filter(|_| says_it_exits(last))).unwrap_or(last)
+}
