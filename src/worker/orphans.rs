@@ -31,10 +31,19 @@ pub fn reap() -> bool {
     }
 }
 
-/// The living orphans that started at `since` or later, in ticks after boot. `None` if the system doesn't list them.
-/// Only for a task's thread whose script has been reaped.
-pub fn started_since(since: u64) -> Option<Vec<i32>> {
-    // Linux before 3.19 gives an orphan to the thread that started its ancestor.
+/// The living orphans that started at `since` or later, in ticks after boot. Where the system keeps no list of
+/// children, other tasks' scripts are given too. Only for a task's thread whose script has been reaped.
+pub fn started_since(since: u64) -> Vec<i32> {
+    listed_since(since).unwrap_or_else(|| {
+        let worker = std::process::id().cast_signed();
+        // Twice, since a search misses a child whose parent starts it and ends meanwhile.
+        let all = process::all().into_iter().chain(process::all());
+        all.filter(|it| it.parent == worker && it.started >= since).map(|it| it.pid).collect()
+    })
+}
+
+fn listed_since(since: u64) -> Option<Vec<i32>> {
+    // Old versions of Linux give an orphan to the thread that started its ancestor.
     if reap() {
         return None;
     }

@@ -34,15 +34,33 @@ impl<'a> Stragglers<'a> {
 
     /// Cheap, so that the usual task, which leaves nothing, needs no look at all the machine's processes.
     pub fn may_exist(&self) -> bool {
-        let may_be_own = |pid: &i32| self.has_marker(*pid) != Some(false);
-        orphans::started_since(self.since).is_none_or(|recent| recent.iter().any(may_be_own))
-            || signals::send(-self.group, 0)
+        !self.possible_orphans().is_empty() || signals::send(-self.group, 0)
     }
 
+    /// Those that are neither older than the script nor marked as another task's.
+    fn possible_orphans(&self) -> Vec<i32> {
+        let mut recent = orphans::started_since(self.since);
+        recent.retain(|&pid| self.has_marker(pid) != Some(false));
+        recent
+    }
+
+    /// A search misses the child of a process that starts one and ends meanwhile, as `setsid` may. So finding nothing
+    /// counts only if there are no orphans, or if they have stayed the same through two searches.
     pub fn find(&mut self) -> Vec<Process> {
-        let found = self.search();
-        // A search misses the child of a process that starts one and ends meanwhile, as `setsid` may.
-        if found.is_empty() && self.may_exist() { self.search() } else { found }
+        const MOST_SEARCHES: usize = 20;
+        let mut earlier: [Vec<i32>; 2] = Default::default();
+        for _ in 0..MOST_SEARCHES {
+            let found = self.search();
+            if !found.is_empty() {
+                return found;
+            }
+            let orphans = self.possible_orphans();
+            if orphans.iter().all(|orphan| earlier.iter().all(|list| list.contains(orphan))) {
+                break;
+            }
+            earlier = [std::mem::take(&mut earlier[1]), orphans];
+        }
+        Vec::new()
     }
 
     /// Each orphan's family belongs to the task as a whole or not at all.

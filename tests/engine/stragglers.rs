@@ -45,6 +45,24 @@ fn one_that_has_yet_to_open_the_output_is_waited_for() {
 }
 
 #[test]
+fn a_writer_that_is_still_detaching_itself_is_not_missed() {
+    let project = Project::new(
+        r#"
+        step a:
+            for i in range(100)
+            output o = "o/{{i}}"
+            bash:
+                exec &>/dev/null
+                env -i setsid --fork setsid --fork setsid --fork sh -c 'sleep 0.02; echo whole' > {{o}} &
+        step b:
+            for written in a
+            bash: test -s {{written.o}}
+        "#,
+    );
+    project.flow("run w.flow -j 6").succeeds();
+}
+
+#[test]
 fn an_idler_with_an_output_open_fails_the_task_and_is_ended() {
     for escape in ESCAPES {
         let project = leaving(escape, "sleep 1000; echo late");
