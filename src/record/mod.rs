@@ -17,7 +17,7 @@ pub use encoding::{Record, by_serde, cbor_in, decode, encode};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
 pub use job::{Chunk, JobFiles, JobNumber, Order, Report, Terms, fits_in_time};
 pub use leftovers::{is_leftover_of, move_aside, remove_leftover, set_aside};
-pub use output::{OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, size_of};
+pub use output::{BrokenLink, OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, size_of};
 pub use parallel::in_parallel;
 pub use stamp::{FileKind, Hashed, Seen, Stamp, Stat, hash_file};
 pub use status::{Status, as_path, folder_of, refresh_folder};

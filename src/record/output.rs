@@ -104,13 +104,17 @@ impl Written {
     }
 }
 
+/// An output that is, or holds, a link that leads nowhere.
+#[derive(Debug, thiserror::Error)]
+#[error("its output {link} is a broken symlink to {target}; copy the data, link with `ln -sr`, or remove the link")]
+pub struct BrokenLink {
+    link: BString,
+    target: String,
+}
+
 fn broken_link(path: &[u8]) -> io::Error {
-    let (link, target) = (as_path(path), fs::read_link(as_path(path)).unwrap_or_default());
-    io::Error::other(format!(
-        "{} is a symlink to {}, which does not exist. Copy the data instead, make the link with `ln -sr`, or remove it",
-        link.display(),
-        target.display()
-    ))
+    let target = fs::read_link(as_path(path)).unwrap_or_default().display().to_string();
+    io::Error::other(BrokenLink { link: path.into(), target })
 }
 
 /// The files, links and empty folders at any depth in `folder`, sorted, by their path within. Links are not followed.

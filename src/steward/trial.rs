@@ -145,10 +145,11 @@ pub fn is_taken(path: &[u8]) -> bool {
     as_path(path).symlink_metadata().is_ok()
 }
 
-/// A hidden name beside it, so that the trial's own wildcards miss it, and removing `.flow` can't lose it.
+/// Beside the output, where its owner will find it and removing `.flow` can't lose it.
 fn waiting_place(path: &[u8]) -> BString {
-    let name = format!(".before-debug-{:016x}", fastrand::u64(..));
-    as_path(path).with_file_name(name).into_os_string().into_encoded_bytes().into()
+    let numbers = [String::new()].into_iter().chain((2_u64..).map(|number| format!(".{number}")));
+    let mut names = numbers.map(|number| [path, b".before-debug", number.as_bytes()].concat());
+    names.find(|name| !is_taken(name)).unwrap_or_default().into()
 }
 
 fn rename(from: &[u8], to: &[u8]) -> Result<(), Diagnostic> {

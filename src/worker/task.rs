@@ -16,8 +16,8 @@ use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker};
 use crate::ambient::Instant;
 use crate::lang::describe;
 use crate::record::{
-    Ended, Outcome, OutputKind, OutputSpec, Report, Seen, TaskSpec, Usage, Written, as_path, create_folder, folder_of,
-    is_for_want_of_room, now_ms, refresh_folder, remove_leftover, remove_tree, set_aside,
+    BrokenLink, Ended, Outcome, OutputKind, OutputSpec, Report, Seen, TaskSpec, Usage, Written, as_path, create_folder,
+    folder_of, is_for_want_of_room, now_ms, refresh_folder, remove_leftover, remove_tree, set_aside,
 };
 
 /// An attempt whose start is on record.
@@ -196,7 +196,11 @@ fn stamp_outputs(spec: &TaskSpec) -> Result<Vec<Written>, Outcome> {
             // A service may remove its address file as it shuts down.
             Err(error) if error.kind() == ErrorKind::NotFound && (output.optional || spec.is_service) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(Outcome::MissingOutput(path.clone())),
-            Err(error) => return Err(unrunnable("read its output", path, &error)),
+            Err(error) => match error.downcast::<BrokenLink>() {
+                Ok(_) if spec.is_service => {}
+                Ok(broken) => return Err(Outcome::Unrunnable(broken.to_string())),
+                Err(error) => return Err(unrunnable("read its output", path, &error)),
+            },
         }
     }
     Ok(outputs)

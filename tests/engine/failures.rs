@@ -20,12 +20,15 @@ const ONE_BAD_SAMPLE: &str = r#"
 fn the_message_has_the_task_the_cause_its_output_and_the_way_on() {
     let project = Project::new(ONE_BAD_SAMPLE);
     let ran = project.flow("run w.flow").fails();
-    ran.says("work[bad]: exit status 3").says("| cannot read the header").says("bad.txt.partial").says("flow resume");
+    ran.says("work[bad]: exit status 3")
+        .says("| cannot read the header")
+        .says(".flow/partial/bad.txt.partial")
+        .says("flow resume");
     assert_eq!(project.take_ran(), ["next[good]", "work[bad]", "work[good]"]);
-    assert_eq!((project.exists("bad.txt"), project.read("bad.txt.partial")), (false, "half\n".into()));
+    assert_eq!((project.exists("bad.txt"), project.read(".flow/partial/bad.txt.partial")), (false, "half\n".into()));
 
     assert_eq!(reruns(project.write("fixed/yes", ""), "resume"), ["next[bad]", "work[bad]"]);
-    assert!(!project.exists("bad.txt.partial"));
+    assert!(!project.exists(".flow/partial/bad.txt.partial"));
 }
 
 #[test]
@@ -100,7 +103,7 @@ fn fail_fast_stops_everything() {
 #[test]
 fn a_link_that_leads_nowhere_is_no_output() {
     let project = Project::new("step a:\n    output o = \"out/x\"\n    bash: ln -s w.flow {{o}}");
-    project.flow("run w.flow").fails().says("a link that leads nowhere");
+    project.flow("run w.flow").fails().says("out/x is a broken symlink to w.flow");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn halfway() -> (Project, Running) {
 fn goes_on_cleanly(project: &Project) {
     project.write("go/now", "");
     assert_eq!(reruns(project, "resume"), ["first", "stuck"]);
-    assert_eq!((project.read("stuck"), project.exists("stuck.partial")), ("half\nwhole\n".into(), false));
+    assert_eq!((project.read("stuck"), project.exists(".flow/partial/stuck.partial")), ("half\nwhole\n".into(), false));
 }
 
 #[test]
@@ -40,7 +40,9 @@ fn a_signal_ends_local_tasks_with_their_children() {
         let (project, run) = halfway();
         run.signal(signal);
         run.wait().exits(130).says("flow resume");
-        assert!(!is_alive(&project, "child") && !project.exists("stuck") && project.exists("stuck.partial"));
+        assert!(
+            !is_alive(&project, "child") && !project.exists("stuck") && project.exists(".flow/partial/stuck.partial")
+        );
         goes_on_cleanly(&project);
     }
 }

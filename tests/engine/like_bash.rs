@@ -62,7 +62,8 @@ fn every_script_does_what_it_does_in_a_fresh_bash() {
         .bash("chmod +x without-first-line")
         .succeeds();
     let written = |n: usize| {
-        let path = [format!("out{n}"), format!("out{n}.partial")].into_iter().find(|path| project.exists(path));
+        let path =
+            [format!("out{n}"), format!(".flow/partial/out{n}.partial")].into_iter().find(|path| project.exists(path));
         path.map(|path| (project.read(&path), project.remove(&path)).0)
     };
 

@@ -8,7 +8,7 @@ fn a_foreign_file_refuses_the_whole_run() {
     let project = fresh_pipeline();
     project.write("out/all.txt", "mine");
     let before = listing(&project);
-    project.flow("run w.flow").refuses().says("gather would replace out/all.txt").says("--overwrite").says("--adopt");
+    project.flow("run w.flow").refuses().says("gather would replace out/all.txt").says("--overwrite");
     assert_eq!(listing(&project), before);
 }
 
@@ -39,10 +39,11 @@ fn adopting_rebuilds_lost_state() {
 }
 
 #[test]
-fn adopting_an_edit_still_wakes_its_consumers() {
+fn keeping_an_edit_still_wakes_its_consumers() {
     let project = finished_pipeline();
-    project.write("out/a.upper", "EDITED\n").write("in/a.txt", "other\n").flow("resume").refuses();
-    assert_eq!(reruns(&project, "resume --adopt"), ["gather", "mark[a]"]);
+    project.write("out/a.upper", "EDITED\n").write("in/a.txt", "other\n").flow("resume").refuses().says("--keep upper");
+    project.flow("resume --adopt").refuses().says("--adopt can't take upper[a]: flow has written its outputs");
+    assert_eq!(reruns(&project, "resume --keep upper"), ["gather", "mark[a]"]);
     assert_eq!(project.read("out/all.txt"), "EDITED!\nTWO!\n");
 }
 
@@ -90,12 +91,16 @@ fn a_file_that_appears_during_the_run_stays() {
 #[test]
 fn a_users_own_partial_file_stays() {
     let project = Project::new("step a:\n    output x = \"x\"\n    bash: echo half > {{x}}; test -d fixed");
-    project.write("x.partial", "mine").flow("run w.flow").fails().says("x.partial.2");
+    project.write(".flow/partial/x.partial", "mine").flow("run w.flow").fails().says(".flow/partial/x.partial.2");
     project.flow("resume").fails();
-    assert!(!project.exists("x.partial.3"));
-    project.write("x.partial.2", "looked at, and annotated").write("fixed/now", "").flow("resume").succeeds();
+    assert!(!project.exists(".flow/partial/x.partial.3"));
+    project
+        .write(".flow/partial/x.partial.2", "looked at, and annotated")
+        .write("fixed/now", "")
+        .flow("resume")
+        .succeeds();
     assert_eq!(
-        (project.read("x.partial"), project.read("x.partial.2")),
+        (project.read(".flow/partial/x.partial"), project.read(".flow/partial/x.partial.2")),
         ("mine".into(), "looked at, and annotated".into())
     );
 }
@@ -117,8 +122,8 @@ fn a_file_that_was_put_there_after_a_crash_stays() {
     run.signal(libc::SIGSTOP);
     project.bash("kill -9 $(cat worker)").succeeds();
     run.kill();
-    project.bash("mv mine x; mkdir go; flow resume").succeeds();
-    assert_eq!(project.read("x.partial"), "precious");
+    project.bash("mv mine x; mkdir go; flow resume").succeeds().says("is now in .flow/partial/x.partial");
+    assert_eq!(project.read(".flow/partial/x.partial"), "precious");
 }
 
 #[test]

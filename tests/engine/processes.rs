@@ -85,7 +85,7 @@ fn walltime_ends_the_whole_tree() {
     let got_far_enough = |seconds: u32| {
         let ran = project.flow(&format!("run w.flow --walltime {seconds}s")).fails();
         ran.says(&format!("out of time (walltime = {seconds}s)")).says(&format!("--set a.walltime={}s", 2 * seconds));
-        project.exists("out.partial")
+        project.exists(".flow/partial/out.partial")
     };
     assert!([1, 5, 25].into_iter().any(got_far_enough));
     assert!(!is_alive(&project, "child") && !is_alive(&project, "escaped") && !project.exists("out"));

@@ -33,7 +33,7 @@ fn walltime_ends_the_task_but_not_the_rest_of_its_job() {
     let trial = Trial::new(&workers(2, &settings, "if [[ {{i}} == 0 ]]; then echo half > {{made}}; gate never; fi"));
     trial.flow("run w.flow").fails().says("work[0]").says("out of time");
     assert!(!trial.exists("out/0"));
-    assert_eq!((trial.read("out/0.partial"), trial.read("out/1")), ("half\n".into(), "1\n".into()));
+    assert_eq!((trial.read(".flow/partial/out/0.partial"), trial.read("out/1")), ("half\n".into(), "1\n".into()));
 }
 
 #[test]

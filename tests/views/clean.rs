@@ -4,10 +4,10 @@ use crate::{failed_pipeline, finished_pipeline, live_run, pipeline};
 #[test]
 fn by_itself_it_takes_only_what_failed_attempts_left_and_only_when_told() {
     let project = failed_pipeline();
-    project.flow("clean").succeeds().says("out/b.bam.partial").says("Add --yes").never_says("out/a.bam");
-    assert!(project.exists("out/b.bam.partial"));
+    project.flow("clean").succeeds().says(".flow/partial/out/b.bam.partial").says("Add --yes").never_says("out/a.bam");
+    assert!(project.exists(".flow/partial/out/b.bam.partial"));
     project.flow("clean --yes").succeeds().says("Removed 1 path");
-    assert!(!project.exists("out/b.bam.partial") && project.exists("out/a.bam"));
+    assert!(!project.exists(".flow/partial/out/b.bam.partial") && project.exists("out/a.bam"));
     project.flow("status").succeeds().says("run 1: failed");
     project.write("mended", "").flow("resume").succeeds().says("2 tasks ran");
 }
@@ -27,13 +27,17 @@ fn named_outputs_go_and_are_made_again() {
 fn what_flow_did_not_write_or_somebody_edited_stays() {
     let project = pipeline();
     project.write("out/index.txt", "mine\n").flow("run w.flow --adopt").fails();
-    project.write("out/a.bam", "edited\n").write("out/b.bam.partial", "rescued\n").write("out/own.txt", "");
+    project
+        .write("out/a.bam", "edited\n")
+        .write(".flow/partial/out/b.bam.partial", "rescued\n")
+        .write("out/own.txt", "");
     project.flow("clean --all --yes").succeeds().says("Kept (edited since)").says("Kept (adopted");
-    assert_eq!(project.bash("ls out").stdout, "a.bam\nb.bam.partial\nindex.txt\nown.txt\n");
+    assert_eq!(project.bash("ls out").stdout, "a.bam\nindex.txt\nown.txt\n");
+    assert_eq!(project.read(".flow/partial/out/b.bam.partial"), "rescued\n");
 }
 
 #[test]
-fn a_folder_with_a_strangers_file_stays_and_no_link_is_followed() {
+fn a_folder_with_a_strangers_file_stays_and_no_link_leads_out_of_an_output() {
     let project = Project::new(
         r#"
         step make:
@@ -44,9 +48,9 @@ fn a_folder_with_a_strangers_file_stays_and_no_link_is_followed() {
     );
     project.write("precious/data", "data").flow("run w.flow").succeeds();
     project.write("out/added/d/mine", "").bash("mv out/moved out/elsewhere; ln -s elsewhere out/moved").succeeds();
-    project.flow("clean make --yes").succeeds().says("Removed 1 path").says("symbolic link");
-    assert!(["out/added/d/x", "out/elsewhere/d/x", "precious/data"].iter().all(|path| project.exists(path)));
-    assert!(!project.exists("out/linking/d"));
+    project.flow("clean make --yes").succeeds().says("Removed 2 paths");
+    assert!(["out/added/d/x", "out/moved", "precious/data"].iter().all(|path| project.exists(path)));
+    assert!(!project.exists("out/linking/d") && !project.exists("out/elsewhere/d"));
 }
 
 #[test]

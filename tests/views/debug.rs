@@ -15,9 +15,9 @@ fn it_prints_the_exact_script_and_nothing_else() {
 fn a_trial_never_counts_as_a_result() {
     let project = failed_pipeline();
     project.flow("debug align:b -x").fails().says("+ exit 3").says("sample b is bad");
-    project.write("mended", "").flow("debug align:b --run").succeeds().says("out/b.bam.debug.2");
+    project.write("mended", "").flow("debug align:b --run").succeeds().says(".flow/debug/out/b.bam.debug.2");
     assert!(!project.exists("out/b.bam"));
-    assert_eq!(project.read("out/b.bam.debug.2"), "hello\nnotes\n");
+    assert_eq!(project.read(".flow/debug/out/b.bam.debug.2"), "hello\nnotes\n");
     project.flow("status").succeeds().says("run 1: failed");
     project.flow("resume").succeeds().says("2 tasks ran");
 }
@@ -26,7 +26,10 @@ fn a_trial_never_counts_as_a_result() {
 fn a_trial_leaves_a_result_as_it_was() {
     let project = finished_pipeline();
     project.flow("debug align:a --run --greeting changed").succeeds();
-    assert_eq!([project.read("out/a.bam"), project.read("out/a.bam.debug")], ["hello\nnotes\n", "changed\nnotes\n"]);
+    assert_eq!(
+        [project.read("out/a.bam"), project.read(".flow/debug/out/a.bam.debug")],
+        ["hello\nnotes\n", "changed\nnotes\n"]
+    );
     project.flow("resume").succeeds().says("nothing ran").never_says("edited");
     project.flow("logs align a").succeeds().says("attempt 1 at a").never_says("attempts");
 }
@@ -98,8 +101,8 @@ fn a_killed_trial_is_undone_by_the_next_command_that_changes_files() {
             project.flow(view).says("`flow resume` puts them back");
         }
         assert_eq!(project.read("text.txt.before-debug"), "whole\n");
-        project.flow(command).succeeds().says("was killed").says("what it wrote is in text.txt.debug");
-        assert_eq!([project.read("text.txt"), project.read("text.txt.debug")], ["whole\n", "half\n"]);
+        project.flow(command).succeeds().says("was killed").says("what it wrote is in .flow/debug/text.txt.debug");
+        assert_eq!([project.read("text.txt"), project.read(".flow/debug/text.txt.debug")], ["whole\n", "half\n"]);
         assert!(!project.exists("text.txt.before-debug"));
         // The trial's script held this until it was ended.
         project.bash("flock held true").succeeds();
@@ -113,7 +116,7 @@ fn an_output_that_was_moved_back_by_hand_stays() {
     trial.kill();
     project.bash("mv text.txt.before-debug text.txt").succeeds();
     project.flow("resume").succeeds().says("nothing ran");
-    assert_eq!((project.read("text.txt").as_str(), project.exists("text.txt.debug")), ("whole\n", false));
+    assert_eq!((project.read("text.txt").as_str(), project.exists(".flow/debug/text.txt.debug")), ("whole\n", false));
 }
 
 #[test]

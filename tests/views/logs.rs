@@ -7,7 +7,7 @@ fn a_task_is_found_by_name_roughly_by_name_or_by_path() {
     for typed in ["'align[a]'", "align a", "ALIGN:A", "out/a.bam", "./out//a.bam"] {
         assert_eq!(project.flow(&format!("logs {typed}")).succeeds().stdout, "attempt 1 at a\n", "{typed}");
     }
-    for typed in ["", "b", "out/b.bam", "out/b.bam.partial"] {
+    for typed in ["", "b", "out/b.bam", ".flow/partial/out/b.bam.partial"] {
         project.flow(&format!("logs {typed}")).succeeds().says("sample b is bad").never_says("at a");
     }
     project.flow("logs align").succeeds().says("==> align[a] <==\nattempt 1 at a\n").says("==> align[c] <==");

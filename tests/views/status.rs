@@ -6,7 +6,7 @@ fn status_says_which_task_failed_why_and_what_to_type() {
     let project = failed_pipeline();
     let status = project.flow("status").succeeds().says("run 1: failed: flow run w.flow");
     status.says("align[b]: exit status 3").says("sample b is bad").says("flow logs 'align[b]'").says("flow resume");
-    project.flow("status --failed").succeeds().says("| attempt 2 at b").says("out/b.bam.partial");
+    project.flow("status --failed").succeeds().says("| attempt 2 at b").says(".flow/partial/out/b.bam.partial");
     let json = project.flow("status --json").json();
     assert_eq!([&json["total"], &json["done"], &json["failed"], &json["blocked"]], [5, 3, 1, 1]);
     assert_eq!(json["failures"][0]["task"], "align[b]");

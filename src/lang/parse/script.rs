@@ -3,6 +3,7 @@
 use pest::Parser as _;
 use pest::iterators::Pair;
 
+use super::mistake::doubled_braces;
 use super::{Grammar, Reader, Rule, parts};
 use crate::lang::holes::Language;
 use crate::lang::{Expr, Span};
@@ -13,12 +14,26 @@ pub struct ScriptText {
     pub interpreter: Vec<String>,
     pub code: Vec<String>,
     pub holes: Vec<(Expr, Span)>,
+    /// For each stretch of `code` that was copied whole, its offset in the script and its position in the source.
+    origins: Vec<(usize, usize)>,
 }
 
 impl ScriptText {
     /// Stands in for one that is missing.
     pub fn empty(span: &Span) -> Self {
-        Self { span: span.clone(), interpreter: Vec::new(), code: vec![String::new()], holes: Vec::new() }
+        Self {
+            span: span.clone(),
+            interpreter: Vec::new(),
+            code: vec![String::new()],
+            holes: Vec::new(),
+            origins: Vec::new(),
+        }
+    }
+
+    /// Where a byte of the script was written. `offset` counts one byte for each hole.
+    pub fn position_in_source(&self, offset: usize) -> usize {
+        let stretch = self.origins.iter().rfind(|(start, _)| *start <= offset);
+        stretch.map_or(self.span.start as usize, |(start, position)| position + offset - start)
     }
 }
 
@@ -28,6 +43,11 @@ fn common_indent(block: &str) -> &str {
     let indents = filled.map(|line| &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]);
     let shared = indents.reduce(|a, b| &a[..a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()]);
     shared.unwrap_or_default()
+}
+
+fn length_of_repeat_count(text: &str) -> Option<usize> {
+    let mut found = text.starts_with("{{").then(|| Grammar::parse(Rule::repeat_count, text))?.ok()?;
+    Some(found.next()?.as_str().len())
 }
 
 impl Reader<'_> {
@@ -61,14 +81,14 @@ impl Reader<'_> {
             let error = self.span(&first).error("a Python block can't start on this line");
             return self.fail(error.help("start the script on the line below, so that its indents are clear"));
         }
-        let mut script = ScriptText { span, interpreter, code: Vec::new(), holes: Vec::new() };
+        let mut script = ScriptText { span, interpreter, code: Vec::new(), holes: Vec::new(), origins: Vec::new() };
         self.cut_at_holes(&mut script, start, block.as_span().end(), common_indent(block.as_str()));
         Some(script)
     }
 
     fn cut_at_holes(&mut self, script: &mut ScriptText, mut position: usize, end: usize, indent: &str) {
         let source = self.source;
-        let mut code = String::new();
+        let (mut code, mut offset) = (String::new(), 0);
         while position < end {
             if source.text[..position].ends_with('\n') {
                 position += source.text[position..].bytes().zip(indent.bytes()).take_while(|(a, b)| a == b).count();
@@ -77,6 +97,9 @@ impl Reader<'_> {
             let mut plain = rest.find(['\n', '{']).map_or(rest.len(), |found| found.max(1));
             if rest.starts_with("{{{{") {
                 (plain, position) = (2, position + 2);
+            } else if let Some(length) = length_of_repeat_count(rest) {
+                plain = length;
+                self.errors.push(doubled_braces(&Span::new(source, position, position + length)));
             } else if rest.starts_with("{{") {
                 match Grammar::parse(Rule::hole, rest).map(|mut pairs| pairs.next()) {
                     Ok(Some(hole)) => {
@@ -84,6 +107,8 @@ impl Reader<'_> {
                         position += hole.as_span().end();
                         let span = self.span(&hole);
                         if let Some(expr) = parts(hole).next().and_then(|expr| self.expr(expr)) {
+                            script.origins.push((offset, span.start as usize));
+                            offset += 1;
                             script.holes.push((expr, span));
                             script.code.push(std::mem::take(&mut code));
                         }
@@ -102,7 +127,8 @@ impl Reader<'_> {
                 }
             }
             code.push_str(&source.text[position..position + plain]);
-            position += plain;
+            script.origins.push((offset, position));
+            (offset, position) = (offset + plain, position + plain);
         }
         script.code.push(code);
     }

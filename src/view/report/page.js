@@ -45,7 +45,7 @@ function showFailures() {
   for (const { count, names, cause, output, hint } of summary.failures) {
     const article = make("article", "", make("h3", "", [names[0], cause].filter(Boolean).join(": ")));
     const unnamed = count > names.length ? ` and ${number(count - names.length)} more` : "";
-    if (count > 1) article.append(make("p", "quiet", `Likewise ${names.slice(1).join(", ")}${unnamed}`));
+    if (count > 1) article.append(make("p", "quiet", `Similar: ${names.slice(1).join(", ")}${unnamed}`));
     if (output) article.append(make("pre", "", output));
     if (hint) article.append(make("p", "quiet", `Help: ${hint}`));
     section.append(article);
