@@ -7,6 +7,7 @@ mod files;
 mod jobs;
 mod observer;
 mod progress;
+mod reading;
 mod services;
 mod setup;
 mod takeover;
@@ -101,6 +102,7 @@ pub(crate) struct Manager<'a> {
     awaiting: FxHashMap<Attempt, Vec<Id>>,
     services: services::Services,
     environments: conda::Environments,
+    reading: reading::Reading,
     files: files::Files,
     tally: progress::Tally,
     has_failed: bool,
@@ -140,6 +142,7 @@ impl<'a> Manager<'a> {
             attempts: FxHashMap::default(),
             awaiting: FxHashMap::default(),
             environments: conda::Environments::default(),
+            reading: reading::Reading::default(),
             files: files::Files::default(),
             has_failed: false,
         })
@@ -224,6 +227,7 @@ impl<'a> Manager<'a> {
                 }
                 Action::Close(job) => self.order(job, &Order::Close),
                 Action::Cancel(job) => self.cancel_job(job),
+                Action::Fail { task, .. } if self.reading.has(task) => self.end_reading(task),
                 Action::Fail { task, outcome } => self.fail_unstarted(task, outcome),
             }
         }

@@ -3,10 +3,11 @@
 use flow_executors::Kind;
 
 use super::{Event, Flight, Manager, Mode, quota_of};
+use crate::config::Pool;
 use crate::error_line::error_line;
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
-use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, TaskResult, TaskSpec, now_ms};
+use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, Seen, TaskResult, TaskSpec, now_ms};
 use crate::schedule::{FAILURES_THAT_HALT, Fate, Ticket};
 use crate::state::{Conclusion, Entry, Failure, Grant, Held, Verdict};
 
@@ -15,14 +16,60 @@ const LARGEST_BUFFER: usize = 1 << 20;
 
 impl Manager<'_> {
     pub(super) fn examine_ready(&mut self) {
-        while let Some(task) = self.plan.next_ready() {
-            let verdict = self.judge.examine(&mut self.plan, task);
-            self.follow(task, verdict);
+        loop {
+            while let Some(task) = self.plan.next_ready() {
+                let verdict = self.judge.examine(&mut self.plan, task);
+                self.follow(task, verdict);
+            }
+            self.begin_reading();
+            let released = self.reading.release();
+            if released.is_empty() {
+                break;
+            }
+            released.into_iter().for_each(|task| self.plan.requeue(task));
         }
         for fault in self.plan.take_faults() {
             self.report_error(None, &fault);
         }
         self.report_findings();
+    }
+
+    /// Has jobs read the large files that tasks wait for.
+    fn begin_reading(&mut self) {
+        let Some(task) = self.reading.due() else { return };
+        let files: Vec<Seen> = self.judge.ledger.versions.touched.unread().collect();
+        let like = self.plan.settled(task).map(|settled| settled.needs.clone());
+        let pool = like.as_ref().ok().map(|like| self.plan.pools.get(like.executor)).filter(|it| it.executor.is_ok());
+        let (Ok(like), Some(pool)) = (like, pool) else {
+            return files.iter().for_each(|file| self.forget_touched(file));
+        };
+        if let Some(first) = files.iter().map(|file| &file.path).min() {
+            let others = if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
+            let note =
+                format!("large files were touched, so jobs read them to see whether they changed: {first}{others}");
+            self.observer.observe(Event::Note(&note));
+        }
+        self.allow(&pool);
+        for file in files {
+            let ticket = self.reading.ticket(file, &like, self.plan.workflow.steps.len() as u32);
+            self.dispatcher.enqueue(ticket);
+        }
+    }
+
+    pub(super) fn end_reading(&mut self, ticket: Id) {
+        self.reading.ended(ticket).iter().for_each(|file| self.forget_touched(file));
+    }
+
+    fn forget_touched(&mut self, file: &Seen) {
+        self.judge.ledger.versions.touched.mark_tried(file);
+        self.judge.forget(&self.plan, &file.path);
+    }
+
+    fn allow(&mut self, pool: &Pool) {
+        if !self.dispatcher.has_quota(pool.kind) {
+            let recent = self.recent_submissions(pool.kind);
+            self.dispatcher.allow(quota_of(pool, self.options.own_jobs), recent);
+        }
     }
 
     pub(super) fn follow(&mut self, task: Id, verdict: Verdict) {
@@ -37,6 +84,9 @@ impl Manager<'_> {
 
     /// Hands a task that must run to the dispatcher, once its software is built and its services are up.
     pub(super) fn enqueue(&mut self, task: Id) {
+        if self.judge.awaits_reading(task) {
+            return self.reading.hold_back(task);
+        }
         if self.plan.is_beyond_limit(task) {
             return;
         }
@@ -51,10 +101,7 @@ impl Manager<'_> {
         if !self.await_environment(task, &settled.values) || !self.await_services(task) {
             return;
         }
-        if !self.dispatcher.has_quota(pool.kind) {
-            let recent = self.recent_submissions(pool.kind);
-            self.dispatcher.allow(quota_of(&pool, self.options.own_jobs), recent);
-        }
+        self.allow(&pool);
         let (step, height) = (self.plan.step_of(task), self.plan.dag()[task].height);
         // Longest path first, and services before all, since others wait for them.
         let priority = if settled.needs.is_service { f32::MAX } else { height };
@@ -91,6 +138,10 @@ impl Manager<'_> {
 
     pub(super) fn assign(&mut self, number: JobNumber, ticket: &Ticket, is_unproven: bool) -> std::io::Result<()> {
         let task = ticket.task;
+        if let Some(spec) = self.reading.spec(ticket, || self.judge.next_attempt()) {
+            self.hand_over(number, spec, Flight { task, listfiles: Vec::new() });
+            return Ok(());
+        }
         if !ticket.needs.is_service && self.plan.dag().is_overtaken(task) {
             self.dispatcher.withdraw(number, task, self.now());
             self.plan.requeue(task);
@@ -126,14 +177,19 @@ impl Manager<'_> {
             }
         }
         tracked.sent_sets = sent;
-        let (attempt, key) = (prepared.spec.attempt, prepared.spec.key);
-        tracing::debug!(task = prepared.spec.name, job = number, "assigned");
-        tracked.job.held.insert(attempt, Held { key, ..Held::default() });
-        tracked.inbox.push(&Order::Run(Box::new(prepared.spec)));
-        tracked.note_activity();
-        self.flights.insert(attempt, Flight { task, listfiles });
-        self.attempts.insert(task, (number, attempt));
+        self.hand_over(number, prepared.spec, Flight { task, listfiles });
         Ok(())
+    }
+
+    fn hand_over(&mut self, number: JobNumber, spec: TaskSpec, flight: Flight) {
+        let Some(tracked) = self.jobs.get_mut(&number) else { return };
+        let (attempt, key) = (spec.attempt, spec.key);
+        tracing::debug!(task = spec.name, job = number, "assigned");
+        tracked.job.held.insert(attempt, Held { key, ..Held::default() });
+        tracked.inbox.push(&Order::Run(Box::new(spec)));
+        tracked.note_activity();
+        self.attempts.insert(flight.task, (number, attempt));
+        self.flights.insert(attempt, flight);
     }
 
     /// The attempt is out of its job, one way or another. Gives its task, as the dispatcher knows it.
@@ -153,6 +209,11 @@ impl Manager<'_> {
         let Some(task) = self.land(result.attempt) else { return self.judge.ledger.add_result(result) };
         let outcome = &result.ended.outcome;
         tracing::debug!(task = result.name, job = number, %outcome, "ended");
+        if result.key == TaskSpec::ONLY_HASHES {
+            // Its end counts as a success, since what it could not read is read here.
+            self.dispatcher.task_ended(number, task, &Outcome::Succeeded, &result.ended.usage, self.now());
+            return self.end_reading(task);
+        }
         if let Some(error) = self.services.lost_by(task).filter(|_| !result.succeeded()) {
             self.dispatcher.withdraw(number, task, self.now());
             self.judge.ledger.add_result(result);

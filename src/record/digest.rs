@@ -12,6 +12,8 @@ use xxhash_rust::xxh3::xxh3_128;
 pub struct Digest(#[serde(with = "postcard::fixint::le")] u64, #[serde(with = "postcard::fixint::le")] u64);
 
 impl Digest {
+    pub const MAX: Self = Self(u64::MAX, u64::MAX);
+
     pub fn of(bytes: &[u8]) -> Self {
         xxh3_128(bytes).into()
     }

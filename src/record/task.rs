@@ -354,6 +354,9 @@ fn step_of(task_name: &str) -> &str {
 }
 
 impl TaskSpec {
+    /// The key of a spec that is no task of the workflow: its worker only hashes what it has as `unhashed`.
+    pub const ONLY_HASHES: Digest = Digest::MAX;
+
     pub fn step(&self) -> &str {
         step_of(&self.name)
     }

@@ -182,8 +182,10 @@ impl Contents {
         self.lists.clear();
         for path in path.into_iter().flat_map(|path| [path].into_iter().chain(folders_above(path))) {
             self.others.remove(path);
-            if self.folders.get(path).is_some_and(|folder| folder.is_source) {
-                self.folders.remove(path);
+            match self.folders.get_mut(path) {
+                Some(folder) if folder.is_source => drop(self.folders.remove(path)),
+                Some(folder) => folder.further = None,
+                None => {}
             }
         }
     }
@@ -271,7 +273,10 @@ impl Contents {
             }
             further = further.plus(Digest::of_pair(&link, ledger.versions.seen(&name).unwrap_or_default().content));
         }
-        self.folders.entry(output.clone()).and_modify(|folder| folder.further = Some(further));
+        // While a job has yet to read one of their files, each task must find that out for itself.
+        if !ledger.versions.touched.is_pending() {
+            self.folders.entry(output.clone()).and_modify(|folder| folder.further = Some(further));
+        }
         Ok(further)
     }
 

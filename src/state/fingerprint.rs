@@ -32,6 +32,8 @@ pub enum Reason {
     /// An input changed while the task ran.
     Disturbed(BString),
     TempNeeded,
+    /// It may turn out to be up to date, once a job has read this large file.
+    Touched(BString),
 }
 
 impl fmt::Display for Reason {
@@ -48,6 +50,7 @@ impl fmt::Display for Reason {
             Self::Setup => f.write_str("`setup` in the config changed"),
             Self::Input(what) => write!(f, "{what} changed"),
             Self::Disturbed(path) => write!(f, "{path} changed while it ran"),
+            Self::Touched(path) => write!(f, "{path} was touched; a job reads it first, to see whether it has changed"),
             Self::TempNeeded => f.write_str("a task that must run needs its temporary output"),
         }
     }

@@ -90,7 +90,7 @@ impl Judge {
         self.inherited.remove(&attempt);
     }
 
-    pub(super) fn next_attempt(&mut self) -> Attempt {
+    pub fn next_attempt(&mut self) -> Attempt {
         self.serial += 1;
         Attempt { run: self.ledger.own_number(), serial: self.serial }
     }
@@ -106,7 +106,8 @@ impl Judge {
     }
 
     pub fn examine(&mut self, plan: &mut Plan, task: Id) -> Verdict {
-        match self.try_examine(plan, task) {
+        let verdict = self.with_jobs_to_read(plan, |judge, plan| judge.try_examine(plan, task));
+        match verdict {
             Ok(verdict) => verdict,
             Err(Halt::Fault(error)) => Verdict::Broken(error),
             Err(Halt::Wait(awaited)) => {
@@ -114,6 +115,35 @@ impl Judge {
                 Verdict::Postponed
             }
         }
+    }
+
+    /// A login node is no place to read terabytes.
+    pub(super) fn with_jobs_to_read<T>(&mut self, plan: &mut Plan, work: impl FnOnce(&mut Self, &mut Plan) -> T) -> T {
+        self.ledger.versions.touched.is_left_to_jobs = plan.pools.main != flow_executors::Kind::Local;
+        let result = work(self, plan);
+        self.ledger.versions.touched.is_left_to_jobs = false;
+        self.ledger.versions.touched.take_last();
+        result
+    }
+
+    /// Whether the task was found stale only until a job has read some large file.
+    pub fn awaits_reading(&mut self, task: Id) -> bool {
+        matches!(self.reasons.get(&task), Some(Reason::Touched(_))) && self.reasons.remove(&task).is_some()
+    }
+
+    fn stale(&mut self, task: Id, reason: Reason) -> Verdict {
+        self.reasons.extend((reason != Reason::New).then(|| (task, reason.clone())));
+        Verdict::Stale(reason)
+    }
+
+    /// One of the task's files that a job has yet to read.
+    fn touched_input(&mut self, plan: &Plan, walk: &Walk) -> Option<BString> {
+        let touched = &mut self.ledger.versions.touched;
+        let folders =
+            walk.inputs().flat_map(|it| it.folders()).filter_map(|it| self.walker.contents.files_in(plan, it));
+        let mut in_folders = folders.filter_map(|(files, _)| touched.first_among(files.sampled.iter()));
+        let found = touched.first_among(walk.inputs().flat_map(|inputs| &inputs.sampled)).or_else(|| in_folders.next());
+        touched.take_last().or(found)
     }
 
     fn try_examine(&mut self, plan: &mut Plan, task: Id) -> Answer<Verdict> {
@@ -126,15 +156,18 @@ impl Judge {
             return Err(refusal.clone().into());
         }
         let record = self.ledger.result(plan.key(task));
-        // A task that has never run needs no fingerprint yet, unless its inputs may be gone.
-        let may_lack_inputs = plan.has_removed() || !plan.archived.is_empty();
-        if record.is_none() && !self.may_adopt && !needs.is_service && !may_lack_inputs {
+        // A task that has never run needs no fingerprint yet, unless its inputs may be gone, or have to be read.
+        let needs_look = plan.has_removed() || !plan.archived.is_empty() || self.ledger.versions.has_large_files();
+        if record.is_none() && !self.may_adopt && !needs.is_service && !needs_look {
             return Ok(Verdict::Stale(Reason::New));
         }
         let named = || record.iter().flat_map(|record| &record.ended.undeclared);
         plan.symlinks().follow(named().filter(|it| it.stamp.kind.is_symlink()).map(|it| it.path[..].into()).collect());
         await_writers(plan, task, named().map(|seen| seen.path.as_slice()))?;
         let walk = self.walker.walk(plan, &mut self.ledger, task)?;
+        if let Some(path) = self.touched_input(plan, &walk) {
+            return Ok(self.stale(task, Reason::Touched(path)));
+        }
         if needs.is_service {
             // It is started only for a task that must run.
             self.walker.contents.set_service(plan, task, walk.halves);
@@ -165,6 +198,7 @@ impl Judge {
                 return Ok(Verdict::Done);
             }
             Some(record) => match self.compare(plan, task, &walk, record)? {
+                Some(reason @ Reason::Touched(_)) => return Ok(self.stale(task, reason)),
                 Some(reason) => reason,
                 None => return Ok(Verdict::Done),
             },
@@ -181,8 +215,7 @@ impl Judge {
         }
         let producers = walk.removed_producers();
         if producers.is_empty() || plan.is_beyond_limit(task) {
-            self.reasons.extend((reason != Reason::New).then(|| (task, reason.clone())));
-            return Ok(Verdict::Stale(reason));
+            return Ok(self.stale(task, reason));
         }
         self.revived.extend(&producers);
         plan.wait_for_rerun(task, &producers);
@@ -230,6 +263,9 @@ impl Judge {
             (Err(reason), _) => return Ok(Some(reason)),
             (Ok(outputs), _) => outputs,
         };
+        if let Some(path) = self.ledger.versions.touched.take_last() {
+            return Ok(Some(Reason::Touched(path)));
+        }
         if let Some(doubt) = doubt.clone().filter(|_| !is_kept) {
             return Err(doubt.into());
         }

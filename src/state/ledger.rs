@@ -20,8 +20,8 @@ use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, St
 use crate::ambient::{self, Instant};
 use crate::lang::Diagnostic;
 use crate::record::{
-    Appender, Attempt, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, TaskResult, create_folder, decode,
-    frame_at, refresh_folder,
+    Appender, Attempt, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, TaskResult, TaskSpec, create_folder,
+    decode, frame_at, refresh_folder,
 };
 
 pub const FORMAT: u32 = 2;
@@ -278,6 +278,9 @@ impl Ledger {
 
     /// Adds a result, unless that of a later attempt is known.
     pub fn add_result(&mut self, mut result: TaskResult) {
+        if result.key == TaskSpec::ONLY_HASHES {
+            return;
+        }
         if let Some(known) = self.result(result.key) {
             if known.attempt >= result.attempt {
                 return;

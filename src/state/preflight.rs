@@ -58,7 +58,7 @@ impl Judge {
         }
         found.errors.extend(plan.take_faults());
         if !self.policy.overwrite {
-            found.errors.extend(self.conflicts(plan));
+            found.errors.extend(self.with_jobs_to_read(plan, |judge, plan| judge.conflicts(plan)));
         }
         self.disk.set_still(false);
         found

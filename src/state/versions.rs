@@ -2,16 +2,17 @@
 
 use std::io;
 
-use rustc_hash::FxHashMap;
+use bstr::BString;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Entry, Ledger};
 use crate::record::{Digest, FileKind, Hashed, Seen, Stamp, Status, hash_file, now_ms};
 
 /// A file this fresh could change again within its file system's tick, and keep its times.
 const RACY_NANOSECONDS: u64 = 2_000_000_000;
-/// Large files that were copied or moved with their mtime are read in full, until one command has read this much of
-/// them. The rest are known by their sample, so that moving a project does not cost a reading of all its data.
-const MOST_REREAD: u64 = 2 << 30;
+/// How much of large files one command reads without more ado. Past that, one that has kept its mtime is known by its
+/// sample, so that moving a project costs no reading of all its data, and one that was touched is left to a job.
+const MOST_REREAD: u64 = 1 << 30;
 
 /// What the ledger knows of files.
 #[derive(Default)]
@@ -23,6 +24,46 @@ pub struct Versions {
     /// By path, the version that was hashed last.
     last_hashed: FxHashMap<Digest, Digest>,
     reread: u64,
+    pub touched: Touched,
+}
+
+/// Large files with a new mtime, and the size and sample that they had. Only reading them shows whether they changed.
+#[derive(Default)]
+pub struct Touched {
+    /// While this holds, such a file is taken for unchanged, and is noted here for a job to read.
+    pub is_left_to_jobs: bool,
+    /// By path.
+    unread: FxHashMap<BString, Stamp>,
+    /// The one that was asked about last, until that is taken.
+    last: Option<BString>,
+    /// The versions that jobs have had their turn at.
+    tried: FxHashSet<Digest>,
+}
+
+impl Touched {
+    pub(super) fn take_last(&mut self) -> Option<BString> {
+        self.last.take()
+    }
+
+    /// Whether the task at hand has come across one.
+    pub(super) fn is_pending(&self) -> bool {
+        self.last.is_some()
+    }
+
+    pub(super) fn first_among<'a>(&self, mut files: impl Iterator<Item = &'a Seen>) -> Option<BString> {
+        let found = (!self.unread.is_empty()).then(|| files.find(|file| self.unread.contains_key(&file.path)))?;
+        found.map(|file| file.path.clone())
+    }
+
+    pub fn unread(&self) -> impl Iterator<Item = Seen> {
+        self.unread.iter().map(|(path, stamp)| Seen { path: path.clone(), stamp: *stamp })
+    }
+
+    /// What a job has failed to read will be read here.
+    pub fn mark_tried(&mut self, file: &Seen) {
+        self.unread.remove(&file.path);
+        self.tried.insert(file.stamp.content);
+    }
 }
 
 impl Versions {
@@ -47,6 +88,10 @@ impl Versions {
         (!self.last_hashed.is_empty()).then(|| self.last_hashed.get(&Digest::of(path)).copied())?
     }
 
+    pub(super) fn has_large_files(&self) -> bool {
+        !self.hashes.is_empty()
+    }
+
     /// The hash of all its bytes, if they have been read.
     fn hash_of(&self, stamp: &Stamp) -> Option<Digest> {
         if stamp.is_sampled || stamp.is_by_time() { self.hash_of_version(stamp.content) } else { Some(stamp.content) }
@@ -65,7 +110,12 @@ pub fn stamp_of(ledger: &mut Ledger, path: &[u8], now: &Status, recorded: Option
         None => {
             let mut stamp = Stamp::of_source(path, now)?;
             if stamp.is_sampled {
-                stamp = recognise(ledger, path, stamp, seen.iter().chain(recorded))?;
+                match recognise(ledger, path, stamp, seen.iter().chain(recorded))? {
+                    Some(recognised) => stamp = recognised,
+                    None => {
+                        return Ok(Stamp { is_sampled: true, ..as_now(recorded.or(seen.as_ref()).unwrap_or(&stamp)) });
+                    }
+                }
             }
             let age = (now_ms() as i64 * 1_000_000).abs_diff(stamp.stat.ctime);
             let mut noted = stamp;
@@ -91,12 +141,13 @@ pub(super) fn note(ledger: &mut Ledger, path: &[u8], stamp: Stamp) {
 }
 
 /// Gives a large file that has just been `sampled` the content of an `earlier` stamp, if it still has that.
+/// `None`: that is left to a job to find out.
 fn recognise<'a>(
     ledger: &mut Ledger,
     path: &[u8],
     sampled: Stamp,
     earlier: impl Iterator<Item = &'a Stamp>,
-) -> io::Result<Stamp> {
+) -> io::Result<Option<Stamp>> {
     let (size, mut hash) = (sampled.stat.size, None);
     for old in earlier.filter(|old| old.stat.size == size && [0, sampled.sample].contains(&old.sample)) {
         let (has_its_mtime, old_hash) = (sampled.stat.has_mtime_of(&old.stat), ledger.versions.hash_of(old));
@@ -104,6 +155,12 @@ fn recognise<'a>(
         if hash.is_none() && old_hash.is_some() && (is_cheap || !has_its_mtime) {
             // A version's name does not change with an edit that hides behind the old mtime.
             hash = ledger.versions.hash_of_version(sampled.content).filter(|_| !has_its_mtime);
+            let touched = &mut ledger.versions.touched;
+            if hash.is_none() && !is_cheap && touched.is_left_to_jobs && !touched.tried.contains(&sampled.content) {
+                touched.unread.insert(path.into(), sampled);
+                touched.last = Some(path.into());
+                return Ok(None);
+            }
             if hash.is_none() {
                 let read = hash_file(path, size, || true)?;
                 ledger.versions.reread += size;
@@ -114,8 +171,8 @@ fn recognise<'a>(
             }
         }
         if hash.zip(old_hash).map_or(has_its_mtime, |(hash, old_hash)| hash == old_hash) {
-            return Ok(Stamp { content: old.content, is_sampled: old.is_sampled || old.is_by_time(), ..sampled });
+            return Ok(Some(Stamp { content: old.content, is_sampled: old.is_sampled || old.is_by_time(), ..sampled }));
         }
     }
-    Ok(hash.map_or(sampled, |content| Stamp { content, is_sampled: false, ..sampled }))
+    Ok(Some(hash.map_or(sampled, |content| Stamp { content, is_sampled: false, ..sampled })))
 }

@@ -12,7 +12,7 @@ use super::inputs::Before;
 use super::outcome::judge;
 use super::process::Process;
 use super::shortcut::Taken;
-use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker};
+use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker, hasher};
 use crate::ambient::Instant;
 use crate::lang::describe;
 use crate::record::{
@@ -28,6 +28,9 @@ pub struct Underway {
 
 /// `None` if nothing may be recorded.
 pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
+    if spec.key == TaskSpec::ONLY_HASHES {
+        return only_hash(worker, spec);
+    }
     let mut underway = Underway::begin(worker, spec)?;
     let mut capture = Capture::new(&worker.log, spec.attempt);
     let outcome = worker.machine.command(spec, grant, &worker.environments).and_then(|(command, _scratch)| {
@@ -40,6 +43,16 @@ pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
     }
     ended.log_offset = capture.finish();
     Some(ended)
+}
+
+fn only_hash(worker: &Worker, spec: &TaskSpec) -> Option<Ended> {
+    let (mut ended, since) = (Ended::new(Outcome::Succeeded, now_ms()), Instant::now());
+    worker.report(&Report::Started { attempt: spec.attempt, at_ms: ended.started_ms });
+    let hashed =
+        spec.unhashed.iter().filter_map(|file| hasher::hash(file.clone(), || !worker.board().is_cut(spec.attempt)));
+    hashed.for_each(|hashed| _ = worker.report(&Report::Hashed(hashed)));
+    ended.usage.wall_us = since.elapsed().as_micros() as u64;
+    (!worker.is_revoked()).then_some(ended)
 }
 
 fn execute(
