@@ -153,7 +153,12 @@ impl Stamp {
         } else {
             let sample = sample_file(path, stat.size)?;
             let mut version = Digester::default();
-            version.number(stat.size).number(stat.mtime as u64).number(stat.inode).digest(sample);
+            version
+                .number(stat.size)
+                .number(stat.mtime as u64)
+                .number(stat.ctime as u64)
+                .number(stat.inode)
+                .digest(sample);
             (stamp.content, stamp.sample, stamp.is_sampled) = (version.finish(), sample.short().max(1), true);
         }
         Ok(stamp)

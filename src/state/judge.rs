@@ -370,8 +370,15 @@ impl Judge {
     }
 
     /// Takes a success of this run's own.
-    pub fn accept(&mut self, plan: &mut Plan, task: Id, result: TaskResult) {
+    pub fn accept(&mut self, plan: &mut Plan, task: Id, mut result: TaskResult) {
         plan.note_rewritten(task);
+        // A new link to a large file that was only touched must not wake the tasks after it.
+        for written in result.ended.outputs.iter_mut().filter(|written| written.stamp.is_sampled) {
+            let earlier = self.ledger.result(result.key).into_iter().flat_map(|earlier| earlier.ended.outputs);
+            for earlier in earlier.filter(|earlier| earlier.path == written.path) {
+                written.stamp = self.ledger.versions.named_as(written.stamp, &earlier.stamp);
+            }
+        }
         result.ended.changed_input.iter().for_each(|path| self.forget(plan, path));
         // A script may have named one of them, and had it looked at before it was written.
         result.ended.outputs.iter().for_each(|written| plan.sources.forget(&written.path));

@@ -92,6 +92,16 @@ impl Versions {
         !self.hashes.is_empty()
     }
 
+    /// `stamp`, with the `content` of `earlier` if the two are known to have the same bytes.
+    pub(super) fn named_as(&self, stamp: Stamp, earlier: &Stamp) -> Stamp {
+        match self.hash_of(&stamp).filter(|hash| self.hash_of(earlier) == Some(*hash)) {
+            Some(_) => {
+                Stamp { content: earlier.content, is_sampled: earlier.is_sampled || earlier.is_by_time(), ..stamp }
+            }
+            None => stamp,
+        }
+    }
+
     /// The hash of all its bytes, if they have been read.
     fn hash_of(&self, stamp: &Stamp) -> Option<Digest> {
         if stamp.is_sampled || stamp.is_by_time() { self.hash_of_version(stamp.content) } else { Some(stamp.content) }
@@ -127,11 +137,7 @@ pub fn stamp_of(ledger: &mut Ledger, path: &[u8], now: &Status, recorded: Option
             stamp
         }
     };
-    let hash = ledger.versions.hash_of(&stamp);
-    Ok(match recorded.filter(|recorded| hash.is_some() && ledger.versions.hash_of(recorded) == hash) {
-        Some(recorded) => Stamp { content: recorded.content, is_sampled: recorded.is_sampled, ..stamp },
-        None => stamp,
-    })
+    Ok(recorded.map_or(stamp, |recorded| ledger.versions.named_as(stamp, recorded)))
 }
 
 pub(super) fn note(ledger: &mut Ledger, path: &[u8], stamp: Stamp) {
@@ -148,31 +154,29 @@ fn recognise<'a>(
     sampled: Stamp,
     earlier: impl Iterator<Item = &'a Stamp>,
 ) -> io::Result<Option<Stamp>> {
-    let (size, mut hash) = (sampled.stat.size, None);
+    let (size, version) = (sampled.stat.size, sampled.content);
+    let mut hash = ledger.versions.hash_of_version(version);
     for old in earlier.filter(|old| old.stat.size == size && [0, sampled.sample].contains(&old.sample)) {
         let (has_its_mtime, old_hash) = (sampled.stat.has_mtime_of(&old.stat), ledger.versions.hash_of(old));
-        let is_cheap = ledger.versions.reread + size <= MOST_REREAD;
-        if hash.is_none() && old_hash.is_some() && (is_cheap || !has_its_mtime) {
-            // A version's name does not change with an edit that hides behind the old mtime.
-            hash = ledger.versions.hash_of_version(sampled.content).filter(|_| !has_its_mtime);
-            let touched = &mut ledger.versions.touched;
-            if hash.is_none() && !is_cheap && touched.is_left_to_jobs && !touched.tried.contains(&sampled.content) {
+        let Versions { touched, reread, .. } = &mut ledger.versions;
+        if let (None, Some(old_hash)) = (hash, old_hash) {
+            let is_cheap = *reread + size <= MOST_REREAD;
+            let found = if !is_cheap && has_its_mtime {
+                old_hash
+            } else if !is_cheap && touched.is_left_to_jobs && !touched.tried.contains(&version) {
                 touched.unread.insert(path.into(), sampled);
                 touched.last = Some(path.into());
                 return Ok(None);
-            }
-            if hash.is_none() {
-                let read = hash_file(path, size, || true)?;
-                ledger.versions.reread += size;
-                hash = Some(read);
-                if ledger.versions.hash_of_version(sampled.content).is_none() {
-                    ledger.add(Entry::Hashed(Hashed { path: path.into(), version: sampled.content, hash: read }));
-                }
-            }
+            } else {
+                *reread += size;
+                hash_file(path, size, || true)?
+            };
+            ledger.add(Entry::Hashed(Hashed { path: path.into(), version, hash: found }));
+            hash = Some(found);
         }
         if hash.zip(old_hash).map_or(has_its_mtime, |(hash, old_hash)| hash == old_hash) {
             return Ok(Some(Stamp { content: old.content, is_sampled: old.is_sampled || old.is_by_time(), ..sampled }));
         }
     }
-    Ok(Some(hash.map_or(sampled, |content| Stamp { content, is_sampled: false, ..sampled })))
+    Ok(Some(sampled))
 }

@@ -68,7 +68,7 @@ fn a_change_that_keeps_size_and_mtime_is_seen() {
 }
 
 #[test]
-fn a_large_source_is_known_by_size_and_time() {
+fn a_source_that_there_was_no_time_to_read_is_known_by_its_sample_and_time() {
     let project = Project::new("step a:\n    input \"big\"\n    bash: echo $FLOW_TASK >> ran");
     project.bash("truncate -s 1T big").succeeds();
     assert_eq!(reruns(&project, "run w.flow"), ["a"]);

@@ -3,6 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use flow::record::Follower;
+use flow::state::Entry;
+
 use crate::common::Running;
 use crate::trial::{Trial, assert_each_ran_once, workers};
 
@@ -113,4 +116,31 @@ fn a_step_may_run_beside_the_manager() {
     assert_eq!(trial.read("beside"), format!("1\n{}", trial.bash("uname -n").stdout));
     let calls = trial.calls("submit");
     assert!(!calls.is_empty() && calls.iter().all(|call| call.contains("flow-queued-")), "{calls:?}");
+}
+
+#[test]
+fn large_sources_that_were_touched_are_read_by_jobs_and_only_a_changed_one_reruns() {
+    let trial = Trial::with_jobs(
+        r#"
+        step a:
+            for name in ["same", "changed"]
+            input name
+            job_size = 1
+            bash: . task.bash; gate hashed
+        "#,
+    );
+    trial.bash("truncate -s 1100M same changed").succeeds();
+    let mut run = trial.start_until("run w.flow", 1);
+    // A worker would leave its hashing unfinished if the tasks took no time.
+    trial.during(&mut run, "both were hashed", |_| {
+        let entries: Vec<Entry> = Follower::new(trial.path(".flow/runs/1.run")).read().unwrap().unwrap();
+        entries.iter().filter(|entry| matches!(entry, Entry::Hashed(_))).count() == 2
+    });
+    trial.open_gate("hashed");
+    run.wait().succeeds();
+    trial.bash("touch same; printf x | dd of=changed bs=1 seek=1000000 conv=notrunc").succeeds();
+    trial.flow("plan w.flow").succeeds().says("was touched; a job reads it first");
+    trial.flow("resume").succeeds().says("jobs read them");
+    assert_eq!(trial.ran(), ["a[changed]", "a[changed]", "a[same]"]);
+    trial.flow("resume").succeeds().says("nothing ran").never_says("touched");
 }

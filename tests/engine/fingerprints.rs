@@ -1,0 +1,155 @@
+//! All that a task declares counts, and nothing else does.
+
+use crate::common::{Project, wait_until};
+use crate::{NOTHING, reruns};
+
+#[test]
+fn every_branch_on_a_resource_counts() {
+    let holes = [
+        "256 if gpus > 0 else p",
+        "1 if attempt == 1 else p",
+        "[1, p][attempt - 1]",
+        "min(p * 100, numThreads)",
+        "[p for n in range(3) if n > numThreads]",
+        "chosen",
+    ];
+    for hole in holes {
+        let project = Project::new(&format!(
+            "param p = 8\nstep a:\n    let chosen = 0 if numThreads > 8 else p\n    bash: echo $FLOW_TASK >> ran; echo {{{{{hole}}}}}"
+        ));
+        assert_eq!(reruns(&project, "run w.flow"), ["a"], "{hole}");
+        assert_eq!(reruns(&project, "resume --numThreads 2 --retries 1"), NOTHING, "{hole}");
+        project.flow("why a --p 9").succeeds().says("changed");
+        assert_eq!(reruns(&project, "resume --p 9"), ["a"], "{hole}");
+    }
+}
+
+#[test]
+fn a_branch_that_no_resource_could_choose_does_not() {
+    let project = Project::new(
+        "param p = 8\nparam q = 1\nstep a:\n    bash: echo $FLOW_TASK >> ran; echo {{numThreads if q > 0 else p}}",
+    );
+    assert_eq!(reruns(&project, "run w.flow"), ["a"]);
+    assert_eq!(reruns(&project, "resume --p 9"), NOTHING);
+}
+
+#[test]
+fn a_file_in_such_a_branch_is_a_dependency() {
+    let project = Project::new(
+        r#"
+        param v = 1
+        step use:
+            output o = "o"
+            bash: cat {{"/dev/null" if gpus > 0 else make.o}} > {{o}}
+        step make:
+            output o = temp("model")
+            bash: echo {{v}} > {{o}}
+        "#,
+    );
+    project.flow("run w.flow use").succeeds();
+    project.flow("resume --v 2").succeeds();
+    assert_eq!(project.read("o"), "2\n");
+}
+
+#[test]
+fn the_configs_setup_counts_but_for_its_comments() {
+    let project =
+        Project::new("step a:\n    output o = \"o\"\n    bash: echo $FLOW_TASK >> ran; echo ${RELEASE-} > {{o}}");
+    assert_eq!(reruns(&project, "run w.flow"), ["a"]);
+    project.write("config.yml", "setup: export RELEASE=1").flow("plan w.flow").says("`setup` in the config changed");
+    assert_eq!(reruns(&project, "resume"), ["a"]);
+    assert_eq!(reruns(project.write("config.yml", "setup: |\n  # Ours\n\n  export RELEASE=1\n"), "resume"), NOTHING);
+    assert_eq!(reruns(project.write("config.yml", "setup: export RELEASE=2"), "resume"), ["a"]);
+    assert_eq!(project.read("o"), "2\n");
+}
+
+#[test]
+fn empty_subfolders_count_in_outputs_and_in_sources() {
+    let project = Project::new(
+        r#"
+        param n = 2
+        step a:
+            output o = dir("d")
+            bash: echo $FLOW_TASK >> ran; for i in $(seq {{n}}); do mkdir {{o}}/s$i; done
+        step b:
+            input i = dir("given")
+            output o = "o"
+            bash: echo $FLOW_TASK >> ran; echo $(ls {{a.o}}) $(ls {{i}}) > {{o}}
+        "#,
+    );
+    project.bash("mkdir given").succeeds();
+    assert_eq!(reruns(&project, "run w.flow"), ["a", "b"]);
+    assert_eq!(reruns(&project, "resume --n 3"), ["a", "b"]);
+    assert_eq!(reruns(project.remove("d/s1"), "resume"), ["a"]);
+    project.bash("mkdir given/new").succeeds();
+    assert_eq!(reruns(&project, "resume"), ["b"]);
+    assert_eq!(project.read("o"), "s1 s2 s3 new\n");
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+}
+
+#[test]
+fn an_output_depends_on_the_one_that_its_path_is_made_from() {
+    for output in [r#"fileset(genome.fa, [".bwt"])"#, r#""{{genome.fa}}.bwt""#, r#"genome.fa + ".bwt""#, "beside"] {
+        let project = Project::new(&format!(
+            r#"
+            param v = "ACGT"
+            step index:
+                let beside = parent(genome.fa) / "g.fa.bwt"
+                output {output}
+                bash: cd ref; cat *.fa > g.fa.bwt
+            step genome:
+                output fa = "ref/g.fa"
+                bash: echo {{{{v}}}} > {{{{fa}}}}
+            "#
+        ));
+        project.flow("run w.flow index").succeeds();
+        project.flow("resume --v TTTT").succeeds();
+        assert_eq!(project.read("ref/g.fa.bwt"), "TTTT\n", "{output}");
+    }
+}
+
+#[test]
+fn a_file_in_env_holds_from_the_tasks_own_folder() {
+    let project = Project::new(
+        "param ref: file = \"ref.fa\"\nstep a:\n    output o = \"o\"\n    env = {REF: ref}\n    workdir = tmp\n    bash: cat $REF > {{o}}",
+    );
+    project.write("ref.fa", "ACGT").flow("run w.flow").succeeds();
+    assert_eq!(project.read("o"), "ACGT");
+    project.bash("cp -r . ../copy; cd ../copy; flow resume").succeeds().says("nothing ran");
+}
+
+/// The change comes while the third of six tasks runs, and is undone once the run is over.
+#[test]
+fn a_change_to_a_folder_or_a_long_list_during_the_run_is_never_kept() {
+    let folder = r#"dir("refs")"#;
+    for (input, changed) in [(folder, "refs/7"), (r#"glob("refs/*")"#, "refs/7"), (folder, "refs/new")] {
+        let project = Project::new(&format!(
+            r#"
+            step a:
+                for n in range(6)
+                input i = {input}
+                output o = "o/{{{{n}}}}"
+                max_parallel = 1
+                bash:
+                    if (({{{{n}}}} == 2)); then mkdir -p waits; until [ -d go ]; do sleep 0.02; done; fi
+                    find {{{{i}}}} -type f | xargs cat | sort -u > {{{{o}}}}
+            "#
+        ));
+        project.bash("mkdir refs; for n in {1..40}; do echo v1 > refs/$n; done").succeeds();
+        let run = project.start("run w.flow");
+        wait_until("the third task runs", || project.exists("waits"));
+        project.write(changed, "oops\n").write("go/now", "");
+        run.wait().succeeds().says(&format!("{changed} changed while a["));
+        project.bash("echo v1 > refs/7; rm -f refs/new; flow resume").succeeds();
+        assert_eq!(project.bash("sort -u o/*").stdout, "v1\n", "{input}, {changed}");
+        project.flow("resume").succeeds().says("nothing ran");
+    }
+}
+
+#[test]
+fn a_task_may_write_a_file_of_its_input_folder_again_with_the_same_bytes() {
+    let project =
+        Project::new("step a:\n    input d = dir(\"ref\")\n    bash: echo $FLOW_TASK >> ran; echo index > {{d}}/g.fai");
+    assert_eq!(reruns(project.write("ref/g.fai", "index\n"), "run w.flow"), ["a"]);
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+}

@@ -1,0 +1,134 @@
+//! What failed attempts and dropped rows have left is never gathered.
+
+use crate::common::Project;
+use crate::{NOTHING, reruns};
+
+/// The sample `bad` fails halfway.
+fn gathering(by: &str) -> Project {
+    Project::new(&format!(
+        r#"
+        param samples = ["a", "b"]
+        step qc:
+            for s in samples
+            output o = "results/qc/{{{{s}}}}.txt"
+            bash: echo {{{{s}}}} > {{{{o}}}}; test {{{{s}}}} != bad
+        step merge:
+            input i = {by}
+            output o = "all"
+            bash: echo $FLOW_TASK >> ran; find {{{{i}}}} -type f | sort | xargs cat > {{{{o}}}}
+        "#
+    ))
+}
+
+const GATHERS: [&str; 3] = [r#"dir("results/qc")"#, r#"glob("results/qc/*")"#, r#"glob("results/**/*.txt")"#];
+
+#[test]
+fn what_a_failed_or_debugged_attempt_wrote_is_kept_out_of_reach() {
+    for by in GATHERS {
+        let project = gathering(by);
+        project.flow("run w.flow --samples a bad").fails().says(".flow/partial/results/qc/bad.txt.partial");
+        project.flow("debug qc:a --run").succeeds().says(".flow/debug/results/qc/a.txt.debug");
+        project.flow("run w.flow --samples a").succeeds();
+        assert_eq!([project.read("all"), project.read(".flow/partial/results/qc/bad.txt.partial")], ["a\n", "bad\n"]);
+    }
+}
+
+#[test]
+fn on_another_file_system_it_stays_there() {
+    let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
+    let project = gathering(GATHERS[0]);
+    project.bash(&format!("ln -s {} results", scratch.path().display())).succeeds();
+    project.flow("run w.flow --samples a bad").fails();
+    let left = project.bash("find .flow results/ -name '*.partial'").stdout;
+    let is_one_file_system = project.bash("stat -L -c %d . results | uniq | wc -l").stdout == "1\n";
+    let top = if is_one_file_system { ".flow/partial/results" } else { "results/.flow/partial" };
+    assert_eq!(left, format!("{top}/qc/bad.txt.partial\n"));
+    project.flow("logs results/qc/bad.txt").succeeds();
+    project.flow("run w.flow --samples a").succeeds();
+    assert_eq!(project.read("all"), "a\n");
+    project.flow("clean --yes").succeeds();
+    assert_eq!(project.bash("ls -A results/").stdout, "qc\n");
+}
+
+#[test]
+fn a_name_of_the_greatest_length_is_set_aside_too() {
+    let project = Project::new("step a:\n    output o = pad(1, 255)\n    bash: echo half > {{o}}; test -d fixed");
+    project.flow("run w.flow").fails().says(".partial");
+    project.write("fixed/now", "").flow("resume").succeeds();
+    assert!(!project.exists(".flow/partial"));
+}
+
+#[test]
+fn a_dropped_rows_output_is_refused_until_it_is_removed() {
+    for by in GATHERS {
+        let project = gathering(by);
+        assert_eq!(reruns(&project, "run w.flow"), ["merge"]);
+        for command in ["run", "check", "plan"] {
+            let refused = project.flow(&format!("{command} w.flow --samples a")).refuses();
+            refused.says("results/qc/b.txt is left from qc[b]").says("`flow clean --unused w.flow '--samples=a'`");
+        }
+        project.flow("run w.flow qc --samples a").succeeds();
+        project.flow("clean --unused w.flow --samples=a --yes").succeeds().says("Removed 1 path");
+        assert_eq!(reruns(&project, "run w.flow --samples a"), ["merge"]);
+        assert_eq!(project.read("all"), "a\n");
+    }
+}
+
+#[test]
+fn or_until_it_is_kept() {
+    let project = gathering(GATHERS[0]);
+    assert_eq!(reruns(&project, "run w.flow"), ["merge"]);
+    project.flow("run w.flow --samples a --keep qc").refuses().says("add --keep results/qc/");
+    assert_eq!(reruns(&project, "run w.flow --samples a --keep results/qc/"), NOTHING);
+    project.flow("clean --unused --yes").succeeds().says("kept as your own files");
+    assert_eq!(reruns(&project, "run w.flow --samples a c"), ["merge"]);
+    assert_eq!(project.read("all"), "a\nb\nc\n");
+}
+
+#[test]
+fn it_is_found_behind_a_link_and_under_a_new_name_for_the_workflow() {
+    let project = gathering(r#"dir("alias/qc")"#);
+    project
+        .bash("mkdir ../scratch; ln -s ../scratch results; ln -s results alias; flow run w.flow; mv w.flow v.flow")
+        .succeeds();
+    project.flow("run v.flow --samples a").refuses().says("results/qc/b.txt");
+    project.flow("clean --unused --yes v.flow --samples a").succeeds().says("Removed 1 path");
+}
+
+#[test]
+fn rows_that_go_at_run_time_are_found_then() {
+    let project = Project::new(
+        r#"
+        param n = 3
+        step ids:
+            output list = "ids"
+            bash: seq {{n}} > {{list}}
+        step each:
+            for id in lines(ids.list)
+            output o = "parts/{{id}}"
+            bash: echo {{id}} > {{o}}
+        step merge:
+            input d = dir("parts")
+            output o = "all"
+            bash: cat {{d}}/* > {{o}}
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    project.flow("resume").succeeds().says("nothing ran");
+    project.flow("resume --n 2").fails().says("parts/3 is left from each[3]");
+    project.flow("clean --unused --yes").succeeds();
+    project.flow("resume").succeeds();
+    assert_eq!(project.read("all"), "1\n2\n");
+}
+
+#[test]
+fn another_workflows_results_may_be_gathered_and_are_not_unused() {
+    let project = gathering(GATHERS[0]);
+    project.flow("run w.flow").succeeds();
+    project.write("plot.flow", "step plot:\n    bash: cat {{glob(\"results/qc/*\")}}").flow("run plot.flow").succeeds();
+    project.flow("clean --unused --yes").succeeds().says("Nothing to remove");
+    // A copy has the same tasks, and so shares their results.
+    project.bash("cp w.flow v.flow; flow run v.flow; flow run v.flow qc --samples a").succeeds();
+    project.flow("clean --unused --yes").succeeds().says("results of another workflow too");
+    assert!(project.exists("results/qc/b.txt") && project.exists("all"));
+}

@@ -1,0 +1,115 @@
+//! Sources that are large, and sources that have been archived.
+
+use crate::common::Project;
+use crate::{NOTHING, finished_pipeline, reruns};
+
+/// Changes one byte that no sample reads.
+const EDIT: &str = "printf x | dd of=big bs=1 seek=1000000 conv=notrunc status=none";
+
+#[test]
+fn a_large_source_is_known_by_its_content_however_a_task_comes_by_it() {
+    let workflows = [
+        "step a:\n    input \"big\"\n    bash: echo $FLOW_TASK >> ran",
+        "step a:\n    bash: echo $FLOW_TASK >> ran; test -s big",
+        "step a:\n    input dir(\"linked\")\n    bash: echo $FLOW_TASK >> ran",
+        "step link:\n    output o = \"o\"\n    bash: ln -s big {{o}}\nstep a:\n    bash: echo $FLOW_TASK >> ran; test -s {{link.o}}",
+    ];
+    for workflow in workflows {
+        let project = Project::new(workflow);
+        let after = |change: &str| {
+            project.bash(change).succeeds();
+            reruns(&project, "run w.flow")
+        };
+        assert_eq!(after("truncate -s 65M big; mkdir linked; ln -s ../big linked"), ["a"], "{workflow}");
+        assert_eq!(after("touch -d tomorrow big"), NOTHING, "{workflow}");
+        assert_eq!(after("rm -f o"), NOTHING, "{workflow}");
+        assert_eq!(after("cp big copy; mv copy big"), NOTHING, "{workflow}");
+        assert_eq!(after(&format!("touch -r big old; {EDIT}; touch -r old big")), ["a"], "{workflow}");
+        assert_eq!(after("touch big"), NOTHING, "{workflow}");
+        assert_eq!(after(&EDIT.replace("printf x", "printf y")), ["a"], "{workflow}");
+    }
+}
+
+#[test]
+fn huge_files_of_one_size_and_mtime_are_told_apart_without_reading_them() {
+    let project = Project::new(
+        r#"
+        param model: file = "A"
+        step stage:
+            output o = "model"
+            bash: ln -s {{model}} {{o}}
+        step use:
+            input "given"
+            output o = "o"
+            bash: head -qc 1 {{stage.o}} given > {{o}}
+        "#,
+    );
+    project
+        .bash("for x in A B given C; do echo $x > $x; truncate -s 1T $x; done; touch -d 2026-01-01 A B given C")
+        .succeeds();
+    project.flow("run w.flow").succeeds();
+    project.flow("resume --model B").succeeds();
+    assert_eq!(project.read("o"), "Bg");
+    project.bash("mv C given; flow resume").succeeds();
+    assert_eq!(project.read("o"), "BC");
+}
+
+#[test]
+fn an_archived_source_matters_only_to_a_task_that_must_run() {
+    let project = finished_pipeline();
+    project.remove("in/a.txt").write("in/b.txt", "six\n").flow("resume").succeeds().says("in/a.txt is gone");
+    assert_eq!(project.take_ran(), ["gather", "mark[b]", "upper[b]"]);
+    assert_eq!(project.read("out/all.txt"), "ONE!\nSIX!\n");
+    project.flow("resume --force upper").refuses().says("in/a.txt does not exist").says("since it is forced");
+    assert_eq!(reruns(project.write("in/a.txt", "one\n"), "resume"), NOTHING);
+    project.remove("in/a.txt").remove("out/a.upper").flow("resume").refuses().says("its output out/a.upper is missing");
+}
+
+#[test]
+fn that_holds_for_every_way_of_using_it() {
+    let uses = [
+        "input i = dir(\"raw\")\n    bash: cat {{i}}/x > {{o}}",
+        "input i = [\"raw/x\" for n in range(40)]\n    bash: cat {{i[0]}} > {{o}}",
+        "input i = \"raw/x\"\n    mem = size(i) + 100M\n    bash: cat {{i}} > {{o}}",
+        "input i = \"raw/x\"\n    bash: ln -s {{i}} {{o}}",
+        "bash: cat raw/x > {{o}} || exit 1",
+    ];
+    for used in uses {
+        let project = Project::new(&format!(
+            "param v = 1\nstep a:\n    output o = \"o\"\n    env = {{V: v}}\n    {used}\nstep b:\n    bash: cat {{{{a.o}}}}"
+        ));
+        project.write("raw/x", "data").bash("mkdir raw/empty; flow run w.flow; mv raw tape").succeeds();
+        project.flow("resume").succeeds().says("nothing ran");
+        project.flow("resume --v 2").refuses().says("does not exist");
+        assert!(project.exists("o"), "{used}");
+        project.bash("mv tape raw; flow resume").succeeds().says("nothing ran");
+    }
+}
+
+#[test]
+fn a_new_task_that_lacks_it_is_refused_before_anything_runs() {
+    let project = finished_pipeline();
+    let more = "step late:\n    input \"in/a.txt\"\n    bash: cat {{gather.all}}\n";
+    project.write("w.flow", project.read("w.flow") + more).remove("in/a.txt");
+    project.flow("resume --suffix ?").refuses().says("in/a.txt does not exist");
+    assert_eq!(project.take_ran(), NOTHING);
+}
+
+#[test]
+fn a_file_that_a_script_can_do_without_is_not_taken_for_archived() {
+    let made_by = |script: &str| {
+        let project = Project::new(&format!("step a:\n    output o = \"o\"\n    bash: {script}"));
+        project.write("extra.txt", "extra").flow("run w.flow").succeeds();
+        project.remove("extra.txt");
+        project
+    };
+    let project = made_by("if [ -e extra.txt ]; then cat extra.txt; fi > {{o}}");
+    project.flow("resume").succeeds();
+    assert_eq!(project.read("o"), "");
+
+    let project = made_by("cat extra.txt > {{o}} || true");
+    project.flow("resume").refuses().says("can't tell").says("--keep a").says("--force a");
+    project.flow("resume --keep a").succeeds();
+    project.flow("resume").succeeds().says("nothing ran");
+    assert_eq!(project.read("o"), "extra");
+}
