@@ -11,7 +11,7 @@ use super::{Event, Flight, Manager};
 use crate::ambient::{Instant, sleep};
 use crate::config::{Needs, Pool};
 use crate::lang::{Diagnostic, Id};
-use crate::record::{Terms, now_ms};
+use crate::record::{Order, Terms, now_ms};
 use crate::schedule::{Quota, Seconds, Shape, Ticket};
 use crate::state::{FORMAT, OpenJob, trouble};
 
@@ -131,6 +131,10 @@ impl Manager<'_> {
             }
             self.links[link].ask_status_within(Duration::ZERO);
             self.jobs.insert(number, tracked);
+            // It can't read this flow's tasks, and would only hold its place while it waited for more.
+            if is_open && batch.format != FORMAT {
+                self.order(number, &Order::Close);
+            }
         }
         if at_work > 0 && are_any_ours && !self.options.cancels {
             let jobs = if at_work == 1 { "1 job".to_owned() } else { format!("{at_work} jobs") };

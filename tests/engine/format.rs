@@ -23,6 +23,24 @@ fn state_of_format_1_opens_whole() {
     project.flow("resume --unit bytes").succeeds().says("1 task ran");
 }
 
+/// It has `setup`, a branch on a resource, links, empty folders, a large source, a service and an unfinished chain.
+#[test]
+fn format_1_reruns_nothing_that_was_up_to_date_and_then_counts_what_it_left_out() {
+    let project = Project::empty();
+    let fixture = repository("tests/engine/fixtures/format-1-awkward");
+    let what_git_lacks = "mkdir raw/empty parts/empty; ln -s scratch results; ln -s big model; ln -s raw refs
+        truncate -s 65M big; touch -d '2026-01-01 10:00:00.5 UTC' big";
+    project.bash(&format!("cp -r '{}'/. .; mv state .flow; {what_git_lacks}", fixture.display())).succeeds();
+    project.write("go/now", "").flow("resume").succeeds().says("1 task ran");
+    assert_eq!(project.read("long"), "link\nlink\nlink\n");
+    assert_eq!((project.read(".flow/format").as_str(), project.exists("long.partial")), ("2\n", false));
+    project.flow("logs long --attempt 1").succeeds().says("not yet");
+    project.flow("resume").succeeds().says("nothing ran");
+    project.flow("resume genome --batch 9").succeeds();
+    project.write("config.yml", "setup: export RELEASE=2").flow("resume").succeeds();
+    assert_eq!(project.read("results/g.fa"), "2 9\n");
+}
+
 /// The records of a fixture, which must mean what the text beside it says, also once they are written in format 2.
 fn records<T: Record + Serialize + Debug>(name: &str) -> Vec<T> {
     let path = repository("tests/engine/fixtures/format-1-records").join(name);
