@@ -48,8 +48,12 @@ impl Plan {
             if let Some(hole) = script.holes.get(index) {
                 let value = self.values.value(&hole.expr, Some(task), Some(&facts))?;
                 self.values.fill(hole, &value, &mut rendering)?;
-                spell_plainly(&value, &mut plain, &mut texts);
+                spell_plainly(&value, root, &mut plain, &mut texts);
             }
+        }
+        for pair in settled.values.items(Setting::Env) {
+            plain.push(b'\n');
+            spell_plainly(pair, root, &mut plain, &mut texts);
         }
         let interpreter = script.interpreter.clone();
         let script =
@@ -102,20 +106,14 @@ impl Plan {
         }
     }
 
-    fn candidates(&self, task: Id, workdir: Option<&[u8]>, plain: &[u8], texts: &[Value]) -> BString {
+    fn candidates(&self, task: Id, workdir: Option<&[u8]>, plain: &[u8], texts: &[Vec<u8>]) -> BString {
         let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()[]{}=,:@".contains(byte);
         // A path may hold some of those, so the script is also cut more coarsely, and at its quotes.
         let ends_shell_word = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()".contains(byte);
         let code = || plain.lines().filter(|line| !line.trim_start().starts_with(b"#"));
         let quoted = |quote: u8| code().flat_map(move |line| line.split(move |byte| *byte == quote).skip(1).step_by(2));
         let words = code().flat_map(|line| line.split(is_separator).chain(line.split(ends_shell_word)));
-        let words = texts
-            .iter()
-            .filter_map(Value::bytes)
-            .map(|text| &**text)
-            .chain(words)
-            .chain(quoted(b'"'))
-            .chain(quoted(b'\''));
+        let words = texts.iter().map(Vec::as_slice).chain(words).chain(quoted(b'"')).chain(quoted(b'\''));
 
         let could_be_path = |word: &&[u8]| {
             let is_number = word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
@@ -135,8 +133,12 @@ impl Plan {
             !path.starts_with(TMP_PLACEHOLDER.as_bytes())
                 && outputs.locate(path).is_none_or(|(at, own)| outputs.all()[at].task != task || own != *path)
         };
+        // `setup` may source a file of the project. The site's own files can differ from node to node.
+        let of_setup = self.pools.config.setup.iter().flat_map(|setup| setup.as_bytes().split(ends_shell_word));
+        let of_setup = of_setup.filter(could_be_path).map(|word| self.root().normal(&word.into()));
+        let of_setup = of_setup.filter(|path| !path.starts_with(b"/"));
         let mut joined = Vec::new();
-        for path in words.into_iter().map(as_seen_from_root).filter(is_anothers).take(MOST_WORDS) {
+        for path in of_setup.chain(words.into_iter().map(as_seen_from_root)).filter(is_anothers).take(MOST_WORDS) {
             joined.extend_from_slice(&path);
             joined.push(0);
         }
@@ -188,22 +190,26 @@ fn as_granted(setting: Setting, needs: &Needs, settings: &SettingValues) -> Valu
     }
 }
 
-fn spell_plainly(value: &Value, plain: &mut Vec<u8>, texts: &mut Vec<Value>) {
+/// `root` makes paths absolute, as in the script.
+fn spell_plainly(value: &Value, root: Option<&[u8]>, plain: &mut Vec<u8>, texts: &mut Vec<Vec<u8>>) {
     match value.plain() {
         // Files are declared already, and a long list of them would only cost time.
         Value::List(list) if list.cache().is_some() && matches!(list.items[0], Value::File(_)) => plain.push(b' '),
         Value::List(list) => list.items.iter().take(MOST_WORDS).for_each(|item| {
             plain.push(b' ');
-            spell_plainly(item, plain, texts);
+            spell_plainly(item, root, plain, texts);
         }),
-        Value::Record(record) => spell_plainly(&Value::list(record.values.to_vec()), plain, texts),
+        Value::Record(record) => spell_plainly(&Value::list(record.values.to_vec()), root, plain, texts),
         single => {
-            plain.extend_from_slice(&single.spelling().unwrap_or_default());
+            let spelling = located(single, root).unwrap_or_default();
+            plain.extend_from_slice(&spelling);
             if matches!(single, Value::Text(_) | Value::Data(_) | Value::Phrase(_)) {
-                texts.push(single.clone());
+                texts.push(spelling.into_owned());
             }
             if let Value::Phrase(phrase) = single {
-                texts.extend(phrase.files.iter().take(MOST_WORDS).cloned());
+                texts.extend(
+                    phrase.files.iter().take(MOST_WORDS).filter_map(|it| Some(located(it, root)?.into_owned())),
+                );
             }
         }
     }

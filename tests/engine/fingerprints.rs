@@ -153,3 +153,15 @@ fn a_task_may_write_a_file_of_its_input_folder_again_with_the_same_bytes() {
     assert_eq!(reruns(project.write("ref/g.fai", "index\n"), "run w.flow"), ["a"]);
     assert_eq!(reruns(&project, "resume"), NOTHING);
 }
+
+#[test]
+fn a_source_counts_in_env_in_a_text_and_in_setup_from_any_workdir() {
+    let uses = ["env = {REF: ref}\n    bash: true", "bash: echo {{\"--in={{ref}}\"}}", "bash: true # by setup"];
+    for used in uses {
+        let project = Project::new(&format!("param ref: file = \"ref.sh\"\nstep a:\n    workdir = tmp\n    {used}"));
+        project.write("config.yml", if used.contains("setup") { "setup: source ref.sh" } else { "" });
+        project.write("ref.sh", "A=1").flow("run w.flow").succeeds();
+        project.flow("resume").succeeds().says("nothing ran");
+        project.write("ref.sh", "A=22").flow("resume").succeeds().says("1 task ran");
+    }
+}

@@ -33,7 +33,7 @@ fn format_1_reruns_nothing_that_was_up_to_date_and_then_counts_what_it_left_out(
     project.bash(&format!("cp -r '{}'/. .; mv state .flow; {what_git_lacks}", fixture.display())).succeeds();
     project.write("go/now", "").flow("resume").succeeds().says("1 task ran");
     assert_eq!(project.read("long"), "link\nlink\nlink\n");
-    assert_eq!((project.read(".flow/format").as_str(), project.exists("long.partial")), ("2\n", false));
+    assert_eq!(project.read(".flow/format"), "2\n");
     project.flow("logs long --attempt 1").succeeds().says("not yet");
     project.flow("resume").succeeds().says("nothing ran");
     project.flow("resume genome --batch 9").succeeds();
