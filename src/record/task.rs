@@ -153,6 +153,10 @@ pub struct TaskSpec {
     #[n(26)]
     #[serde(skip)]
     pub hashed: Vec<Digest>,
+    /// A file that its script names has changed since its checkpoint was written.
+    #[n(27)]
+    #[serde(skip)]
+    pub discards_checkpoint: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]

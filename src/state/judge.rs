@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::conflict::{Conflict, ConflictKind};
 use super::disk::Disk;
 use super::fingerprint::{Reason, Walk, Walker};
-use super::named::Named;
+use super::named::{Named, edits_under_service};
 use super::ownership::{Owner, Ownership, Standing};
 use super::source_folder::SourceFolder;
 use super::unused::{Unused, workflows_of};
@@ -170,7 +170,8 @@ impl Judge {
         }
         if needs.is_service {
             // It is started only for a task that must run.
-            self.walker.contents.set_service(plan, task, walk.halves);
+            let edits = record.map(|record| edits_under_service(plan, &mut self.ledger, &record)).unwrap_or_default();
+            self.walker.contents.set_service(plan, task, [walk.halves[0], walk.halves[1].plus(edits)]);
             plan.finish(task, true);
             return Ok(Verdict::Done);
         }
@@ -223,7 +224,7 @@ impl Judge {
     }
 
     /// Whether a result is from before the user gave the options that apply once.
-    fn is_from_earlier(&self, record: &TaskResult) -> bool {
+    pub(super) fn is_from_earlier(&self, record: &TaskResult) -> bool {
         record.attempt.run < self.policy.failures_stand_from.unwrap_or(self.ledger.own_number())
     }
 

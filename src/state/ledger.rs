@@ -289,6 +289,9 @@ impl Ledger {
             if !result.succeeded() && !result.ended.has_cleared {
                 result.is_source = known.is_source || known.job.is_none();
                 result.ended.outputs = known.ended.outputs;
+                if result.ended.undeclared.is_empty() && result.fingerprint == known.fingerprint {
+                    result.ended.undeclared = known.ended.undeclared;
+                }
             }
         }
         self.add(Entry::Result(Box::new(result)));

@@ -7,11 +7,11 @@ use regex::bytes::Regex;
 
 use super::Ledger;
 use super::fingerprint::Reason;
-use super::versions::stamp_of;
+use super::versions::{note, stamp_of};
 use crate::lang::eval::Answer;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::Plan;
-use crate::record::{Seen, TaskResult};
+use crate::record::{Digest, Seen, TaskResult};
 
 /// How bash, Python, R and their like ask whether a file is there, or go on without it.
 static TEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -84,6 +84,23 @@ impl Named {
             "bring it back, let the step's results stand with {keep} {step}, or run without it with --force {step}"
         )))
     }
+}
+
+/// Sums up the files that a service names and that differ from how it first found them, for its users' fingerprints.
+/// Those were made before it was known which files it names, so files that never changed must add nothing.
+pub fn edits_under_service(plan: &Plan, ledger: &mut Ledger, record: &TaskResult) -> Digest {
+    let mut edits = Digest::default();
+    for Seen { path, stamp } in &record.ended.undeclared {
+        let name = [record.key.to_string().as_bytes(), b"\0", path].concat();
+        let first = ledger.versions.seen(&name).unwrap_or(*stamp);
+        note(ledger, &name, first);
+        let found = plan.sources.get(&path.as_slice().into());
+        let now = found.and_then(|found| stamp_of(ledger, path, &found, Some(&first)).ok()).unwrap_or(*stamp);
+        if now.content != first.content {
+            edits = edits.plus(Digest::of_pair(path, now.content));
+        }
+    }
+    edits
 }
 
 fn absence_of(script: &[u8], path: &[u8]) -> Absence {

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::contents::{Input, Inputs};
 use super::fingerprint::{Walk, script_part, text_of};
+use super::named::Named;
 use super::waiting::await_writers;
 use super::{Conflict, Entry, Judge, Ledger};
 use crate::config::Needs;
@@ -88,10 +89,11 @@ fn specs<'a>(files: impl IntoIterator<Item = &'a Input>) -> Vec<InputSpec> {
     files.into_iter().map(spec).collect()
 }
 
-/// Named after the task's fingerprint, so that progress is lost when the task changes.
-fn checkpoint_of(key: Digest, walk: &Walk, record: Option<&TaskResult>) -> String {
+/// Named after the task's fingerprint, so that progress is lost when the task changes, unless it `is_kept`.
+fn checkpoint_of(key: Digest, walk: &Walk, record: Option<&TaskResult>, is_kept: bool) -> String {
     let named = |fingerprint: &Fingerprint| format!("{STATE_FOLDER}/checkpoints/{key}/{}", fingerprint.whole);
-    if let Some(old) = record.map(|record| &record.fingerprint).filter(|old| old.is_format_1() && walk.matches(old)) {
+    let carries_over = |old: &&Fingerprint| old.whole != walk.fingerprint.whole && (is_kept || walk.matches(old));
+    if let Some(old) = record.map(|record| &record.fingerprint).filter(carries_over) {
         let _ = std::fs::rename(named(old), named(&walk.fingerprint));
     }
     named(&walk.fingerprint)
@@ -107,8 +109,14 @@ impl Judge {
             return Err(super::judge::must_run_without(plan, path, reason).into());
         }
         let record = self.ledger.result(key);
-        let checkpoint =
-            plan.values.step_of(task).mentions(Fact::Checkpoint).then(|| checkpoint_of(key, &walk, record.as_ref()));
+        let is_kept = self.policy.kept_steps.contains(&plan.step_of(task));
+        let has_checkpoint = plan.values.step_of(task).mentions(Fact::Checkpoint);
+        let checkpoint = has_checkpoint.then(|| checkpoint_of(key, &walk, record.as_ref(), is_kept));
+        let discards_checkpoint =
+            match record.as_ref().filter(|it| has_checkpoint && !is_kept && self.is_from_earlier(it)) {
+                Some(record) => Named::of(plan, &mut self.ledger, task, record)?.changed.is_some(),
+                None => false,
+            };
         let rendered =
             plan.render(task, needs, grant.try_number, checkpoint.as_deref().unwrap_or_default().as_bytes())?;
 
@@ -177,6 +185,7 @@ impl Judge {
             workflows: self.workflows_for(plan, record.as_ref()),
             unhashed,
             hashed,
+            discards_checkpoint,
             fingerprint: walk.fingerprint,
             outputs,
             relied_on: record.iter().flat_map(|it| &it.ended.undeclared).map(|seen| seen.path.clone()).collect(),

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::input_sets::InputSets;
 use super::lock;
 use crate::ambient::{Instant, sleep};
-use crate::record::{InputSpec, STATE_FOLDER, Seen, Stamp, Stat, Status, TaskSpec};
+use crate::record::{InputSpec, STATE_FOLDER, Seen, Stamp, Stat, Status, TaskSpec, as_path};
 
 /// How long a word that named no file is taken to name none. `cat` and `echo` would otherwise cost a call each time.
 const ABSENCE_HOLDS: Duration = Duration::from_millis(250);
@@ -102,15 +102,29 @@ fn remember<T>(memory: &mut FxHashMap<BString, T>, word: &[u8], value: T) {
     memory.insert(word.into(), value);
 }
 
+/// Whether it is source code with other bytes than before, which the script names once and does not redirect to.
+fn is_edited_program(spec: &TaskSpec, Seen { path, stamp }: &Seen) -> bool {
+    const ENDINGS: &str = "py r rmd qmd sh bash pl pm jl rb js m awk sql jar ipynb";
+    let (script, name) = (&spec.script.text, as_path(path).file_name().unwrap_or_default().as_encoded_bytes());
+    let is_code =
+        as_path(path).extension().is_some_and(|it| ENDINGS.split(' ').any(|known| it.eq_ignore_ascii_case(known)));
+    let is_target =
+        |at: usize| script[..at].rsplit(|byte| b"\n;|&".contains(byte)).next().is_some_and(|it| it.contains(&b'>'));
+    let has_other_bytes =
+        || Status::of(path).and_then(|now| Stamp::of_source(path, &now)).is_ok_and(|it| it.content != stamp.content);
+    is_code && matches!(Vec::from_iter(script.find_iter(name))[..], [at] if !is_target(at)) && has_other_bytes()
+}
+
 impl Before {
     /// Gives an input that is not what the fingerprint says, and the named files that the task left unchanged.
     pub fn after(mut self, spec: &TaskSpec) -> (Option<BString>, Vec<Seen>) {
         let has_changed = |path: &[u8], then: &Stat| !Status::of(path).is_ok_and(|now| now.stat.looks_like(then));
         let declared = self.inputs.into_iter().find(|(path, then)| has_changed(path, then)).map(|(path, _)| path);
-        // A named file that changes is taken for the task's own work, unless the task has only read it before.
+        // A named file that changes is taken for the task's own work, unless it is a program or was only read before.
         let written: Vec<Seen> =
             self.undeclared.extract_if(.., |seen| has_changed(&seen.path, &seen.stamp.stat)).collect();
-        let named = written.into_iter().map(|seen| seen.path).find(|path| spec.relied_on.contains(path));
+        let was_read = |seen: &Seen| spec.relied_on.contains(&seen.path) || is_edited_program(spec, seen);
+        let named = written.into_iter().find(was_read).map(|seen| seen.path);
         (self.changed.or(declared).or(named), self.undeclared)
     }
 }

@@ -117,18 +117,20 @@ impl Underway {
         let mut ended = Ended { outcome, ..self.ended };
         if ended.outcome == Outcome::Succeeded {
             match stamp_outputs(spec) {
-                Ok(outputs) => {
-                    ended.outputs = outputs;
-                    (ended.changed_input, ended.undeclared) = self.before.after(spec);
-                    let in_set = || worker.files.sets.check(spec, |report| _ = worker.report(report));
-                    ended.changed_input = ended.changed_input.or_else(in_set);
-                }
+                Ok(outputs) => ended.outputs = outputs,
                 Err(outcome) => ended.outcome = outcome,
             }
         }
+        // A checkpoint, or the results of a service's users, outlast a failure, and rest on the same files.
+        if ended.outcome == Outcome::Succeeded || spec.checkpoint.is_some() || spec.is_service {
+            (ended.changed_input, ended.undeclared) = self.before.after(spec);
+        }
         if ended.outcome == Outcome::Succeeded {
+            let in_set = || worker.files.sets.check(spec, |report| _ = worker.report(report));
+            ended.changed_input = ended.changed_input.or_else(in_set);
             let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(remove);
         } else {
+            ended.changed_input = None;
             ended.leftovers = if ended.has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
         }
         Some(ended)
@@ -184,7 +186,9 @@ fn clear_outputs(spec: &TaskSpec) -> Result<(), Outcome> {
     }
     if let Some(own) = &spec.checkpoint {
         let others = as_path(own).parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-        others.filter(|other| other.path() != as_path(own)).for_each(|other| _ = remove(&other.path()));
+        others
+            .filter(|other| spec.discards_checkpoint || other.path() != as_path(own))
+            .for_each(|other| _ = remove(&other.path()));
         create_folder(as_path(own)).map_err(|error| unrunnable("make", own, &error))?;
     }
     Ok(())

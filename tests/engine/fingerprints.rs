@@ -165,3 +165,65 @@ fn a_source_counts_in_env_in_a_text_and_in_setup_from_any_workdir() {
         project.write("ref.sh", "A=22").flow("resume").succeeds().says("1 task ran");
     }
 }
+
+#[test]
+fn a_program_that_is_edited_during_its_first_run_runs_again_but_one_that_the_task_writes_does_not() {
+    let project = Project::new(
+        r#"
+        step a:
+            bash:
+                echo $FLOW_TASK >> ran; echo true $RANDOM $$ > made.sh; bash made.sh
+                bash tool.sh; mkdir -p waits; until [ -d go ]; do sleep 0.02; done
+        "#,
+    );
+    let run = project.write("tool.sh", "true").write("made.sh", "").start("run w.flow");
+    wait_until("the task runs", || project.exists("waits"));
+    project.write("tool.sh", "true # mended").write("go/now", "");
+    run.wait().succeeds().says("tool.sh changed while a ran");
+    assert_eq!(reruns(&project, "resume"), ["a", "a"]);
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+}
+
+#[test]
+fn a_checkpoint_does_not_outlive_the_program_that_wrote_it_unless_it_is_kept() {
+    for (options, expected) in [("", "new\n"), ("--keep long", "old\nnew\n")] {
+        for edited in ["sim.sh", "w.flow"] {
+            let project = Project::new(
+                r#"
+                step long:
+                    output o = "o"
+                    bash: (bash sim.sh; true) >> {{checkpoint}}/log; test -d go; cp {{checkpoint}}/log {{o}}
+                "#,
+            );
+            project.write("sim.sh", "echo old").flow("run w.flow").fails();
+            match edited {
+                "sim.sh" => project.write(edited, "echo new"),
+                _ => project.edit(edited, "bash sim.sh", "echo new"),
+            };
+            project.write("go/now", "").flow(&format!("resume {options}")).succeeds();
+            assert_eq!(project.read("o"), expected, "{edited} {options}");
+        }
+    }
+}
+
+#[test]
+fn the_users_of_a_service_run_again_when_its_program_changes() {
+    let project = Project::new(
+        r#"
+        step server:
+            service = true
+            output d = dir("served")
+            bash: bash serve.sh > new; mv new {{d}}/answer; sleep 600
+        step client:
+            for n in range(2)
+            output o = "o/{{n}}"
+            bash: echo $FLOW_TASK >> ran; cp {{server.d / "answer"}} {{o}}
+        "#,
+    );
+    assert_eq!(reruns(project.write("serve.sh", "echo 1"), "run w.flow").len(), 2);
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+    assert_eq!(reruns(project.write("serve.sh", "echo 22"), "resume o/0"), ["client[0]"]);
+    assert_eq!(reruns(&project, "run w.flow"), ["client[1]"]);
+    assert_eq!(reruns(&project, "resume"), NOTHING);
+    assert_eq!(project.read("o/1"), "22\n");
+}
