@@ -121,5 +121,6 @@ fn remove(ledger: &mut Ledger, litter: &Litter) -> Result<(), Vec<Diagnostic>> {
             errors.push(Diagnostic::new(format!("can't remove {}: {}", item.path, describe(&error))));
         }
     }
+    litter.folders.iter().for_each(|folder| _ = std::fs::remove_dir(as_path(folder)));
     if errors.is_empty() { Ok(()) } else { Err(errors) }
 }

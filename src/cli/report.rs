@@ -61,6 +61,12 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     // Only looking at each task tells which results of earlier runs still hold.
     let builds_on_earlier = number.is_none() && run.start.number > 1;
     let plan = history.is_last(&run).then(if builds_on_earlier { last_plan_judged } else { last_plan }).flatten();
+    if plan.is_none() && builds_on_earlier && history.is_last(&run) {
+        view::tell(
+            "the workflow can't be planned now, so the results of earlier runs are not checked, and some may be left out; \
+             `flow resume -n` says why",
+        );
+    }
     let report = Report::new(&history, run, plan.as_ref(), number.is_none())?;
     let content = if format == "csv" { report.csv() } else { report.html().into_bytes() };
     let exit = write_out(Some(output.unwrap_or(&format!("flow-report.{format}").into())), &content);

@@ -7,7 +7,7 @@ use crate::config::Pool;
 use crate::error_line::error_line;
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
-use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, Seen, TaskResult, TaskSpec, now_ms};
+use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, Seen, TaskResult, TaskSpec, as_path, now_ms};
 use crate::schedule::{FAILURES_THAT_HALT, Fate, Ticket};
 use crate::state::{Conclusion, Entry, Failure, Grant, Held, Verdict};
 
@@ -262,6 +262,10 @@ impl Manager<'_> {
     }
 
     fn fail(&mut self, task: Id, result: &TaskResult) {
+        // An empty one would be gathered as a sample, once its row has been dropped.
+        if result.ended.has_cleared {
+            self.plan.own_folders(task).iter().for_each(|folder| _ = std::fs::remove_dir(as_path(folder)));
+        }
         // Software that can't be set up is one failure, however many tasks ran into it.
         if let Outcome::NoSoftware(why) = &result.ended.outcome
             && !self.tally.is_news(why, result)

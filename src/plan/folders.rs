@@ -103,6 +103,17 @@ impl Plan {
         node
     }
 
+    /// The folders that are there only for this one of a step's tasks, as `qc/B` is for `qc/B/report.txt`. Inner ones first.
+    pub fn own_folders(&self, task: Id) -> Vec<Bytes> {
+        let outputs = self.all_outputs();
+        let mut folders = Vec::new();
+        for output in outputs.of(task).iter().filter(|_| self.values.rows_of(self.step_of(task)).len() > 1) {
+            let is_own = |folder: &&[u8]| outputs.inside(folder).all(|inside| inside.task == task);
+            folders.extend(folders_above(&output.path).take_while(is_own).map(Bytes::from));
+        }
+        folders
+    }
+
     pub(super) fn is_in_read_folder(&self, path: &[u8]) -> bool {
         let read = self.folders.read.borrow();
         !read.is_empty() && folders_above(path).chain([b".".as_slice()]).any(|folder| read.contains(folder))

@@ -61,7 +61,7 @@ impl Plan {
         for (node, path, span) in sources {
             match self.sources.get(&path) {
                 Some(found) if found.is_folder() => self.note_gather(&path, &span),
-                Some(_) => {}
+                Some(_) => self.new_source_files.get_mut().push((path, span)),
                 None if (self.project.archive)(&path).is_some() => self.archived.push((node, path, span)),
                 None => {
                     self.missing.push((node, path, span));

@@ -68,6 +68,7 @@ pub struct Plan {
     pub file: String,
     /// Sources that are gone, but that an earlier run used. Each is with the node that uses it, and the place.
     pub archived: Vec<(Id, Bytes, Span)>,
+    new_source_files: RefCell<Vec<(Bytes, Span)>>,
     project: Rc<project::Project>,
     limit: Option<usize>,
     is_target: Vec<bool>,
@@ -120,6 +121,7 @@ impl Plan {
             sources: Default::default(),
             file: file.unwrap_or_default(),
             archived: Vec::new(),
+            new_source_files: Default::default(),
             project,
             limit,
             is_target: vec![false; steps],
@@ -230,20 +232,13 @@ impl Plan {
 
     /// Makes `task` wait while `producers`, which were done, run again.
     pub fn wait_for_rerun(&mut self, task: Id, producers: &[Id]) {
-        let mut dag = self.project.dag.borrow_mut();
-        dag.hold(task);
-        for producer in producers {
-            dag.reopen(*producer);
-            self.note_rewritten(*producer);
-        }
-        dag.release(task);
+        self.project.dag.borrow_mut().hold(task);
+        producers.iter().for_each(|producer| self.project.reopen(*producer));
+        self.project.dag.borrow_mut().release(task);
     }
 
-    /// The task's temporary outputs no longer count as removed.
     pub fn note_rewritten(&self, task: Id) {
-        for output in self.outputs(task).iter().filter(|output| output.is_temp()) {
-            self.project.removed.borrow_mut().remove(&output.path);
-        }
+        self.project.note_rewritten(task);
     }
 
     /// Makes a task that was handed out wait for one more node.
@@ -285,6 +280,17 @@ impl Plan {
     pub fn could_write(&self, step: &str, path: &Bytes) -> bool {
         let sought = writers::Sought::Covering(path.clone());
         self.project.outlines(&sought).any(|(index, _)| self.workflow.steps[index].name == step)
+    }
+
+    /// The steps with an output whose path, as it is written, singles out such paths as this.
+    pub fn steps_that_could_write(&self, path: &Bytes) -> Vec<usize> {
+        let sought = writers::Sought::Covering(path.clone());
+        self.project.outlines(&sought).filter(|(_, outline)| outline.is_specific()).map(|(step, _)| step).collect()
+    }
+
+    /// The files that tasks have been found to use since the last call, and that no task writes.
+    pub fn take_new_source_files(&self) -> Vec<(Bytes, Span)> {
+        self.new_source_files.take()
     }
 
     /// A node that ends when all of `tasks` have succeeded.

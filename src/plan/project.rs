@@ -159,6 +159,19 @@ impl Project {
         Halt::Wait(id)
     }
 
+    /// Has a task that was done be looked at again.
+    pub fn reopen(&self, task: Id) {
+        self.dag.borrow_mut().reopen(task);
+        self.note_rewritten(task);
+    }
+
+    /// The task's temporary outputs no longer count as removed.
+    pub fn note_rewritten(&self, task: Id) {
+        for output in self.outputs.borrow().of(task).iter().filter(|output| output.is_temp()) {
+            self.removed.borrow_mut().remove(&output.path);
+        }
+    }
+
     fn is_growing(&self) -> bool {
         let mut unchecked = self.milestones.iter().skip(self.first_growing.get());
         let growing = unchecked.position(|milestones| self.fate(milestones.expanded).is_none());
@@ -249,8 +262,10 @@ impl World for Project {
     fn read(&self, path: &[u8]) -> Answer<Vec<u8>> {
         match self.await_file(path)? {
             Some(output) if self.removed.borrow().contains_key(&output.path) => {
-                let error = Diagnostic::new(format!("{} was temporary, and has been removed", path.as_bstr()));
-                return Err(error.help("run its step again with --force STEP").into());
+                // Being consulted, it is found lacking when its task is looked at again.
+                self.consulted.borrow_mut().insert(output.task);
+                self.reopen(output.task);
+                return Err(self.wait_for(output.task));
             }
             Some(output) => _ = self.consulted.borrow_mut().insert(output.task),
             None => self.note_read(path),

@@ -8,7 +8,7 @@ use flow_executors::{Executor, Layout};
 use super::Plan;
 use crate::config::{Needs, SettingValues};
 use crate::lang::eval::{Answer, Rendering, located};
-use crate::lang::{Bytes, Fact, Id, Listfile, Setting, Value};
+use crate::lang::{Bytes, Expr, Fact, Function, Id, Listfile, Op, Role, Setting, Step, Value};
 use crate::record::{Script, Software, TMP_PLACEHOLDER};
 
 /// No file system takes a longer path.
@@ -27,7 +27,8 @@ impl Plan {
     /// `needs` may have grown since the task's settings were worked out.
     pub fn render(&self, task: Id, needs: &Needs, try_number: u32, checkpoint: &[u8]) -> Answer<Rendered> {
         let settled = self.settled(task)?;
-        let script = &self.values.step_of(task).script;
+        let step = self.values.step_of(task);
+        let script = &step.script;
         let root = &self.root().absolute;
         let root = Some(&root[..]).filter(|_| !settled.values.get(Setting::Workdir).is_none());
         let facts = |fact| match fact {
@@ -49,6 +50,11 @@ impl Plan {
                 let value = self.values.value(&hole.expr, Some(task), Some(&facts))?;
                 self.values.fill(hole, &value, &mut rendering)?;
                 spell_plainly(&value, root, &mut plain, &mut texts);
+                // No fingerprint has the file of `text("db{{numThreads}}")`.
+                for path in hole.uses_facts.then(|| files_read_by(step, &hole.expr)).unwrap_or_default() {
+                    let path = self.values.value(path, Some(task), Some(&facts)).ok();
+                    texts.extend(path.and_then(|path| Some(self.root().resolve(path.bytes()?))));
+                }
             }
         }
         for pair in settled.values.items(Setting::Env) {
@@ -63,6 +69,29 @@ impl Plan {
             listfiles: rendering.listfiles,
             words: self.candidates(task, settled.values.get(Setting::Workdir).bytes().map(|it| &**it), &plain, &texts),
         })
+    }
+
+    /// The paths at or in the task's outputs that its script names in some other way than through those, as it would
+    /// an input: under another spelling or, though it has a hole for an output, in a word of its own.
+    pub fn named_among_outputs(&self, task: Id) -> Vec<Bytes> {
+        let step = self.values.step_of(task);
+        let mut is_output = |op: &Op| matches!(op, Op::Column(column) if step.columns[*column].role == Role::Output);
+        let (mut plain, mut texts, mut has_hole) = (Vec::new(), Vec::new(), false);
+        for (index, code) in step.script.code.iter().enumerate() {
+            plain.extend_from_slice(code.as_bytes());
+            let Some(hole) = step.script.holes.get(index) else { continue };
+            let is_own = hole.expr.any(&mut is_output);
+            has_hole |= is_own;
+            match self.values.value(&hole.expr, Some(task), None).ok().filter(|_| !is_own) {
+                Some(value) => spell_plainly(&value, None, &mut plain, &mut texts),
+                None => plain.push(b'$'),
+            }
+        }
+        let outputs = self.all_outputs();
+        let is_named = |path: &Bytes| {
+            outputs.locate(path).is_some_and(|(at, own)| outputs.all()[at].task == task && (has_hole || own != *path))
+        };
+        words_of(&plain, &texts).into_iter().map(|word| self.root().normal(&word.into())).filter(is_named).collect()
     }
 
     /// The words that start an MPI program. Without ranks there are none, so the program runs by itself.
@@ -107,22 +136,6 @@ impl Plan {
     }
 
     fn candidates(&self, task: Id, workdir: Option<&[u8]>, plain: &[u8], texts: &[Vec<u8>]) -> BString {
-        let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()[]{}=,:@".contains(byte);
-        // A path may hold some of those, so the script is also cut more coarsely, and at its quotes.
-        let ends_shell_word = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`;|&<>()".contains(byte);
-        let code = || plain.lines().filter(|line| !line.trim_start().starts_with(b"#"));
-        let quoted = |quote: u8| code().flat_map(move |line| line.split(move |byte| *byte == quote).skip(1).step_by(2));
-        let words = code().flat_map(|line| line.split(is_separator).chain(line.split(ends_shell_word)));
-        let words = texts.iter().map(Vec::as_slice).chain(words).chain(quoted(b'"')).chain(quoted(b'\''));
-
-        let could_be_path = |word: &&[u8]| {
-            let is_number = word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
-            !is_number && word.len() <= LONGEST_WORD && !word.starts_with(b"-") && word.find_byteset(b"$*\0").is_none()
-        };
-        let words = words.map(|word| word.strip_prefix(b"$PWD/").unwrap_or(word));
-        let mut words: Vec<&[u8]> = words.filter(could_be_path).collect();
-        words.sort_unstable();
-        words.dedup();
         let as_seen_from_root = |word: &[u8]| match workdir {
             Some(workdir) if !word.starts_with(b"/") => self.root().normal(&[workdir, word].join(&b'/').into()),
             _ => self.root().normal(&word.into()),
@@ -138,12 +151,59 @@ impl Plan {
         let of_setup = of_setup.filter(could_be_path).map(|word| self.root().normal(&word.into()));
         let of_setup = of_setup.filter(|path| !path.starts_with(b"/"));
         let mut joined = Vec::new();
-        for path in of_setup.chain(words.into_iter().map(as_seen_from_root)).filter(is_anothers).take(MOST_WORDS) {
+        for path in of_setup
+            .chain(words_of(plain, texts).into_iter().map(as_seen_from_root))
+            .filter(is_anothers)
+            .take(MOST_WORDS)
+        {
             joined.extend_from_slice(&path);
             joined.push(0);
         }
         joined.into()
     }
+}
+
+fn ends_shell_word(byte: &u8) -> bool {
+    byte.is_ascii_whitespace() || b"\"'`;|&<>()".contains(byte)
+}
+
+fn could_be_path(word: &&[u8]) -> bool {
+    let is_number = word.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    !is_number && word.len() <= LONGEST_WORD && !word.starts_with(b"-") && word.find_byteset(b"$*\0").is_none()
+}
+
+/// Those that could be paths, each once.
+fn words_of<'a>(script: &'a [u8], texts: &'a [Vec<u8>]) -> Vec<&'a [u8]> {
+    let is_separator = |byte: &u8| ends_shell_word(byte) || b"[]{}=,:@".contains(byte);
+    // A path may hold some of those, so the script is also cut more coarsely, and at its quotes.
+    let code = || script.lines().filter(|line| !line.trim_start().starts_with(b"#"));
+    let quoted = |quote: u8| code().flat_map(move |line| line.split(move |byte| *byte == quote).skip(1).step_by(2));
+    let words = code().flat_map(|line| line.split(is_separator).chain(line.split(ends_shell_word)));
+    let words = texts.iter().map(Vec::as_slice).chain(words).chain(quoted(b'"')).chain(quoted(b'\''));
+    let words = words.map(|word| word.strip_prefix(b"$PWD/").unwrap_or(word));
+    let mut words: Vec<&[u8]> = words.filter(could_be_path).collect();
+    words.sort_unstable();
+    words.dedup();
+    words
+}
+
+/// What is handed to `text`, `lines`, `table` and `json` in `expr`, and in the values with resources that it uses.
+fn files_read_by<'a>(step: &'a Step, expr: &'a Expr) -> Vec<&'a Expr> {
+    let (mut found, mut unvisited, mut columns) = (Vec::new(), vec![expr], Vec::new());
+    while let Some(expr) = unvisited.pop() {
+        match expr.op {
+            Op::Apply(Function::Text | Function::Lines | Function::Table | Function::Json) => {
+                found.extend(expr.operands.first());
+            }
+            Op::Column(column) if step.columns[column].uses_facts && !columns.contains(&column) => {
+                columns.push(column);
+                unvisited.extend(&step.columns[column].expr);
+            }
+            _ => {}
+        }
+        unvisited.extend(&expr.operands);
+    }
+    found
 }
 
 /// The config's `mpirun`, with its counts filled in.

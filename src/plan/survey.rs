@@ -77,6 +77,7 @@ impl Plan {
                 Err(crate::lang::eval::Halt::Fault(_)) if hole.uses_facts => Value::text(hole.span.text()),
                 answer => answer?,
             };
+            let (first, first_further) = (survey.parts.len(), survey.further_parts.len());
             self.parts_of(&value, Use::Hole, &mut |part| survey.parts.push((part, &hole.expr.span)))?;
             survey.holes.push(value);
             if hole.uses_facts {
@@ -86,6 +87,14 @@ impl Plan {
                     self.parts_of(value, Use::Possible, &mut |part| {
                         survey.further_parts.push((part, &hole.expr.span))
                     })?;
+                }
+                // A path that is made from a stand-in, as by `file("db{{numThreads}}")`, need not exist.
+                for (part, _) in &mut survey.parts[first..] {
+                    let Part::Path(path, how @ Use::Hole) = part else { continue };
+                    let is_it = |(other, _): &(Part, _)| !matches!(other, Part::Path(other, _) if other != path);
+                    if !survey.further_parts[first_further..].iter().any(is_it) {
+                        *how = Use::Possible;
+                    }
                 }
             }
         }
@@ -102,6 +111,21 @@ impl Plan {
             }
         }
         Ok(survey)
+    }
+
+    /// Every file that the task is declared to depend on.
+    pub fn uses(&self, task: Id) -> Answer<Vec<Bytes>> {
+        let mut paths = Vec::new();
+        let survey = self.survey(task, &self.settled(task)?.values)?;
+        for (part, _) in survey.parts.into_iter().chain(survey.further_parts) {
+            match part {
+                Part::Path(path, how) => paths.push((path, how)),
+                Part::Shared(list, how) => paths.extend(self.paths_of(&list, how)?),
+            }
+        }
+        let (outputs, mut seen) = (self.all_outputs(), rustc_hash::FxHashSet::default());
+        paths.retain(|(path, how)| outputs.covering(path).map_or(how.is_required(), |output| output.task != task));
+        Ok(paths.into_iter().map(|(path, _)| path).filter(|path| seen.insert(path.clone())).collect())
     }
 
     /// The files that an output's path is made from, as `genome.fa` in `fileset(genome.fa, [".bwt"])`.

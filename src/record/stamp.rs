@@ -182,7 +182,7 @@ impl Stamp {
     pub fn is_tasks_link(&self, now: &Status) -> bool {
         match self.kind {
             FileKind::Symlink | FileKind::SymlinkToFolder | FileKind::Unknown => now.is_symlink,
-            FileKind::HardLink => now.has_other_names,
+            FileKind::HardLink => now.has_other_names && now.stat.inode == self.stat.inode,
             FileKind::Plain | FileKind::Folder => false,
         }
     }

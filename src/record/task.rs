@@ -153,7 +153,7 @@ pub struct TaskSpec {
     #[n(26)]
     #[serde(skip)]
     pub hashed: Vec<Digest>,
-    /// A file that its script names has changed since its checkpoint was written.
+    /// It is forced, or a file that its script names has changed since its checkpoint was written.
     #[n(27)]
     #[serde(skip)]
     pub discards_checkpoint: bool,

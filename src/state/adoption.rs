@@ -5,6 +5,7 @@ use std::io;
 use rustc_hash::FxHashSet;
 
 use super::Judge;
+use super::conflict::file_where;
 use super::disk::Disk;
 use super::fingerprint::Walk;
 use super::ownership::Owner;
@@ -58,11 +59,11 @@ fn own_obstacle(judge: &mut Judge, plan: &Plan, task: Id) -> Answer<Option<&'sta
         Some("not all its outputs are there")
     } else if judge.policy.forced_steps.contains(&plan.step_of(task)) {
         Some("it is forced")
-    } else if judge.file_where(plan, task, |owner| owner != Owner::User)?.is_some()
+    } else if file_where(judge, plan, task, |owner| owner != Owner::User)?.is_some()
         || is_spent && judge.ledger.has_result(plan.key(task))
     {
         Some("flow has written its outputs")
-    } else if !is_spent && judge.file_where(plan, task, |_| true)?.is_none() {
+    } else if !is_spent && file_where(judge, plan, task, |_| true)?.is_none() {
         Some("not all its outputs are there")
     } else {
         None

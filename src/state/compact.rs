@@ -6,7 +6,7 @@ use std::io;
 use rustc_hash::FxHashSet;
 
 use super::entry::key_in;
-use super::fingerprint::script_part;
+use super::fingerprint::script_keys;
 use super::ledger::Location;
 use super::{Entry, Ledger, Progress, folder, run_file};
 use crate::record::{Appender, Digest, Follower, JobFiles, JobNumber, TaskResult, decode};
@@ -53,7 +53,9 @@ impl Ledger {
         self.each_result(|result: TaskResult, is_last| {
             if is_last || result.attempt.run == self.own_number() {
                 jobs.extend(result.job);
-                scripts.extend([&result.fingerprint, result.made_with()].map(script_part).into_iter().flatten());
+                scripts.extend(
+                    [&result.fingerprint, result.made_with()].into_iter().flat_map(|it| script_keys(it, result.step())),
+                );
             }
         })?;
         // The newest one stays so that no number is used twice.

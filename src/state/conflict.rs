@@ -4,7 +4,12 @@ use std::fmt;
 
 use bstr::BString;
 
-use crate::lang::Diagnostic;
+use super::judge::halt;
+use super::ownership::Owner;
+use super::{Judge, adoption};
+use crate::lang::eval::Answer;
+use crate::lang::{Bytes, Diagnostic, Id};
+use crate::plan::Plan;
 
 #[derive(Clone, Debug)]
 pub struct Conflict {
@@ -22,6 +27,8 @@ pub enum ConflictKind {
     Foreign {
         can_be_adopted: bool,
     },
+    /// Flow wrote it, and the user has since made it their own.
+    Disowned,
     /// Tasks read it as their data.
     Source,
 }
@@ -31,13 +38,53 @@ impl fmt::Display for Conflict {
         let whose = match self.kind {
             ConflictKind::Edited { .. } => "was edited since flow wrote it",
             ConflictKind::Foreign { .. } => "flow did not write",
-            ConflictKind::Source => "flow did not write, and which has served as an input",
+            ConflictKind::Disowned => "you kept as your own file",
+            ConflictKind::Source => "flow did not write, and which seems to be an input",
         };
         write!(f, "would replace {}, which {whose}", self.path)
     }
 }
 
+/// The first file at the task's output paths whose owner passes `test`.
+pub(super) fn file_where(
+    judge: &mut Judge,
+    plan: &Plan,
+    task: Id,
+    test: impl Fn(Owner) -> bool,
+) -> Answer<Option<(BString, Owner)>> {
+    let mut own = None;
+    for output in plan.outputs(task).iter() {
+        let Some(found) = judge.disk.look(&output.path) else { continue };
+        let own = own.get_or_insert_with(|| judge.ledger.result(plan.key(task))).as_ref();
+        let file = judge.ownership.find(&mut judge.ledger, plan.symlinks(), (output, found), own, &test);
+        if let Some(file) = file.map_err(halt)? {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
 impl Conflict {
+    /// A file that running the task would destroy, and that is not flow's own.
+    pub fn find(judge: &mut Judge, plan: &Plan, task: Id) -> Answer<Option<Self>> {
+        let Some((path, owner)) = file_where(judge, plan, task, |it| it != Owner::Flow)? else { return Ok(None) };
+        let record = judge.ledger.result(plan.key(task));
+        let is_read = |spelling: Bytes| judge.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
+        let (path, kind) = if owner == Owner::Edited {
+            (path, ConflictKind::Edited { can_be_kept: record.is_some_and(|it| it.succeeded()) })
+        } else if record.is_some_and(|it| it.is_source) {
+            (path, ConflictKind::Disowned)
+        } else if plan.symlinks().spellings_of_place(&path).any(is_read) {
+            (path, ConflictKind::Source)
+        } else if let Some(named) = plan.named_among_outputs(task).iter().find(|it| judge.disk.look(it).is_some()) {
+            ((**named).into(), ConflictKind::Source)
+        } else {
+            let can_be_adopted = !judge.policy.adopt && adoption::would_work(judge, plan, task);
+            (path, ConflictKind::Foreign { can_be_adopted })
+        };
+        Ok(Some(Self { task: plan.values.name(task), path, kind }))
+    }
+
     /// One error for all of them. `keep` is the option `--keep`, as this workflow must spell it.
     pub fn refusal(conflicts: &[Conflict], keep: &str) -> Diagnostic {
         const MOST_LISTED: usize = 10;

@@ -118,6 +118,8 @@ struct Folder {
     /// The links to folders that an output holds, or is.
     links: Vec<Bytes>,
     is_source: bool,
+    /// An archived source that a link in it leads to.
+    archived: Option<Bytes>,
 }
 
 #[derive(Default)]
@@ -129,8 +131,26 @@ pub struct Contents {
     /// By barrier, and its generation.
     lists: FxHashMap<(Id, u8), Rc<Inputs>>,
     folders: FxHashMap<Bytes, Folder>,
-    /// For each service, what format 1 left out of its fingerprint.
-    services: FxHashMap<Id, Digest>,
+    services: FxHashMap<Id, Service>,
+    /// Outputs that are links, each with the archived source that it leads to.
+    broken_links: FxHashMap<Bytes, Bytes>,
+}
+
+/// A service is started only for its users, so what it needs counts as theirs.
+pub struct Service {
+    /// Of its fingerprint.
+    pub halves: [Digest; 2],
+    /// As in [`Inputs`].
+    pub removed: Vec<Id>,
+    pub archived: Option<Bytes>,
+}
+
+impl Service {
+    fn pass_on(&self, plan: &Plan, inputs: &mut Inputs) {
+        let is_still_removed = |task: &&Id| plan.outputs(**task).iter().any(|output| plan.is_removed(output));
+        inputs.removed.extend(self.removed.iter().filter(is_still_removed));
+        inputs.archived.extend(self.archived.clone());
+    }
 }
 
 fn unreadable(path: &[u8], error: &io::Error) -> Halt {
@@ -151,17 +171,30 @@ impl Contents {
             links.extend((stamp.kind == FileKind::SymlinkToFolder).then(|| path.clone()));
             self.others.insert(path, stamp.into());
         }
-        let folder = Folder { files: Inputs::of_folder(written), further: None, links, is_source: false };
+        let folder =
+            Folder { files: Inputs::of_folder(written), further: None, links, is_source: false, archived: None };
         self.folders.insert(written.path.as_slice().into(), folder);
     }
 
-    /// To its users, all that a service writes is what it would be started as: the two parts of its fingerprint.
-    pub fn set_service(&mut self, plan: &Plan, service: Id, [content, further]: [Digest; 2]) {
-        let start = plan.all_outputs().start_of(service);
-        for position in start..start + plan.outputs(service).len() {
-            self.set_known(position, Known { content, ..Known::default() });
+    /// To its users, all that a service writes is what it would be started as.
+    pub fn set_service(&mut self, plan: &Plan, task: Id, service: Service) {
+        let start = plan.all_outputs().start_of(task);
+        for position in start..start + plan.outputs(task).len() {
+            self.set_known(position, Known { content: service.halves[0], ..Known::default() });
         }
-        self.services.insert(service, further);
+        self.services.insert(task, service);
+    }
+
+    /// For a service that is used through `after`.
+    pub fn add_service(&self, plan: &Plan, task: Id, inputs: &mut Inputs) {
+        if let Some(service) = self.services.get(&task) {
+            inputs.further_sum = service.halves.into_iter().fold(inputs.further_sum, Digest::plus);
+            service.pass_on(plan, inputs);
+        }
+    }
+
+    pub fn set_broken_link(&mut self, link: &[u8], source: &[u8]) {
+        self.broken_links.entry(link.into()).or_insert_with(|| source.into());
     }
 
     fn set_known(&mut self, position: usize, known: Known) {
@@ -221,7 +254,9 @@ impl Contents {
                 Some((_, output, _)) if output.task == task => continue,
                 Some((position, output, own)) => {
                     inputs.removed.extend(plan.is_removed(output).then_some(output.task));
-                    let service = self.services.get(&output.task).copied();
+                    inputs.archived.extend(self.broken_links.get(&own).cloned());
+                    let service = self.services.get(&output.task).inspect(|service| service.pass_on(plan, inputs));
+                    let service = service.map(|service| service.halves[1]);
                     match self.outputs.get(position).copied().unwrap_or_default() {
                         known if service.is_some() => (known, service.unwrap_or_default()),
                         known if own == output.path => {
@@ -234,7 +269,10 @@ impl Contents {
                 None if how == Use::Mention => continue,
                 None if how == Use::Possible && plan.sources.get(&path).is_some_and(|it| !it.is_file()) => continue,
                 None => match (self.other(plan, ledger, task, &path)?, ledger.versions.seen(&path)) {
-                    (Some(found), _) => found,
+                    (Some(found), _) => {
+                        inputs.archived.extend(self.folders.get(&path).and_then(|folder| folder.archived.clone()));
+                        found
+                    }
                     (None, None) if how == Use::Possible => continue,
                     (None, seen) => {
                         inputs.archived.extend(how.is_required().then(|| path.clone()));
@@ -266,7 +304,7 @@ impl Contents {
             match as_path(&link).canonicalize() {
                 Ok(target) if target.starts_with(&place) || place.starts_with(&target) => continue,
                 Ok(_) => {
-                    let (files, empty) = self.read_folder(plan, ledger, task, &link)?;
+                    let (files, empty, _) = read_folder(plan, ledger, task, &link)?;
                     note(ledger, &name, Stamp { content: files.stamp.content.plus(empty), ..files.stamp });
                 }
                 Err(_) => {}
@@ -280,16 +318,6 @@ impl Contents {
         Ok(further)
     }
 
-    /// Its files, and the digest of its empty subfolders.
-    fn read_folder(&self, plan: &Plan, ledger: &mut Ledger, task: Id, path: &Bytes) -> Answer<(Written, Digest)> {
-        let folder = SourceFolder::list(path).map_err(|error| unreadable(path, &error))?;
-        // A link in it may lead to what a task has yet to write.
-        plan.symlinks().follow(folder.links.clone());
-        await_writers(plan, task, folder.links.iter().map(|link| &**link))?;
-        let files = folder.stamp_files(ledger).map_err(|error| unreadable(path, &error))?;
-        Ok((files, folder.empty_folders))
-    }
-
     /// A path that is not itself an output, with its part of [`Inputs::further_sum`]. `None` if it isn't there.
     fn other(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id, path: &Bytes) -> Answer<Option<(Known, Digest)>> {
         if let Some(known) = self.others.get(path).filter(|known| known.kind != FileKind::SymlinkToFolder) {
@@ -298,13 +326,18 @@ impl Contents {
         }
         let Some(found) = plan.sources.get(path) else { return Ok(None) };
         let (known, further) = if found.is_folder() {
-            let (files, empty) = self.read_folder(plan, ledger, task, path)?;
+            let (files, empty, archived) = read_folder(plan, ledger, task, path)?;
             note(ledger, path, files.stamp);
             if empty != Digest::default() || ledger.versions.seen(&[path, EMPTY_FOLDERS].concat()).is_some() {
                 note(ledger, &[path, EMPTY_FOLDERS].concat(), Stamp { content: empty, ..Stamp::default() });
             }
-            let folder =
-                Folder { files: Inputs::of_folder(&files), further: Some(empty), links: Vec::new(), is_source: true };
+            let folder = Folder {
+                files: Inputs::of_folder(&files),
+                further: Some(empty),
+                links: Vec::new(),
+                is_source: true,
+                archived,
+            };
             self.folders.insert(path.clone(), folder);
             (files.stamp.into(), empty)
         } else {
@@ -314,6 +347,16 @@ impl Contents {
         self.others.insert(path.clone(), known);
         Ok(Some((known, further)))
     }
+}
+
+/// Its files, the digest of its empty subfolders, and an archived source that a link in it leads to.
+fn read_folder(plan: &Plan, ledger: &mut Ledger, task: Id, path: &Bytes) -> Answer<(Written, Digest, Option<Bytes>)> {
+    let folder = SourceFolder::list(path).map_err(|error| unreadable(path, &error))?;
+    // A link in it may lead to what a task has yet to write.
+    plan.symlinks().follow(folder.links.clone());
+    await_writers(plan, task, folder.links.iter().map(|link| &**link))?;
+    let (files, broken) = folder.stamp_files(ledger).map_err(|error| unreadable(path, &error))?;
+    Ok((files, folder.empty_folders, broken.and_then(|link| plan.symlinks().spellings(&link).last())))
 }
 
 /// After a source folder's path, the name under which the digest of its empty subfolders is on record.

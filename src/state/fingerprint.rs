@@ -1,17 +1,18 @@
 //! A task's fingerprint, and what to say when it has changed. One walk gives both.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Ledger;
 use super::contents::{Contents, Inputs};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Id, Script, Setting, Span, Value};
 use crate::plan::{Part, Plan, Use};
-use crate::record::{Digest, Digester, Fingerprint, Outcome};
+use crate::record::{Digest, Digester, Fingerprint, Outcome, TaskResult};
 
 const SOFTWARE: [Setting; 5] = [Setting::Modules, Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir];
 
@@ -84,6 +85,7 @@ pub struct Walker {
     pub contents: Contents,
     /// By step.
     code: Vec<Option<Digest>>,
+    services: RefCell<FxHashMap<Id, Rc<[Id]>>>,
 }
 
 /// A script as it was written.
@@ -92,9 +94,11 @@ pub fn text_of(script: &Script) -> String {
     script.code.iter().zip(holes).flat_map(|(code, hole)| [code.as_str(), hole]).collect()
 }
 
-/// The part by which the ledger keeps the step's script.
-pub fn script_part(fingerprint: &Fingerprint) -> Option<u32> {
-    fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes)
+/// The keys by which the ledger may keep the script of a task of `step`. Scripts that differ only within their holes
+/// have one digest, so the step's name is a part of the first. The second is that of format 1.
+pub fn script_keys(fingerprint: &Fingerprint, step: &str) -> impl Iterator<Item = u32> + use<> {
+    let (code, name) = (fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes), Digest::of(step.as_bytes()));
+    code.into_iter().flat_map(move |code| [code ^ name.short(), code])
 }
 
 impl Walker {
@@ -138,7 +142,10 @@ impl Walker {
             Ok((own, shared.len()))
         };
         let (own, first_lists) = take(survey.parts)?;
-        let (further_own, _) = take(survey.further_parts)?;
+        let (mut further_own, _) = take(survey.further_parts)?;
+        if !plan.values.step_of(task).after.is_empty() && plan.has_services() {
+            self.services_of(plan, task).iter().for_each(|it| self.contents.add_service(plan, *it, &mut further_own));
+        }
         let (lists, further_lists) = shared.split_at(first_lists);
         let digests = own.digests.iter().copied().chain(lists.iter().map(|(list, _)| list.sum));
         parts.extend(digests.clone().flat_map(|digest| digest.short().to_le_bytes()));
@@ -167,6 +174,10 @@ impl Walker {
         })
     }
 
+    pub fn services_of(&self, plan: &Plan, task: Id) -> Rc<[Id]> {
+        plan.services_of(task, &mut self.services.borrow_mut())
+    }
+
     fn code_of(&mut self, plan: &Plan, step: usize) -> Digest {
         self.code.resize(plan.workflow.steps.len(), None);
         *self.code[step].get_or_insert_with(|| {
@@ -180,10 +191,13 @@ impl Walker {
     }
 }
 
-/// Comments and blank lines do nothing.
+/// Comments and blank lines do nothing, unless they may lie in a quoted text or a here-document.
 fn digest_of_setup(setup: &str) -> Digest {
-    let lines = setup.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    lines.fold(Digest::default(), |digest, line| Digest::of_pair(line.as_bytes(), digest))
+    let lines = || setup.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    if lines().any(|line| line.contains("<<") || shlex::split(line).is_none()) {
+        return Digest::of(setup.as_bytes());
+    }
+    lines().fold(Digest::default(), |digest, line| Digest::of_pair(line.as_bytes(), digest))
 }
 
 impl Walk {
@@ -204,12 +218,13 @@ impl Walk {
         old.whole == if old.is_format_1() { self.halves[0] } else { self.fingerprint.whole }
     }
 
-    /// What differs from `old`, which is known to differ somewhere.
-    pub fn difference(&self, old: &Fingerprint, script: &Script, ledger: &Ledger) -> Reason {
+    /// What differs from `record`, which is known to differ somewhere.
+    pub fn difference(&self, record: &TaskResult, script: &Script, ledger: &Ledger) -> Reason {
+        let old = &record.fingerprint;
         let further = old.further_parts.as_deref().and_then(|old| self.further_difference(old));
         let (old, new) = (old.short_parts(), self.fingerprint.short_parts());
         if old.first() != new.first() {
-            let (was, is) = (old.first().and_then(|digest| ledger.scripts.get(digest)), text_of(script));
+            let (was, is) = (ledger.script_of(&record.fingerprint, record.step()), text_of(script));
             return Reason::Script(was.and_then(|was| first_difference(was, &is)));
         }
         let fixed = script.holes.len() + 2;

@@ -3,18 +3,19 @@
 use bstr::{BString, ByteSlice};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::conflict::{Conflict, ConflictKind};
+use super::contents::Service;
 use super::disk::Disk;
 use super::fingerprint::{Reason, Walk, Walker};
 use super::named::{Named, edits_under_service};
-use super::ownership::{Owner, Ownership, Standing};
-use super::source_folder::SourceFolder;
+use super::ownership::Ownership;
+use super::present::{Present, align};
+use super::spec::HandedOut;
 use super::unused::{Unused, workflows_of};
 use super::waiting::await_writers;
 use super::{Entry, Ledger, OpenJob, Policy, Temps, adoption, trouble};
 use crate::lang::eval::{Answer, Halt};
-use crate::lang::{Bytes, Diagnostic, Id, describe};
-use crate::plan::{Part, Plan};
+use crate::lang::{Diagnostic, Id, describe};
+use crate::plan::{Plan, folders_above};
 use crate::record::{Attempt, Digest, Kept, TaskResult, TaskSpec, Written};
 
 #[derive(Debug)]
@@ -24,7 +25,7 @@ pub enum Verdict {
     Stale(Reason),
     /// It has been put back, until temporary inputs have been made again.
     Postponed,
-    /// A job of an earlier manager has it, or a task that writes one of its paths.
+    /// A job of an earlier manager has it, or a task that writes one of its paths or where it gathers.
     InFlight(Attempt),
     /// It failed under an earlier manager of this same run.
     Failed(Box<TaskResult>),
@@ -54,12 +55,13 @@ pub struct Judge {
     pub(super) disk: Disk,
     pub(super) walker: Walker,
     pub(super) ownership: Ownership,
-    pub(super) handed_out: super::spec::HandedOut,
+    pub(super) handed_out: HandedOut,
     /// Only before anything has run is it sure that no task before an adopted one has to.
     pub(super) may_adopt: bool,
     /// Tasks in earlier managers' jobs, by their key and by each of their paths.
     in_flight: FxHashMap<Digest, Attempt>,
-    inherited: FxHashSet<Attempt>,
+    /// Those that have yet to land, with their keys.
+    inherited: FxHashMap<Attempt, Digest>,
     /// Tasks that must run again to bring a temporary file back.
     revived: FxHashSet<Id>,
     /// For the tasks that must run again.
@@ -77,7 +79,8 @@ impl Judge {
         judge.ledger.doubt_unrecorded_changes(jobs).map_err(trouble)?;
         for job in jobs {
             for spec in job.held_specs().map_err(trouble)? {
-                judge.inherited.insert(spec.attempt);
+                judge.inherited.insert(spec.attempt, spec.key);
+                judge.unused.inherit(&spec);
                 let paths = spec.outputs.iter().map(|output| Digest::of(&output.path));
                 judge.in_flight.extend(paths.chain([spec.key]).map(|digest| (digest, spec.attempt)));
             }
@@ -87,7 +90,7 @@ impl Judge {
 
     /// An inherited attempt has ended, or was given back.
     pub fn landed(&mut self, attempt: Attempt) {
-        self.inherited.remove(&attempt);
+        self.inherited.remove(&attempt).into_iter().for_each(|key| self.unused.landed(key));
     }
 
     pub fn next_attempt(&mut self) -> Attempt {
@@ -102,7 +105,7 @@ impl Judge {
         }
         let paths: Vec<Digest> = plan.outputs(task).iter().map(|output| Digest::of(&output.path)).collect();
         let attempts = paths.into_iter().chain([plan.key(task)]).filter_map(|digest| self.in_flight.get(&digest));
-        attempts.map(|attempt| (*attempt, self.inherited.contains(attempt))).max_by_key(|(_, is_flying)| *is_flying)
+        attempts.map(|attempt| (*attempt, self.inherited.contains_key(attempt))).max_by_key(|(_, is_flying)| *is_flying)
     }
 
     pub fn examine(&mut self, plan: &mut Plan, task: Id) -> Verdict {
@@ -155,6 +158,9 @@ impl Judge {
         if let Some(refusal) = self.unused.refusals.get(&plan.step_of(task)) {
             return Err(refusal.clone().into());
         }
+        if let Some(attempt) = self.unused.awaited.get(&plan.step_of(task)) {
+            return Ok(Verdict::InFlight(*attempt));
+        }
         let record = self.ledger.result(plan.key(task));
         // A task that has never run needs no fingerprint yet, unless its inputs may be gone, or have to be read.
         let needs_look = plan.has_removed() || !plan.archived.is_empty() || self.ledger.versions.has_large_files();
@@ -164,6 +170,8 @@ impl Judge {
         let named = || record.iter().flat_map(|record| &record.ended.undeclared);
         plan.symlinks().follow(named().filter(|it| it.stamp.kind.is_symlink()).map(|it| it.path[..].into()).collect());
         await_writers(plan, task, named().map(|seen| seen.path.as_slice()))?;
+        let paths = named().map(|seen| seen.path.as_slice());
+        self.unused.check_named((plan, plan.step_of(task)), &mut self.ledger, &self.policy, paths)?;
         let walk = self.walker.walk(plan, &mut self.ledger, task)?;
         if let Some(path) = self.touched_input(plan, &walk) {
             return Ok(self.stale(task, Reason::Touched(path)));
@@ -171,7 +179,12 @@ impl Judge {
         if needs.is_service {
             // It is started only for a task that must run.
             let edits = record.map(|record| edits_under_service(plan, &mut self.ledger, &record)).unwrap_or_default();
-            self.walker.contents.set_service(plan, task, [walk.halves[0], walk.halves[1].plus(edits)]);
+            let service = Service {
+                halves: [walk.halves[0], walk.halves[1].plus(edits)],
+                removed: walk.removed_producers(),
+                archived: walk.first_archived().cloned(),
+            };
+            self.walker.contents.set_service(plan, task, service);
             plan.finish(task, true);
             return Ok(Verdict::Done);
         }
@@ -193,7 +206,7 @@ impl Judge {
                     && walk.matches(&record.fingerprint)
                     && record.ended.changed_input.is_none()
                     && !self.revived.contains(&task)
-                    && !self.policy.forced_steps.contains(&plan.step_of(task)) =>
+                    && !self.is_forced(plan, task) =>
             {
                 self.settle(plan, task, &record.ended.outputs);
                 return Ok(Verdict::Done);
@@ -228,13 +241,20 @@ impl Judge {
         record.attempt.run < self.policy.failures_stand_from.unwrap_or(self.ledger.own_number())
     }
 
+    /// A service runs only for its users, so forcing it forces them.
+    pub(super) fn is_forced(&self, plan: &Plan, task: Id) -> bool {
+        let is_named = |task: &Id| self.policy.forced_steps.contains(&plan.step_of(*task));
+        let may_have_service = !self.policy.forced_steps.is_empty() && plan.has_services();
+        is_named(&task) || may_have_service && self.walker.services_of(plan, task).iter().any(is_named)
+    }
+
     pub(super) fn may_keep(&self, plan: &Plan, task: Id, record: &TaskResult) -> bool {
         self.policy.kept_steps.contains(&plan.step_of(task)) && record.succeeded() && self.is_from_earlier(record)
     }
 
     /// Gives what has changed since a success. If nothing has, or the user keeps it all the same, the task is done.
     fn compare(&mut self, plan: &mut Plan, task: Id, walk: &Walk, record: &TaskResult) -> Answer<Option<Reason>> {
-        if self.is_from_earlier(record) && self.policy.forced_steps.contains(&plan.step_of(task)) {
+        if self.is_from_earlier(record) && self.is_forced(plan, task) {
             return Ok(Some(Reason::Forced));
         }
         // Running it again within this run could go on for ever, if it is the task itself that changes a file.
@@ -242,7 +262,7 @@ impl Judge {
         let named = if is_old { Named::of(plan, &mut self.ledger, task, record)? } else { Named::default() };
         let step = &plan.workflow.steps[plan.step_of(task)];
         let is_same = walk.matches(&record.fingerprint) || walk.matches(record.made_with());
-        let change = (!is_same).then(|| walk.difference(&record.fingerprint, &step.script, &self.ledger));
+        let change = (!is_same).then(|| walk.difference(record, &step.script, &self.ledger));
         let disturbed = record.ended.changed_input.clone().filter(|_| is_old).map(Reason::Disturbed);
         let change = change.or(disturbed).or(named.changed.clone());
         let (is_kept, doubt) = (self.may_keep(plan, task, record), named.doubt(&step.name, self.policy.keep_option));
@@ -250,7 +270,7 @@ impl Judge {
             change.clone().filter(|_| !is_kept).or(self.revived.contains(&task).then_some(Reason::TempNeeded));
         let may_dangle = walk.first_archived().is_some() || !named.archived.is_empty() || is_kept;
         let outputs = match must_run {
-            None => self.outputs_now(plan, task, record, may_dangle)?,
+            None => Present::of(self, plan, (task, record), may_dangle)?,
             Some(reason) => Err(reason),
         };
         let outputs = match (outputs, named.archived.first()) {
@@ -285,46 +305,15 @@ impl Judge {
             self.note_script(plan, task, &amended.fingerprint);
             self.ledger.add(Entry::Result(Box::new(amended)));
         }
-        self.findings.archived.extend(named.archived.into_iter().chain(walk.first_archived().map(|it| (**it).into())));
+        let archived = named.archived.into_iter().chain(walk.first_archived().map(|it| (**it).into()));
+        for source in archived {
+            outputs.broken_links().for_each(|link| self.walker.contents.set_broken_link(&link, &source));
+            self.findings.archived.insert(source);
+        }
         outputs.removed.iter().for_each(|written| plan.note_removed(written));
         self.findings.edited.extend(outputs.edited);
-        self.settle(plan, task, &outputs.present);
+        self.settle(plan, task, &outputs.outputs);
         Ok(None)
-    }
-
-    /// The outputs of a success as they are now, or why it must run for want of one.
-    fn outputs_now(
-        &mut self,
-        plan: &Plan,
-        task: Id,
-        record: &TaskResult,
-        may_dangle: bool,
-    ) -> Answer<Result<Outputs, Reason>> {
-        let mut outputs = Outputs::default();
-        let keeps_temps = plan.outputs(task).iter().any(|output| output.is_temp()) && plan.is_asked_for(task);
-        for (output, written) in plan.outputs(task).iter().zip(align(plan, task, &record.ended.outputs)) {
-            let found = self.disk.look(&output.path);
-            let standing = written
-                .map(|it| self.ownership.standing(&mut self.ledger, plan.symlinks(), (record, it), found, may_dangle));
-            match (standing.transpose().map_err(halt)?, written) {
-                (Some(Standing::Present(now, is_edited)), _)
-                    if now.entries.is_some() == output.is_folder() || found.is_some_and(|it| it.is_symlink) =>
-                {
-                    outputs.edited.extend(is_edited.then(|| now.path.clone()));
-                    outputs.present.push(now);
-                }
-                (Some(Standing::Missing), Some(written)) if output.is_temp() && !keeps_temps && found.is_none() => {
-                    outputs.present.push(written.clone());
-                    outputs.removed.push(written.clone());
-                }
-                // One that somebody has supplied since is used as it is.
-                (None, _) if output.is_optional() => {
-                    outputs.present.extend(found.and_then(|_| Written::stamp(&output.path, true).ok()));
-                }
-                _ => return Ok(Err(Reason::MissingOutput((*output.path).into()))),
-            }
-        }
-        Ok(Ok(outputs))
     }
 
     fn has_any_output(&mut self, plan: &Plan, task: Id) -> bool {
@@ -355,21 +344,6 @@ impl Judge {
         self.walker.walk(plan, &mut self.ledger, task).is_ok_and(|walk| walk.matches(fingerprint))
     }
 
-    /// Every file that the task is declared to depend on.
-    pub fn uses(&self, plan: &Plan, task: Id) -> Answer<Vec<Bytes>> {
-        let mut paths = Vec::new();
-        let survey = plan.survey(task, &plan.settled(task)?.values)?;
-        for (part, _) in survey.parts.into_iter().chain(survey.further_parts) {
-            match part {
-                Part::Path(path, how) => paths.push((path, how)),
-                Part::Shared(list, how) => paths.extend(plan.paths_of(&list, how)?),
-            }
-        }
-        let (outputs, mut seen) = (plan.all_outputs(), FxHashSet::default());
-        paths.retain(|(path, how)| outputs.covering(path).map_or(how.is_required(), |output| output.task != task));
-        Ok(paths.into_iter().map(|(path, _)| path).filter(|path| seen.insert(path.clone())).collect())
-    }
-
     /// Takes a success of this run's own.
     pub fn accept(&mut self, plan: &mut Plan, task: Id, mut result: TaskResult) {
         plan.note_rewritten(task);
@@ -382,7 +356,9 @@ impl Judge {
         }
         result.ended.changed_input.iter().for_each(|path| self.forget(plan, path));
         // A script may have named one of them, and had it looked at before it was written.
-        result.ended.outputs.iter().for_each(|written| plan.sources.forget(&written.path));
+        for path in result.ended.outputs.iter().map(|written| written.path.as_slice()) {
+            [path].into_iter().chain(folders_above(path)).for_each(|path| plan.sources.forget(path));
+        }
         // An input that was being made again while it ran is no fault of its own, and is mended within this run.
         let must_repeat = result.ended.changed_input.is_some() && plan.dag().is_overtaken(task);
         self.settle(plan, task, &result.ended.outputs);
@@ -390,32 +366,15 @@ impl Judge {
         self.ledger.add_result(result);
     }
 
+    /// At the end of a run: see [`HandedOut::note_added_files`].
+    pub fn note_added_files(&mut self) -> Vec<(BString, String)> {
+        self.handed_out.note_added_files(&mut self.ledger)
+    }
+
     /// For an input that has changed during the run.
     pub fn forget(&mut self, plan: &Plan, path: &[u8]) {
         plan.sources.forget(path);
         self.walker.contents.forget(Some(path));
-    }
-
-    /// At the end of a run, has the tasks run again that may have read a file which was put into an input folder
-    /// meanwhile. Gives each such file with one of its tasks.
-    pub fn note_added_files(&mut self) -> Vec<(BString, String)> {
-        let mut added = Vec::new();
-        for (path, (known, users)) in std::mem::take(&mut self.handed_out.source_folders) {
-            let Ok(folder) = SourceFolder::list(&path) else { continue };
-            let known: FxHashSet<&[u8]> = known.files.iter().map(|file| &*file.path).collect();
-            let files = folder.files.iter().map(|(name, found)| (found.stat.ctime, folder.path_of(name)));
-            let Some((ctime, file)) = files.filter(|(_, file)| !known.contains(file.as_slice())).min() else {
-                continue;
-            };
-            let mut last = None;
-            for (key, attempt) in users {
-                if self.ledger.result(key).is_some_and(|result| result.ended_ms() as i64 >= ctime / 1_000_000) {
-                    last = self.ledger.note_changed_input(key, attempt, &file).or(last);
-                }
-            }
-            added.extend(last.map(|task| (file, task)));
-        }
-        added
     }
 
     fn adopt(&mut self, plan: &mut Plan, task: Id, walk: &Walk) -> Answer<()> {
@@ -432,48 +391,6 @@ impl Judge {
         self.findings.adopted += 1;
         Ok(())
     }
-
-    /// The first file at the task's output paths whose owner passes `test`.
-    pub(super) fn file_where(
-        &mut self,
-        plan: &Plan,
-        task: Id,
-        test: impl Fn(Owner) -> bool,
-    ) -> Answer<Option<(BString, Owner)>> {
-        let mut own = None;
-        for output in plan.outputs(task).iter() {
-            let Some(found) = self.disk.look(&output.path) else { continue };
-            let own = own.get_or_insert_with(|| self.ledger.result(plan.key(task))).as_ref();
-            let file = self.ownership.find(&mut self.ledger, plan.symlinks(), (output, found), own, &test);
-            if let Some(file) = file.map_err(halt)? {
-                return Ok(Some(file));
-            }
-        }
-        Ok(None)
-    }
-
-    /// A file that running the task would destroy, and that is not flow's own.
-    pub fn conflict(&mut self, plan: &Plan, task: Id) -> Answer<Option<Conflict>> {
-        let Some((path, owner)) = self.file_where(plan, task, |owner| owner != Owner::Flow)? else { return Ok(None) };
-        let is_read = |spelling: Bytes| self.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
-        let kind = if owner == Owner::Edited {
-            ConflictKind::Edited { can_be_kept: self.ledger.result(plan.key(task)).is_some_and(|it| it.succeeded()) }
-        } else if plan.symlinks().spellings_of_place(&path).any(is_read) || names_own_output(plan, task) {
-            ConflictKind::Source
-        } else {
-            ConflictKind::Foreign { can_be_adopted: !self.policy.adopt && adoption::would_work(self, plan, task) }
-        };
-        Ok(Some(Conflict { task: plan.values.name(task), path, kind }))
-    }
-}
-
-/// A success's outputs, as they are now.
-#[derive(Default)]
-struct Outputs {
-    /// With the temporary ones that have been removed.
-    present: Vec<Written>,
-    removed: Vec<Written>,
-    edited: Vec<BString>,
 }
 
 /// The error for a task that has to run, and whose source is gone.
@@ -482,22 +399,4 @@ pub(super) fn must_run_without(plan: &Plan, path: &[u8], reason: &Reason) -> Dia
     let error = error.note(format!("a task that uses it has to run, since {reason}")).help("bring the file back");
     let place = plan.archived.iter().find(|(_, archived, _)| **archived == *path);
     place.map_or(error.clone(), |(.., span)| error.at(span))
-}
-
-/// Whether its script names one of its outputs under another spelling, as it would an input.
-fn names_own_output(plan: &Plan, task: Id) -> bool {
-    let is_own = |word: &[u8]| plan.all_outputs().covering(word).is_some_and(|output| output.task == task);
-    let rendered = plan.settled(task).and_then(|settled| plan.render(task, &settled.needs, 1, b""));
-    rendered.is_ok_and(|rendered| rendered.words.split_str("\0").any(is_own))
-}
-
-/// For each of the task's outputs, its record if it has one.
-fn align<'a>(plan: &Plan, task: Id, written: &'a [Written]) -> Vec<Option<&'a Written>> {
-    let outputs = plan.outputs(task);
-    if outputs.iter().map(|output| &*output.path).eq(written.iter().map(|written| written.path.as_slice())) {
-        return written.iter().map(Some).collect();
-    }
-    let by_path: FxHashMap<&[u8], &Written> =
-        written.iter().map(|written| (written.path.as_slice(), written)).collect();
-    outputs.iter().map(|output| by_path.get(&*output.path).copied()).collect()
 }

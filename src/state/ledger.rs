@@ -14,14 +14,15 @@ use flow_executors::JobId;
 use rustc_hash::FxHashMap;
 
 use super::entry::key_in;
+use super::fingerprint::script_keys;
 use super::hold::Signs;
 use super::versions::Versions;
 use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, StepUsage, folder, run_file, trouble};
 use crate::ambient::{self, Instant};
 use crate::lang::Diagnostic;
 use crate::record::{
-    Appender, Attempt, Digest, Follower, JobFiles, JobNumber, STATE_FOLDER, TaskResult, TaskSpec, create_folder,
-    decode, frame_at, refresh_folder,
+    Appender, Attempt, Digest, Fingerprint, Follower, JobFiles, JobNumber, STATE_FOLDER, TaskResult, TaskSpec,
+    create_folder, decode, frame_at, refresh_folder,
 };
 
 pub const FORMAT: u32 = 2;
@@ -114,7 +115,7 @@ pub struct Ledger {
     /// The files in which a spoiled record was passed over.
     pub(super) damaged: Vec<PathBuf>,
     pub versions: Versions,
-    pub scripts: FxHashMap<u32, String>,
+    pub(super) scripts: FxHashMap<u32, String>,
     pub runs: Vec<Run>,
     pub jobs: BTreeMap<JobNumber, JobRecord>,
     pub(super) own: Appender,
@@ -348,6 +349,11 @@ impl Ledger {
 
     pub fn appender(&mut self) -> &mut Appender {
         &mut self.own
+    }
+
+    /// The script that a task of `step` had with this fingerprint, as it was written.
+    pub fn script_of(&self, fingerprint: &Fingerprint, step: &str) -> Option<&String> {
+        script_keys(fingerprint, step).find_map(|key| self.scripts.get(&key))
     }
 
     pub fn has_earlier_runs(&self) -> bool {

@@ -16,6 +16,7 @@ mod named;
 mod ownership;
 mod policy;
 mod preflight;
+mod present;
 mod source_folder;
 mod spec;
 mod temps;

@@ -22,8 +22,7 @@ pub enum Owner {
 /// How a recorded output stands.
 pub enum Standing {
     Missing,
-    /// With whether it was edited.
-    Present(Written, bool),
+    Present { now: Written, is_edited: bool },
 }
 
 #[derive(Default)]
@@ -101,7 +100,7 @@ impl Ownership {
                 (now.stamp, now.entries) = (Written::folder_stamp(&entries), Some(entries));
             }
         }
-        Ok(Standing::Present(now, is_edited))
+        Ok(Standing::Present { now, is_edited })
     }
 
     /// The first file at or in `output` whose owner passes `test`. `found` lies at its path, and `own` is its task's record.
@@ -125,7 +124,7 @@ impl Ownership {
         let recorded: FxHashMap<BString, Stamp> = written.into_iter().flat_map(Written::files).collect();
         for (path, found) in present {
             let judge_by = |ledger: &mut Ledger, stamp: Option<Stamp>| -> io::Result<Owner> {
-                let Some(stamp) = stamp else { return Ok(Owner::User) };
+                let Some(stamp) = stamp.filter(|it| !predates(&found, it)) else { return Ok(Owner::User) };
                 // Removing a link loses no data.
                 if stamp.is_tasks_link(&found) || found.is_broken_link() {
                     return Ok(Owner::Flow);
@@ -134,6 +133,9 @@ impl Ownership {
                 let is_same = now.content == stamp.content || own.is_some_and(|own| is_cut_short(&now, &stamp, own));
                 Ok(if is_same { Owner::Flow } else { Owner::Edited })
             };
+            if own.is_some_and(|own| own.is_source) && test(Owner::User) {
+                return Ok(Some((path, Owner::User)));
+            }
             let mut owner = judge_by(ledger, recorded.get(&path).copied())?;
             if owner != Owner::Flow {
                 let by_any_task = self.last_written(ledger, links, &path)?.map(|(stamp, _)| stamp);
@@ -147,11 +149,19 @@ impl Ownership {
     }
 }
 
+/// Whether it is another file, that was there before the task wrote its own. It is then no copy of that, whatever its
+/// bytes: a folder of copied reads may have been replaced by a link to the originals.
+fn predates(now: &Status, recorded: &Stamp) -> bool {
+    let is_own_data = !now.is_symlink && matches!(recorded.kind, FileKind::Plain | FileKind::Unknown);
+    is_own_data && now.is_file() && now.stat.inode != recorded.stat.inode && now.stat.ctime < recorded.stat.ctime
+}
+
 /// Whether the file is there, and unedited.
 pub fn is_unedited(ledger: &mut Ledger, path: &[u8], recorded: &Stamp) -> bool {
     Status::of(path).is_ok_and(|now| match recorded.kind {
         FileKind::Folder => now.is_folder(),
         _ if now.is_symlink && recorded.is_tasks_link(&now) => true,
+        _ if predates(&now, recorded) => false,
         _ => stamp_of(ledger, path, &now, Some(recorded)).is_ok_and(|now| now.content == recorded.content),
     })
 }

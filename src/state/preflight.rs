@@ -104,7 +104,7 @@ impl Judge {
             self.prefetch(plan, batch);
             for task in batch {
                 let is_waiting = plan.dag()[*task].state == State::Waiting;
-                match self.conflict(plan, *task) {
+                match Conflict::find(self, plan, *task) {
                     _ if self.flight_of(plan, *task).is_some() => {}
                     Ok(Some(_)) if is_waiting && self.will_be_kept(plan, *task) => {}
                     Ok(Some(conflict)) => {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::Ledger;
 use super::versions::stamp_of;
 use crate::lang::Bytes;
-use crate::record::{Digest, STATE_FOLDER, Seen, Stamp, Stat, Status, Written, as_path, entries_of};
+use crate::record::{Digest, FileKind, STATE_FOLDER, Seen, Stamp, Stat, Status, Written, as_path, entries_of};
 
 pub struct SourceFolder {
     path: BString,
@@ -50,14 +50,25 @@ impl SourceFolder {
         [&self.path, within].join(&b'/').into()
     }
 
-    pub fn stamp_files(&self, ledger: &mut Ledger) -> io::Result<Written> {
-        let mut entries = Vec::with_capacity(self.files.len());
+    /// A link whose file has been archived keeps the content that it had. Also gives one such link.
+    pub fn stamp_files(&self, ledger: &mut Ledger) -> io::Result<(Written, Option<BString>)> {
+        let (mut entries, mut broken) = (Vec::with_capacity(self.files.len()), None);
         for (name, found) in &self.files {
             let path = self.path_of(name);
-            let stamp = stamp_of(ledger, &path, found, None)?;
+            let stamp = if !found.is_broken_link() {
+                stamp_of(ledger, &path, found, None)?
+            } else if let Some(seen) = ledger.versions.seen(&path).filter(|seen| seen.kind == FileKind::Symlink) {
+                broken = Some(path);
+                seen
+            } else {
+                Stamp::of_source(&path, found)?
+            };
             let stat = if found.is_file() { stamp.stat } else { Stat::default() };
             entries.push(Seen { path: name.clone(), stamp: Stamp { stat, ..stamp } });
         }
-        Ok(Written { path: self.path.clone(), stamp: Written::folder_stamp(&entries), entries: Some(entries) })
+        Ok((
+            Written { path: self.path.clone(), stamp: Written::folder_stamp(&entries), entries: Some(entries) },
+            broken,
+        ))
     }
 }

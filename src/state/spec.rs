@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
+use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::contents::{Input, Inputs};
-use super::fingerprint::{Walk, script_part, text_of};
+use super::fingerprint::{Walk, script_keys, text_of};
 use super::named::Named;
+use super::source_folder::SourceFolder;
 use super::waiting::await_writers;
 use super::{Conflict, Entry, Judge, Ledger};
 use crate::config::Needs;
@@ -25,12 +27,36 @@ type Users = Vec<(Digest, Attempt)>;
 #[derive(Default)]
 pub struct HandedOut {
     /// Each with the files that it had.
-    pub source_folders: FxHashMap<Bytes, (Rc<Inputs>, Users)>,
+    source_folders: FxHashMap<Bytes, (Rc<Inputs>, Users)>,
     /// The versions of large files that a worker is to hash, and the sets whose files have all been given out so.
     hashing: FxHashSet<Digest>,
+    /// By their keys in the ledger.
+    scripts: FxHashSet<u32>,
 }
 
 impl HandedOut {
+    /// Has the tasks run again that may have read a file which was put into an input folder during the run.
+    /// Gives each such file with one of its tasks.
+    pub fn note_added_files(&mut self, ledger: &mut Ledger) -> Vec<(BString, String)> {
+        let mut added = Vec::new();
+        for (path, (known, users)) in std::mem::take(&mut self.source_folders) {
+            let Ok(folder) = SourceFolder::list(&path) else { continue };
+            let known: FxHashSet<&[u8]> = known.files.iter().map(|file| &*file.path).collect();
+            let files = folder.files.iter().map(|(name, found)| (found.stat.ctime, folder.path_of(name)));
+            let Some((ctime, file)) = files.filter(|(_, file)| !known.contains(file.as_slice())).min() else {
+                continue;
+            };
+            let mut last = None;
+            for (key, attempt) in users {
+                if ledger.result(key).is_some_and(|result| result.ended_ms() as i64 >= ctime / 1_000_000) {
+                    last = ledger.note_changed_input(key, attempt, &file).or(last);
+                }
+            }
+            added.extend(last.map(|task| (file, task)));
+        }
+        added
+    }
+
     fn take_unhashed<'a>(&mut self, ledger: &Ledger, inputs: impl Iterator<Item = &'a Inputs>) -> Vec<Seen> {
         let mut unhashed = Vec::new();
         for inputs in inputs.filter(|inputs| !inputs.sampled.is_empty()) {
@@ -114,6 +140,7 @@ impl Judge {
         let checkpoint = has_checkpoint.then(|| checkpoint_of(key, &walk, record.as_ref(), is_kept));
         let discards_checkpoint =
             match record.as_ref().filter(|it| has_checkpoint && !is_kept && self.is_from_earlier(it)) {
+                Some(_) if self.is_forced(plan, task) => true,
                 Some(record) => Named::of(plan, &mut self.ledger, task, record)?.changed.is_some(),
                 None => false,
             };
@@ -122,6 +149,11 @@ impl Judge {
 
         if !needs.is_service {
             await_writers(plan, task, rendered.words.split(|byte| *byte == 0))?;
+        }
+
+        if self.ledger.has_earlier_runs() {
+            let words = rendered.words.split(|byte| *byte == 0).filter(|word| !word.is_empty());
+            self.unused.check_named((plan, plan.step_of(task)), &mut self.ledger, &self.policy, words)?;
         }
 
         // A task that has never run had nothing in its way when it was planned, and its worker looks again.
@@ -138,7 +170,7 @@ impl Judge {
         }
         if !self.policy.overwrite
             && outputs.iter().any(|output| output.replaces.is_some())
-            && let Some(conflict) = self.conflict(plan, task)?
+            && let Some(conflict) = Conflict::find(self, plan, task)?
         {
             return Err(Conflict::refusal(&[conflict], self.policy.keep_option).into());
         }
@@ -199,8 +231,12 @@ impl Judge {
 
     /// Keeps the step's script, so that a later run can say which line changed.
     pub(super) fn note_script(&mut self, plan: &Plan, task: Id, fingerprint: &Fingerprint) {
-        if let Some(digest) = script_part(fingerprint).filter(|digest| !self.ledger.scripts.contains_key(digest)) {
-            self.ledger.add(Entry::Script(digest, text_of(&plan.values.step_of(task).script)));
+        let step = plan.values.step_of(task);
+        if let Some(key) =
+            script_keys(fingerprint, &step.name).next().filter(|key| self.handed_out.scripts.insert(*key))
+            && self.ledger.scripts.get(&key) != Some(&text_of(&step.script))
+        {
+            self.ledger.add(Entry::Script(key, text_of(&step.script)));
         }
     }
 }

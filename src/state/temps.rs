@@ -135,7 +135,8 @@ impl Judge {
                 kept.push(again);
                 continue;
             }
-            let Some(record) = self.ledger.result(plan.key(task)) else { continue };
+            // Flow did not write an adopted one.
+            let Some(record) = self.ledger.result(plan.key(task)).filter(|it| it.job.is_some()) else { continue };
             let is_temp =
                 |written: &&Written| plan.all_outputs().covering(&written.path).is_some_and(|it| it.is_temp());
             for written in record.ended.outputs.iter().filter(is_temp) {

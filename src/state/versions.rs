@@ -161,7 +161,10 @@ fn recognise<'a>(
         let Versions { touched, reread, .. } = &mut ledger.versions;
         if let (None, Some(old_hash)) = (hash, old_hash) {
             let is_cheap = *reread + size <= MOST_REREAD;
-            let found = if !is_cheap && has_its_mtime {
+            // Files of one format may differ in few bytes, and get one mtime from the archive that they came in.
+            let is_retargeted =
+                sampled.kind.is_symlink() && old.kind.is_symlink() && sampled.stat.inode != old.stat.inode;
+            let found = if !is_cheap && has_its_mtime && !is_retargeted {
                 old_hash
             } else if !is_cheap && touched.is_left_to_jobs && !touched.tried.contains(&version) {
                 touched.unread.insert(path.into(), sampled);

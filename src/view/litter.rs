@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::names::{Fit, Wanted};
 use super::table::lined_up;
 use super::{counted, harmless, tasks};
-use crate::lang::{Bytes, Diagnostic};
-use crate::plan::{Gather, Plan, Root, Symlinks, as_base, folders_above};
-use crate::record::{OutputSpec, STATE_FOLDER, Status, TaskResult, Written, as_path, entries_of};
+use crate::lang::{Bytes, Diagnostic, Id};
+use crate::plan::{Gather, Kind, Plan, Root, Symlinks, as_base, folders_above};
+use crate::record::{Digest, OutputSpec, STATE_FOLDER, Status, TaskResult, Written, as_path, entries_of};
 use crate::state::{Ledger, is_as_written, is_of_workflow, trouble, workflows_of};
 
 const MOST_LISTED: usize = 10;
@@ -38,6 +38,8 @@ pub struct Item {
 
 pub struct Litter {
     pub removable: Vec<Item>,
+    /// The folders of unused outputs, to remove if that leaves them empty.
+    pub folders: Vec<BString>,
     kept: Vec<Item>,
     /// Each file is judged once, by its newest record. These are their real paths.
     judged: FxHashSet<Bytes>,
@@ -111,6 +113,19 @@ fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
     })
 }
 
+/// The keys of the tasks that could not run again, since a source has been archived that they need, or that their
+/// temporary inputs do.
+fn lacking_sources(plan: &Plan) -> FxHashSet<Digest> {
+    let mut unvisited: Vec<Id> = plan.archived.iter().map(|(node, ..)| *node).collect();
+    let (dag, mut seen) = (plan.dag(), FxHashSet::from_iter(unvisited.iter().copied()));
+    while let Some(node) = unvisited.pop() {
+        if dag[node].kind != Kind::Task || plan.outputs(node).iter().any(|output| output.is_temp()) {
+            unvisited.extend(dag.dependents_of(node).filter(|user| seen.insert(*user)));
+        }
+    }
+    seen.into_iter().filter(|node| dag[*node].kind == Kind::Task).map(|task| plan.key(task)).collect()
+}
+
 impl Litter {
     /// `plan` is the last run's, if there still is one.
     pub fn find(ledger: &mut Ledger, plan: Option<&Plan>, choice: &Choice) -> Result<Self, Diagnostic> {
@@ -126,8 +141,9 @@ impl Litter {
                 return Err(error.suggest(&wanted.typed, steps));
             }
         }
-        let (removable, kept, judged) = Default::default();
-        let mut litter = Self { removable, kept, judged, symlinks: Symlinks::new(Root::current().map_err(trouble)?) };
+        let (removable, folders, kept, judged) = Default::default();
+        let mut litter =
+            Self { removable, folders, kept, judged, symlinks: Symlinks::new(Root::current().map_err(trouble)?) };
         litter.find_outputs(ledger, plan, choice, &results);
         for (path, survey) in results.iter().flat_map(|result| &result.ended.leftovers) {
             let is_edited = || OutputSpec::survey(path).ok().flatten() != Some(*survey);
@@ -145,6 +161,7 @@ impl Litter {
         let membership = plan.map(tasks::Membership::of);
         let sources =
             plan.zip(membership.as_ref()).map(|(plan, it)| Sources::of(plan, results, it)).unwrap_or_default();
+        let lacking = plan.map(lacking_sources).unwrap_or_default();
         // Format 1 did not say whether the outputs that a failed attempt found had been adopted.
         for result in results.iter().filter(|result| result.succeeded() || !result.fingerprint.is_format_1()) {
             let is_own = plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
@@ -166,16 +183,24 @@ impl Litter {
                 let is_source = spellings.iter().any(|it| sources.needs(it) || !is_unused && sources.holds(it));
                 let was_moved = Status::own(&written.path).is_ok_and(|now| now.is_symlink)
                     && (written.entries.is_some() || !written.stamp.kind.is_symlink());
+                let is_anothers = other_workflow.is_some()
+                    && (!is_named || !is_own && !choice.all && !choice.wanted.iter().any(|it| it.holds(&written.path)));
                 let objection = || match () {
                     () if result.job.is_none() => Some("adopted, not written by flow"),
                     () if result.is_source => Some("kept as your own files"),
                     () if is_source && !is_refused() => Some("now an input of the workflow"),
-                    () if !is_named && other_workflow.is_some() => Some("results of another workflow too"),
+                    () if is_anothers && is_own => Some("results of another workflow too"),
+                    () if is_anothers => Some("results of another workflow"),
+                    () if !is_unused && lacking.contains(&result.key) => Some("can't be made again: a source is gone"),
                     () if was_moved => Some("moved, and linked back"),
                     () => (!is_as_written(ledger, written)).then_some("edited since"),
                 };
                 let label = format!("outputs of {}", result.step());
                 self.judge(&written.path, &label, || size_of(&written.path), objection);
+                let is_spare = |folder: &&[u8]| {
+                    is_unused && !sources.needs(folder) && plan.is_some_and(|it| !it.all_outputs().has_any_in(folder))
+                };
+                self.folders.extend(folders_above(&written.path).take_while(is_spare).map(BString::from));
             }
         }
     }

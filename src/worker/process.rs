@@ -4,10 +4,12 @@ use std::io::{PipeReader, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use flow_executors::process;
+use regex::bytes::Regex;
 
 use super::capture::Capture;
 use super::stragglers::Stragglers;
@@ -30,7 +32,7 @@ pub struct Process<'a, 'b> {
 
 impl Process<'_, '_> {
     /// Reads what it prints until it has ended, and all that it started.
-    /// Also gives an output that a process still had open when it had to be ended.
+    /// Also gives an output that a process had not finished with when it had to be ended.
     pub fn follow(mut self) -> (ExitStatus, Usage, Option<BString>) {
         let started = process::started(self.group).unwrap_or(0);
         let mut is_serving = !self.spec.is_service;
@@ -103,7 +105,8 @@ impl Process<'_, '_> {
             pause = (2 * pause).min(Duration::from_millis(200));
         }
         let had_idlers = may_finish && last_work.elapsed() >= LINGER;
-        let unfinished = had_idlers.then(|| stragglers.open_output()).flatten();
+        let unfinished =
+            had_idlers.then(|| stragglers.open_output().or_else(|| written_in_background(self.spec))).flatten();
         stragglers.end();
         let since = Instant::now();
         while since.elapsed() < LINGER && self.read_for(Duration::ZERO) {}
@@ -113,6 +116,15 @@ impl Process<'_, '_> {
         }
         unfinished
     }
+}
+
+/// An output that a block such as `(sleep 5; echo x >> out) &` names. An endless loop there only watches the task.
+fn written_in_background(spec: &TaskSpec) -> Option<BString> {
+    static BLOCK: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(?-u)([)}]|\bdone)\s*&($|[^&>])").ok());
+    let is_background =
+        |line: &&[u8]| BLOCK.as_ref().is_some_and(|block| block.is_match(line)) && !line.contains_str("while ");
+    let named_in = |line: &[u8]| spec.outputs.iter().map(|output| &output.path).find(|path| line.contains_str(path));
+    spec.script.text.lines().filter(is_background).find_map(named_in).cloned()
 }
 
 /// Whether a service has written its outputs. Its folders are made for it, so they count only with something in them.

@@ -81,7 +81,7 @@ fn execute(
     *usage = Usage { wall_us: since.elapsed().as_micros() as u64, peak_mem: used.peak_mem.max(sampled), ..used };
     match (judge(spec, status, cut, is_warned, capture), unfinished) {
         (Outcome::Succeeded, Some(path)) if !spec.is_service => Err(Outcome::Unrunnable(format!(
-            "its script ended while a process that it started still had {path} open; end it with `wait`"
+            "its script ended while a process that it started had not finished with {path}; end it with `wait`"
         ))),
         (outcome, _) => Ok(outcome),
     }

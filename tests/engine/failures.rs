@@ -109,5 +109,5 @@ fn a_link_that_leads_nowhere_is_no_output() {
 #[test]
 fn an_output_that_an_idle_process_still_has_open_is_no_result() {
     let project = Project::new("step a:\n    output o = \"x\"\n    bash: (sleep 1000; echo late) > {{o}} &");
-    project.flow("run w.flow").fails().says("still had x open").says("`wait`");
+    project.flow("run w.flow").fails().says("had not finished with x;").says("`wait`");
 }

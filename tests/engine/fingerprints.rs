@@ -227,3 +227,78 @@ fn the_users_of_a_service_run_again_when_its_program_changes() {
     assert_eq!(reruns(&project, "resume"), NOTHING);
     assert_eq!(project.read("o/1"), "22\n");
 }
+
+#[test]
+fn a_file_whose_name_depends_on_a_resource_counts() {
+    for hole in [r#"echo {{text("db{{numThreads}}")}}"#, r#"cat {{file("db{{numThreads}}")}}"#] {
+        let project = Project::new(&format!("step a:\n    output o = \"o\"\n    bash: {hole} > {{{{o}}}}"));
+        project.write("db1", "old\n").flow("run w.flow").succeeds();
+        project.write("db1", "new\n").flow("run w.flow").succeeds();
+        assert_eq!(project.read("o"), "new\n");
+    }
+}
+
+#[test]
+fn a_service_counts_for_a_task_that_only_comes_after_it() {
+    let project = Project::new(
+        r#"
+        step data:
+            output o = temp("data")
+            bash: cat {{file("in")}} > {{o}}
+        step server:
+            service = true
+            output address = "address"
+            bash: cat {{data.o}} > {{address}}.new; mv {{address}}.new {{address}}; sleep 60
+        step client:
+            after server
+            output o = "o"
+            bash: echo $FLOW_TASK >> ran; cat addr* > {{o}}
+        "#,
+    );
+    assert_eq!(reruns(project.write("in", "1"), "run w.flow"), ["client"]);
+    assert_eq!(reruns(project.write("in", "2"), "run w.flow"), ["client"]);
+    assert_eq!(reruns(project.remove("data"), "run w.flow"), NOTHING);
+    assert_eq!(reruns(&project, "run w.flow --force server"), ["client"]);
+    assert_eq!(project.read("o"), "2");
+}
+
+#[test]
+fn forcing_a_step_discards_its_checkpoints() {
+    let project = Project::new("step a:\n    bash: echo x >> {{checkpoint}}/n; cp {{checkpoint}}/n seen; false");
+    project.flow("run w.flow").fails();
+    project.flow("run w.flow --force a").fails();
+    assert_eq!(project.read("seen"), "x\n");
+}
+
+#[test]
+fn a_file_that_the_script_only_reads_may_be_edited_during_its_first_run() {
+    let project = Project::new(
+        "step a:\n    output o = \"o\"\n    bash: cat seed > {{o}}; mkdir -p started; until [ -d go ]; do sleep 0.02; done",
+    );
+    let running = project.write("seed", "old").start("run w.flow");
+    crate::common::wait_until("the task has started", || project.exists("started"));
+    project.write("seed", "newer").write("go/now", "");
+    running.wait().succeeds().says("seed changed");
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("o"), "newer");
+}
+
+#[test]
+fn a_removed_temporary_output_that_the_workflow_reads_is_made_again() {
+    let project = Project::new(
+        "step a:\n    output o = temp(\"list\")\n    bash: echo $FLOW_TASK >> ran; echo x > {{o}}\n\
+         step b:\n    for n in lines(a.o)\n    output o = \"b/{{n}}\"\n    bash: echo $FLOW_TASK >> ran; touch {{o}}",
+    );
+    assert_eq!(reruns(&project, "run w.flow"), ["a", "b[x]"]);
+    assert_eq!(reruns(project.remove("list"), "run w.flow"), ["a"]);
+}
+
+#[test]
+fn why_shows_the_script_of_the_step_that_is_asked_about() {
+    let project = Project::new(
+        "param v = 1\nstep a:\n    output bam = \"a\"\n    bash: echo {{v}} > {{bam}}\n\
+         step b:\n    output vcf = \"b\"\n    bash: echo {{a.bam}} > {{vcf}}",
+    );
+    project.flow("run w.flow").succeeds();
+    project.flow("why b --v 2").succeeds().says("echo {{a.bam}} > {{vcf}}");
+}

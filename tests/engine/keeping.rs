@@ -128,3 +128,57 @@ fn the_report_lists_no_outdated_result_as_done() {
     project.flow("resume upper").succeeds();
     project.flow("report -o - --format csv").succeeds().never_says("gather");
 }
+
+#[test]
+fn an_adopted_temporary_output_is_not_removed() {
+    let project = Project::new(
+        "step a:\n    output o = temp(\"a\")\n    bash: echo new > {{o}}\n\
+         step b:\n    output o = \"b\"\n    bash: cat {{a.o}} > {{o}}",
+    );
+    project.write("a", "mine\n").flow("run w.flow --adopt").succeeds();
+    assert_eq!([project.read("a"), project.read("b")], ["mine\n", "mine\n"]);
+}
+
+#[test]
+fn an_output_that_was_kept_as_the_users_own_is_not_replaced() {
+    let project = Project::new(
+        r#"
+        param samples = ["a", "b"]
+        step qc:
+            for s in samples
+            output o = "qc/{{s}}"
+            bash: echo old > {{o}}
+        step all:
+            input i = dir("qc")
+            bash: true
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    project.flow("run w.flow --samples a --keep qc/").succeeds();
+    project.edit("w.flow", "old", "new").flow("run w.flow").refuses().says("qc/b, which you kept as your own file");
+    assert_eq!(project.read("qc/b"), "old\n");
+}
+
+#[test]
+fn no_hint_offers_up_a_file_that_the_script_reads() {
+    let steps = [
+        "for s in [{id: \"A\", reads: \"A/raw\"}]\n    output o = dir(s.id)\n    bash: cat {{s.reads}} > {{o}}/trimmed",
+        "output o = dir(\"A\")\n    bash: cat {{file(\"A/raw\")}} > {{o}}/trimmed",
+        "output o = \"A/raw\"\n    bash: sort A/raw > {{o}}",
+    ];
+    for step in steps {
+        let project = Project::new(&format!("step a:\n    {step}"));
+        let refused = project.write("A/raw", "ACGT").flow("run w.flow").refuses();
+        refused.says("A/raw").never_says("--overwrite").never_says("--adopt");
+    }
+}
+
+#[test]
+fn cleaning_a_step_leaves_its_namesake_in_another_workflow() {
+    let project = Project::new("step a:\n    output o = \"mine\"\n    bash: touch {{o}}");
+    project.write("other.flow", project.read("w.flow").replace("mine", "theirs"));
+    project.flow("run other.flow").succeeds();
+    project.flow("run w.flow").succeeds();
+    project.flow("clean a --yes").succeeds().says("results of another workflow");
+    assert_eq!([project.exists("mine"), project.exists("theirs")], [false, true]);
+}

@@ -132,3 +132,90 @@ fn another_workflows_results_may_be_gathered_and_are_not_unused() {
     project.flow("clean --unused --yes").succeeds().says("results of another workflow too");
     assert!(project.exists("results/qc/b.txt") && project.exists("all"));
 }
+
+#[test]
+fn a_dropped_output_that_an_input_or_a_script_names_is_refused_too() {
+    let uses = [
+        "input a = optional(\"out/a\")\n    bash: cat /dev/null {{a}} > {{o}}",
+        "input a = \"out/a\"\n    bash: cat {{a}} > {{o}}",
+        "after make\n    bash: if [ -e out/a ]; then cat out/a; fi > {{o}}",
+    ];
+    for user in uses {
+        let project = Project::new(&format!(
+            "param trim = true\nstep make:\n    when trim\n    output o = \"out/a\"\n    bash: echo a > {{{{o}}}}\n\
+             step use:\n    output o = \"used\"\n    {user}"
+        ));
+        project.flow("run w.flow").succeeds();
+        project.flow("run w.flow --no-trim").refuses().says("out/a is left from make").says("--keep out/a");
+        project.flow("run w.flow --no-trim --keep out/a").succeeds();
+        project.flow("run w.flow --no-trim").succeeds().says("nothing ran");
+    }
+}
+
+#[test]
+fn an_output_that_has_moved_is_not_taken_from_its_old_place() {
+    let project = Project::new(
+        r#"
+        step index:
+            output o = "ref.idx"
+            bash: echo old > {{o}}
+        step use:
+            input i = "ref.idx"
+            output o = "used"
+            bash: cat {{i}} > {{o}}
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    project.edit("w.flow", "output o = \"ref.idx\"", "output o = \"idx/ref.idx\"");
+    project.flow("run w.flow").refuses().says("ref.idx is left from index").says("--keep ./ref.idx");
+}
+
+#[test]
+fn an_earlier_result_may_be_given_as_a_param_or_built_on_by_its_own_step() {
+    let project = Project::new(
+        r#"
+        param n = 1
+        param start = file("state0")
+        step advance:
+            input i = "state{{n - 1}}"
+            output o = "state{{n}}"
+            bash: cat {{i}} {{i}} > {{o}}
+        step look:
+            output o = "looked"
+            bash: cat {{start}} > {{o}}
+        "#,
+    );
+    project.write("state0", "x").flow("run w.flow").succeeds();
+    project.flow("run w.flow --n 2").succeeds();
+    project.flow("run w.flow --n 3 --start state1").succeeds();
+    assert_eq!([project.read("state3"), project.read("looked")], ["xxxxxxxx", "xx"]);
+}
+
+#[test]
+fn a_row_that_failed_or_was_cleaned_leaves_no_empty_folder() {
+    let project = gathering(GATHERS[0]);
+    project.edit("w.flow", "{{s}}.txt", "{{s}}/r.txt").flow("run w.flow --samples a b bad").fails();
+    project.flow("clean --unused w.flow --samples a --yes").succeeds();
+    assert_eq!(project.bash("ls results/qc").stdout, "a\n");
+}
+
+#[test]
+fn a_folder_that_a_fan_out_gathers_need_not_exist_when_the_run_starts() {
+    let project = Project::new(
+        r#"
+        step a:
+            output o = "out/a/1"
+            bash: echo x > {{o}}
+        step b:
+            output o = "list"
+            bash: cat {{a.o}} > {{o}}
+        step c:
+            for n in lines(b.o)
+            input all = dir("out/a")
+            output o = "c/{{n}}"
+            bash: ls {{all}} > {{o}}
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("c/x"), "1\n");
+}

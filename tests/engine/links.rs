@@ -127,7 +127,7 @@ fn an_output_that_is_really_an_input_is_refused_even_with_overwrite() {
 fn overwrite_is_not_suggested_for_a_file_that_serves_as_an_input() {
     let named = "step a:\n    output o = \"results/x\"\n    bash: sort real/x > {{o}}";
     let project = after(named, "mkdir real; ln -s real results; echo precious > real/x");
-    project.flow("run w.flow").refuses().says("has served as an input").never_says("--overwrite").never_says("--adopt");
+    project.flow("run w.flow").refuses().says("seems to be an input").never_says("--overwrite").never_says("--adopt");
     project.write("v.flow", "step use:\n    input \"data\"\n    bash: true").write("data", "precious");
     project.flow("run v.flow").succeeds();
     project.write("w.flow", "step a:\n    output \"data\"\n    bash: true");
@@ -270,4 +270,57 @@ fn cleaning_spares_a_former_output_that_is_read_through_a_link() {
         .succeeds();
     project.flow("clean --unused --yes").succeeds();
     assert_eq!(project.bash("ls out").stdout, "a.upper\nb.upper\n");
+}
+
+#[test]
+fn originals_that_took_the_place_of_their_copies_are_not_flows_to_remove() {
+    let project =
+        Project::new("step s:\n    input i = \"raw/a\"\n    output o = \"st/a\"\n    bash: sleep 0.02; cp {{i}} {{o}}");
+    project.write("raw/a", "reads").flow("run w.flow").succeeds();
+    project.bash("rm -r st; ln -s raw st").succeeds();
+    project
+        .write("w.flow", "step u:\n    input i = glob(\"raw/*\")\n    output o = \"u\"\n    bash: cat {{i}} > {{o}}");
+    project.flow("run w.flow").succeeds();
+    project.flow("clean --all --yes").succeeds();
+    assert_eq!(project.read("raw/a"), "reads");
+}
+
+#[test]
+fn a_link_that_no_longer_leads_to_its_input_is_made_again() {
+    let project = Project::new(
+        r#"
+        step stage:
+            output o = "staged"
+            bash: ln -s $(realpath {{file("current/r")}}) {{o}}
+        step use:
+            output o = "used"
+            bash: cat {{stage.o}} > {{o}}
+        "#,
+    );
+    project.write("v1/r", "same").write("v2/r", "same").bash("ln -s v1 current").succeeds();
+    project.flow("run w.flow").succeeds();
+    project.write("v1/r", "edited").bash("ln -sfn v2 current").succeeds();
+    project.flow("run w.flow").succeeds();
+    assert_eq!([project.read("staged"), project.read("used")], ["same", "same"]);
+}
+
+#[test]
+fn an_output_that_was_merged_with_an_equal_one_does_not_change_with_it() {
+    let project = Project::new(
+        "step s:\n    for x in [\"a\", \"b\"]\n    input i = \"{{x}}.in\"\n    output o = x\n    bash: cat {{i}} > {{o}}",
+    );
+    project.write("a.in", "0").write("b.in", "0").flow("run w.flow").succeeds();
+    project.bash("ln -sf a b").succeeds();
+    project.flow("run w.flow").succeeds().says("nothing ran");
+    project.write("a.in", "1").flow("run w.flow").fails().says("would replace b");
+    project.flow("run w.flow --overwrite").succeeds();
+    assert_eq!([project.read("a"), project.read("b")], ["1", "0"]);
+}
+
+#[test]
+fn an_edit_of_a_hard_link_is_still_an_edit_in_a_snapshot() {
+    let project = Project::new("step a:\n    output o = \"out/a\"\n    bash: ln {{file(\"in\")}} {{o}}");
+    project.write("in", "data").flow("run w.flow").succeeds();
+    project.bash("sed -i s/data/edited/ out/a; cp -al out snapshot").succeeds();
+    project.write("in", "new").flow("run w.flow").refuses().says("was edited");
 }

@@ -113,3 +113,44 @@ fn a_file_that_a_script_can_do_without_is_not_taken_for_archived() {
     project.flow("resume").succeeds().says("nothing ran");
     assert_eq!(project.read("o"), "extra");
 }
+
+#[test]
+fn what_is_made_through_links_to_an_archived_source_stays() {
+    let project = Project::new(
+        r#"
+        param p = 0
+        step link:
+            output o = "links/a"
+            bash: ln -sr {{file("in")}} {{o}}
+        step again:
+            output o = "again"
+            bash: ln -sr {{link.o}} {{o}}
+        step gather:
+            input all = [dir("links"), dir("farm")]
+            output o = "gathered"
+            bash: echo {{p}} | cat - links/* farm/* > {{o}}
+        "#,
+    );
+    project.write("in", "data\n").bash("mkdir farm; ln -s ../in farm/a").succeeds();
+    project.flow("run w.flow").succeeds();
+    project.remove("in").flow("run w.flow").succeeds().says("nothing ran");
+    project.flow("run w.flow --p 1").refuses().says("in does not exist");
+    project.flow("run w.flow --force again").refuses().says("in does not exist");
+    assert_eq!(project.read("gathered"), "0\ndata\ndata\n");
+}
+
+#[test]
+fn clean_keeps_what_cant_be_made_again() {
+    let project = Project::new("step a:\n    input i = \"in\"\n    output o = \"o\"\n    bash: cp {{i}} {{o}}");
+    project.write("in", "data").flow("run w.flow").succeeds();
+    project.remove("in").flow("clean --all --yes").succeeds().says("a source is gone");
+    assert_eq!(project.read("o"), "data");
+}
+
+#[test]
+fn a_task_may_touch_its_input() {
+    let project =
+        Project::new("step a:\n    input i = \"in\"\n    output o = \"o\"\n    bash: touch {{i}}; cp {{i}} {{o}}");
+    project.write("in", "data").flow("run w.flow").succeeds().never_says("changed");
+    project.flow("run w.flow").succeeds().says("nothing ran");
+}

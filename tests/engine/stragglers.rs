@@ -66,7 +66,7 @@ fn a_writer_that_is_still_detaching_itself_is_not_missed() {
 fn an_idler_with_an_output_open_fails_the_task_and_is_ended() {
     for escape in ESCAPES {
         let project = leaving(escape, "sleep 1000; echo late");
-        project.flow("run w.flow").fails().says("still had o open");
+        project.flow("run w.flow").fails().says("had not finished with o;");
         assert!(!is_alive(&project, "pid"), "{escape}");
     }
 }
@@ -131,4 +131,11 @@ fn orphans_are_reaped_while_their_task_goes_on() {
         "#,
     );
     project.flow("run w.flow").succeeds();
+}
+
+#[test]
+fn a_background_block_that_has_yet_to_write_an_output_fails_its_task() {
+    let project =
+        Project::new("step a:\n    output o = \"o.txt\"\n    bash: touch {{o}}; (sleep 30; echo end >> {{o}}) &");
+    project.flow("run w.flow").fails().says("had not finished with o.txt");
 }

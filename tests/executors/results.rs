@@ -144,3 +144,26 @@ fn large_sources_that_were_touched_are_read_by_jobs_and_only_a_changed_one_rerun
     assert_eq!(trial.ran(), ["a[changed]", "a[changed]", "a[same]"]);
     trial.flow("resume").succeeds().says("nothing ran").never_says("touched");
 }
+
+#[test]
+fn what_a_job_still_writes_for_a_dropped_row_is_not_gathered() {
+    let trial = Trial::with_jobs(
+        r#"
+        param samples = ["dropped"]
+        step qc:
+            for s in samples
+            output o = "qc/{{s}}"
+            bash: . task.bash; echo half > {{o}}; [ {{s}} = new ] || gate all
+        step merge:
+            input i = dir("qc")
+            output o = "merged"
+            bash: cat {{i}}/* > {{o}}
+        "#,
+    );
+    trial.start_until("run w.flow", 1).kill();
+    let mut run = trial.start("run w.flow --samples new");
+    trial.during(&mut run, "the new row is done", |_| trial.recorded_successes() == ["qc[new]"]);
+    trial.open_gate("all");
+    run.wait().fails().says("qc/dropped is left from qc[dropped]");
+    assert!(!trial.exists("merged"));
+}

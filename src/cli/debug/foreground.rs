@@ -28,7 +28,7 @@ extern "C" fn note_signal(signal: i32) {
 
 pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diagnostic> {
     let Prepared { mut spec, listfiles, .. } = prepared;
-    let inputs = launch.judge.uses(&launch.plan, task).unwrap_or_default();
+    let inputs = launch.plan.uses(task).unwrap_or_default();
     if let Some(missing) = inputs.iter().find(|path| !is_taken(path)) {
         let error = Diagnostic::new(format!("{} needs {}, which is not there", spec.name, missing.as_bstr()));
         return Err(error.help(format!("`flow why {}` says what makes it", quoted(&missing.to_str_lossy()))));

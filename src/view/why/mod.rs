@@ -107,13 +107,12 @@ impl Task {
             place: result.job.and_then(|job| place_of(ledger, job)),
             last_lines: failure::last_lines(result, 5),
         };
-        let digest = result.made_with().parts.first_chunk().copied().map(u32::from_le_bytes);
         Self {
             task: result.name.clone(),
             last_attempt: Some(last_attempt),
             undeclared: ended.undeclared.iter().map(|seen| File::at(&seen.path)).collect(),
             outputs: ended.outputs.iter().map(|written| File::at(&written.path)).collect(),
-            script: digest.filter(|_| result.job.is_some()).and_then(|digest| ledger.scripts.get(&digest)).cloned(),
+            script: result.job.and_then(|_| ledger.script_of(result.made_with(), result.step())).cloned(),
             is_template: true,
             ..Self::default()
         }
@@ -205,14 +204,14 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
         notes.extend(record.iter().flat_map(|record| changed_params(plan, &judge.ledger, task, record)));
     }
     if matches!(standing.state, "will_run" | "waiting")
-        && let Ok(Some(conflict)) = judge.conflict(plan, task)
+        && let Ok(Some(conflict)) = crate::state::Conflict::find(judge, plan, task)
     {
         let ways_out = Conflict::ways_out(std::slice::from_ref(&conflict), judge.policy.keep_option);
         notes.push(format!("it {conflict}: {ways_out}"));
     }
 
     let mut producers = rustc_hash::FxHashSet::default();
-    match judge.uses(plan, task) {
+    match plan.uses(task) {
         Ok(paths) => explained.inputs.extend(paths.iter().map(|path| {
             let writer = plan.all_outputs().covering(path).map(|output| output.task);
             producers.extend(writer);

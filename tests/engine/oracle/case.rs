@@ -205,10 +205,7 @@ impl Case {
     }
 
     fn is_for_want_of_source(&self, ran: &Ran, task: Task) -> bool {
-        // Behind a link, it may be the script that finds the source gone.
-        let is_behind_link = task.step > 0;
-        self.model.lacks_source(task)
-            && (is_behind_link || ran.text().contains("does not exist, and no step writes it"))
+        self.model.lacks_source(task) && ran.text().contains("does not exist, and no step writes it")
     }
 
     fn clean(&mut self, refused: &Ran, afresh: &Project) {

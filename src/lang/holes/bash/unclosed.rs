@@ -62,7 +62,18 @@ fn is_surely_open(document: &HereDocument, source: &[u8]) -> bool {
         let joined = source[document.body.clone()].replace("\\\n", "");
         form.expands && joined.lines().any(|line| form.unindented(line) == form.delimiter)
     };
-    !document.is_closed && has_marker && !is_unusual && !ends_once_joined()
+    (!document.is_closed || is_closed_by_the_next(document, source)) && has_marker && !is_unusual && !ends_once_joined()
+}
+
+/// Whether its own end is mistyped, so that it goes on to the end of the next one with that marker.
+fn is_closed_by_the_next(document: &HereDocument, source: &[u8]) -> bool {
+    let opens_another = |line: &&[u8]| {
+        let marker = line.split_once_str("<<").map(|(_, rest)| rest.trim_start_with(|c| "-'\"\\ ".contains(c)));
+        marker.is_some_and(|marker| marker.starts_with(&document.form.delimiter))
+    };
+    let lines: Vec<&[u8]> = source[document.body.clone()].lines().collect();
+    let is_meant_as_end = |line: &&[u8]| line.trim() == document.form.delimiter;
+    lines.iter().position(opens_another).is_some_and(|next| lines[..next].iter().any(is_meant_as_end))
 }
 
 fn near_miss(document: &HereDocument, line: &[u8]) -> Option<NearMiss> {

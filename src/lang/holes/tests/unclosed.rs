@@ -65,3 +65,10 @@ fn what_works_or_is_beyond_the_lexer_passes() {
     }
     assert!(unclosed_here_document(Language::Python, &["x = 1 <<EOF\n"]).is_none());
 }
+
+#[test]
+fn a_mistyped_end_is_not_made_good_by_the_next_documents() {
+    let is_unclosed = |script| unclosed_here_document(Language::Bash, &[script]).is_some();
+    assert!(is_unclosed("cat <<EOF >a\n1\nEOF \nsort a >b\ncat <<EOF >c\n2\nEOF\n"));
+    assert!(!is_unclosed("cat <<EOF >inner.sh\n\tcat <<-EOF\n\t1\n\tEOF\n\tcat <<-EOF\n\tEOF\nEOF\n"));
+}
