@@ -178,6 +178,7 @@ impl Plan {
                     self.project.outlines(&writers::Sought::Covering(path.clone())).any(|(_, it)| it.is_exactly(path))
                 };
                 let spellings: Vec<Bytes> = self.project.symlinks.spellings(&path).collect();
+                self.project.param_paths.borrow_mut().extend(spellings.iter().cloned());
                 if !spellings.iter().any(is_made) {
                     self.project.given_files.borrow_mut().extend(spellings.into_iter().map(|it| (it, param.option())));
                 }
@@ -301,6 +302,11 @@ impl Plan {
     /// Whether a param names the file.
     pub fn is_given(&self, path: &[u8]) -> bool {
         self.project.given_files.borrow().contains_key(path)
+    }
+
+    /// As [`Plan::is_given`], but also for a file that a step could make.
+    pub fn is_value_of_param(&self, path: &[u8]) -> bool {
+        self.project.param_paths.borrow().contains(path)
     }
 
     pub fn step_of(&self, node: Id) -> usize {

@@ -72,6 +72,8 @@ pub struct Project {
     queues: RefCell<FxHashMap<Sought, Vec<(usize, Id)>>>,
     /// The files that params name, each with its option.
     pub given_files: RefCell<BTreeMap<Bytes, String>>,
+    /// Those, and the ones that a step could make.
+    pub param_paths: RefCell<FxHashSet<Bytes>>,
     pub missing_count: Cell<usize>,
 }
 
@@ -104,6 +106,7 @@ impl Project {
             first_growing: Default::default(),
             queues: Default::default(),
             given_files: Default::default(),
+            param_paths: Default::default(),
             missing_count: Default::default(),
         }
     }

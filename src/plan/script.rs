@@ -51,7 +51,7 @@ impl Plan {
                 self.values.fill(hole, &value, &mut rendering)?;
                 spell_plainly(&value, root, &mut plain, &mut texts);
                 // No fingerprint has the file of `text("db{{numThreads}}")`.
-                for path in hole.uses_facts.then(|| files_read_by(step, &hole.expr)).unwrap_or_default() {
+                for path in if hole.uses_facts { files_read_by(step, &hole.expr) } else { Vec::new() } {
                     let path = self.values.value(path, Some(task), Some(&facts)).ok();
                     texts.extend(path.and_then(|path| Some(self.root().resolve(path.bytes()?))));
                 }

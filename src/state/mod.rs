@@ -41,7 +41,7 @@ pub use policy::Policy;
 pub use preflight::Preflight;
 pub use spec::{Grant, Prepared};
 pub use temps::Temps;
-pub use unused::{is_of_workflow, workflows_of};
+pub use unused::{is_of_workflow, is_other_workflow, workflows_of};
 
 pub fn folder(name: &str) -> PathBuf {
     Path::new(STATE_FOLDER).join(name)

@@ -11,7 +11,7 @@ use super::versions::{note, stamp_of};
 use crate::lang::eval::Answer;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::Plan;
-use crate::record::{Digest, Seen, TaskResult};
+use crate::record::{Digest, Seen, Status, TaskResult};
 
 /// How bash, Python, R and their like ask whether a file is there, or go on without it.
 static TEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -55,7 +55,7 @@ impl Named {
                     named.present.extend(now.map(|stamp| Seen { path: path.clone(), stamp }));
                     now.is_none_or(|now| now.content != stamp.content)
                 }
-                None if writer.is_some() => !writer.is_some_and(|output| output.is_temp()),
+                None if writer.is_some() && Status::of(path).is_err() => !writer.is_some_and(|output| output.is_temp()),
                 None => {
                     if script.is_none() {
                         script = Some(plan.render(task, &plan.settled(task)?.needs, 1, b"")?);

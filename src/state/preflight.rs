@@ -1,5 +1,7 @@
 //! Finds, before anything is touched, what is up to date, what must run, and what stands in its way.
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::judge::must_run_without;
 use super::{Conflict, Judge, Reason, Verdict, adoption};
 use crate::lang::eval::Halt;
@@ -18,6 +20,8 @@ pub struct Preflight {
     /// Tasks that are in flight, or failed under an earlier manager of this run.
     pub others: Vec<(Id, Verdict)>,
     pub errors: Vec<Diagnostic>,
+    /// The tasks that those errors stop, each with the message.
+    pub refused: FxHashMap<Id, String>,
 }
 
 impl Judge {
@@ -43,8 +47,12 @@ impl Judge {
                     found.stale.push(task);
                     found.reasons.extend((reason != Reason::New).then_some((task, reason)));
                 }
-                Verdict::Broken(_) if self.unused.refusals.contains_key(&plan.step_of(task)) => {}
-                Verdict::Broken(error) => found.errors.push(plan.in_task(task, error)),
+                Verdict::Broken(error) => {
+                    found.refused.insert(task, error.message.clone());
+                    if !self.unused.refusals.contains_key(&plan.step_of(task)) {
+                        found.errors.push(plan.in_task(task, error));
+                    }
+                }
                 other => found.others.push((task, other)),
             }
         }
@@ -75,7 +83,7 @@ impl Judge {
                 && !plan.is_service(*task)
                 && !self.ledger.has_result(plan.key(*task))
         };
-        let mut barriers = rustc_hash::FxHashSet::default();
+        let mut barriers = FxHashSet::default();
         let lacking = plan.archived.iter().filter_map(|(node, path, _)| {
             let task = match dag[*node].kind {
                 Kind::Task => Some(*node).filter(is_sure_to_run),
@@ -122,7 +130,9 @@ impl Judge {
             true => "a task before it has to run",
             false => "flow has made one of its inputs since its outputs were written",
         });
-        Some(refusal.note(format!("--adopt can't take {}: {why}", plan.values.name(task))))
+        // Nothing has been adopted yet, so --overwrite would replace all the rest too.
+        let refusal = refusal.note(format!("--adopt can't take {}: {why}", plan.values.name(task)));
+        Some(refusal.help("move those files away, then run with --adopt again"))
     }
 
     fn will_be_kept(&self, plan: &Plan, task: Id) -> bool {

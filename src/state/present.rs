@@ -68,10 +68,10 @@ impl Present {
         })
     }
 
-    /// The links among them whose files are gone.
+    /// The links among them that lead nowhere now, or were temporary and are gone.
     pub fn broken_links(&self) -> impl Iterator<Item = BString> {
         let links = self.outputs.iter().flat_map(Written::files).filter(|(_, stamp)| stamp.kind.is_symlink());
-        links.map(|(path, _)| path).filter(|path| Status::of(path).is_ok_and(|now| now.is_broken_link()))
+        links.map(|(path, _)| path).filter(|path| Status::of(path).ok().is_none_or(|now| now.is_broken_link()))
     }
 }
 

@@ -22,6 +22,11 @@ pub fn workflows_of(plan: &Plan, ledger: &Ledger, result: &TaskResult) -> Vec<St
     run.and_then(|run| run.start.arguments.first()).map(|file| plan.name_of_workflow(file)).into_iter().collect()
 }
 
+/// Whether `file`, as [`workflows_of`] gives it, is another workflow that is still there.
+pub fn is_other_workflow(plan: &Plan, file: &str) -> bool {
+    file != plan.file && std::path::Path::new(file).exists()
+}
+
 /// Whether this workflow made the result, if under another file's name.
 pub fn is_of_workflow(plan: &Plan, ledger: &Ledger, result: &TaskResult) -> bool {
     workflows_of(plan, ledger, result).contains(&plan.file)
@@ -53,6 +58,8 @@ struct Taken {
     path: BString,
     task: String,
     has_failed: bool,
+    /// `flow clean` spares what the workflow names, what was adopted, and another workflow's results.
+    can_be_cleaned: bool,
 }
 
 impl Unused {
@@ -143,14 +150,17 @@ impl Unused {
 
     /// A gather whose folder is a file stands for an input with that path.
     fn taken_by(&mut self, plan: &Plan, ledger: &mut Ledger, policy: &Policy, gather: &Gather) -> Vec<Taken> {
-        let (mut taken, mut is_undecided, is_named) = (Vec::new(), false, is_of_file(plan, gather));
+        let (mut taken, mut is_undecided) = (Vec::new(), false);
         let Some(paths) = &self.paths else { return taken };
         for folder in plan.symlinks().spellings(&gather.folder) {
-            let met = if is_named { Vec::from_iter(paths.get_key_value(&folder)) } else { paths_in(paths, &folder) };
-            let base = as_base(&folder);
-            for (spelling, (path, key)) in met {
-                let rest = spelling.get(base.len()..).unwrap_or_default();
-                let may_take = gather.search.as_ref().is_none_or(|it| it.matches(rest) || it.enters(rest));
+            let (base, mut met) = (as_base(&folder), paths_in(paths, &folder));
+            let inside = met.len();
+            // The gather may also be of a former output, or of a part of one.
+            let enclosing = [&*folder].into_iter().chain(folders_above(&folder));
+            met.extend(enclosing.filter(|it| !plan.is_value_of_param(it)).filter_map(|it| paths.get_key_value(it)));
+            for (position, (spelling, (path, key))) in met.into_iter().enumerate() {
+                let (is_named, rest) = (position >= inside, spelling.get(base.len()..).unwrap_or_default());
+                let may_take = is_named || gather.search.as_ref().is_none_or(|it| it.matches(rest) || it.enters(rest));
                 if !may_take || plan.all_outputs().covering(path).is_some() {
                     continue;
                 }
@@ -164,7 +174,7 @@ impl Unused {
                 // To name it is deliberate if its step is gone, or builds on its own earlier results.
                 if is_named && step.is_none_or(|step| steps_at(plan, &gather.span).any(|it| it == step))
                     || !is_of_workflow(plan, ledger, &result)
-                    || !takes(ledger, gather, rest, path, &result)
+                    || !takes(plan, ledger, (gather, &folder), (spelling, path), &result)
                 {
                     continue;
                 }
@@ -178,7 +188,10 @@ impl Unused {
                     ledger.add(Entry::Result(Box::new(result)));
                     self.kept += 1;
                 } else {
-                    taken.push(Taken { path: path.clone(), task: result.name, has_failed });
+                    let is_shared =
+                        workflows_of(plan, ledger, &result).iter().any(|file| is_other_workflow(plan, file));
+                    let can_be_cleaned = has_failed || !is_named && result.job.is_some() && !is_shared;
+                    taken.push(Taken { path: path.clone(), task: result.name, has_failed, can_be_cleaned });
                 }
             }
         }
@@ -199,7 +212,7 @@ fn is_of_file(plan: &Plan, gather: &Gather) -> bool {
 /// Whether it is a file that no task writes, and that the user has not given as a param.
 fn is_stray_file(plan: &Plan, path: &Bytes) -> bool {
     plan.all_outputs().covering(path).is_none()
-        && !plan.is_given(path)
+        && !plan.is_value_of_param(path)
         && plan.sources.get(path).is_some_and(|found| found.is_file())
 }
 
@@ -228,9 +241,22 @@ fn paths_in<'a, T>(paths: &'a BTreeMap<Bytes, T>, folder: &[u8]) -> Vec<(&'a Byt
     }
 }
 
-/// Whether the gather would take something that the task left at `path`, which is `rest` within its folder.
-fn takes(ledger: &mut Ledger, gather: &Gather, rest: &[u8], path: &BString, result: &TaskResult) -> bool {
-    let matches = |within: &[u8]| gather.search.as_ref().is_none_or(|it| it.matches(&[rest, within].concat()));
+/// Whether the gather, with its folder spelled so, would take something that the task left at `path`.
+fn takes(
+    plan: &Plan,
+    ledger: &mut Ledger,
+    (gather, folder): (&Gather, &[u8]),
+    (spelling, path): (&[u8], &BString),
+    result: &TaskResult,
+) -> bool {
+    let base = as_base(folder);
+    let matches = |within: &[u8]| {
+        let whole = [spelling, within].concat();
+        match (whole.strip_prefix(&base[..]), &gather.search) {
+            (Some(rest), search) => search.as_ref().is_none_or(|search| search.matches(rest)),
+            (None, search) => search.is_none() && whole == folder,
+        }
+    };
     if Status::fresh(path).is_none() {
         return false;
     }
@@ -241,8 +267,9 @@ fn takes(ledger: &mut Ledger, gather: &Gather, rest: &[u8], path: &BString, resu
         Some(written) => written.files().any(|(file, stamp)| {
             let within = &file[path.len()..];
             let mut it_and_its_folders = [within].into_iter().chain(folders_above(within));
+            let is_still_made = || plan.all_outputs().covering(&file).is_some() || plan.all_outputs().has_any_in(&file);
             let is_link = || Status::of(&file).is_ok_and(|now| stamp.is_tasks_link(&now));
-            it_and_its_folders.any(matches) && (is_unedited(ledger, &file, &stamp) || is_link())
+            it_and_its_folders.any(matches) && !is_still_made() && (is_unedited(ledger, &file, &stamp) || is_link())
         }),
     }
 }
@@ -264,8 +291,7 @@ fn refusal(plan: &Plan, gather: &Gather, mut taken: Vec<Taken>, policy: &Policy)
 
     let quoted = |word: &[u8]| shlex::bytes::try_quote(word).unwrap_or_default().to_str_lossy().into_owned();
     let mut help = "to leave such files out, move them away".to_owned();
-    // `flow clean` spares what the workflow names.
-    if !is_named {
+    if taken.iter().any(|it| it.can_be_cleaned) {
         let words: Vec<String> = policy.arguments.iter().map(|word| quoted(word)).collect();
         help += &format!(", or see what `flow clean --unused {}` would remove", words.join(" "));
     }
@@ -273,7 +299,7 @@ fn refusal(plan: &Plan, gather: &Gather, mut taken: Vec<Taken>, policy: &Policy)
     let holds_all = |folder: &&[u8]| taken.iter().all(|it| within(folder, &it.path).is_some());
     let kept = match &taken[..] {
         [] => None,
-        [only] if is_named && !only.path.contains(&b'/') => Some([b"./", only.path.as_slice()].concat()),
+        [only] if !only.path.contains(&b'/') => Some([b"./", only.path.as_slice()].concat()),
         [only] if is_named => Some(only.path.to_vec()),
         [first, ..] => Some([folders_above(&first.path).find(holds_all).unwrap_or(b"."), b"/"].concat()),
     };

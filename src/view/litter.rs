@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use super::names::{Fit, Wanted};
 use super::table::lined_up;
 use super::{counted, harmless, tasks};
-use crate::lang::{Bytes, Diagnostic, Id};
+use crate::lang::{Bytes, Diagnostic};
 use crate::plan::{Gather, Kind, Plan, Root, Symlinks, as_base, folders_above};
-use crate::record::{Digest, OutputSpec, STATE_FOLDER, Status, TaskResult, Written, as_path, entries_of};
-use crate::state::{Ledger, is_as_written, is_of_workflow, trouble, workflows_of};
+use crate::record::{Digest, OutputSpec, STATE_FOLDER, Status, TaskResult, Written, entries_of};
+use crate::state::{Ledger, is_as_written, is_of_workflow, is_other_workflow, trouble, workflows_of};
 
 const MOST_LISTED: usize = 10;
 const LEFTOVERS: &str = "left by failed attempts";
@@ -113,13 +113,24 @@ fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
     })
 }
 
-/// The keys of the tasks that could not run again, since a source has been archived that they need, or that their
-/// temporary inputs do.
-fn lacking_sources(plan: &Plan) -> FxHashSet<Digest> {
-    let mut unvisited: Vec<Id> = plan.archived.iter().map(|(node, ..)| *node).collect();
+/// The keys of the tasks that could not run again, since a source has been archived that they need, that their
+/// temporary inputs need, or that their inputs are links to.
+fn lacking_sources(plan: &Plan, membership: &tasks::Membership, results: &[TaskResult]) -> FxHashSet<Digest> {
+    let (mut unvisited, mut linking) =
+        (Vec::from_iter(plan.archived.iter().map(|(node, ..)| *node)), FxHashSet::default());
+    let is_broken = |path: &[u8]| Status::of(path).is_ok_and(|now| now.is_broken_link());
+    let is_gone = |path: &BString| {
+        is_broken(path)
+            || plan.all_outputs().covering(path).is_none() && plan.sources.get(&path.as_slice().into()).is_none()
+    };
+    for (result, task) in results.iter().filter_map(|result| Some((result, *membership.by_key.get(&result.key)?))) {
+        unvisited.extend(result.ended.undeclared.iter().any(|seen| is_gone(&seen.path)).then_some(task));
+        let mut links = result.ended.outputs.iter().flat_map(Written::files).filter(|(_, it)| it.kind.is_symlink());
+        linking.extend(links.any(|(path, _)| is_broken(&path)).then_some(task));
+    }
     let (dag, mut seen) = (plan.dag(), FxHashSet::from_iter(unvisited.iter().copied()));
     while let Some(node) = unvisited.pop() {
-        if dag[node].kind != Kind::Task || plan.outputs(node).iter().any(|output| output.is_temp()) {
+        if dag[node].kind != Kind::Task || linking.contains(&node) || plan.outputs(node).iter().any(|it| it.is_temp()) {
             unvisited.extend(dag.dependents_of(node).filter(|user| seen.insert(*user)));
         }
     }
@@ -161,17 +172,17 @@ impl Litter {
         let membership = plan.map(tasks::Membership::of);
         let sources =
             plan.zip(membership.as_ref()).map(|(plan, it)| Sources::of(plan, results, it)).unwrap_or_default();
-        let lacking = plan.map(lacking_sources).unwrap_or_default();
+        let lacking =
+            plan.zip(membership.as_ref()).map(|(plan, it)| lacking_sources(plan, it, results)).unwrap_or_default();
         // Format 1 did not say whether the outputs that a failed attempt found had been adopted.
         for result in results.iter().filter(|result| result.succeeded() || !result.fingerprint.is_format_1()) {
             let is_own = plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
             let is_dropped = is_own && membership.as_ref().is_some_and(|membership| !membership.may_have(result));
-            let is_another =
-                |file: &String| plan.is_some_and(|plan| *file != plan.file) && as_path(file.as_bytes()).exists();
-            let other_workflow = plan.and_then(|plan| workflows_of(plan, ledger, result).into_iter().find(is_another));
+            let is_shared = plan
+                .is_some_and(|plan| workflows_of(plan, ledger, result).iter().any(|it| is_other_workflow(plan, it)));
             for written in &result.ended.outputs {
-                let is_unused =
-                    is_dropped && plan.is_some_and(|plan| plan.all_outputs().covering(&written.path).is_none());
+                let is_made = plan.is_some_and(|plan| plan.all_outputs().covering(&written.path).is_some());
+                let is_unused = is_dropped && !is_made;
                 let is_named = choice.all || choice.wanted.iter().any(|wanted| names(wanted, result, &written.path));
                 if !(is_named || choice.unused && is_unused) {
                     self.judged.insert(self.symlinks.real(&written.path));
@@ -180,10 +191,11 @@ impl Litter {
                 // What a gather would be refused for is no source, though the last run took it.
                 let is_refused = || is_unused && plan.is_some_and(|plan| is_found_by_pattern(plan, &written.path));
                 let spellings: Vec<Bytes> = self.symlinks.spellings_of_place(&written.path).collect();
-                let is_source = spellings.iter().any(|it| sources.needs(it) || !is_unused && sources.holds(it));
+                let is_source =
+                    spellings.iter().any(|it| sources.needs(it) || !is_unused && !is_made && sources.holds(it));
                 let was_moved = Status::own(&written.path).is_ok_and(|now| now.is_symlink)
                     && (written.entries.is_some() || !written.stamp.kind.is_symlink());
-                let is_anothers = other_workflow.is_some()
+                let is_anothers = is_shared
                     && (!is_named || !is_own && !choice.all && !choice.wanted.iter().any(|it| it.holds(&written.path)));
                 let objection = || match () {
                     () if result.job.is_none() => Some("adopted, not written by flow"),

@@ -182,7 +182,13 @@ fn clear_outputs(spec: &TaskSpec) -> Result<(), Outcome> {
     let folders = spec.outputs.iter().filter(|output| output.kind == OutputKind::Folder);
     for (folder, output) in unmade.into_iter().chain(folders.map(|output| (output.path.as_slice(), output))) {
         let made = std::fs::create_dir_all(as_path(folder));
-        made.map_err(|error| unrunnable("make a folder for", &output.path, &error))?;
+        made.map_err(|error| match as_path(folder).ancestors().find(|it| it.is_symlink() && !it.exists()) {
+            Some(link) => Outcome::Unrunnable(format!(
+                "{} is a link to a folder that is gone; make that folder, or remove the link",
+                link.display()
+            )),
+            None => unrunnable("make a folder for", &output.path, &error),
+        })?;
     }
     if let Some(own) = &spec.checkpoint {
         let others = as_path(own).parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();

@@ -219,3 +219,51 @@ fn a_folder_that_a_fan_out_gathers_need_not_exist_when_the_run_starts() {
     project.flow("run w.flow").succeeds();
     assert_eq!(project.read("c/x"), "1\n");
 }
+
+#[test]
+fn what_is_left_of_a_former_folder_output_is_refused() {
+    for by in [r#"dir("out")"#, r#"glob("out/*")"#] {
+        let project = Project::new(&format!(
+            "step a:\n    output o = dir(\"out\")\n    bash: touch out/x out/y\nstep b:\n    input i = {by}\n    bash: true"
+        ));
+        project.flow("run w.flow").succeeds();
+        project.edit("w.flow", "o = dir(\"out\")", "o = \"out/x\"").edit("w.flow", " out/y", "");
+        project.flow("run w.flow").refuses().says("out is left from a").never_says("flow clean");
+        project.remove("out/y").flow("run w.flow").succeeds();
+    }
+}
+
+#[test]
+fn an_index_that_was_built_once_may_be_given_from_then_on() {
+    let project = Project::new(
+        r#"
+        param index: file? = none
+        step build:
+            when index == none
+            output o = "ref.idx"
+            bash: echo i > {{o}}
+        step align:
+            input i = index if index != none else build.o
+            bash: cat {{i}}
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    project.flow("run w.flow --index ref.idx").succeeds().says("nothing ran");
+}
+
+#[test]
+fn clean_takes_outputs_in_a_gathered_folder_and_is_suggested_only_where_it_helps() {
+    let project = gathering(GATHERS[0]);
+    project.flow("run w.flow").succeeds();
+    project.flow("clean qc --yes").succeeds().says("Removed 2 paths");
+    project.flow("run w.flow").succeeds();
+    project.remove(".flow").flow("run w.flow --adopt").succeeds();
+    project.flow("run w.flow --samples a").refuses().never_says("flow clean");
+}
+
+#[test]
+fn a_results_folder_that_was_purged_is_named() {
+    let project = gathering(GATHERS[0]);
+    project.bash("ln -s purged results").succeeds();
+    project.flow("run w.flow").fails().says("results is a link to a folder that is gone");
+}

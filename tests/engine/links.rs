@@ -131,7 +131,7 @@ fn overwrite_is_not_suggested_for_a_file_that_serves_as_an_input() {
     project.write("v.flow", "step use:\n    input \"data\"\n    bash: true").write("data", "precious");
     project.flow("run v.flow").succeeds();
     project.write("w.flow", "step a:\n    output \"data\"\n    bash: true");
-    project.flow("run w.flow").refuses().says("has served as an input").never_says("--overwrite");
+    project.flow("run w.flow").refuses().says("seems to be an input").never_says("--overwrite");
 }
 
 #[test]

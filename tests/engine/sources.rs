@@ -136,6 +136,7 @@ fn what_is_made_through_links_to_an_archived_source_stays() {
     project.remove("in").flow("run w.flow").succeeds().says("nothing ran");
     project.flow("run w.flow --p 1").refuses().says("in does not exist");
     project.flow("run w.flow --force again").refuses().says("in does not exist");
+    project.flow("why gather --p 1").succeeds().says("gather will not run: in does not exist");
     assert_eq!(project.read("gathered"), "0\ndata\ndata\n");
 }
 
@@ -153,4 +154,32 @@ fn a_task_may_touch_its_input() {
         Project::new("step a:\n    input i = \"in\"\n    output o = \"o\"\n    bash: touch {{i}}; cp {{i}} {{o}}");
     project.write("in", "data").flow("run w.flow").succeeds().never_says("changed");
     project.flow("run w.flow").succeeds().says("nothing ran");
+}
+
+#[test]
+fn neither_a_run_nor_clean_removes_a_result_whose_source_is_reached_indirectly() {
+    let project = Project::new(
+        r#"
+        step stage:
+            input raw = "raw"
+            output folder = dir("staged")
+            bash: ln -s ../{{raw}} {{folder}}/
+        step link:
+            output o = "linked"
+            bash: ln -s {{file("raw")}} {{o}}
+        step a:
+            output o = "from-folder"
+            bash: cat {{stage.folder}}/raw > {{o}}
+        step b:
+            output o = "from-link"
+            bash: cat {{link.o}} > {{o}}
+        step c:
+            output o = "from-name"
+            bash: cat raw > {{o}}
+        "#,
+    );
+    project.write("raw", "data").flow("run w.flow").succeeds();
+    project.remove("raw").flow("run w.flow").succeeds().says("nothing ran");
+    project.flow("clean --all --yes").succeeds();
+    assert_eq!(["from-folder", "from-link", "from-name"].map(|path| project.read(path)), ["data"; 3]);
 }

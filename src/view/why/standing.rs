@@ -56,6 +56,7 @@ impl<'a> Standings<'a> {
             (_, Some(_)) => ("queued", "a job holds it, and has yet to start it".to_owned()),
             _ if !node.is_wanted => ("not_wanted", "the targets don't need it".to_owned()),
             _ if plan.is_beyond_limit(task) => ("not_wanted", "it is beyond --limit".to_owned()),
+            _ if let Some(why) = self.launch.preflight.refused.get(&task) => ("refused", why.clone()),
             (State::Active, _) if let Some(failure) = self.failures.get(&key) => ("failed", failure.cause.clone()),
             (State::Active, _) if self.handed_out.contains(&task) => ("will_run", "its job ended first".to_owned()),
             (State::Active, _) => ("will_run", self.reasons.get(&task).unwrap_or(&&Reason::New).to_string()),
