@@ -1,6 +1,6 @@
 //! What failed attempts and dropped rows have left is never gathered.
 
-use crate::common::Project;
+use crate::common::{Project, wait_until};
 use crate::{NOTHING, reruns};
 
 /// The sample `bad` fails halfway.
@@ -266,4 +266,17 @@ fn a_results_folder_that_was_purged_is_named() {
     let project = gathering(GATHERS[0]);
     project.bash("ln -s purged results").succeeds();
     project.flow("run w.flow").fails().says("results is a link to a folder that is gone");
+}
+
+#[test]
+fn what_a_crash_left_half_written_is_not_gathered() {
+    let project = gathering(GATHERS[0]);
+    project.edit("w.flow", "test {{s}} != bad", "echo $PPID > new; mv new worker; [ -d go ] || sleep 1000");
+    let run = project.start("run w.flow --samples a");
+    wait_until("the task runs", || project.exists("worker"));
+    run.signal(libc::SIGSTOP);
+    project.bash("kill -9 $(cat worker)").succeeds();
+    run.kill();
+    project.write("go/now", "").flow("resume").succeeds();
+    assert_eq!(project.read("all"), "a\n");
 }
