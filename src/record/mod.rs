@@ -7,6 +7,7 @@ mod job;
 mod leftovers;
 mod output;
 mod parallel;
+mod script;
 mod stamp;
 mod status;
 mod task;
@@ -19,9 +20,10 @@ pub use job::{Chunk, JobFiles, JobNumber, Order, Report, Terms, fits_in_time};
 pub use leftovers::{is_leftover_of, move_aside, remove_leftover, set_aside};
 pub use output::{BrokenLink, OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, size_of};
 pub use parallel::in_parallel;
+pub use script::Script;
 pub use stamp::{FileKind, Hashed, Seen, Stamp, Stat, hash_file};
 pub use status::{Status, as_path, folder_of, refresh_folder};
-pub use task::{Attempt, Ended, Fingerprint, InputSpec, Kept, Outcome, Script, Software, TaskResult, TaskSpec, Usage};
+pub use task::{Attempt, Ended, Fingerprint, InputSpec, Kept, Outcome, Software, TaskResult, TaskSpec, Usage};
 
 /// The folder that holds all of a project's state.
 pub const STATE_FOLDER: &str = ".flow";

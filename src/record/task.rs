@@ -7,7 +7,7 @@ use flow_executors::units;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, JobNumber, OutputSpec, Seen, Stat, Written, by_serde};
+use super::{Digest, JobNumber, OutputSpec, Script, Seen, Stat, Written, by_serde};
 
 /// Names one handing of a task to a job. Later ones compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode, Serialize, Deserialize)]
@@ -40,17 +40,6 @@ impl Fingerprint {
     pub fn short_parts(&self) -> Vec<u32> {
         self.parts.as_chunks::<4>().0.iter().map(|part| u32::from_le_bytes(*part)).collect()
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
-pub struct Script {
-    /// The command that is given the script as a file. Empty: bash.
-    #[n(0)]
-    pub interpreter: Vec<String>,
-    #[n(1)]
-    pub extension: String,
-    #[cbor(n(2), with = "by_serde")]
-    pub text: BString,
 }
 
 /// The environment that a task runs in.
@@ -157,6 +146,14 @@ pub struct TaskSpec {
     #[n(27)]
     #[serde(skip)]
     pub discards_checkpoint: bool,
+    /// A file that has changed since an earlier attempt of this run began its checkpoint.
+    #[cbor(n(28), with = "by_serde")]
+    #[serde(skip)]
+    pub changed_input: Option<BString>,
+    /// As in its result.
+    #[cbor(n(29), with = "by_serde")]
+    #[serde(skip)]
+    pub sources: Vec<BString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
@@ -339,6 +336,10 @@ pub struct TaskResult {
     #[n(13)]
     #[serde(skip)]
     pub kept: Option<Box<Kept>>,
+    /// A few of the sources without which it could not run again.
+    #[cbor(n(14), with = "by_serde")]
+    #[serde(skip)]
+    pub sources: Vec<BString>,
 }
 
 /// `--keep` has let a result stand for a task that had changed.
@@ -381,6 +382,7 @@ impl TaskSpec {
             workflows: self.workflows.clone(),
             is_source: false,
             kept: None,
+            sources: self.sources.clone(),
         }
     }
 }

@@ -6,7 +6,7 @@ use bstr::BString;
 
 use super::judge::halt;
 use super::ownership::Owner;
-use super::{Judge, Reason, adoption};
+use super::{Judge, adoption};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Id};
 use crate::plan::Plan;
@@ -71,8 +71,7 @@ impl Conflict {
         let record = judge.ledger.result(plan.key(task));
         let is_read = |spelling: Bytes| judge.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
         let (path, kind) = if owner == Owner::Edited {
-            let is_for_an_output =
-                matches!(judge.reasons.get(&task), Some(Reason::TempNeeded | Reason::MissingOutput(_)));
+            let is_for_an_output = judge.reasons.get(&task).is_some_and(|reason| !reason.is_change());
             let is_kept_already = judge.policy.kept_steps.contains(&plan.step_of(task));
             let can_be_kept = record.is_some_and(|it| it.succeeded()) && !is_for_an_output && !is_kept_already;
             (path, ConflictKind::Edited { can_be_kept })

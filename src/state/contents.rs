@@ -43,6 +43,7 @@ pub struct Input {
     /// Both 0 for anything but a plain file.
     pub size: u64,
     pub mtime: i64,
+    pub is_symlink: bool,
 }
 
 impl Inputs {
@@ -55,7 +56,7 @@ impl Inputs {
                 Stamp { stat: Stat { size, mtime, ..Stat::default() }, content: known.content, ..Stamp::default() };
             self.sampled.push(Seen { path: (*path).into(), stamp });
         }
-        self.files.push(Input { path, size, mtime });
+        self.files.push(Input { path, size, mtime, is_symlink: known.kind.is_symlink() });
     }
 
     fn of_folder(folder: &Written) -> Rc<Self> {

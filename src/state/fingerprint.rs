@@ -11,7 +11,7 @@ use super::Ledger;
 use super::contents::{Contents, Inputs};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Id, Script, Setting, Span, Value};
-use crate::plan::{Part, Plan, Use};
+use crate::plan::{Part, Plan, Rendered, Use};
 use crate::record::{Digest, Digester, Fingerprint, Outcome, TaskResult};
 
 const SOFTWARE: [Setting; 5] = [Setting::Modules, Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir];
@@ -35,6 +35,14 @@ pub enum Reason {
     TempNeeded,
     /// It may turn out to be up to date, once a job has read this large file.
     Touched(BString),
+}
+
+impl Reason {
+    /// Whether it is of the kind that `--keep` overrules.
+    pub fn is_change(&self) -> bool {
+        use Reason::*;
+        matches!(self, Script(_) | Value(..) | Software | Setup | Input(_) | Disturbed(_))
+    }
 }
 
 impl fmt::Display for Reason {
@@ -142,7 +150,16 @@ impl Walker {
             Ok((own, shared.len()))
         };
         let (own, first_lists) = take(survey.parts)?;
-        let (mut further_own, _) = take(survey.further_parts)?;
+        let mut further_parts = survey.further_parts;
+        // Its users' fingerprints are made before it has run, and so before a worker has said which files it names.
+        if settled.needs.is_service {
+            let Rendered { script, words, .. } = plan.render(task, &settled.needs, 1, b"")?;
+            let is_read = |word: &&[u8]| script.only_reads(word) && plan.all_outputs().covering(word).is_none();
+            let read = words.split_str("\0").filter(|word| !word.is_empty()).filter(is_read);
+            further_parts
+                .extend(read.map(|word| (Part::Path(word.into(), Use::Possible), &plan.values.step_of(task).span)));
+        }
+        let (mut further_own, _) = take(further_parts)?;
         if !plan.values.step_of(task).after.is_empty() && plan.has_services() {
             self.services_of(plan, task).iter().for_each(|it| self.contents.add_service(plan, *it, &mut further_own));
         }

@@ -9,7 +9,7 @@ use super::fingerprint::{Reason, Walk, Walker};
 use super::named::{Named, edits_under_service};
 use super::ownership::Ownership;
 use super::present::{Present, align};
-use super::spec::HandedOut;
+use super::spec::{HandedOut, sources_of};
 use super::unused::{Unused, workflows_of};
 use super::waiting::await_writers;
 use super::{Entry, Ledger, OpenJob, Policy, Temps, adoption, trouble};
@@ -178,7 +178,11 @@ impl Judge {
         }
         if needs.is_service {
             // It is started only for a task that must run.
-            let edits = record.map(|record| edits_under_service(plan, &mut self.ledger, &record)).unwrap_or_default();
+            if self.may_adopt && record.is_none() && self.has_any_output(plan, task) {
+                let adopted = self.adopted(plan, task, &walk)?;
+                self.ledger.add_result(adopted);
+            }
+            let edits = record.map(|it| edits_under_service(plan, &mut self.ledger, &it, &walk)).unwrap_or_default();
             let service = Service {
                 halves: [walk.halves[0], walk.halves[1].plus(edits)],
                 removed: walk.removed_producers(),
@@ -225,7 +229,12 @@ impl Judge {
             return Ok(Verdict::Done);
         }
         if let Some(path) = walk.first_archived().filter(|_| !plan.is_beyond_limit(task)) {
-            return Err(must_run_without(plan, path, &reason).into());
+            let (error, step) = (must_run_without(plan, path, &reason), &plan.values.step_of(task).name);
+            let help = format!(
+                "bring the file back, or let the step's earlier results stand with {} {step}",
+                self.policy.keep_option
+            );
+            return Err(if reason.is_change() { error.help(help) } else { error }.into());
         }
         let producers = walk.removed_producers();
         if producers.is_empty() || plan.is_beyond_limit(task) {
@@ -264,7 +273,9 @@ impl Judge {
         let is_same = walk.matches(&record.fingerprint) || walk.matches(record.made_with());
         let change = (!is_same).then(|| walk.difference(record, &step.script, &self.ledger));
         let disturbed = record.ended.changed_input.clone().filter(|_| is_old).map(Reason::Disturbed);
-        let change = change.or(disturbed).or(named.changed.clone());
+        let change = change
+            .or(disturbed)
+            .or(named.changed.as_ref().map(|it| Reason::Input(format!("{it}, which its script names,"))));
         let (is_kept, doubt) = (self.may_keep(plan, task, record), named.doubt(&step.name, self.policy.keep_option));
         let must_run =
             change.clone().filter(|_| !is_kept).or(self.revived.contains(&task).then_some(Reason::TempNeeded));
@@ -295,7 +306,8 @@ impl Judge {
         let is_known_here = record.workflows.contains(&plan.file) && !record.is_source;
         if despite.is_some() || record.fingerprint.is_format_1() || !is_known_here {
             let (fingerprint, workflows) = (walk.fingerprint.clone(), self.workflows_for(plan, Some(record)));
-            let mut amended = TaskResult { fingerprint, workflows, is_source: false, ..record.clone() };
+            let sources = sources_of(plan, &self.ledger, walk);
+            let mut amended = TaskResult { fingerprint, workflows, sources, is_source: false, ..record.clone() };
             if let Some(despite) = despite {
                 let (run, made_with) = (self.ledger.own_number(), record.made_with().clone());
                 amended.kept = Some(Box::new(Kept { run, despite, made_with }));
@@ -377,11 +389,15 @@ impl Judge {
         self.walker.contents.forget(Some(path));
     }
 
-    fn adopt(&mut self, plan: &mut Plan, task: Id, walk: &Walk) -> Answer<()> {
+    fn adopted(&mut self, plan: &Plan, task: Id, walk: &Walk) -> Answer<TaskResult> {
         let ended = adoption::ending(&mut self.disk, plan, task).map_err(halt)?;
         let (attempt, key, name) = (self.next_attempt(), plan.key(task), plan.values.name(task));
         let (fingerprint, workflows) = (walk.fingerprint.clone(), vec![plan.file.clone()]);
-        let result = TaskSpec { attempt, key, name, fingerprint, workflows, ..TaskSpec::default() }.result(None, ended);
+        Ok(TaskSpec { attempt, key, name, fingerprint, workflows, ..TaskSpec::default() }.result(None, ended))
+    }
+
+    fn adopt(&mut self, plan: &mut Plan, task: Id, walk: &Walk) -> Answer<()> {
+        let result = self.adopted(plan, task, walk)?;
         self.note_script(plan, task, &walk.fingerprint);
         for written in result.ended.outputs.iter().filter(|written| self.disk.look(&written.path).is_none()) {
             plan.note_removed(written);

@@ -289,9 +289,10 @@ impl Ledger {
             // An attempt can fail before it clears the old outputs, which are then still flow's own.
             if !result.succeeded() && !result.ended.has_cleared {
                 result.is_source = known.is_source || known.job.is_none();
-                result.ended.outputs = known.ended.outputs;
+                (result.ended.outputs, result.sources) = (known.ended.outputs, known.sources);
                 if result.ended.undeclared.is_empty() && result.fingerprint == known.fingerprint {
                     result.ended.undeclared = known.ended.undeclared;
+                    result.ended.changed_input = result.ended.changed_input.or(known.ended.changed_input);
                 }
             }
         }

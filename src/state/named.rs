@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 use regex::bytes::Regex;
 
 use super::Ledger;
-use super::fingerprint::Reason;
+use super::fingerprint::Walk;
 use super::versions::{note, stamp_of};
 use crate::lang::eval::Answer;
 use crate::lang::{Diagnostic, Id};
@@ -36,7 +36,7 @@ enum Absence {
 pub struct Named {
     /// Those that are there, as they are now.
     pub present: Vec<Seen>,
-    pub changed: Option<Reason>,
+    pub changed: Option<BString>,
     pub archived: Vec<BString>,
     unclear: Option<BString>,
 }
@@ -69,7 +69,7 @@ impl Named {
                 }
             };
             if has_changed && named.changed.is_none() {
-                named.changed = Some(Reason::Input(format!("{path}, which its script names,")));
+                named.changed = Some(path.clone());
             }
         }
         Ok(named)
@@ -88,9 +88,10 @@ impl Named {
 
 /// Sums up the files that a service names and that differ from how it first found them, for its users' fingerprints.
 /// Those were made before it was known which files it names, so files that never changed must add nothing.
-pub fn edits_under_service(plan: &Plan, ledger: &mut Ledger, record: &TaskResult) -> Digest {
+pub fn edits_under_service(plan: &Plan, ledger: &mut Ledger, record: &TaskResult, walk: &Walk) -> Digest {
     let mut edits = Digest::default();
-    for Seen { path, stamp } in &record.ended.undeclared {
+    let is_counted = |seen: &&Seen| walk.own[1].files.iter().any(|file| *file.path == **seen.path);
+    for Seen { path, stamp } in record.ended.undeclared.iter().filter(|seen| !is_counted(seen)) {
         let name = [record.key.to_string().as_bytes(), b"\0", path].concat();
         let first = ledger.versions.seen(&name).unwrap_or(*stamp);
         note(ledger, &name, first);

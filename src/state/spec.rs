@@ -125,6 +125,25 @@ fn checkpoint_of(key: Digest, walk: &Walk, record: Option<&TaskResult>, is_kept:
     named(&walk.fingerprint)
 }
 
+/// For [`TaskResult::sources`]. Those behind a temporary input, or one that is a link, count too.
+pub(super) fn sources_of(plan: &Plan, ledger: &Ledger, walk: &Walk) -> Vec<BString> {
+    const MOST: usize = 8;
+    let (outputs, mut sources) = (plan.all_outputs(), Vec::<BString>::new());
+    for file in walk.inputs().flat_map(|inputs| inputs.files.iter().take(MOST)) {
+        match outputs.covering(&file.path) {
+            None if !outputs.has_any_in(&file.path) => sources.push((*file.path).into()),
+            Some(output) if output.is_temp() || file.is_symlink => {
+                let Some(writer) = ledger.result(plan.key(output.task)) else { continue };
+                let named = writer.ended.undeclared.into_iter().map(|seen| seen.path);
+                sources.extend(writer.sources.into_iter().chain(named.filter(|it| outputs.covering(it).is_none())));
+            }
+            _ => {}
+        }
+    }
+    sources.truncate(MOST);
+    sources
+}
+
 impl Judge {
     pub fn prepare(&mut self, plan: &Plan, task: Id, grant: &Grant) -> Answer<Prepared> {
         let (key, name, needs) = (plan.key(task), plan.values.name(task), grant.needs);
@@ -138,12 +157,18 @@ impl Judge {
         let is_kept = self.policy.kept_steps.contains(&plan.step_of(task));
         let has_checkpoint = plan.values.step_of(task).mentions(Fact::Checkpoint);
         let checkpoint = has_checkpoint.then(|| checkpoint_of(key, &walk, record.as_ref(), is_kept));
-        let discards_checkpoint =
-            match record.as_ref().filter(|it| has_checkpoint && !is_kept && self.is_from_earlier(it)) {
-                Some(_) if self.is_forced(plan, task) => true,
-                Some(record) => Named::of(plan, &mut self.ledger, task, record)?.changed.is_some(),
-                None => false,
-            };
+        let (mut discards_checkpoint, mut changed_input) = (false, None);
+        if let Some(record) = record.as_ref().filter(|it| has_checkpoint && !it.succeeded()) {
+            record.ended.undeclared.iter().for_each(|seen| plan.sources.forget(&seen.path));
+            let changed =
+                record.ended.changed_input.clone().or(Named::of(plan, &mut self.ledger, task, record)?.changed);
+            // Within a run it goes on, so that the user may still keep its result.
+            if self.is_from_earlier(record) {
+                discards_checkpoint = !is_kept && (changed.is_some() || self.is_forced(plan, task));
+            } else {
+                changed_input = changed;
+            }
+        }
         let rendered =
             plan.render(task, needs, grant.try_number, checkpoint.as_deref().unwrap_or_default().as_bytes())?;
 
@@ -157,7 +182,8 @@ impl Judge {
         }
 
         // A task that has never run had nothing in its way when it was planned, and its worker looks again.
-        let may_replace = record.is_some() || self.policy.overwrite || self.ledger.has_earlier_runs();
+        let may_replace =
+            record.is_some() || self.policy.overwrite || self.policy.adopt || self.ledger.has_earlier_runs();
         let mut outputs = Vec::new();
         for output in plan.outputs(task).iter() {
             let unreadable = |error| Diagnostic::new(format!("can't look at its output: {}", describe(&error)));
@@ -218,9 +244,16 @@ impl Judge {
             unhashed,
             hashed,
             discards_checkpoint,
+            changed_input,
+            sources: sources_of(plan, &self.ledger, &walk),
             fingerprint: walk.fingerprint,
             outputs,
-            relied_on: record.iter().flat_map(|it| &it.ended.undeclared).map(|seen| seen.path.clone()).collect(),
+            relied_on: record
+                .iter()
+                .filter(|it| it.succeeded() || !has_checkpoint)
+                .flat_map(|it| &it.ended.undeclared)
+                .map(|seen| seen.path.clone())
+                .collect(),
             leftovers: record.map(|record| record.ended.leftovers).unwrap_or_default(),
             words: rendered.words,
             checkpoint: checkpoint.map(Into::into),

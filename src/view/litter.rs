@@ -113,28 +113,46 @@ fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
     })
 }
 
-/// The keys of the tasks that could not run again, since a source has been archived that they need, that their
-/// temporary inputs need, or that their inputs are links to.
-fn lacking_sources(plan: &Plan, membership: &tasks::Membership, results: &[TaskResult]) -> FxHashSet<Digest> {
-    let (mut unvisited, mut linking) =
-        (Vec::from_iter(plan.archived.iter().map(|(node, ..)| *node)), FxHashSet::default());
-    let is_broken = |path: &[u8]| Status::of(path).is_ok_and(|now| now.is_broken_link());
-    let is_gone = |path: &BString| {
-        is_broken(path)
-            || plan.all_outputs().covering(path).is_none() && plan.sources.get(&path.as_slice().into()).is_none()
-    };
-    for (result, task) in results.iter().filter_map(|result| Some((result, *membership.by_key.get(&result.key)?))) {
-        unvisited.extend(result.ended.undeclared.iter().any(|seen| is_gone(&seen.path)).then_some(task));
-        let mut links = result.ended.outputs.iter().flat_map(Written::files).filter(|(_, it)| it.kind.is_symlink());
-        linking.extend(links.any(|(path, _)| is_broken(&path)).then_some(task));
-    }
-    let (dag, mut seen) = (plan.dag(), FxHashSet::from_iter(unvisited.iter().copied()));
-    while let Some(node) = unvisited.pop() {
-        if dag[node].kind != Kind::Task || linking.contains(&node) || plan.outputs(node).iter().any(|it| it.is_temp()) {
-            unvisited.extend(dag.dependents_of(node).filter(|user| seen.insert(*user)));
+/// Tells the results that could not be made again, since a source has been archived.
+struct Archived<'a> {
+    /// What the plan lacks, if there is one, and the keys of the tasks that use it.
+    lacked: FxHashSet<&'a [u8]>,
+    users: FxHashSet<Digest>,
+    outputs: FxHashSet<&'a [u8]>,
+}
+
+impl<'a> Archived<'a> {
+    fn of(plan: Option<&'a Plan>, results: &'a [TaskResult]) -> Self {
+        let outputs = results.iter().flat_map(|it| &it.ended.outputs).map(|it| it.path.as_slice()).collect();
+        let (mut lacked, mut users, mut nodes) = (FxHashSet::default(), FxHashSet::default(), FxHashSet::default());
+        if let Some(plan) = plan {
+            for (node, path, _) in &plan.archived {
+                lacked.insert(&**path);
+                match plan.dag()[*node].kind {
+                    Kind::Task => _ = users.insert(plan.key(*node)),
+                    _ if nodes.insert(*node) => {
+                        let dag = plan.dag();
+                        users.extend(
+                            dag.dependents_of(*node).filter(|it| dag[*it].kind == Kind::Task).map(|it| plan.key(it)),
+                        );
+                    }
+                    _ => {}
+                }
+            }
         }
+        Self { lacked, users, outputs }
     }
-    seen.into_iter().filter(|node| dag[*node].kind == Kind::Task).map(|task| plan.key(task)).collect()
+
+    /// To remove a sample's source is one way to drop it, so that of an unused result counts only if it is still asked for.
+    fn has_source_of(&self, result: &TaskResult, is_unused: bool) -> bool {
+        let is_output = |path: &[u8]| [path].into_iter().chain(folders_above(path)).any(|it| self.outputs.contains(it));
+        let is_gone = |path: &BString| match is_unused {
+            true => self.lacked.contains(path.as_slice()),
+            false => Status::of(path).map_or(!is_output(path), |now| now.is_broken_link()),
+        };
+        let named = result.ended.undeclared.iter().map(|seen| &seen.path);
+        self.users.contains(&result.key) || result.sources.iter().chain(named).any(is_gone)
+    }
 }
 
 impl Litter {
@@ -172,8 +190,7 @@ impl Litter {
         let membership = plan.map(tasks::Membership::of);
         let sources =
             plan.zip(membership.as_ref()).map(|(plan, it)| Sources::of(plan, results, it)).unwrap_or_default();
-        let lacking =
-            plan.zip(membership.as_ref()).map(|(plan, it)| lacking_sources(plan, it, results)).unwrap_or_default();
+        let archived = Archived::of(plan, results);
         // Format 1 did not say whether the outputs that a failed attempt found had been adopted.
         for result in results.iter().filter(|result| result.succeeded() || !result.fingerprint.is_format_1()) {
             let is_own = plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
@@ -203,7 +220,7 @@ impl Litter {
                     () if is_source && !is_refused() => Some("now an input of the workflow"),
                     () if is_anothers && is_own => Some("results of another workflow too"),
                     () if is_anothers => Some("results of another workflow"),
-                    () if !is_unused && lacking.contains(&result.key) => Some("can't be made again: a source is gone"),
+                    () if archived.has_source_of(result, is_unused) => Some("can't be made again: a source is gone"),
                     () if was_moved => Some("moved, and linked back"),
                     () => (!is_as_written(ledger, written)).then_some("edited since"),
                 };

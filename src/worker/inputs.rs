@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::input_sets::InputSets;
 use super::lock;
 use crate::ambient::{Instant, sleep};
-use crate::record::{InputSpec, STATE_FOLDER, Seen, Stamp, Stat, Status, TaskSpec, as_path};
+use crate::record::{InputSpec, STATE_FOLDER, Seen, Stamp, Stat, Status, TaskSpec};
 
 /// How long a word that named no file is taken to name none. `cat` and `echo` would otherwise cost a call each time.
 const ABSENCE_HOLDS: Duration = Duration::from_millis(250);
@@ -54,13 +54,13 @@ impl Files {
                 goes_on()
             });
         }
-        let mut before = Before { inputs: Vec::new(), undeclared: Vec::new(), changed: None };
+        let mut before = Before { inputs: Vec::new(), undeclared: Vec::new(), changed: spec.changed_input.clone() };
         for (input, now) in spec.inputs.iter().zip(await_all(&spec.inputs)) {
             match (now, input.stat) {
                 (Some(now), Some(expected)) if now.stat.looks_like(&expected) => {
                     before.inputs.push((input.path.clone(), now.stat))
                 }
-                (Some(now), Some(expected)) if now.stat.size == expected.size && touches(spec, &input.path) => {}
+                (Some(now), Some(expected)) if now.stat.size == expected.size && spec.script.touches(&input.path) => {}
                 (_, Some(_)) => before.changed = Some(input.path.clone()),
                 _ => {}
             }
@@ -103,46 +103,22 @@ fn remember<T>(memory: &mut FxHashMap<BString, T>, word: &[u8], value: T) {
     memory.insert(word.into(), value);
 }
 
-/// The script's commands that name the file, each as far as that name.
-fn commands_up_to<'a>(spec: &'a TaskSpec, path: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-    let (script, name) = (&spec.script.text, as_path(path).file_name().unwrap_or_default().as_encoded_bytes());
-    script.find_iter(name).filter_map(|at| script[..at].rsplit(|byte| b"\n;|&".contains(byte)).next())
-}
-
-/// As a script does with an index, to make it newer than its data. An edit still shows in the next run's fingerprint.
-fn touches(spec: &TaskSpec, path: &[u8]) -> bool {
-    commands_up_to(spec, path).any(|command| command.fields().next() == Some(b"touch"))
-}
-
-/// Whether it has other bytes than before, though the script only reads it: it is a program that is named once, or
-/// the commands that name it are known to read.
-fn is_edited_by_another(spec: &TaskSpec, Seen { path, stamp }: &Seen) -> bool {
-    const ENDINGS: &str = "py r rmd qmd sh bash pl pm jl rb js m awk sql jar ipynb";
-    const READERS: &str = "cat zcat head tail grep cut paste join wc source .";
-    let is_code =
-        as_path(path).extension().is_some_and(|it| ENDINGS.split(' ').any(|known| it.eq_ignore_ascii_case(known)));
-    let commands = Vec::from_iter(commands_up_to(spec, path));
-    let reads = |command: &&[u8]| {
-        let mut words = command.rsplit_str("$(").next().unwrap_or(command).fields();
-        let program = words.find(|word| !matches!(*word, b"then" | b"do" | b"else" | b"if")).unwrap_or_default();
-        let is_reader = READERS.split(' ').any(|reader| program == reader.as_bytes());
-        command.trim_end().ends_with(b"<") || !command.contains(&b'>') && (is_reader || is_code && commands.len() == 1)
-    };
-    let has_other_bytes =
-        || Status::of(path).and_then(|now| Stamp::of_source(path, &now)).is_ok_and(|it| it.content != stamp.content);
-    !commands.is_empty() && commands.iter().all(reads) && has_other_bytes()
-}
-
 impl Before {
     /// Gives an input that is not what the fingerprint says, and the named files that the task left unchanged.
     pub fn after(mut self, spec: &TaskSpec) -> (Option<BString>, Vec<Seen>) {
         let has_changed = |path: &[u8], then: &Stat| !Status::of(path).is_ok_and(|now| now.stat.looks_like(then));
-        let is_changed = |(path, then): &(BString, Stat)| has_changed(path, then) && !touches(spec, path);
+        // If one that the script touches was also edited, the next run's fingerprint shows it.
+        let is_changed = |(path, then): &(BString, Stat)| has_changed(path, then) && !spec.script.touches(path);
         let declared = self.inputs.into_iter().find(is_changed).map(|(path, _)| path);
         // A named file that changes is taken for the task's own work, unless the script only reads it, or did before.
         let written: Vec<Seen> =
             self.undeclared.extract_if(.., |seen| has_changed(&seen.path, &seen.stamp.stat)).collect();
-        let was_read = |seen: &Seen| spec.relied_on.contains(&seen.path) || is_edited_by_another(spec, seen);
+        let has_other_bytes = |Seen { path, stamp }: &Seen| {
+            Status::of(path).and_then(|now| Stamp::of_source(path, &now)).is_ok_and(|now| now.content != stamp.content)
+        };
+        let was_read = |seen: &Seen| {
+            spec.relied_on.contains(&seen.path) || spec.script.only_reads(&seen.path) && has_other_bytes(seen)
+        };
         let named = written.into_iter().find(was_read).map(|seen| seen.path);
         (self.changed.or(declared).or(named), self.undeclared)
     }

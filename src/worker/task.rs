@@ -130,7 +130,10 @@ impl Underway {
             ended.changed_input = ended.changed_input.or_else(in_set);
             let _ = spec.checkpoint.as_ref().and_then(|own| as_path(own).parent()).map(remove);
         } else {
-            ended.changed_input = None;
+            // An edit of a declared input shows in the fingerprint, which names the checkpoint.
+            ended
+                .changed_input
+                .take_if(|path| spec.checkpoint.is_none() || spec.inputs.iter().any(|it| it.path == *path));
             ended.leftovers = if ended.has_cleared { set_aside(&spec.outputs) } else { spec.leftovers.clone() };
         }
         Some(ended)

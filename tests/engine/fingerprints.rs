@@ -302,3 +302,44 @@ fn why_shows_the_script_of_the_step_that_is_asked_about() {
     project.flow("run w.flow").succeeds();
     project.flow("why b --v 2").succeeds().says("echo {{a.bam}} > {{vcf}}");
 }
+
+#[test]
+fn a_log_that_a_tool_writes_and_the_script_shows_is_no_input() {
+    let project = Project::new("step a:\n    bash: bash tool; tail tool.log");
+    project.write("tool", "date +%N >> tool.log").write("tool.log", "earlier\n").flow("run w.flow").succeeds();
+    project.flow("run w.flow").succeeds().says("nothing ran");
+}
+
+#[test]
+fn a_services_program_may_be_edited_while_it_serves() {
+    let project = Project::new(
+        r#"
+        step server:
+            service = true
+            output address = "address"
+            bash: sh serve.sh {{address}}
+        step client:
+            output o = "o"
+            bash: echo $FLOW_TASK >> ran; cat {{server.address}} > {{o}}; sed -i s/v1/v2/ serve.*
+        "#,
+    );
+    project.write("serve.sh", "echo v1 > $1.new; mv $1.new $1; sleep 60");
+    for ran in [&["client"][..], &["client"], &[]] {
+        assert_eq!(reruns(&project, "run w.flow"), ran);
+    }
+    assert_eq!(project.read("o"), "v2\n");
+    project.remove(".flow").flow("run w.flow --adopt").succeeds();
+    assert_eq!(reruns(project.edit("serve.sh", "v2", "v3"), "run w.flow"), ["client"]);
+}
+
+#[test]
+fn a_chain_whose_program_was_edited_during_a_link_runs_again() {
+    let project = Project::new(
+        "step a:\n    output o = \"o\"\n    chain = 5\n    walltime = 5m\n    bash: bash sim.sh {{checkpoint}}/state {{o}}",
+    );
+    project.write("sim.sh", "echo v1 >> $1; sed -i '1s/v[1]/v2/' $0; (( $(wc -l < $1) == 3 )) || exit 75; cp $1 $2");
+    project.flow("run w.flow").succeeds().says("sim.sh changed");
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("o"), "v2\nv2\nv2\n");
+    project.flow("run w.flow").succeeds().says("nothing ran");
+}

@@ -183,3 +183,21 @@ fn neither_a_run_nor_clean_removes_a_result_whose_source_is_reached_indirectly()
     project.flow("clean --all --yes").succeeds();
     assert_eq!(["from-folder", "from-link", "from-name"].map(|path| project.read(path)), ["data"; 3]);
 }
+
+#[test]
+fn clean_keeps_it_whatever_has_become_of_the_workflow() {
+    let workflow = "step trim:\n    output o = temp(\"t\")\n    bash: cp {{file(\"raw\")}} {{o}}\n\
+                    step align:\n    output o = \"res/a\"\n    bash: cp {{trim.o}} {{o}}";
+    for (change, clean) in [
+        ("mv w.flow v.flow", "--all"),
+        ("echo step >> w.flow", "align"),
+        ("sed -i s,res/,out/, w.flow", "--unused"),
+        ("printf 'step p:\\n    bash: true' > p.flow; flow run p.flow", "--all"),
+    ] {
+        let project = Project::new(workflow);
+        project.write("raw", "data").flow("run w.flow").succeeds();
+        project.remove("raw").bash(change).succeeds();
+        project.flow(&format!("clean {clean} --yes")).succeeds().says("a source is gone");
+        assert_eq!(project.read("res/a"), "data");
+    }
+}

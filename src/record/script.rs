@@ -1,0 +1,61 @@
+//! A finished script, and what its text alone shows of how it uses a file.
+
+use bstr::{BString, ByteSlice};
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+use super::{as_path, by_serde};
+
+const CODE_ENDINGS: &str = "py r rmd qmd sh bash pl pm jl rb js m awk sql jar ipynb";
+const READERS: &str = "cat zcat head tail grep cut paste join wc source .";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+pub struct Script {
+    /// The command that is given the script as a file. Empty: bash.
+    #[n(0)]
+    pub interpreter: Vec<String>,
+    #[n(1)]
+    pub extension: String,
+    #[cbor(n(2), with = "by_serde")]
+    pub text: BString,
+}
+
+impl Script {
+    /// The commands that name the file, each with its offset, and as far as that name.
+    fn commands_up_to<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
+        let name = as_path(path).file_name().unwrap_or_default().as_encoded_bytes();
+        let command = |at: usize| self.text[..at].rsplit(|byte| b"\n;|&".contains(byte)).next().unwrap_or_default();
+        self.text.find_iter(name).map(move |at| (at - command(at).len(), command(at)))
+    }
+
+    /// As one does with an index, to make it newer than its data.
+    pub fn touches(&self, path: &[u8]) -> bool {
+        self.commands_up_to(path).any(|(_, command)| command.fields().next() == Some(b"touch"))
+    }
+
+    /// Whether it names the file once, as a program or for its first command to read. What a later command reads, an
+    /// earlier one may have written.
+    pub fn only_reads(&self, path: &[u8]) -> bool {
+        let [(start, command)] = Vec::from_iter(self.commands_up_to(path).take(2))[..] else { return false };
+        let ending = as_path(path).extension().unwrap_or_default();
+        let is_code = CODE_ENDINGS.split(' ').any(|known| ending.eq_ignore_ascii_case(known));
+        let program = command.fields().next().unwrap_or_default();
+        let is_read = READERS.split(' ').any(|it| program == it.as_bytes()) || command.trim_end().ends_with(b"<");
+        !command.contains(&b'>') && (is_code || is_read && self.text[..start].trim().is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_program_or_what_the_first_command_reads_is_surely_no_work_of_the_script() {
+        let only_reads =
+            |text: &str, path: &str| Script { text: text.into(), ..Script::default() }.only_reads(path.as_bytes());
+        assert!(only_reads("cd x; python3 bin/fit.py > out", "bin/fit.py"));
+        assert!(only_reads("cat seed | tool", "seed") && only_reads("tool < seed", "seed"));
+        assert!(!only_reads("tool; tail tool.log", "tool.log"));
+        assert!(!only_reads("echo ls > run.sh", "run.sh") && !only_reads("emit run.sh; sh run.sh", "run.sh"));
+    }
+}
