@@ -1,5 +1,7 @@
 //! `flow report`
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
@@ -50,6 +52,13 @@ pub fn write_out(output: Option<&Path>, content: &[u8]) -> Exit {
     Ok(0)
 }
 
+/// A slip in completing `-o s<TAB>` must not cost the sample sheet.
+fn holds_other_table(path: &Path, trace: &[u8]) -> bool {
+    let mut start = Vec::new();
+    let read = path.is_file().then(|| File::open(path)?.take(16).read_to_end(&mut start));
+    read.is_some_and(|read| read.is_ok()) && !trace.starts_with(&start)
+}
+
 pub fn execute(matches: &ArgMatches) -> Exit {
     let output = matches.get_one::<PathBuf>("output");
     let format = match matches.get_one::<String>("format") {
@@ -69,7 +78,12 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     }
     let report = Report::new(&history, run, plan.as_ref(), number.is_none())?;
     let content = if format == "csv" { report.csv() } else { report.html().into_bytes() };
-    let exit = write_out(Some(output.unwrap_or(&format!("flow-report.{format}").into())), &content);
+    let output = output.cloned().unwrap_or_else(|| format!("flow-report.{format}").into());
+    if format == "csv" && holds_other_table(&output, &content) {
+        let error = Diagnostic::new(format!("{} exists, and is no trace", output.display()));
+        return Err(error.help("give another name, or remove that file").into());
+    }
+    let exit = write_out(Some(&output), &content);
     // Freeing millions of small values one by one would only keep the user waiting.
     std::mem::forget(report);
     std::mem::forget((plan, history));

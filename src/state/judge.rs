@@ -303,11 +303,12 @@ impl Judge {
         }
 
         let despite = change.map(|it| it.to_string()).or(doubt.map(|_| "a file that its script names is gone".into()));
-        let is_known_here = record.workflows.contains(&plan.file) && !record.is_source;
+        let is_known_here = record.workflows.contains(&plan.file) && !record.is_source && record.step() == step.name;
         if despite.is_some() || record.fingerprint.is_format_1() || !is_known_here {
             let (fingerprint, workflows) = (walk.fingerprint.clone(), self.workflows_for(plan, Some(record)));
             let sources = sources_of(plan, &self.ledger, walk);
             let mut amended = TaskResult { fingerprint, workflows, sources, is_source: false, ..record.clone() };
+            amended.name = plan.values.name(task);
             if let Some(despite) = despite {
                 let (run, made_with) = (self.ledger.own_number(), record.made_with().clone());
                 amended.kept = Some(Box::new(Kept { run, despite, made_with }));

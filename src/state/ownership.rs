@@ -124,14 +124,18 @@ impl Ownership {
         let recorded: FxHashMap<BString, Stamp> = written.into_iter().flat_map(Written::files).collect();
         for (path, found) in present {
             let judge_by = |ledger: &mut Ledger, stamp: Option<Stamp>| -> io::Result<Owner> {
-                let Some(stamp) = stamp.filter(|it| !predates(&found, it)) else { return Ok(Owner::User) };
+                let Some(stamp) = stamp else { return Ok(Owner::User) };
                 // Removing a link loses no data.
                 if stamp.is_tasks_link(&found) || found.is_broken_link() {
                     return Ok(Owner::Flow);
                 }
                 let now = stamp_of(ledger, &path, &found, Some(&stamp))?;
                 let is_same = now.content == stamp.content || own.is_some_and(|own| is_cut_short(&now, &stamp, own));
-                Ok(if is_same { Owner::Flow } else { Owner::Edited })
+                Ok(match is_same {
+                    true if predates(&found, &stamp) => Owner::User,
+                    true => Owner::Flow,
+                    false => Owner::Edited,
+                })
             };
             if own.is_some_and(|own| own.is_source) && test(Owner::User) {
                 return Ok(Some((path, Owner::User)));

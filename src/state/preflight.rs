@@ -115,6 +115,8 @@ impl Judge {
                 match Conflict::find(self, plan, *task) {
                     _ if self.flight_of(plan, *task).is_some() => {}
                     Ok(Some(_)) if is_waiting && self.will_be_kept(plan, *task) => {}
+                    // It is up to date, and waits only while a temporary file is made again for another task.
+                    Ok(Some(_)) if is_waiting && plan.dag()[*task].generation > 0 => {}
                     Ok(Some(conflict)) => {
                         unadopted = unadopted.or(self.policy.adopt.then_some((*task, is_waiting)));
                         conflicts.push(conflict);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::contents::{Input, Inputs};
@@ -186,7 +186,17 @@ impl Judge {
             record.is_some() || self.policy.overwrite || self.policy.adopt || self.ledger.has_earlier_runs();
         let mut outputs = Vec::new();
         for output in plan.outputs(task).iter() {
-            let unreadable = |error| Diagnostic::new(format!("can't look at its output: {}", describe(&error)));
+            let unreadable = |error: std::io::Error| {
+                let failure = Diagnostic::new(format!(
+                    "can't look at its output {}: {}",
+                    output.path.as_bstr(),
+                    describe(&error)
+                ));
+                match error.kind() {
+                    std::io::ErrorKind::NotADirectory => failure.help("a file is in the place of its folder; move it away or, if it is an old output, see `flow clean --unused`"),
+                    _ => failure,
+                }
+            };
             if may_replace {
                 refresh_folder(as_path(folder_of(&output.path)));
             }

@@ -11,7 +11,7 @@ use super::names::{Fit, Wanted};
 use super::table::lined_up;
 use super::{counted, harmless, tasks};
 use crate::lang::{Bytes, Diagnostic};
-use crate::plan::{Gather, Kind, Plan, Root, Symlinks, as_base, folders_above};
+use crate::plan::{Gather, Kind, Output, Plan, Root, Symlinks, as_base, folders_above};
 use crate::record::{Digest, OutputSpec, STATE_FOLDER, Status, TaskResult, Written, entries_of};
 use crate::state::{Ledger, is_as_written, is_of_workflow, is_other_workflow, trouble, workflows_of};
 
@@ -115,7 +115,7 @@ fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
 
 /// Tells the results that could not be made again, since a source has been archived.
 struct Archived<'a> {
-    /// What the plan lacks, if there is one, and the keys of the tasks that use it.
+    /// What the plan lacks, if there is one, and the keys of the tasks that use it, or a removed output made from it.
     lacked: FxHashSet<&'a [u8]>,
     users: FxHashSet<Digest>,
     outputs: FxHashSet<&'a [u8]>,
@@ -124,29 +124,27 @@ struct Archived<'a> {
 impl<'a> Archived<'a> {
     fn of(plan: Option<&'a Plan>, results: &'a [TaskResult]) -> Self {
         let outputs = results.iter().flat_map(|it| &it.ended.outputs).map(|it| it.path.as_slice()).collect();
-        let (mut lacked, mut users, mut nodes) = (FxHashSet::default(), FxHashSet::default(), FxHashSet::default());
+        let (mut lacked, mut users) = (FxHashSet::default(), FxHashSet::default());
         if let Some(plan) = plan {
-            for (node, path, _) in &plan.archived {
-                lacked.insert(&**path);
-                match plan.dag()[*node].kind {
-                    Kind::Task => _ = users.insert(plan.key(*node)),
-                    _ if nodes.insert(*node) => {
-                        let dag = plan.dag();
-                        users.extend(
-                            dag.dependents_of(*node).filter(|it| dag[*it].kind == Kind::Task).map(|it| plan.key(it)),
-                        );
-                    }
-                    _ => {}
+            lacked.extend(plan.archived.iter().map(|(_, path, _)| &**path));
+            let mut seen = FxHashSet::from_iter(plan.archived.iter().map(|(node, ..)| *node));
+            let (dag, mut unvisited) = (plan.dag(), Vec::from_iter(seen.iter().copied()));
+            let is_missing = |output: &Output| !output.is_optional() && Status::of(&output.path).is_err();
+            while let Some(node) = unvisited.pop() {
+                let is_task = dag[node].kind == Kind::Task;
+                users.extend(is_task.then(|| plan.key(node)));
+                if !is_task || plan.outputs(node).iter().any(is_missing) {
+                    unvisited.extend(dag.dependents_of(node).filter(|user| seen.insert(*user)));
                 }
             }
         }
         Self { lacked, users, outputs }
     }
 
-    /// To remove a sample's source is one way to drop it, so that of an unused result counts only if it is still asked for.
-    fn has_source_of(&self, result: &TaskResult, is_unused: bool) -> bool {
+    /// To remove a sample's source is one way to drop it, so for `--unused` a source counts only if it is still asked for.
+    fn has_source_of(&self, result: &TaskResult, is_for_unused: bool) -> bool {
         let is_output = |path: &[u8]| [path].into_iter().chain(folders_above(path)).any(|it| self.outputs.contains(it));
-        let is_gone = |path: &BString| match is_unused {
+        let is_gone = |path: &BString| match is_for_unused {
             true => self.lacked.contains(path.as_slice()),
             false => Status::of(path).map_or(!is_output(path), |now| now.is_broken_link()),
         };
@@ -220,7 +218,7 @@ impl Litter {
                     () if is_source && !is_refused() => Some("now an input of the workflow"),
                     () if is_anothers && is_own => Some("results of another workflow too"),
                     () if is_anothers => Some("results of another workflow"),
-                    () if archived.has_source_of(result, is_unused) => Some("can't be made again: a source is gone"),
+                    () if archived.has_source_of(result, !is_named) => Some("can't be made again: a source is gone"),
                     () if was_moved => Some("moved, and linked back"),
                     () => (!is_as_written(ledger, written)).then_some("edited since"),
                 };

@@ -182,3 +182,27 @@ fn cleaning_a_step_leaves_its_namesake_in_another_workflow() {
     project.flow("clean a --yes").succeeds().says("results of another workflow");
     assert_eq!([project.exists("mine"), project.exists("theirs")], [false, true]);
 }
+
+#[test]
+fn an_edit_stays_while_a_temporary_input_is_made_again_for_another_task() {
+    let project = Project::new(
+        "step a:\n    output o = temp(\"a\")\n    bash: echo a > {{o}}\n\
+         step b:\n    output o = \"b\"\n    bash: cat {{a.o}} > {{o}}\n\
+         step c:\n    output o = \"c\"\n    bash: cat {{a.o}} {{b.o}} > {{o}}",
+    );
+    project.flow("run w.flow").succeeds();
+    project.write("b", "edited\n").flow("run w.flow").succeeds();
+    assert_eq!([project.read("b"), project.read("c")], ["edited\n", "a\nedited\n"]);
+}
+
+#[test]
+fn a_trace_replaces_only_a_trace_and_clean_knows_a_renamed_step() {
+    let project = Project::new("step old:\n    output o = \"a\"\n    bash: touch {{o}}");
+    project.write("samples.csv", "id\n").flow("run w.flow").succeeds();
+    project.flow("report -o samples.csv").refuses().says("is no trace");
+    project.flow("report -o trace.csv").succeeds();
+    project.edit("w.flow", "old", "new").flow("run w.flow").succeeds().says("nothing ran");
+    project.flow("report -o trace.csv").succeeds();
+    project.flow("clean new --yes").succeeds().says("Removed 1 path");
+    assert_eq!(project.read("samples.csv"), "id\n");
+}

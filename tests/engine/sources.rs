@@ -201,3 +201,25 @@ fn clean_keeps_it_whatever_has_become_of_the_workflow() {
         assert_eq!(project.read("res/a"), "data");
     }
 }
+
+#[test]
+fn clean_keeps_the_last_result_that_is_left_of_a_sample() {
+    let project = Project::new(
+        r#"
+        step align:
+            output o = "a.bam"
+            bash: cp {{file("raw/a")}} {{o}}
+        step call:
+            output o = "a.vcf"
+            bash: cp {{align.o}} {{o}}
+        step count:
+            for r in glob("raw/*")
+            output o = "{{name(r)}}.count"
+            bash: wc < {{r}} > {{o}}
+        "#,
+    );
+    project.write("raw/a", "a").write("raw/b", "b").flow("run w.flow").succeeds();
+    project.flow("clean align --yes").succeeds();
+    project.remove("raw/a").flow("clean --all --yes").succeeds();
+    assert_eq!(["a.vcf", "a.count", "b.count"].map(|path| project.exists(path)), [true, true, false]);
+}
