@@ -52,7 +52,8 @@ pub fn config(input: &[u8]) {
 fn plan(workflow: Workflow, config: Config, params: Vec<(usize, Value)>) {
     let settings = StepSettings::choose(&workflow, &config, &Overrides::default(), &mut Vec::new());
     let (workflow, pools) = (Rc::new(workflow), Rc::new(Pools::new(config, None)));
-    let mut plan = match Plan::new(Request { workflow, params, settings, pools, targets: Vec::new(), limit: None }) {
+    let (targets, archive) = (Vec::new(), Box::new(|_: &[u8]| None));
+    let mut plan = match Plan::new(Request { workflow, params, settings, pools, targets, limit: None, archive }) {
         Ok(plan) => plan,
         Err(errors) => return show(&errors),
     };
