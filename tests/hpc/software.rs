@@ -155,14 +155,14 @@ fn a_missing_image_is_refused_and_a_broken_one_fails_once() {
 }
 
 #[test]
-fn env_is_part_of_the_fingerprint_and_setup_is_not() {
+fn env_and_setup_are_part_of_the_fingerprint() {
     let project = six_tasks("env = {OWN: \"a b\"}", "echo \"$OWN $SITE\"");
     set_up(&project, "export SITE=one OWN=loses");
     project.flow("run w.flow").succeeds();
     all_saw(&project, "a b one");
+    assert_eq!([to_run(&project, ""), to_run(&project, "--env OWN=c")], [0, 6]);
     set_up(&project, "export SITE=two");
-    assert_eq!(to_run(&project, ""), 0);
-    assert_eq!(to_run(&project, "--env OWN=c"), 6);
+    assert_eq!(to_run(&project, ""), 6);
 }
 
 #[test]
