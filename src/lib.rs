@@ -1,10 +1,10 @@
 #![doc = include_str!("../docs/library.md")]
 
-mod ambient;
 mod error_line;
 mod library;
 #[cfg(test)]
 mod simulation;
+mod sys;
 
 pub use flow_executors as executors;
 pub use library::{Engine, Error, Failure, Outcome, Plan, PlannedStep, Workflow};
@@ -17,6 +17,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod lang;
 #[doc(hidden)]
+pub mod launch;
+#[doc(hidden)]
 pub mod manager;
 #[doc(hidden)]
 pub mod plan;
@@ -27,7 +29,7 @@ pub mod schedule;
 #[doc(hidden)]
 pub mod state;
 #[doc(hidden)]
-pub mod steward;
+pub mod supervisor;
 #[doc(hidden)]
 pub mod view;
 #[doc(hidden)]

@@ -12,9 +12,10 @@ use serde::Deserialize;
 
 use crate::config::Assignment;
 use crate::lang::{self, Diagnostic, Setting};
-use crate::manager::{self, Event, Launch, Setup};
+use crate::launch::{Launch, RunRequest};
+use crate::manager::{self, Event};
 use crate::state::{Conclusion, Ledger};
-use crate::steward::{self, Commission, Trial};
+use crate::supervisor::{self, DebugRun, SubmittedRun};
 use crate::view::forecast::Forecast;
 
 /// The way into the library. Having one proves that this program can serve as its own jobs' worker.
@@ -36,7 +37,7 @@ impl Engine {
     pub fn load(&self, file: impl AsRef<Path>) -> Result<Workflow, Error> {
         let file = file.as_ref().to_owned();
         lang::Workflow::load(&file)?;
-        let mut setup = Setup::default();
+        let mut setup = RunRequest::default();
         setup.options.arguments.push(file.as_os_str().as_bytes().into());
         Ok(Workflow { file, setup })
     }
@@ -46,7 +47,7 @@ impl Engine {
 #[derive(Clone)]
 pub struct Workflow {
     file: PathBuf,
-    setup: Setup,
+    setup: RunRequest,
 }
 
 impl Workflow {
@@ -111,8 +112,8 @@ impl Workflow {
     ///
     /// A failed task is no `Err`: it is in the [`Outcome`].
     pub fn run(&self) -> Result<Outcome, Error> {
-        steward::refuse_if_submitted()?;
-        Trial::end_abandoned()?;
+        supervisor::refuse_if_submitted()?;
+        DebugRun::end_abandoned()?;
         let (ledger, holder) = Ledger::load_with_holder(|_| {})?;
         if let Some(run) = holder {
             return Err(run.held_by().into());
@@ -125,7 +126,7 @@ impl Workflow {
         let mut errors = Vec::new();
         let run = manager::run(launch, &mut |event: Event| match event {
             // From now on this is the run that `flow status` and `flow resume` mean.
-            Event::Began(_) => _ = Commission::forget(),
+            Event::Began(_) => _ = SubmittedRun::forget(),
             Event::Error(error) => errors.push(error.render(false)),
             _ => {}
         })?;
@@ -139,7 +140,7 @@ impl Workflow {
 
     fn launch(&self, ledger: Ledger) -> Result<Launch, Error> {
         let plan = self.setup.plan(lang::Workflow::load(&self.file)?, Vec::new())?;
-        Ok(self.setup.judge(plan, ledger)?)
+        Ok(self.setup.check(plan, ledger)?)
     }
 
     /// Keeps an option as it would be typed, so that `flow resume` and `flow why` work on the run.

@@ -26,6 +26,25 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Kind; 5] = [Kind::Local, Kind::Slurm, Kind::Pbs, Kind::Sge, Kind::Custom];
+
+    pub fn capabilities(self) -> Capabilities {
+        match self {
+            Kind::Local => Local::CAPABILITIES,
+            Kind::Slurm | Kind::Pbs | Kind::Sge | Kind::Custom => Batch::CAPABILITIES,
+        }
+    }
+}
+
+/// The ways in which executors differ. Code outside an executor asks for these, and not for the executor's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// Jobs wait in a scheduler's queue. They count against the site's limits, have an id that users know, and a
+    /// question about them can be slow or go unanswered.
+    pub has_queue: bool,
+    /// Jobs go on when the process that submitted them ends, so another process can take them over.
+    pub outlives_submitter: bool,
+    /// Jobs run on the submitting machine. They divide its cores and memory, and see its files without delay.
+    pub shares_machine: bool,
 }
 
 impl fmt::Display for Kind {

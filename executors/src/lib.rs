@@ -20,7 +20,7 @@ pub use custom::Templates;
 pub use job::{
     Ending, Gpus, INDEX_VARIABLE, JobId, JobRef, JobState, Layout, Resources, Submission, SubmitError, Unanswered,
 };
-pub use kind::{Kind, Options, detect, open};
+pub use kind::{Capabilities, Kind, Options, detect, open};
 pub use pbs::{Dialect, PbsOptions};
 pub use sge::SgeOptions;
 pub use site::{NodeKind, Queue, Site};

@@ -6,7 +6,7 @@ use clap::{ArgMatches, Command};
 
 use super::{Exit, TASK_FAILED, run};
 use crate::lang::Diagnostic;
-use crate::manager::Launch;
+use crate::launch::Launch;
 use crate::record::private_file;
 use crate::state::{Ledger, Run, check_format, run_file, trouble};
 use crate::view::{self, Verbosity, counted};
@@ -20,7 +20,7 @@ pub fn command() -> Command {
 
 pub fn execute(_: &ArgMatches) -> Exit {
     check_format()?;
-    let was_submitted = crate::steward::dismiss()?;
+    let was_submitted = crate::supervisor::dismiss()?;
     let (mut ledger, holder) = run::load_with_holder()?;
     if let Some(run) = &holder {
         ask_to_stop(run)?;

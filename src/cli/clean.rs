@@ -11,9 +11,9 @@ use super::{Exit, debug, parse, run, usage_exit};
 use crate::lang::{Diagnostic, describe};
 use crate::record::{as_path, remove_leftover, remove_tree};
 use crate::state::{Ledger, OpenJob, run_file, trouble};
-use crate::steward::Hold;
+use crate::supervisor::Lease;
 use crate::view::history::{going_jobs, no_run_yet};
-use crate::view::litter::{Choice, Litter};
+use crate::view::leftovers::{Choice, Leftovers};
 use crate::view::names::Wanted;
 use crate::view::{self, counted};
 
@@ -91,36 +91,36 @@ fn clean(matches: &ArgMatches, run: &[OsString]) -> Exit {
         let error = Diagnostic::new("the last run's workflow can't be planned, so what it uses is not known");
         return Err(error.help("`flow resume -n` says why").into());
     }
-    let litter = Litter::find(&mut ledger, plan.as_ref(), &choice)?;
+    let leftovers = Leftovers::find(&mut ledger, plan.as_ref(), &choice)?;
     if !as_json {
-        view::print(litter.text(matches.get_flag("verbose")));
+        view::print(leftovers.text(matches.get_flag("verbose")));
     }
-    if removes && !litter.removable.is_empty() {
-        remove(&mut ledger, &litter)?;
+    if removes && !leftovers.removable.is_empty() {
+        remove(&mut ledger, &leftovers)?;
     }
-    view::print(match (litter.removable.is_empty(), removes) {
-        _ if as_json => format!("{:#}\n", litter.json(removes)),
+    view::print(match (leftovers.removable.is_empty(), removes) {
+        _ if as_json => format!("{:#}\n", leftovers.json(removes)),
         (true, _) if takes_outputs => "Nothing to remove.\n".to_owned(),
         (true, _) => "Nothing to remove. For outputs, name a step, or add --unused or --all.\n".to_owned(),
-        (false, true) => format!("Removed {}.\n", litter.amount()),
-        (false, false) => format!("Would remove {}. Add --yes to do so.\n", litter.amount()),
+        (false, true) => format!("Removed {}.\n", leftovers.amount()),
+        (false, false) => format!("Would remove {}. Add --yes to do so.\n", leftovers.amount()),
     });
     Ok(0)
 }
 
-fn remove(ledger: &mut Ledger, litter: &Litter) -> Result<(), Vec<Diagnostic>> {
+fn remove(ledger: &mut Ledger, leftovers: &Leftovers) -> Result<(), Vec<Diagnostic>> {
     // On a full disk, where this is needed most, the hold can't be taken. Neither can a run take it.
     let own_file = run_file(ledger.own_number(), "run");
-    let _hold = match Hold::take(ledger) {
+    let _hold = match Lease::take(ledger) {
         Err(error) if own_file.metadata().is_ok_and(|file| file.len() > 0) => return Err(error.into()),
         hold => hold.ok(),
     };
     let mut errors = Vec::new();
-    for item in &litter.removable {
+    for item in &leftovers.removable {
         if let Err(error) = if item.is_leftover { remove_leftover(&item.path) } else { remove_tree(&item.path) } {
             errors.push(Diagnostic::new(format!("can't remove {}: {}", item.path, describe(&error))));
         }
     }
-    litter.folders.iter().for_each(|folder| _ = std::fs::remove_dir(as_path(folder)));
+    leftovers.folders.iter().for_each(|folder| _ = std::fs::remove_dir(as_path(folder)));
     if errors.is_empty() { Ok(()) } else { Err(errors) }
 }

@@ -12,11 +12,11 @@ use super::options::flag;
 use super::query::{Query, run_options, subject};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
-use crate::manager::Launch;
+use crate::launch::Launch;
 use crate::plan::{Kind, Plan};
 use crate::record::{TMP_PLACEHOLDER, TaskSpec};
 use crate::state::{Grant, Prepared};
-use crate::steward::Trial;
+use crate::supervisor::DebugRun;
 use crate::view::names::Wanted;
 use crate::view::{self, quoted, tasks};
 
@@ -39,12 +39,12 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
 
 /// For a command that changes files. It comes before planning, which may read them.
 pub fn end_abandoned_trial() -> Result<(), Diagnostic> {
-    Trial::end_abandoned().map(|lines| lines.iter().for_each(|line| view::tell(&format!("note: {line}"))))
+    DebugRun::end_abandoned().map(|lines| lines.iter().for_each(|line| view::tell(&format!("note: {line}"))))
 }
 
 /// For a command that changes none.
 pub fn remark_on_trial() {
-    Trial::remark().into_iter().for_each(|remark| view::tell(&format!("note: {remark}")));
+    DebugRun::remark().into_iter().for_each(|remark| view::tell(&format!("note: {remark}")));
 }
 
 fn debug(query: &Query) -> Exit {
@@ -83,12 +83,12 @@ fn only_task(plan: &Plan, wanted: &Wanted) -> Result<Id, Diagnostic> {
     })
 }
 
-fn prepare(Launch { plan, judge, .. }: &mut Launch, task: Id) -> Result<Prepared, Diagnostic> {
+fn prepare(Launch { plan, staleness, .. }: &mut Launch, task: Id) -> Result<Prepared, Diagnostic> {
     // Nothing is replaced here, so no file is in the way.
-    judge.policy.overwrite = true;
+    staleness.policy.overwrite = true;
     let prepared = loop {
         let prepared = plan.settled(task).and_then(|settled| {
-            judge.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false })
+            staleness.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false })
         });
         // No other task runs here, so a file that the script merely names is not worth waiting for.
         let is_open_task = |id: Id| plan.dag()[id].kind == Kind::Task && !plan.dag()[id].has_ended();

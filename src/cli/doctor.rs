@@ -12,7 +12,8 @@ use flow_executors::Site;
 use super::{Exit, INTERRUPTED, TASK_FAILED};
 use crate::config::{Config, Overrides, Pools, StepSettings};
 use crate::lang::{Diagnostic, Setting, Workflow, describe};
-use crate::manager::{self, Event, Launch, Setup};
+use crate::launch::{Launch, RunRequest};
+use crate::manager::{self, Event};
 use crate::plan::{Plan, Request};
 use crate::state::{Conclusion, Ledger};
 use crate::view::{self, harmless, roughly};
@@ -96,7 +97,7 @@ fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagno
     let (params, targets, archive) = (Vec::new(), Vec::new(), Box::new(|_: &[u8]| None));
     let plan = Plan::new(Request { workflow, params, settings, pools, targets, limit: None, archive })?;
     let (ledger, _) = Ledger::load_with_holder(|_| {})?;
-    Ok(Setup::default().judge(plan, ledger)?)
+    Ok(RunRequest::default().check(plan, ledger)?)
 }
 
 fn queues(site: &Site) -> String {

@@ -11,14 +11,14 @@ use super::options::{negation_id, param_id, unknown_option, with_params};
 use super::{Exit, parse, usage_exit};
 use crate::config::{Assignment, names_in_params_file};
 use crate::lang::{Diagnostic, MOST_MISTAKES, Setting, Type, Workflow, nearest, tidy_errors};
-use crate::manager::{Launch, Setup};
+use crate::launch::{Launch, RunRequest};
 use crate::state::Ledger;
 use crate::view::{self, Verbosity};
 
 pub struct Invocation {
     pub file: PathBuf,
     pub matches: ArgMatches,
-    pub setup: Setup,
+    pub setup: RunRequest,
     pub verbosity: Verbosity,
     workflow: Workflow,
     /// What has been found wrong so far.
@@ -117,7 +117,7 @@ impl Invocation {
         let (workflow, mut errors) =
             Workflow::load_despite_errors(file).map_err(|errors| Err(with_file_meant(file, errors)))?;
         let command = with_params(command, &workflow, &mut errors);
-        let mut setup = Setup::default();
+        let mut setup = RunRequest::default();
         let mut matches = ArgMatches::default();
         for words in earlier.into_iter().chain([arguments]) {
             matches = parse(command.clone(), &join_truths(&command, &with_plain_floats(&command, words))).map_err(
@@ -152,7 +152,7 @@ impl Invocation {
         }
         // Checking has marked the workflow's mistakes, so they need not hide what planning finds.
         match self.setup.plan(self.workflow, Vec::new()) {
-            Ok(plan) if errors.is_empty() => return Ok(self.setup.judge(plan, load()?)?),
+            Ok(plan) if errors.is_empty() => return Ok(self.setup.check(plan, load()?)?),
             Ok(_) => {}
             Err(found) => errors.extend(found),
         }
@@ -168,7 +168,7 @@ fn words_of(matches: &ArgMatches, id: &str) -> Option<Vec<Vec<u8>>> {
 }
 
 /// Lays one command line over what `setup` has from an earlier one.
-fn add_options(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow, errors: &mut Vec<Diagnostic>) {
+fn add_options(setup: &mut RunRequest, matches: &ArgMatches, workflow: &Workflow, errors: &mut Vec<Diagnostic>) {
     let all = |id: &str| words_of(matches, id);
     let one = |id: &str| matches.get_one::<OsString>(id);
     let count = |id: &str| matches.get_one::<u32>(id).copied();
@@ -217,7 +217,7 @@ fn steps_meant(workflow: &Workflow, typed: &[u8]) -> Vec<String> {
     names
 }
 
-fn add_params(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow) {
+fn add_params(setup: &mut RunRequest, matches: &ArgMatches, workflow: &Workflow) {
     for file in words_of(matches, "params").unwrap_or_default() {
         let file = PathBuf::from(OsString::from_vec(file));
         let names = names_in_params_file(&file);
@@ -234,13 +234,13 @@ fn add_params(setup: &mut Setup, matches: &ArgMatches, workflow: &Workflow) {
     }
 }
 
-fn assign(setup: &mut Setup, param: &str, words: Vec<Vec<u8>>) {
+fn assign(setup: &mut RunRequest, param: &str, words: Vec<Vec<u8>>) {
     setup.assignments.retain(|earlier| earlier.name != param);
     setup.assignments.push(Assignment { name: param.to_owned(), words });
 }
 
 /// One `--set`: of a step's setting, a setting, or a param.
-fn add_assignment(setup: &mut Setup, workflow: &Workflow, assignment: &[u8]) -> Result<(), Diagnostic> {
+fn add_assignment(setup: &mut RunRequest, workflow: &Workflow, assignment: &[u8]) -> Result<(), Diagnostic> {
     let Some((name, value)) = assignment.split_once_str("=") else {
         let error = Diagnostic::new(format!("--set {} has no value", assignment.as_bstr()));
         return Err(error.help("write --set name=value, or --set step.setting=value"));
@@ -261,7 +261,7 @@ fn add_assignment(setup: &mut Setup, workflow: &Workflow, assignment: &[u8]) -> 
 }
 
 /// The file, then all that `flow resume` repeats. `--force`, `--keep`, `--overwrite` and `--adopt` apply once.
-fn lasting_arguments(file: &Path, setup: &Setup, workflow: &Workflow) -> Vec<BString> {
+fn lasting_arguments(file: &Path, setup: &RunRequest, workflow: &Workflow) -> Vec<BString> {
     let mut words: Vec<BString> = vec![file.as_os_str().as_bytes().into()];
     let mut add = |option: &str, value: &[u8]| words.push([option.as_bytes(), value].concat().into());
     setup.config.iter().for_each(|path| add("--config=", path.as_os_str().as_bytes()));

@@ -7,9 +7,9 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 use super::invocation::Invocation;
 use super::{Exit, resume, run};
 use crate::lang::Diagnostic;
-use crate::manager::Launch;
+use crate::launch::Launch;
 use crate::state::{Conclusion, Ledger};
-use crate::steward::Shift;
+use crate::supervisor::ManagerJob;
 use crate::view::{self, Verbosity};
 
 /// For the last manager to let go, where the scheduler starts this one before that one has quite gone.
@@ -24,7 +24,7 @@ pub fn command() -> Command {
 
 pub fn execute(matches: &ArgMatches) -> Exit {
     let named = matches.get_one::<String>("token").zip(matches.get_one::<u32>("shift"));
-    let Some(mut shift) = named.and_then(|(token, number)| Shift::begin(token, *number)) else { return Ok(0) };
+    let Some(mut shift) = named.and_then(|(token, number)| ManagerJob::begin(token, *number)) else { return Ok(0) };
     let launch = prepare(&shift);
     if shift.is_dismissed() {
         return Ok(0);
@@ -41,7 +41,7 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     Ok(run::status_of(&run))
 }
 
-fn prepare(shift: &Shift) -> Result<Launch, Vec<Diagnostic>> {
+fn prepare(shift: &ManagerJob) -> Result<Launch, Vec<Diagnostic>> {
     shift.take_up()?;
     let mut invocation = Invocation::repeat(resume::command(), &shift.commission.arguments, &[]).map_err(|exit| {
         exit.err().unwrap_or_else(|| Diagnostic::new("the workflow no longer takes the run's options").into())

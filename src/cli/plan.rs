@@ -38,7 +38,7 @@ pub fn show(invocation: Invocation) -> Exit {
     }
     let forecast = Forecast::of(&launch);
     let edited = launch
-        .judge
+        .staleness
         .findings
         .edited
         .iter()

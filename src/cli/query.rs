@@ -9,7 +9,7 @@ use super::options::{with_file, with_shared};
 use super::resume::last_invocation;
 use super::{Exit, parse, usage_exit};
 use crate::lang::{Diagnostic, Workflow};
-use crate::manager::Launch;
+use crate::launch::Launch;
 use crate::plan::Plan;
 use crate::state::Ledger;
 use crate::view::names::Wanted;
@@ -90,5 +90,5 @@ fn plan_of(invocation: &Invocation, judges: bool) -> Result<Plan, Vec<Diagnostic
     if !judges && (0..plan.workflow.steps.len()).all(|step| plan.values.is_expanded(step)) {
         return Ok(plan);
     }
-    Ok(invocation.setup.judge(plan, Ledger::load()?)?.plan)
+    Ok(invocation.setup.check(plan, Ledger::load()?)?.plan)
 }

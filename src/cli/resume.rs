@@ -7,7 +7,7 @@ use clap::Command;
 use super::invocation::Invocation;
 use super::{Exit, parse, run, usage_exit};
 use crate::state::Ledger;
-use crate::steward::Commission;
+use crate::supervisor::SubmittedRun;
 use crate::view::history::no_run_yet;
 
 pub fn command() -> Command {
@@ -23,7 +23,7 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
 /// The last run's, with `arguments` over it.
 pub fn last_invocation(command: Command, arguments: &[OsString]) -> Result<Invocation, Exit> {
     // A submitted run may have been stopped before any manager recorded it.
-    let earlier = match Commission::load() {
+    let earlier = match SubmittedRun::load() {
         Some(commission) => Some(commission.arguments),
         None => Ledger::last_arguments().map_err(|error| Err(error.into()))?,
     };

@@ -11,10 +11,11 @@ use super::invocation::Invocation;
 use super::options::{flag, with_file, with_shared};
 use super::{Exit, INTERRUPTED, TASK_FAILED, debug, plan};
 use crate::lang::{Diagnostic, describe};
-use crate::manager::{self, Event, Launch, Observer};
+use crate::launch::Launch;
+use crate::manager::{self, Event, Observer};
 use crate::record::private_file;
 use crate::state::{Conclusion, Ledger, Run, run_file, trouble};
-use crate::steward::{self, Commission, Detached, Notifier, Side};
+use crate::supervisor::{self, Detached, Notifier, Side, SubmittedRun};
 use crate::view::{self, Display, Verbosity};
 
 pub fn command() -> Command {
@@ -43,7 +44,7 @@ pub fn carry_out(invocation: Invocation, is_repeat: bool) -> Exit {
     let verbosity = invocation.verbosity;
     let mut detached = None;
     if invocation.has_flag("detach") {
-        match steward::detach().map_err(|error| Diagnostic::new(format!("can't detach: {}", describe(&error))))? {
+        match supervisor::detach().map_err(|error| Diagnostic::new(format!("can't detach: {}", describe(&error))))? {
             Side::Manager(manager) => detached = Some(manager),
             Side::Ended(status) => return Ok(status),
             Side::Began { .. } if verbosity == Verbosity::Quiet => return Ok(0),
@@ -82,7 +83,7 @@ pub fn load_with_holder() -> Result<(Ledger, Option<Run>), Diagnostic> {
 
 /// The ledger, unless a manager holds it or is queued for it.
 pub fn free_ledger() -> Result<Ledger, Diagnostic> {
-    steward::refuse_if_submitted()?;
+    supervisor::refuse_if_submitted()?;
     let (ledger, holder) = load_with_holder()?;
     holder.map_or(Ok(ledger), |run| Err(run.held_by()))
 }
@@ -94,14 +95,14 @@ pub fn manage(launch: Launch, verbosity: Verbosity) -> Exit {
 }
 
 fn attend(launch: Launch, verbosity: Verbosity, notifier: &Notifier, mut detached: Option<Detached>) -> Exit {
-    let number = launch.judge.ledger.own_number();
+    let number = launch.staleness.ledger.own_number();
     let mut terminal = detached.as_mut().map(|it| it.leave_terminal(number)).transpose().map_err(trouble)?;
     let mut has_begun = false;
     let outcome = conduct(launch, verbosity, |event| {
         if matches!(event, Event::Began(_)) {
             (has_begun, terminal) = (true, None);
             // From now on this is the run that `flow status` and `flow resume` mean.
-            let _ = Commission::forget();
+            let _ = SubmittedRun::forget();
             detached.iter_mut().for_each(Detached::release_parent);
         }
     });
@@ -116,7 +117,7 @@ fn attend(launch: Launch, verbosity: Verbosity, notifier: &Notifier, mut detache
 
 /// Runs the manager and displays what it does. `listener` hears of everything first.
 pub fn conduct(launch: Launch, verbosity: Verbosity, listener: impl FnMut(&Event)) -> Result<Run, Diagnostic> {
-    start_log(launch.judge.ledger.own_number());
+    start_log(launch.staleness.ledger.own_number());
     manager::run(launch, &mut Overheard(Display::new(verbosity), listener))
 }
 

@@ -10,7 +10,7 @@ use super::Exit;
 use super::options::flag;
 use crate::lang::Diagnostic;
 use crate::state::Run;
-use crate::steward::{self, Standing};
+use crate::supervisor::{self, Standing};
 use crate::view::history::{History, is_live, state_of};
 use crate::view::{self, status};
 
@@ -45,7 +45,7 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     super::debug::remark_on_trial();
     let run = history.run(number);
     let is_about_now = number.is_none() && !has("runs") && !has("failed") && !has("usage");
-    let standing = is_about_now.then(steward::standing).flatten();
+    let standing = is_about_now.then(supervisor::standing).flatten();
     view::print(match (run, standing) {
         (run, Some(standing)) => {
             let goes_on = standing.goes_on();
@@ -95,7 +95,7 @@ fn watch(number: Option<u32>) -> Result<(), Diagnostic> {
             None if number.is_some() => None,
             None => {
                 asked.take_if(|(when, _)| when.elapsed() > SCHEDULER_PERIOD);
-                let (_, standing) = asked.get_or_insert_with(|| (Instant::now(), steward::standing()));
+                let (_, standing) = asked.get_or_insert_with(|| (Instant::now(), supervisor::standing()));
                 let going_on = standing.as_ref().filter(|standing| standing.goes_on());
                 going_on.map(|standing| format!("Submitted: its manager's job is {}.", standing.state()))
             }

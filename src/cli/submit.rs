@@ -9,7 +9,7 @@ use super::invocation::Invocation;
 use super::options::{with_file, with_shared};
 use super::{Exit, run};
 use crate::lang::{Diagnostic, parse_duration, parse_size};
-use crate::steward::{self, ManagerRequest};
+use crate::supervisor::{self, ManagerRequest};
 use crate::view::{self, Verbosity};
 
 pub fn command() -> Command {
@@ -44,7 +44,7 @@ fn submit(invocation: Invocation) -> Exit {
         // Saying that all is up to date takes no job.
         return run::manage(launch, verbosity);
     }
-    steward::submit(&launch, request, |job, output, executor| {
+    supervisor::submit(&launch, request, |job, output, executor| {
         if verbosity != Verbosity::Quiet {
             view::tell(&format!("submitted the manager as job {job}; it prints to {}", output.display()));
             view::tell("`flow status` shows the run, and `flow cancel` stops it.");

@@ -6,7 +6,7 @@ use flow_executors::Kind;
 
 use super::Config;
 use crate::lang::eval::{Answer, Evaluator};
-use crate::lang::{Diagnostic, Expr, Fact, Id, Setting, Span, Value, Workflow};
+use crate::lang::{Diagnostic, Expr, Id, RuntimeVariable, Setting, Span, Value, Workflow};
 use crate::record::TMP_PLACEHOLDER;
 
 /// Weakest first.
@@ -242,7 +242,7 @@ impl StepSettings {
                 Given::Value(value) => value.clone(),
                 Given::Expr(expr) => {
                     let earlier = |fact| match fact {
-                        Fact::Setting(setting) => values.or_default(setting),
+                        RuntimeVariable::Setting(setting) => values.or_default(setting),
                         _ => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
                     };
                     setting.accept(evaluator.value(expr, row, Some(&earlier))?).map_err(|error| error.at(&expr.span))?

@@ -21,7 +21,7 @@ pub struct Expr {
 #[derive(Clone, Debug)]
 pub enum Op {
     Literal(Value),
-    /// Text with holes: the operands are its pieces.
+    /// Text with placeholders: the operands are its pieces.
     Text,
     List,
     Record(Rc<Fields>),
@@ -55,7 +55,7 @@ pub enum Op {
     /// A comprehension's variable or a key's item, counted from the innermost.
     Bound(usize),
     Step(usize),
-    Fact(Fact),
+    RuntimeVariable(RuntimeVariable),
     /// Stands where an error was reported, so that the rest can still be planned and checked.
     Mistake(Diagnostic),
 }
@@ -63,7 +63,9 @@ pub enum Op {
 impl Op {
     /// Tells operations apart in a fingerprint, and so must stay the same from one release to the next.
     pub fn spelling(&self) -> String {
-        let named = |fact: &Fact| Fact::NAMES.iter().find(|(_, known)| known == fact).map_or("", |(name, _)| name);
+        let named = |fact: &RuntimeVariable| {
+            RuntimeVariable::NAMES.iter().find(|(_, known)| known == fact).map_or("", |(name, _)| name)
+        };
         let word = match self {
             Self::Record(fields) => return format!("{{{}}}", fields.names.join(",")),
             Self::Field(name) => return format!(".{}", name.text),
@@ -71,8 +73,8 @@ impl Op {
             Self::Bound(distance) => return format!("variable {distance}"),
             Self::Binary(operator) => operator.symbol(),
             Self::Apply(function) => SIGNATURES.iter().find(|it| it.function == *function).map_or("()", |it| it.name),
-            Self::Fact(Fact::Setting(setting)) => setting.name(),
-            Self::Fact(fact) => named(fact),
+            Self::RuntimeVariable(RuntimeVariable::Setting(setting)) => setting.name(),
+            Self::RuntimeVariable(fact) => named(fact),
             Self::Text => "\"\"",
             Self::List => "[,]",
             Self::Index => "[]",
@@ -143,7 +145,7 @@ impl Binary {
 
 /// What is known of a task only once it is about to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fact {
+pub enum RuntimeVariable {
     Setting(Setting),
     Attempt,
     Mpirun,
@@ -151,11 +153,11 @@ pub enum Fact {
     Checkpoint,
 }
 
-impl Fact {
-    pub const NAMES: [(&'static str, Fact); 4] =
+impl RuntimeVariable {
+    pub const NAMES: [(&'static str, RuntimeVariable); 4] =
         [("attempt", Self::Attempt), ("mpirun", Self::Mpirun), ("tmp", Self::Tmp), ("checkpoint", Self::Checkpoint)];
 
-    pub fn named(name: &str) -> Option<Fact> {
+    pub fn named(name: &str) -> Option<RuntimeVariable> {
         let own = Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, fact)| *fact);
         own.or_else(|| Setting::named(name).map(Self::Setting))
     }

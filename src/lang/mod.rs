@@ -5,9 +5,9 @@ mod diagnostic;
 pub mod eval;
 mod expr;
 mod function;
-pub mod holes;
 mod limits;
 mod parse;
+pub mod placeholders;
 mod quantity;
 mod setting;
 pub mod sheet;
@@ -21,13 +21,13 @@ use std::rc::Rc;
 
 pub use check::MOST_MISTAKES;
 pub use diagnostic::{Diagnostic, Place, Source, Span, nearest, tidy_errors};
-pub use expr::{Binary, Expr, Fact, Op};
+pub use expr::{Binary, Expr, Op, RuntimeVariable};
 pub use function::Function;
 pub use quantity::{parse_duration, parse_seconds, parse_size};
 pub use setting::Setting;
 pub use types::Type;
 pub use value::{Bytes, Fields, Id, List, Listfile, Rows, Slot, Value};
-pub use workflow::{Assert, Clause, Column, ColumnUse, Hole, Param, Role, Script, Step, Workflow};
+pub use workflow::{Assert, Clause, Column, ColumnUse, Param, Placeholder, Role, Script, Step, Workflow};
 
 pub const LARGEST_SOURCE: u64 = 16 << 20;
 

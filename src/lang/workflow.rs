@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::holes::{Language, Place};
-use super::{Diagnostic, Expr, Fact, Function, Op, Setting, Source, Span, Type};
+use super::placeholders::{Language, Place};
+use super::{Diagnostic, Expr, Function, Op, RuntimeVariable, Setting, Source, Span, Type};
 
 #[derive(Debug, Default)]
 pub struct Workflow {
@@ -105,8 +105,8 @@ pub struct Column {
     pub role: Role,
     /// `None` for a loop variable.
     pub expr: Option<Expr>,
-    /// It uses a [`Fact`], so only its own task can see it, and it is not kept.
-    pub uses_facts: bool,
+    /// It uses a [`RuntimeVariable`], so only its own task can see it, and it is not kept.
+    pub uses_runtime_variables: bool,
     /// An output that may turn out to be absent.
     pub is_optional: bool,
 }
@@ -130,18 +130,18 @@ pub struct Script {
     pub language: Language,
     /// Empty for bash.
     pub interpreter: Vec<String>,
-    /// The text around the holes.
+    /// The text around the placeholders.
     pub code: Vec<String>,
-    pub holes: Vec<Hole>,
+    pub placeholders: Vec<Placeholder>,
 }
 
 #[derive(Debug)]
-pub struct Hole {
+pub struct Placeholder {
     pub expr: Expr,
     pub span: Span,
     /// `None` for `raw(...)`.
     pub place: Option<Place>,
-    pub uses_facts: bool,
+    pub uses_runtime_variables: bool,
 }
 
 impl Workflow {
@@ -234,8 +234,8 @@ impl Step {
         self.columns.iter().enumerate().filter(move |(_, column)| column.role == role)
     }
 
-    pub fn mentions(&self, fact: Fact) -> bool {
-        self.exprs().any(|expr| expr.any(&mut |op| matches!(op, Op::Fact(used) if *used == fact)))
+    pub fn mentions(&self, fact: RuntimeVariable) -> bool {
+        self.exprs().any(|expr| expr.any(&mut |op| matches!(op, Op::RuntimeVariable(used) if *used == fact)))
     }
 
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
@@ -245,7 +245,7 @@ impl Step {
             .chain(self.asserts.iter().flat_map(|assert| [&assert.condition].into_iter().chain(&assert.message)))
             .chain(&self.after)
             .chain(self.settings.iter().map(|setting| &setting.expr))
-            .chain(self.script.holes.iter().map(|hole| &hole.expr))
+            .chain(self.script.placeholders.iter().map(|placeholder| &placeholder.expr))
     }
 
     pub(super) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
@@ -255,6 +255,6 @@ impl Step {
             .chain(self.asserts.iter_mut().flat_map(|it| [&mut it.condition].into_iter().chain(&mut it.message)))
             .chain(&mut self.after)
             .chain(self.settings.iter_mut().map(|setting| &mut setting.expr))
-            .chain(self.script.holes.iter_mut().map(|hole| &mut hole.expr))
+            .chain(self.script.placeholders.iter_mut().map(|placeholder| &mut placeholder.expr))
     }
 }

@@ -3,8 +3,9 @@
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::{Launch, Manager, Observer, jobs};
+use super::{Manager, Observer, jobs};
 use crate::lang::Diagnostic;
+use crate::launch::Launch;
 use crate::state::{Conclusion, Heartbeat, Run, trouble};
 
 /// Runs until all is done that can be. Fails only if the run could not begin, or its state can't be kept.

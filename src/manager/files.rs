@@ -12,10 +12,10 @@ use flow_executors::Kind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Manager;
-use crate::ambient::Instant;
 use crate::lang::Listfile;
 use crate::record::{JobFiles, as_path, create_folder, private_file, refresh_folder};
 use crate::state::{OpenJob, folder};
+use crate::sys::Instant;
 
 const SYNC_PERIOD: Duration = Duration::from_secs(2);
 
@@ -93,21 +93,21 @@ impl Manager<'_> {
     /// Syncs the ledger now and then, and removes what that makes needless.
     pub(super) fn tidy(&mut self, is_last: bool) -> io::Result<()> {
         // A long list of temporary files is looked through less often.
-        let period = SYNC_PERIOD.max(Duration::from_micros(20) * self.judge.temps.len() as u32);
+        let period = SYNC_PERIOD.max(Duration::from_micros(20) * self.staleness.temps.len() as u32);
         if !is_last && self.files.last_sync.get_or_insert_with(Instant::now).elapsed() < period {
             return Ok(());
         }
         self.files.last_sync = Some(Instant::now());
-        if self.files.is_sweep_due || !self.judge.temps.is_empty() || !is_last || self.tally.has_amended {
-            self.judge.ledger.appender().sync()?;
+        if self.files.is_sweep_due || !self.staleness.temps.is_empty() || !is_last || self.tally.has_amended {
+            self.staleness.ledger.appender().sync()?;
         }
-        self.judge.ledger.confirm_hold()?;
-        self.judge.remove_spent_temps(&self.plan);
+        self.staleness.ledger.confirm_lease()?;
+        self.staleness.remove_spent_temps(&self.plan);
         if std::mem::take(&mut self.files.is_sweep_due) {
             self.sweep_job_files()?;
         }
         // Which lists an inherited task uses is not known.
-        let own_run = self.judge.ledger.own_number();
+        let own_run = self.staleness.ledger.own_number();
         if self.flights.keys().all(|attempt| attempt.run == own_run) {
             self.files
                 .lists

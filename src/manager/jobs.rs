@@ -12,12 +12,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::net::unix::pipe;
 
 use super::{Event, Manager};
-use crate::ambient::Instant;
 use crate::record::{
-    Appender, Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, Order, Outcome, Report, TaskResult, Terms, now_ms,
+    Appender, Attempt, Chunk, Digest, Follower, JobConfig, JobFiles, JobNumber, Outcome, TaskResult, WorkerCommand,
+    WorkerEvent, now_ms,
 };
 use crate::schedule::Shape;
 use crate::state::{Batch, Entry, FORMAT, Ledger, OpenJob};
+use crate::sys::Instant;
 
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 
@@ -118,7 +119,7 @@ impl Tracked {
     /// Writes the pending orders, after the ledger's records of what led to them.
     pub fn deliver(&mut self, ledger: &mut Ledger) -> io::Result<()> {
         ledger.appender().flush()?;
-        ledger.confirm_hold()?;
+        ledger.confirm_lease()?;
         self.inbox.deliver(&self.job.files.inbox(self.segment))?;
         self.pipes.iter_mut().for_each(|pipes| _ = pipes.to_worker.write(&[0]));
         Ok(())
@@ -169,14 +170,14 @@ impl Manager<'_> {
             first,
             count,
             name: format!("flow-{}-{:012x}", label.to_ascii_lowercase(), fastrand::u64(..1 << 48)),
-            run: self.judge.ledger.own_number(),
+            run: self.staleness.ledger.own_number(),
             at_ms: now_ms(),
             executor: shape.executor,
             executor_options: serde_json::to_string(&config.executors).unwrap_or_default(),
             resources: shape.resources.clone(),
             format: FORMAT,
         };
-        let terms = Terms {
+        let job_config = JobConfig {
             number: first,
             slots: shape.slots,
             cores: shape.resources.cores,
@@ -184,22 +185,22 @@ impl Manager<'_> {
             mem: shape.resources.mem,
             walltime: shape.resources.walltime,
             at_ceiling: shape.at_ceiling,
-            is_local: shape.executor == Kind::Local,
-            patience_ms: config.limits.max_silence.as_millis() as u64,
+            is_attached: shape.executor == Kind::Local,
+            timeout_ms: config.limits.max_silence.as_millis() as u64,
         };
         let link = self.link_for(&batch);
-        self.judge.ledger.add(Entry::Submitting(batch));
-        let batch: Rc<Batch> = self.judge.ledger.jobs.get(&first)?.batch.clone();
+        self.staleness.ledger.add(Entry::Submitting(batch));
+        let batch: Rc<Batch> = self.staleness.ledger.jobs.get(&first)?.batch.clone();
         for number in first..first + count {
-            let terms = Terms { number, ..terms.clone() };
-            let mut tracked = Tracked::new(OpenJob::new(number, batch.clone(), terms.clone()), link, None);
-            tracked.inbox.push(&Order::Open(terms));
+            let job_config = JobConfig { number, ..job_config.clone() };
+            let mut tracked = Tracked::new(OpenJob::new(number, batch.clone(), job_config.clone()), link, None);
+            tracked.inbox.push(&WorkerCommand::Open(job_config));
             self.jobs.insert(number, tracked);
         }
         Some(first)
     }
 
-    pub(super) fn order(&mut self, number: JobNumber, order: &Order) {
+    pub(super) fn order(&mut self, number: JobNumber, order: &WorkerCommand) {
         if let Some(tracked) = self.jobs.get_mut(&number).filter(|tracked| !tracked.is_drained && !tracked.is_foreign) {
             match tracked.job.batch.format {
                 // It gets no more tasks, but must still hear when to stop.
@@ -216,13 +217,13 @@ impl Manager<'_> {
         if let Some(tracked) = self.jobs.get_mut(&number).filter(is_new) {
             tracked.cancellation =
                 if tracked.pipes.is_some() { Cancellation::Granted(Instant::now()) } else { Cancellation::Wanted };
-            self.order(number, &Order::Cancel);
+            self.order(number, &WorkerCommand::Cancel);
         }
     }
 
     pub(super) fn deliver_orders(&mut self) -> io::Result<()> {
         let mut addressed = self.jobs.values_mut().filter(|it| it.inbox.pending_bytes() > 0 && !it.is_drained);
-        addressed.try_for_each(|tracked| tracked.deliver(&mut self.judge.ledger))
+        addressed.try_for_each(|tracked| tracked.deliver(&mut self.staleness.ledger))
     }
 
     pub(super) fn poll_jobs(&mut self) -> io::Result<()> {
@@ -239,7 +240,7 @@ impl Manager<'_> {
 
     pub(super) fn poll_job(&mut self, number: JobNumber) -> io::Result<()> {
         let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
-        let (had_started, polled) = (tracked.job.has_started, tracked.job.poll(&mut self.judge.ledger));
+        let (had_started, polled) = (tracked.job.has_started, tracked.job.poll(&mut self.staleness.ledger));
         tracked.is_unreadable = polled.is_err();
         let reports = match polled {
             Ok(reports) => reports,
@@ -252,9 +253,9 @@ impl Manager<'_> {
         };
         if !reports.is_empty() || tracked.job.has_started != had_started {
             tracked.last_heard = Instant::now();
-            tracked.was_seen_alive |= tracked.job.farewell.is_none();
+            tracked.was_seen_alive |= tracked.job.exit_record.is_none();
         }
-        if reports.iter().any(|report| !matches!(report, Report::Beat(_))) {
+        if reports.iter().any(|report| !matches!(report, WorkerEvent::Beat(_))) {
             tracked.note_activity();
             self.last_activity = tracked.last_activity;
         }
@@ -266,12 +267,12 @@ impl Manager<'_> {
         for report in reports {
             let task_of = |attempt| self.flights.get(&attempt).map(|flight| flight.task);
             match report {
-                Report::Hello { node, .. } => self.dispatcher.job_started(number, &node, now),
-                Report::Started { attempt, .. } => {
+                WorkerEvent::Hello { node, .. } => self.dispatcher.job_started(number, &node, now),
+                WorkerEvent::Started { attempt, .. } => {
                     task_of(attempt).into_iter().for_each(|task| self.dispatcher.task_started(number, task, now));
                 }
-                Report::Serving(attempt) => self.services.serving(attempt),
-                Report::Finished(result) => match self.jobs.get_mut(&number) {
+                WorkerEvent::Serving(attempt) => self.services.serving(attempt),
+                WorkerEvent::Finished(result) => match self.jobs.get_mut(&number) {
                     Some(tracked)
                         if result.ended.outcome == Outcome::Interrupted
                             && !self.services.was_stopped(result.attempt) =>
@@ -280,34 +281,34 @@ impl Manager<'_> {
                     }
                     _ => self.take_result(number, *result),
                 },
-                Report::Returned { attempt, for_time } => {
+                WorkerEvent::Returned { attempt, for_time } => {
                     self.land(attempt)
                         .into_iter()
                         .for_each(|task| self.dispatcher.task_returned(number, task, for_time, now));
                 }
-                Report::InputChanged { path, attempts } => {
-                    self.judge.forget(&self.plan, &path);
+                WorkerEvent::InputChanged { path, attempts } => {
+                    self.staleness.forget(&self.plan, &path);
                     for (key, attempt) in attempts {
-                        let task = self.judge.ledger.note_changed_input(key, attempt, &path);
+                        let task = self.staleness.ledger.note_changed_input(key, attempt, &path);
                         task.iter().for_each(|task| self.warn_of_changed_input(&path, task));
                     }
                 }
-                Report::Beat(_) | Report::Goodbye { .. } | Report::Hashed(_) => {}
+                WorkerEvent::Beat(_) | WorkerEvent::Goodbye { .. } | WorkerEvent::Hashed(_) => {}
             }
         }
         Ok(())
     }
 
     /// Passes on what the job's tasks have printed. `reports` were read before, so their tasks' output is all there.
-    fn relay_output(&mut self, number: JobNumber, reports: &[Report]) -> io::Result<()> {
+    fn relay_output(&mut self, number: JobNumber, reports: &[WorkerEvent]) -> io::Result<()> {
         let Some(tracked) = self.jobs.get_mut(&number) else { return Ok(()) };
         let chunks: Vec<Chunk> = tracked.log.read()?.unwrap_or_default();
         let finished =
-            reports.iter().filter_map(|it| if let Report::Finished(result) = it { Some(result) } else { None });
+            reports.iter().filter_map(|it| if let WorkerEvent::Finished(result) = it { Some(result) } else { None });
         let mut names: FxHashMap<Attempt, String> =
             finished.map(|result| (result.attempt, result.name.clone())).collect();
         for Chunk { attempt, bytes } in chunks {
-            let own = self.flights.get(&attempt).filter(|_| attempt.run == self.judge.ledger.own_number());
+            let own = self.flights.get(&attempt).filter(|_| attempt.run == self.staleness.ledger.own_number());
             names.extend(
                 own.filter(|_| !names.contains_key(&attempt)).map(|it| (attempt, self.plan.values.name(it.task))),
             );

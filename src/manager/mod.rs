@@ -9,61 +9,35 @@ mod observer;
 mod progress;
 mod reading;
 mod services;
-mod setup;
 mod takeover;
 mod tasks;
 mod verdict;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bstr::BString;
 use flow_executors::Kind;
 use rustc_hash::FxHashMap;
 
-use crate::ambient::Instant;
 use crate::lang::{Diagnostic, Id};
+use crate::launch::{Launch, Options, outrun};
 use crate::plan::{Plan, State};
-use crate::record::{Attempt, JobNumber, Order, now_ms};
+use crate::record::{Attempt, JobNumber, WorkerCommand, now_ms};
 use crate::schedule::{Action, Dispatcher, Seconds};
-use crate::state::{Conclusion, Entry, Judge, OpenJob, Preflight, Run, RunEnd, RunStart, run_file, trouble};
+use crate::state::{Conclusion, Entry, OpenJob, Preflight, Run, RunEnd, RunStart, StalenessCheck, run_file, trouble};
+use crate::sys::Instant;
 
 pub use conda::built_environment;
 pub use event_loop::run;
 pub use files::install_binary;
 pub use observer::{Event, Observer};
-pub use setup::{Setup, keep_option};
 pub use takeover::quota_of;
 
 /// The longest that the loop sleeps.
 const TICK: Duration = Duration::from_millis(250);
 /// How often the request to cancel and the ledger's sync are seen to.
 const CHORE_PERIOD: Duration = Duration::from_millis(500);
-
-/// A run that has passed every check, and has touched nothing yet.
-pub struct Launch {
-    pub plan: Plan,
-    pub judge: Judge,
-    pub preflight: Preflight,
-    pub inherited: Vec<OpenJob>,
-    pub options: Options,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// What `flow resume` repeats.
-    pub arguments: Vec<BString>,
-    pub fail_fast: bool,
-    /// Only end the jobs of earlier managers.
-    pub cancels: bool,
-    /// Leave after this long, as if told to: the manager's own job is about to end.
-    pub time_limit: Option<Duration>,
-    /// Cluster jobs that the manager itself takes, which count against `max_running_jobs`.
-    pub own_jobs: u32,
-    /// The program that jobs run as `PROGRAM worker NAME`. By default, this one.
-    pub worker: Option<PathBuf>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Mode {
@@ -76,14 +50,14 @@ enum Mode {
 }
 
 /// A task in a job.
-struct Flight {
+struct RunningAttempt {
     task: Id,
     listfiles: Vec<BString>,
 }
 
 pub(crate) struct Manager<'a> {
     plan: Plan,
-    judge: Judge,
+    staleness: StalenessCheck,
     dispatcher: Dispatcher,
     options: Options,
     observer: &'a mut dyn Observer,
@@ -96,7 +70,7 @@ pub(crate) struct Manager<'a> {
     links: Vec<calls::Link>,
     calls: Vec<calls::Call>,
     jobs: BTreeMap<JobNumber, jobs::Tracked>,
-    flights: FxHashMap<Attempt, Flight>,
+    flights: FxHashMap<Attempt, RunningAttempt>,
     attempts: FxHashMap<Id, (JobNumber, Attempt)>,
     /// The plan's tasks that wait for an inherited attempt to end.
     awaiting: FxHashMap<Attempt, Vec<Id>>,
@@ -108,26 +82,22 @@ pub(crate) struct Manager<'a> {
     has_failed: bool,
 }
 
-fn outrun() -> Diagnostic {
-    Diagnostic::new("another run has just started in this folder").help("`flow status` shows it")
-}
-
 impl<'a> Manager<'a> {
     /// Takes the hold.
     pub fn begin(launch: Launch, observer: &'a mut dyn Observer) -> Result<Self, Diagnostic> {
-        let Launch { plan, mut judge, preflight, inherited, options } = launch;
-        let (number, particulars) = (judge.ledger.own_number(), progress::particulars(&plan));
+        let Launch { plan, mut staleness, preflight, inherited, options } = launch;
+        let (number, particulars) = (staleness.ledger.own_number(), progress::particulars(&plan));
         let start = RunStart::here(number, options.arguments.clone(), particulars);
-        if !judge.ledger.begin(start).map_err(trouble)? {
+        if !staleness.ledger.begin(start).map_err(trouble)? {
             return Err(outrun());
         }
         let now = Instant::now();
         Ok(Manager {
-            dispatcher: Dispatcher::new(plan.workflow.steps.len(), judge.ledger.next_job_number()),
+            dispatcher: Dispatcher::new(plan.workflow.steps.len(), staleness.ledger.next_job_number()),
             tally: progress::Tally::new(&plan),
             services: services::Services::new(&plan),
             plan,
-            judge,
+            staleness,
             options,
             observer,
             unopened: Some((inherited, preflight)),
@@ -149,7 +119,7 @@ impl<'a> Manager<'a> {
     }
 
     pub fn run_number(&self) -> u32 {
-        self.judge.ledger.own_number()
+        self.staleness.ledger.own_number()
     }
 
     /// The longest that the next turn may be put off.
@@ -176,7 +146,7 @@ impl<'a> Manager<'a> {
 
     /// Does all that can be done without waiting. Gives the conclusion once the run is over.
     pub fn turn(&mut self) -> Result<Option<Conclusion>, Diagnostic> {
-        self.judge.ledger.confirm_hold().map_err(trouble)?;
+        self.staleness.ledger.confirm_lease().map_err(trouble)?;
         if let Some((inherited, preflight)) = self.unopened.take() {
             self.start(inherited, preflight)?;
         }
@@ -202,9 +172,9 @@ impl<'a> Manager<'a> {
         self.deliver_orders().map_err(trouble)?;
         self.call_schedulers();
         self.report_progress(false);
-        self.judge.ledger.appender().flush().map_err(trouble)?;
+        self.staleness.ledger.appender().flush().map_err(trouble)?;
         // The calls to schedulers go out next.
-        self.judge.ledger.confirm_hold().map_err(trouble)?;
+        self.staleness.ledger.confirm_lease().map_err(trouble)?;
         Ok(match self.mode {
             Mode::Ending { conclusion, until } if Instant::now() >= until || self.may_leave(conclusion) => {
                 Some(conclusion)
@@ -223,9 +193,9 @@ impl<'a> Manager<'a> {
                 Action::Assign { job, ticket, is_unproven } => self.assign(job, &ticket, is_unproven)?,
                 Action::Recall { job, task } => {
                     let attempt = self.attempts.get(&task).map(|(_, attempt)| *attempt);
-                    attempt.into_iter().for_each(|attempt| self.order(job, &Order::Recall(attempt)));
+                    attempt.into_iter().for_each(|attempt| self.order(job, &WorkerCommand::Recall(attempt)));
                 }
-                Action::Close(job) => self.order(job, &Order::Close),
+                Action::Close(job) => self.order(job, &WorkerCommand::Close),
                 Action::Cancel(job) => self.cancel_job(job),
                 Action::Fail { task, .. } if self.reading.has(task) => self.end_reading(task),
                 Action::Fail { task, outcome } => self.fail_unstarted(task, outcome),
@@ -239,7 +209,7 @@ impl<'a> Manager<'a> {
     fn do_chores(&mut self) -> Result<(), Diagnostic> {
         self.last_chores = Instant::now();
         let is_cancelling = matches!(self.mode, Mode::Ending { conclusion: Conclusion::Cancelled, .. });
-        if !is_cancelling && run_file(self.judge.ledger.own_number(), "cancel").exists() {
+        if !is_cancelling && run_file(self.staleness.ledger.own_number(), "cancel").exists() {
             self.end(Conclusion::Cancelled);
         }
         if self.options.time_limit.is_some_and(|limit| self.began.elapsed() >= limit) {
@@ -285,7 +255,7 @@ impl<'a> Manager<'a> {
             }
             let is_spare = job.has_started && job.held.is_empty() && conclusion != Conclusion::Cancelled;
             if is_spare || is_local && job.held.is_empty() {
-                self.order(number, &Order::Close)
+                self.order(number, &WorkerCommand::Close)
             } else {
                 self.cancel_job(number)
             }
@@ -315,10 +285,10 @@ impl<'a> Manager<'a> {
                 format!("{left} jobs could not be cancelled yet; they will start nothing. `flow cancel` tries again");
             self.observer.observe(Event::Warning(&warning));
         }
-        self.judge.note_added_files().iter().for_each(|(path, task)| self.warn_of_changed_input(path, task));
+        self.staleness.note_added_files().iter().for_each(|(path, task)| self.warn_of_changed_input(path, task));
         self.report_progress(true);
         self.tidy(true).map_err(trouble)?;
-        let ledger = &mut self.judge.ledger;
+        let ledger = &mut self.staleness.ledger;
         if ledger.is_worth_compacting()
             && conclusion != Conclusion::Left
             && let Err(error) = ledger.compact()
@@ -331,13 +301,13 @@ impl<'a> Manager<'a> {
         let run = ledger.runs.pop().ok_or_else(|| Diagnostic::new("the run was not recorded"))?;
         self.observer.observe(Event::Ended(&run));
         // Freeing millions of small values one by one would only keep the user waiting.
-        self.observer.is_last_run().then(|| std::mem::forget((self.plan, self.judge)));
+        self.observer.is_last_run().then(|| std::mem::forget((self.plan, self.staleness)));
         Ok(run)
     }
 
     /// The state can't be kept. Local tasks end with their pipe; cluster jobs go on, unless nobody could ever find them.
     fn abandon(self, error: Diagnostic) -> Diagnostic {
-        if self.judge.ledger.is_wiped() {
+        if self.staleness.ledger.is_wiped() {
             self.cancel_all_now();
         }
         self.observer.observe(Event::Abandoned);

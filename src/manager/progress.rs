@@ -7,11 +7,11 @@ use flow_executors::{Kind, units};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Event, Manager};
-use crate::ambient::Instant;
 use crate::lang::Diagnostic;
 use crate::plan::{Plan, State};
 use crate::record::TaskResult;
 use crate::state::{Entry, Findings, JobCounts, Progress, StepProgress};
+use crate::sys::Instant;
 
 const SHOW_PERIOD: Duration = Duration::from_millis(100);
 const WARNING_PERIOD: Duration = Duration::from_secs(30);
@@ -109,7 +109,7 @@ impl Manager<'_> {
             self.tally.notes_told += 1;
             self.observer.observe(Event::Note(&note));
         }
-        let Findings { edited, archived, adopted, kept } = std::mem::take(&mut self.judge.findings);
+        let Findings { edited, archived, adopted, kept } = std::mem::take(&mut self.staleness.findings);
         let named = MOST_EDITS_NAMED.saturating_sub(self.tally.edits_told).min(edited.len());
         for path in &edited[..named] {
             self.observer.observe(Event::Note(&format!(
@@ -120,7 +120,7 @@ impl Manager<'_> {
             self.observer.observe(Event::Note(&format!("so were {} more outputs", edited.len() - named)));
         }
         self.tally.edits_told += edited.len();
-        let sources = std::mem::take(&mut self.judge.unused.kept);
+        let sources = std::mem::take(&mut self.staleness.unused.kept);
         self.tally.has_amended |= adopted + kept + sources > 0;
         let tasks = |count: u32| if count == 1 { "1 task".to_owned() } else { format!("{count} tasks") };
         let gone = archived.first().filter(|_| !std::mem::replace(&mut self.tally.has_told_of_archive, true));
@@ -167,14 +167,14 @@ impl Manager<'_> {
         self.observer.observe(Event::Progress(&self.tally.steps, &jobs));
 
         let period = (self.began.elapsed() / 500).clamp(Duration::from_millis(500), Duration::from_secs(10));
-        let Some(known) = self.judge.ledger.runs.last() else { return };
+        let Some(known) = self.staleness.ledger.runs.last() else { return };
         if is_last || self.tally.last_recorded.is_none_or(|last| last.elapsed() >= period) {
             let is_new = |(index, step): &(u32, &StepProgress)| known.steps.get(*index as usize) != Some(step);
             let steps: Vec<_> =
                 (0..).zip(&self.tally.steps).filter(is_new).map(|(at, step)| (at, step.clone())).collect();
             if !steps.is_empty() || jobs != known.jobs {
                 self.tally.last_recorded = Some(Instant::now());
-                self.judge.ledger.add(Entry::Progress(Progress { steps, jobs }));
+                self.staleness.ledger.add(Entry::Progress(Progress { steps, jobs }));
             }
         }
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::config::Needs;
 use crate::lang::Id;
 use crate::record::{Attempt, Seen, TaskSpec};
-use crate::schedule::Ticket;
+use crate::schedule::QueuedTask;
 
 /// Far above the ids of a plan's tasks, and below those that inherited tasks are given.
 const FIRST_ID: Id = 1 << 31;
@@ -36,7 +36,7 @@ impl Reading {
     }
 
     /// `like` is what that task needs, and `step` the dispatcher's spare one.
-    pub fn ticket(&mut self, file: Seen, like: &Needs, step: u32) -> Ticket {
+    pub fn ticket(&mut self, file: Seen, like: &Needs, step: u32) -> QueuedTask {
         let (asked, ceiling) = (&like.resources, like.ceiling);
         let seconds = (file.stamp.stat.size / BYTES_PER_SECOND).max(LEAST_SECONDS).next_power_of_two();
         let resources = Resources {
@@ -50,7 +50,7 @@ impl Reading {
         };
         self.count += 1;
         self.unread.insert(FIRST_ID + self.count, file);
-        Ticket::new(
+        QueuedTask::new(
             FIRST_ID + self.count,
             step,
             f32::MAX,
@@ -63,7 +63,7 @@ impl Reading {
     }
 
     /// `None` unless the ticket is one of its own.
-    pub fn spec(&self, ticket: &Ticket, attempt: impl FnOnce() -> Attempt) -> Option<TaskSpec> {
+    pub fn spec(&self, ticket: &QueuedTask, attempt: impl FnOnce() -> Attempt) -> Option<TaskSpec> {
         let (file, asked) = (self.unread.get(&ticket.task)?, &ticket.needs.resources);
         Some(TaskSpec {
             attempt: attempt(),

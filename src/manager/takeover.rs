@@ -7,13 +7,13 @@ use flow_executors::local::JOB_VARIABLE;
 use flow_executors::{Ending, JobState, Kind, Resources, process};
 
 use super::jobs::Tracked;
-use super::{Event, Flight, Manager};
-use crate::ambient::{Instant, sleep};
+use super::{Event, Manager, RunningAttempt};
 use crate::config::{Needs, Pool};
 use crate::lang::{Diagnostic, Id};
-use crate::record::{Order, Terms, now_ms};
-use crate::schedule::{Quota, Seconds, Shape, Ticket};
+use crate::record::{JobConfig, WorkerCommand, now_ms};
+use crate::schedule::{QueuedTask, Quota, Seconds, Shape};
 use crate::state::{FORMAT, OpenJob, trouble};
+use crate::sys::{Instant, sleep};
 
 /// `own_jobs` are taken by the manager itself, and have one core each.
 pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
@@ -47,7 +47,7 @@ impl Manager<'_> {
     }
 
     pub(super) fn recent_submissions(&self, executor: Kind) -> Vec<Seconds> {
-        let batches = self.judge.ledger.jobs.iter().filter(|(number, job)| **number == job.batch.first);
+        let batches = self.staleness.ledger.jobs.iter().filter(|(number, job)| **number == job.batch.first);
         batches
             .filter(|(_, job)| job.batch.executor == executor)
             .map(|(_, job)| self.seconds_at(job.batch.at_ms))
@@ -55,7 +55,7 @@ impl Manager<'_> {
     }
 
     pub(super) fn remember_durations(&mut self) {
-        let usage = self.judge.ledger.usage_by_step();
+        let usage = self.staleness.ledger.usage_by_step();
         let dag = self.plan.dag();
         for (index, (step, state)) in self.plan.workflow.steps.iter().zip(&mut self.dispatcher.steps).enumerate() {
             // If none of its tasks is up to date, the step has changed, and so may its duration have.
@@ -67,18 +67,19 @@ impl Manager<'_> {
     }
 
     pub(super) fn take_over(&mut self, mut undrained: Vec<OpenJob>) -> Result<(), Diagnostic> {
-        let ledger = &self.judge.ledger;
+        let ledger = &self.staleness.ledger;
         let lingering = ledger.jobs.iter().filter(|(_, job)| job.drained_ms.is_some() && !job.is_gone);
-        let at_work =
-            undrained.iter().filter(|job| !job.held.is_empty() && job.farewell.is_none() && !job.terms.is_local);
+        let at_work = undrained
+            .iter()
+            .filter(|job| !job.held.is_empty() && job.exit_record.is_none() && !job.job_config.is_attached);
         let at_work = at_work.count();
-        undrained.extend(lingering.map(|(number, job)| OpenJob::new(*number, job.batch.clone(), Terms::default())));
+        undrained.extend(lingering.map(|(number, job)| OpenJob::new(*number, job.batch.clone(), JobConfig::default())));
         let mut next_id = Id::MAX;
         let mut are_any_ours = false;
         for job in undrained {
-            let Some(record) = self.judge.ledger.jobs.get(&job.number).cloned() else { continue };
+            let Some(record) = self.staleness.ledger.jobs.get(&job.number).cloned() else { continue };
             let (number, batch) = (job.number, job.batch.clone());
-            let run = self.judge.ledger.runs.iter().rfind(|run| run.start.number == batch.run);
+            let run = self.staleness.ledger.runs.iter().rfind(|run| run.start.number == batch.run);
             let is_foreign = run.is_some_and(|run| !run.start.is_of_this_project());
             let has_died_here = run.is_some_and(|run| run.start.manager.is_alive() == Some(false));
             let is_orphan = batch.executor == Kind::Local && has_died_here && !is_foreign;
@@ -93,20 +94,23 @@ impl Manager<'_> {
                     Resources { cores: spec.cores, mem: spec.mem, walltime: spec.walltime, ..batch.resources.clone() };
                 let needs = Needs { is_service: spec.is_service, ..Needs::of(batch.executor, resources) };
                 let held = job.held.get(&spec.attempt).copied().unwrap_or_default();
-                let ticket = Ticket::new(next_id, step as u32, 0.0, Rc::new(needs)).inherited();
+                let ticket = QueuedTask::new(next_id, step as u32, 0.0, Rc::new(needs)).inherited();
                 tasks.push((ticket, held.started_ms.map(|at_ms| self.seconds_at(at_ms))));
-                self.flights.insert(spec.attempt, Flight { task: next_id, listfiles: Vec::new() });
+                self.flights.insert(spec.attempt, RunningAttempt { task: next_id, listfiles: Vec::new() });
                 self.attempts.insert(next_id, (number, spec.attempt));
                 if spec.is_service {
                     self.services.inherit(number, &spec, held.is_serving);
                 }
             }
-            let (slots, at_ceiling) = (job.terms.slots.max(1), job.terms.at_ceiling);
+            let (slots, at_ceiling) = (job.job_config.slots.max(1), job.job_config.at_ceiling);
             let shape =
                 Rc::new(Shape { executor: batch.executor, resources: batch.resources.clone(), slots, at_ceiling });
             let is_drained = record.drained_ms.is_some();
-            let is_open =
-                !job.is_closed && !is_drained && !is_foreign && job.farewell.is_none() && batch.executor != Kind::Local;
+            let is_open = !job.is_closed
+                && !is_drained
+                && !is_foreign
+                && job.exit_record.is_none()
+                && batch.executor != Kind::Local;
             self.dispatcher.inherit(number, shape, is_open && job.segments > 0 && batch.format == FORMAT, tasks);
             if let Some((node, started_ms)) = record.node.as_ref().zip(record.started_ms) {
                 self.dispatcher.job_started(number, node, self.seconds_at(started_ms));
@@ -133,7 +137,7 @@ impl Manager<'_> {
             self.jobs.insert(number, tracked);
             // It can't read this flow's tasks, and would only hold its place while it waited for more.
             if is_open && batch.format != FORMAT {
-                self.order(number, &Order::Close);
+                self.order(number, &WorkerCommand::Close);
             }
         }
         if at_work > 0 && are_any_ours && !self.options.cancels {

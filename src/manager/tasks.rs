@@ -2,14 +2,14 @@
 
 use flow_executors::Kind;
 
-use super::{Event, Flight, Manager, Mode, quota_of};
+use super::{Event, Manager, Mode, RunningAttempt, quota_of};
 use crate::config::Pool;
 use crate::error_line::error_line;
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
-use crate::record::{Attempt, Ended, JobNumber, Order, Outcome, Seen, TaskResult, TaskSpec, as_path, now_ms};
-use crate::schedule::{FAILURES_THAT_HALT, Fate, Ticket};
-use crate::state::{Conclusion, Entry, Failure, Grant, Held, Verdict};
+use crate::record::{Attempt, Ended, JobNumber, Outcome, Seen, TaskResult, TaskSpec, WorkerCommand, as_path, now_ms};
+use crate::schedule::{FAILURES_THAT_HALT, Fate, QueuedTask};
+use crate::state::{Conclusion, Entry, Failure, Grant, Held, TaskStatus};
 
 /// A long list of inputs is written out as it is encoded, rather than held whole.
 const LARGEST_BUFFER: usize = 1 << 20;
@@ -18,7 +18,7 @@ impl Manager<'_> {
     pub(super) fn examine_ready(&mut self) {
         loop {
             while let Some(task) = self.plan.next_ready() {
-                let verdict = self.judge.examine(&mut self.plan, task);
+                let verdict = self.staleness.examine(&mut self.plan, task);
                 self.follow(task, verdict);
             }
             self.begin_reading();
@@ -37,7 +37,7 @@ impl Manager<'_> {
     /// Has jobs read the large files that tasks wait for.
     fn begin_reading(&mut self) {
         let Some(task) = self.reading.due() else { return };
-        let files: Vec<Seen> = self.judge.ledger.versions.touched.unread().collect();
+        let files: Vec<Seen> = self.staleness.ledger.versions.touched.unread().collect();
         let like = self.plan.settled(task).map(|settled| settled.needs.clone());
         let pool = like.as_ref().ok().map(|like| self.plan.pools.get(like.executor)).filter(|it| it.executor.is_ok());
         let (Ok(like), Some(pool)) = (like, pool) else {
@@ -61,8 +61,8 @@ impl Manager<'_> {
     }
 
     fn forget_touched(&mut self, file: &Seen) {
-        self.judge.ledger.versions.touched.mark_tried(file);
-        self.judge.forget(&self.plan, &file.path);
+        self.staleness.ledger.versions.touched.mark_tried(file);
+        self.staleness.forget(&self.plan, &file.path);
     }
 
     fn allow(&mut self, pool: &Pool) {
@@ -72,19 +72,19 @@ impl Manager<'_> {
         }
     }
 
-    pub(super) fn follow(&mut self, task: Id, verdict: Verdict) {
+    pub(super) fn follow(&mut self, task: Id, verdict: TaskStatus) {
         match verdict {
-            Verdict::Done | Verdict::Postponed => {}
-            Verdict::Stale(_) => self.enqueue(task),
-            Verdict::InFlight(attempt) => self.awaiting.entry(attempt).or_default().push(task),
-            Verdict::Failed(result) => self.fail(task, &result),
-            Verdict::Broken(error) => self.fail_with(task, error),
+            TaskStatus::Done | TaskStatus::Postponed => {}
+            TaskStatus::Stale(_) => self.enqueue(task),
+            TaskStatus::InFlight(attempt) => self.awaiting.entry(attempt).or_default().push(task),
+            TaskStatus::Failed(result) => self.fail(task, &result),
+            TaskStatus::Broken(error) => self.fail_with(task, error),
         }
     }
 
     /// Hands a task that must run to the dispatcher, once its software is built and its services are up.
     pub(super) fn enqueue(&mut self, task: Id) {
-        if self.judge.awaits_reading(task) {
+        if self.staleness.awaits_reading(task) {
             return self.reading.hold_back(task);
         }
         if self.plan.is_beyond_limit(task) {
@@ -105,11 +105,11 @@ impl Manager<'_> {
         let (step, height) = (self.plan.step_of(task), self.plan.dag()[task].height);
         // Longest path first, and services before all, since others wait for them.
         let priority = if settled.needs.is_service { f32::MAX } else { height };
-        let mut ticket = Ticket::new(task, step as u32, priority, settled.needs.clone());
+        let mut ticket = QueuedTask::new(task, step as u32, priority, settled.needs.clone());
         // Retries and doubled requests go on across the managers of one submitted run.
-        if let Some(first_run) = self.judge.policy.failures_stand_from
+        if let Some(first_run) = self.staleness.policy.failures_stand_from
             && let Some(earlier) =
-                self.judge.ledger.result(self.plan.key(task)).filter(|it| it.attempt.run >= first_run)
+                self.staleness.ledger.result(self.plan.key(task)).filter(|it| it.attempt.run >= first_run)
         {
             ticket.carry_on(&earlier);
             if ticket.needs.chain.is_some() && !ticket.carry_on_chain(self.links_since(first_run, &earlier)) {
@@ -125,7 +125,7 @@ impl Manager<'_> {
             result.key == last.key && result.attempt.run >= first_run && result.ended.outcome == Outcome::Continues
         };
         let mut links = 0;
-        let _ = self.judge.ledger.each_result(|result, _| links += u32::from(is_link(&result)));
+        let _ = self.staleness.ledger.each_result(|result, _| links += u32::from(is_link(&result)));
         links
     }
 
@@ -136,10 +136,10 @@ impl Manager<'_> {
         }
     }
 
-    pub(super) fn assign(&mut self, number: JobNumber, ticket: &Ticket, is_unproven: bool) -> std::io::Result<()> {
+    pub(super) fn assign(&mut self, number: JobNumber, ticket: &QueuedTask, is_unproven: bool) -> std::io::Result<()> {
         let task = ticket.task;
-        if let Some(spec) = self.reading.spec(ticket, || self.judge.next_attempt()) {
-            self.hand_over(number, spec, Flight { task, listfiles: Vec::new() });
+        if let Some(spec) = self.reading.spec(ticket, || self.staleness.next_attempt()) {
+            self.hand_over(number, spec, RunningAttempt { task, listfiles: Vec::new() });
             return Ok(());
         }
         if !ticket.needs.is_service && self.plan.dag().is_overtaken(task) {
@@ -150,7 +150,7 @@ impl Manager<'_> {
         let grant = Grant { needs: &ticket.needs, try_number: ticket.try_number, is_unproven };
         let prepared = match self.services.lost_by(task) {
             Some(error) => Err(error.into()),
-            None => self.judge.prepare(&self.plan, task, &grant),
+            None => self.staleness.prepare(&self.plan, task, &grant),
         };
         let mut prepared = match prepared {
             Ok(prepared) => prepared,
@@ -173,20 +173,20 @@ impl Manager<'_> {
         for order in prepared.input_orders(|digest| !sent.insert(digest)) {
             tracked.inbox.push(&order);
             if tracked.inbox.pending_bytes() > LARGEST_BUFFER {
-                tracked.deliver(&mut self.judge.ledger)?;
+                tracked.deliver(&mut self.staleness.ledger)?;
             }
         }
         tracked.sent_sets = sent;
-        self.hand_over(number, prepared.spec, Flight { task, listfiles });
+        self.hand_over(number, prepared.spec, RunningAttempt { task, listfiles });
         Ok(())
     }
 
-    fn hand_over(&mut self, number: JobNumber, spec: TaskSpec, flight: Flight) {
+    fn hand_over(&mut self, number: JobNumber, spec: TaskSpec, flight: RunningAttempt) {
         let Some(tracked) = self.jobs.get_mut(&number) else { return };
         let (attempt, key) = (spec.attempt, spec.key);
         tracing::debug!(task = spec.name, job = number, "assigned");
         tracked.job.held.insert(attempt, Held { key, ..Held::default() });
-        tracked.inbox.push(&Order::Run(Box::new(spec)));
+        tracked.inbox.push(&WorkerCommand::Run(Box::new(spec)));
         tracked.note_activity();
         self.attempts.insert(flight.task, (number, attempt));
         self.flights.insert(attempt, flight);
@@ -197,8 +197,8 @@ impl Manager<'_> {
         let flight = self.flights.remove(&attempt)?;
         self.attempts.remove(&flight.task);
         self.files.release_lists(flight.listfiles);
-        if attempt.run < self.judge.ledger.own_number() {
-            self.judge.landed(attempt);
+        if attempt.run < self.staleness.ledger.own_number() {
+            self.staleness.landed(attempt);
             self.services.landed(attempt);
             self.awaiting.remove(&attempt).into_iter().flatten().for_each(|task| self.plan.requeue(task));
         }
@@ -206,7 +206,7 @@ impl Manager<'_> {
     }
 
     pub(super) fn take_result(&mut self, number: JobNumber, result: TaskResult) {
-        let Some(task) = self.land(result.attempt) else { return self.judge.ledger.add_result(result) };
+        let Some(task) = self.land(result.attempt) else { return self.staleness.ledger.add_result(result) };
         let outcome = &result.ended.outcome;
         tracing::debug!(task = result.name, job = number, %outcome, "ended");
         if result.key == TaskSpec::ONLY_HASHES {
@@ -216,14 +216,14 @@ impl Manager<'_> {
         }
         if let Some(error) = self.services.lost_by(task).filter(|_| !result.succeeded()) {
             self.dispatcher.withdraw(number, task, self.now());
-            self.judge.ledger.add_result(result);
+            self.staleness.ledger.add_result(result);
             return self.fail_unstarted(task, Outcome::Unrunnable(error.message.clone()));
         }
         // One of its inputs was being made again under it, to bring a temporary file back.
-        let is_own = result.attempt.run == self.judge.ledger.own_number();
+        let is_own = result.attempt.run == self.staleness.ledger.own_number();
         if outcome.is_blamed() && is_own && !self.services.has(task) && self.plan.dag().is_overtaken(task) {
             self.dispatcher.withdraw(number, task, self.now());
-            self.judge.ledger.add_result(result);
+            self.staleness.ledger.add_result(result);
             return self.plan.requeue(task);
         }
         let fate = self.dispatcher.task_ended(number, task, outcome, &result.ended.usage, self.now());
@@ -243,7 +243,7 @@ impl Manager<'_> {
         let was_let_go = result.succeeded() || self.services.was_stopped(result.attempt) && !outcome.is_blamed();
         match fate {
             Fate::Done | Fate::Failed if was_let_go && self.services.has(task) => self.services.stopped(task),
-            Fate::Done => return self.judge.accept(&mut self.plan, task, result),
+            Fate::Done => return self.staleness.accept(&mut self.plan, task, result),
             Fate::Again(needs) if !self.dispatcher.is_barred(self.plan.step_of(task) as u32) => {
                 self.observer.observe(Event::Retrying(&result, &needs));
             }
@@ -252,7 +252,7 @@ impl Manager<'_> {
             }
             _ => {}
         }
-        self.judge.ledger.add_result(result);
+        self.staleness.ledger.add_result(result);
     }
 
     /// For a task that never got as far as a worker. Its last result stays as it is.
@@ -311,7 +311,7 @@ impl Manager<'_> {
 
     fn note_failure(&mut self, task: Option<Id>, failure: Failure) {
         self.has_failed = true;
-        self.judge.ledger.add(Entry::Failure(failure));
+        self.staleness.ledger.add(Entry::Failure(failure));
         task.into_iter().for_each(|task| self.plan.finish(task, false));
         if self.options.fail_fast {
             self.end(Conclusion::Failed);

@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 
 use super::jobs::{Cancellation, Tracked};
 use super::{Event, Manager, Mode};
-use crate::ambient::Instant;
-use crate::record::{Attempt, JobNumber, Order, Outcome, now_ms};
+use crate::record::{Attempt, JobNumber, Outcome, WorkerCommand, now_ms};
 use crate::schedule::Casualty;
 use crate::state::Entry;
+use crate::sys::Instant;
 
 /// For a dying job's last records to arrive.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ impl Tracked {
             return if is_gone && is_settled || self.is_foreign { Step::Forget } else { Step::Wait };
         }
         let is_ours_to_end = self.cancellation != Cancellation::Unwanted && self.trouble.is_none();
-        match job.farewell {
+        match job.exit_record {
             _ if self.is_foreign => return Step::Drain(Ending::Preempted),
             None if self.is_unreadable && silence < patience => return Step::Wait,
             Some(signalled) if !signalled || self.interrupted.is_empty() || is_ours_to_end => {
@@ -96,7 +96,7 @@ impl Tracked {
         let cancelled = if let Cancellation::Granted(when) = self.cancellation { Some(when) } else { None };
         if self.id.is_some() && !self.is_local() && !(is_ending && cancelled.is_some()) {
             // Of a job that never started there is no record, so its ending is only a guess from its absence.
-            let is_proven = is_listed_as_ended || job.farewell.is_some() || is_confirmed && job.has_started;
+            let is_proven = is_listed_as_ended || job.exit_record.is_some() || is_confirmed && job.has_started;
             if !is_proven && self.absences < 2 {
                 return Step::Wait;
             }
@@ -105,7 +105,7 @@ impl Tracked {
             }
         }
         let delay = match ending {
-            _ if job.farewell.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
+            _ if job.exit_record.is_some() || self.is_local() && is_confirmed => Duration::ZERO,
             // It left by itself, so its goodbye is on its way.
             Ending::Exited(0) if !job.held.is_empty() && self.revoked.is_none() => patience,
             // Torque kills a cancelled worker before it can say goodbye, and may keep no record.
@@ -114,7 +114,7 @@ impl Tracked {
             // It may have left by itself too, while this machine has a stale view of its journal.
             _ if self.was_seen_alive && !job.held.is_empty() && !self.is_local() => patience,
             // Only its silence for several heartbeats shows that the scheduler's list was right.
-            _ if job.has_started => Duration::from_millis(3 * job.terms.heartbeat_ms()) + LAST_WORDS,
+            _ if job.has_started => Duration::from_millis(3 * job.job_config.heartbeat_ms()) + LAST_WORDS,
             _ if job.held.is_empty() && self.id.is_some() => Duration::ZERO,
             _ => patience,
         };
@@ -138,7 +138,7 @@ impl Tracked {
     fn ending_by_signal(&self, started_ms: Option<u64>) -> Ending {
         let ends = self.interrupted.iter().map(|result| result.ended.started_ms + result.ended.usage.wall_us / 1000);
         let lasted = ends.max().zip(started_ms).map(|(end, start)| end.saturating_sub(start) / 1000);
-        match lasted.zip(self.job.terms.walltime) {
+        match lasted.zip(self.job.job_config.walltime) {
             // The job began before its worker did, and a warning comes ahead of the limit.
             Some((lasted, walltime)) if lasted + (walltime / 10).min(120) >= walltime => Ending::OutOfTime,
             _ => Ending::Cancelled,
@@ -152,7 +152,7 @@ impl Manager<'_> {
         let (patience, is_ending) = (self.plan.pools.config.limits.max_silence, self.mode != Mode::Working);
         let steps = self.jobs.iter().map(|(number, tracked)| {
             // An inherited worker beats at the pace that it was given.
-            let patience = patience.max(Duration::from_millis(tracked.job.terms.patience_ms));
+            let patience = patience.max(Duration::from_millis(tracked.job.job_config.timeout_ms));
             (*number, tracked.next_step(patience, is_ending))
         });
         let steps: Vec<_> = steps.filter(|(_, step)| !matches!(step, Step::Wait)).collect();
@@ -164,7 +164,7 @@ impl Manager<'_> {
                 Step::Drain(ending) => self.drain(number, ending)?,
                 Step::Forget => {
                     self.jobs.remove(&number);
-                    self.judge.ledger.add(Entry::JobGone(number));
+                    self.staleness.ledger.add(Entry::JobGone(number));
                     self.dispatcher.job_gone(number, self.now());
                     self.files.is_sweep_due = true;
                 }
@@ -174,7 +174,7 @@ impl Manager<'_> {
     }
 
     fn give_up(&mut self, number: JobNumber, why: String) {
-        self.order(number, &Order::Revoke);
+        self.order(number, &WorkerCommand::Revoke);
         let Some(tracked) = self.jobs.get_mut(&number) else { return };
         let warning = format!("giving up job {}: {why}", tracked.id.as_ref().unwrap_or(&tracked.job.batch.name));
         (tracked.revoked, tracked.trouble, tracked.cancellation) =
@@ -200,13 +200,13 @@ impl Manager<'_> {
         let Some(tracked) = self.jobs.get_mut(&number).filter(is_unchanged) else { return Ok(()) };
         let is_on_our_word = tracked.cancellation != Cancellation::Unwanted && tracked.trouble.is_none();
         let is_unexplained = matches!(ending, Ending::Exited(_) | Ending::Unknown);
-        if tracked.job.farewell == Some(true) && is_unexplained && !tracked.is_local() {
-            ending = tracked.ending_by_signal(self.judge.ledger.jobs.get(&number).and_then(|job| job.started_ms));
+        if tracked.job.exit_record == Some(true) && is_unexplained && !tracked.is_local() {
+            ending = tracked.ending_by_signal(self.staleness.ledger.jobs.get(&number).and_then(|job| job.started_ms));
         }
         // Whoever cancels a run's jobs and then starts it again wants their tasks to run.
         let was_cancelled_earlier = ending == Ending::Cancelled && !tracked.was_seen_alive;
         let is_orderly =
-            is_on_our_word || was_cancelled_earlier || tracked.is_foreign || tracked.job.farewell == Some(false);
+            is_on_our_word || was_cancelled_earlier || tracked.is_foreign || tracked.job.exit_record == Some(false);
         if tracked.revoked.is_some() || tracked.is_local() && !is_orderly {
             ending = Ending::NodeLost;
         }
@@ -232,9 +232,9 @@ impl Manager<'_> {
         let outcome_of = |attempt: Attempt| outcomes.get(&attempt).cloned().unwrap_or(Outcome::Interrupted);
 
         let mut results = Vec::new();
-        if tracked.job.farewell.is_none() {
+        if tracked.job.exit_record.is_none() {
             let mut moved = Vec::new();
-            results = tracked.job.salvage(&self.judge.ledger, outcome_of, |task, path| {
+            results = tracked.job.salvage(&self.staleness.ledger, outcome_of, |task, path| {
                 moved.push(format!("{task} was interrupted; what lay at its output's path is now in {path}"));
             })?;
             let more = moved.len().saturating_sub(MOST_MOVES_NAMED);
@@ -256,7 +256,7 @@ impl Manager<'_> {
         results.into_iter().for_each(|result| self.take_result(number, result));
         held.into_iter().for_each(|attempt| _ = self.land(attempt));
         self.dispatcher.job_drained(number, trouble.as_deref(), now);
-        self.judge.ledger.add(Entry::JobDrained { number, at_ms: now_ms() });
+        self.staleness.ledger.add(Entry::JobDrained { number, at_ms: now_ms() });
         self.files.is_sweep_due = true;
         self.last_activity = Instant::now();
         Ok(())

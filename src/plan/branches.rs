@@ -1,4 +1,4 @@
-//! What a hole that uses a resource may come to.
+//! What a placeholder that uses a resource may come to.
 //!
 //! Resources are no part of a fingerprint, and are known only when a task is about to run. So for
 //! `256 if gpus > 0 else batch`, the fingerprint has the form of the expression and the value of each other part of it.
@@ -48,8 +48,8 @@ pub fn of(plan: &Plan, task: Id, expr: &Expr) -> Answer<(Digest, Vec<Value>)> {
 /// Whether it can be evaluated by itself, before the task runs. `bound` variables of comprehensions are its own.
 fn is_known(step: &Step, expr: &Expr, bound: usize) -> bool {
     match expr.op {
-        Op::Fact(_) => false,
-        Op::Column(column) => !step.columns[column].uses_facts,
+        Op::RuntimeVariable(_) => false,
+        Op::Column(column) => !step.columns[column].uses_runtime_variables,
         Op::Bound(distance) => distance < bound,
         _ => expr.operands.iter().enumerate().all(|(index, it)| is_known(step, it, bound + expr.binds_for(index))),
     }

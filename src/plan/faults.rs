@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Plan;
 use super::dag::Kind;
-use super::writers::Sought;
+use super::writers::PathQuery;
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id, Place, Span, tidy_errors};
 
@@ -65,7 +65,7 @@ impl Plan {
             let is_cut_short = |step: usize| self.cut_short.borrow().contains(&step);
             let is_explained = has_faults
                 && project
-                    .outlines(&Sought::Covering(path.clone()))
+                    .outlines(&PathQuery::Covering(path.clone()))
                     .any(|(step, it)| it.is_specific() && is_cut_short(step));
             if !is_explained && told.insert(path.clone()) {
                 report.add(Some(&span), || self.in_task(node, project.missing(&path).at(&span)), |_| false);

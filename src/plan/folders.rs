@@ -8,7 +8,7 @@ use super::Plan;
 use super::paths::folders_above;
 use super::precedence::Precedence;
 use super::survey::Use;
-use super::writers::Sought;
+use super::writers::PathQuery;
 use crate::lang::eval::{Answer, Halt, World};
 use crate::lang::{Bytes, Id};
 
@@ -36,7 +36,7 @@ impl Plan {
             self.symlinks().follow_folder(folder);
         }
         let is_output = self.all_outputs().covering(folder).is_some();
-        if !how.is_required() || how == Use::Hole && (is_output || self.is_destination(folder)) {
+        if !how.is_required() || how == Use::Placeholder && (is_output || self.is_destination(folder)) {
             return Ok(Use::Mention);
         }
         if !is_output {
@@ -48,10 +48,10 @@ impl Plan {
     }
 
     fn await_writers_in(&self, folder: &Bytes) -> Answer<()> {
-        let (project, sought) = (&self.project, Sought::MaybeInside(folder.clone()));
-        project.await_unknown_writers(&sought)?;
+        let (project, query) = (&self.project, PathQuery::MaybeInside(folder.clone()));
+        project.await_unknown_writers(&query)?;
         // If a failure has kept some writers from being made, the folder will not be whole.
-        for (step, _) in project.outlines(&sought).filter(|(_, outline)| outline.is_specific()) {
+        for (step, _) in project.outlines(&query).filter(|(_, outline)| outline.is_specific()) {
             if !self.values.is_expanded(step) && !project.is_upstream(project.asker.get(), step) {
                 let dag = self.dag();
                 let mut stretches = dag.dependencies(project.milestones[step].expanded);
@@ -63,7 +63,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Whether the asking step, or one that follows it, writes there: a hole then says where results go.
+    /// Whether the asking step, or one that follows it, writes there: a placeholder then says where results go.
     fn is_destination(&self, folder: &Bytes) -> bool {
         let (asker, outputs) = (self.project.asker.get(), self.all_outputs());
         let own = self.project.outlines_of(asker);
@@ -76,7 +76,7 @@ impl Plan {
         }
         let mut writers: FxHashSet<usize> = outputs.inside(folder).map(|output| self.step_of(output.task)).collect();
         let has_outputs = !writers.is_empty();
-        writers.extend(self.project.outlines(&Sought::Inside(folder.clone())).map(|(step, _)| step));
+        writers.extend(self.project.outlines(&PathQuery::Inside(folder.clone())).map(|(step, _)| step));
         let by_name = self.folders.by_name.get_or_init(|| Precedence::by_name(&self.workflow));
         let is_destination = writers.into_iter().any(|writer| by_name.leads(asker, writer));
         if is_destination || has_outputs {

@@ -68,8 +68,11 @@ impl Plan {
                     .help("a folder that is an output belongs to its task alone")
             }
         };
-        let error =
-            if path.contains(&b'{') { error.note("a hole has two braces on each side: {{name}}") } else { error };
+        let error = if path.contains(&b'{') {
+            error.note("a placeholder has two braces on each side: {{name}}")
+        } else {
+            error
+        };
         let error = error.at(&self.values.step_of(task).columns[column as usize].span);
         // Whichever of the two the targets need, it must not run.
         [task, other.task].into_iter().for_each(|task| self.refuse(task, error.clone()));

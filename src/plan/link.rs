@@ -9,9 +9,9 @@ use super::Plan;
 use super::dag::Kind;
 use super::project::Gather;
 use super::survey::{Part, Use};
-use super::writers::Sought;
+use super::writers::PathQuery;
 use crate::lang::eval::{Answer, Halt, Rendering, World};
-use crate::lang::{Bytes, Diagnostic, Expr, Fact, Id, List, Op, Role, Setting, Span, Value};
+use crate::lang::{Bytes, Diagnostic, Expr, Id, List, Op, Role, RuntimeVariable, Setting, Span, Value};
 
 /// Marks a long list that can have no barrier, since it holds outputs of the step that uses it.
 const UNSHARED: Id = Id::MAX;
@@ -97,11 +97,11 @@ impl Plan {
     }
 
     fn may_be_written(&self, path: &Bytes) -> bool {
-        let sought = [Sought::Covering(path.clone()), Sought::Inside(path.clone())];
+        let query = [PathQuery::Covering(path.clone()), PathQuery::Inside(path.clone())];
         let outputs = self.all_outputs();
         outputs.covering(path).is_some()
             || outputs.has_any_in(path)
-            || sought.iter().any(|it| self.project.has_outline(it))
+            || query.iter().any(|it| self.project.has_outline(it))
     }
 
     fn note_gather(&self, folder: &Bytes, span: &Span) {
@@ -131,7 +131,7 @@ impl Plan {
         let step = &self.workflow.steps[index];
         // In the order of the rows, a value that builds on the row before is one step away and not thousands.
         if step.uses.contains(&index) {
-            for (column, _) in step.with_role(Role::Let).filter(|(_, column)| !column.uses_facts) {
+            for (column, _) in step.with_role(Role::Let).filter(|(_, column)| !column.uses_runtime_variables) {
                 let _ = self.values.column(task, column);
             }
         }
@@ -153,19 +153,20 @@ impl Plan {
             self.link_part(task, part, span, links);
         }
         let mut script = Rendering::default();
-        for (hole, value) in step.script.holes.iter().zip(&survey.holes) {
-            links.faults.extend(self.check_not_overwritten(task, &hole.expr, value).err());
+        for (placeholder, value) in step.script.placeholders.iter().zip(&survey.placeholders) {
+            links.faults.extend(self.check_not_overwritten(task, &placeholder.expr, value).err());
             let is_surely_fine = matches!(value, Value::Int(0..)) && !self.is_first_of_step[index];
-            if !is_surely_fine && (self.is_first_of_step[index] || !hole.expr.is_constant()) {
+            if !is_surely_fine && (self.is_first_of_step[index] || !placeholder.expr.is_constant()) {
                 script.text.clear();
-                links.keep(self.values.fill(hole, value, &mut script), &hole.span);
+                links.keep(self.values.fill(placeholder, value, &mut script), &placeholder.span);
             }
         }
         if let Some(settled) = settled.filter(|_| self.is_first_of_step[index]) {
             let asked =
                 [(Setting::Mem, settled.needs.resources.mem), (Setting::Walltime, settled.needs.resources.walltime)];
             for (setting, _) in asked.into_iter().filter(|(_, amount)| amount.is_none()) {
-                let is_used = |op: &_| matches!(op, Op::Fact(Fact::Setting(used)) if *used == setting);
+                let is_used =
+                    |op: &_| matches!(op, Op::RuntimeVariable(RuntimeVariable::Setting(used)) if *used == setting);
                 if let Some(expr) = step.exprs().find(|expr| expr.any(&mut |op| is_used(op))) {
                     let error = expr.span.error(format!("`{}` is used, but is not set", setting.name()));
                     links.faults.push(error.help(format!("set it in the step, or give --{}", setting.name())));
@@ -175,10 +176,10 @@ impl Plan {
     }
 
     /// A path that a param or loop hands to the script is an input, unless the step declares just that its output.
-    fn check_not_overwritten(&self, task: Id, hole: &Expr, value: &Value) -> Result<(), Diagnostic> {
+    fn check_not_overwritten(&self, task: Id, placeholder: &Expr, value: &Value) -> Result<(), Diagnostic> {
         let (Value::File(path) | Value::Dir(path)) = value.plain() else { return Ok(()) };
         let step = self.values.step_of(task);
-        let is_given = match hole.op {
+        let is_given = match placeholder.op {
             Op::Global(global) => step.params.iter().any(|param| self.workflow.params[*param].global == global),
             Op::Column(column) => step.columns[column].role == Role::Loop,
             _ => false,
@@ -189,8 +190,8 @@ impl Plan {
         let (outputs, path) = (self.project.outputs.borrow(), self.project.root.normal(path));
         let output = outputs.locate(&path).map(|(position, path)| (&outputs.all()[position], path));
         match output.filter(|(output, path)| output.task == task && output.path == *path).map(|(output, _)| output) {
-            Some(output) if !self.workflow.passes_on(step, output.column.into(), &hole.op) => {
-                Err(own_output(&format!("{} is", path.as_bstr())).at(&hole.span))
+            Some(output) if !self.workflow.passes_on(step, output.column.into(), &placeholder.op) => {
+                Err(own_output(&format!("{} is", path.as_bstr())).at(&placeholder.span))
             }
             _ => Ok(()),
         }
@@ -200,8 +201,13 @@ impl Plan {
     pub(super) fn find_links_piecemeal(&self, task: Id, links: &mut Links) {
         let step = self.values.step_of(task);
         let inputs = step.with_role(Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
-        let holes = step.script.holes.iter().filter(|hole| !hole.uses_facts).map(|hole| (&hole.expr, Use::Hole));
-        for (expr, how) in inputs.chain(holes) {
+        let placeholders = step
+            .script
+            .placeholders
+            .iter()
+            .filter(|placeholder| !placeholder.uses_runtime_variables)
+            .map(|placeholder| (&placeholder.expr, Use::Placeholder));
+        for (expr, how) in inputs.chain(placeholders) {
             let mut parts = Vec::new();
             let value = self.values.value(expr, Some(task), None);
             links.keep(value.and_then(|value| self.parts_of(&value, how, &mut |part| parts.push(part))), &expr.span);
@@ -217,8 +223,8 @@ impl Plan {
             self.faults.borrow_mut().push((node, error));
         }
         let inputs = step.with_role(Role::Input).filter_map(|(_, it)| Some((it.expr.as_ref()?, Use::Input)));
-        let holes = step.script.holes.iter().map(|hole| (&hole.expr, Use::Hole));
-        for (expr, how) in inputs.chain(holes).filter(|(expr, _)| expr.is_constant()) {
+        let placeholders = step.script.placeholders.iter().map(|placeholder| (&placeholder.expr, Use::Placeholder));
+        for (expr, how) in inputs.chain(placeholders).filter(|(expr, _)| expr.is_constant()) {
             let mut paths = Vec::new();
             let found = self.values.value(expr, None, None).and_then(|it| self.paths_of(&List::new(vec![it]), how));
             match found {
@@ -230,7 +236,7 @@ impl Plan {
             let may_be_own = |path: &[u8]| self.project.outline_covers(index, path);
             for (path, _) in paths.into_iter().filter(|(path, how)| how.is_required() && !may_be_own(path)) {
                 let is_filled =
-                    self.all_outputs().has_any_in(&path) || self.project.has_outline(&Sought::Inside(path.clone()));
+                    self.all_outputs().has_any_in(&path) || self.project.has_outline(&PathQuery::Inside(path.clone()));
                 let is_absent = || self.sources.get(&path).is_none() && (self.project.archive)(&path).is_none();
                 if !is_filled && matches!(self.project.writer_of(&path), Ok(None)) && is_absent() {
                     self.missing.push((node, path, expr.span.clone()));
@@ -282,7 +288,7 @@ impl Plan {
         };
         if is_source {
             // It may be a folder though it was not written as dir(...).
-            self.project.await_unknown_writers(&Sought::Inside(path.clone()))?;
+            self.project.await_unknown_writers(&PathQuery::Inside(path.clone()))?;
         }
         if is_source && outputs.has_any_in(path) {
             let folders: Vec<Bytes> = self.symlinks().spellings(path).collect();

@@ -32,7 +32,7 @@ impl Project {
         let slips = [
             (path.is_symlink(), "it is a link, and what it points to is gone"),
             (typed.contains(&b'*'), "to find files by a pattern, write glob(\"...\")"),
-            (typed.contains(&b'{'), "a hole has two braces on each side: {{name}}"),
+            (typed.contains(&b'{'), "a placeholder has two braces on each side: {{name}}"),
         ];
         if let Some((_, help)) = slips.iter().find(|(applies, _)| *applies) {
             return Some((*help).to_owned());

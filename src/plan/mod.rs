@@ -7,7 +7,7 @@ mod folders;
 mod grow;
 mod link;
 mod missing;
-mod outline;
+mod output_pattern;
 mod outputs;
 mod paths;
 mod precedence;
@@ -94,7 +94,7 @@ pub struct Plan {
     /// Tasks that read a file to find what they depend on, and are linked again when it is there.
     incomplete: FxHashSet<Id>,
     incomplete_by_step: Vec<u32>,
-    /// No task of the step has been linked in full, so its constant holes are unchecked.
+    /// No task of the step has been linked in full, so its constant placeholders are unchecked.
     is_first_of_step: Vec<bool>,
     new_barriers: RefCell<Vec<Id>>,
     shared_sources: RefCell<Vec<(Id, Bytes, Span)>>,
@@ -164,7 +164,7 @@ impl Plan {
     fn outline(&mut self) {
         let outline = |(index, step)| {
             self.project.asker.set(index);
-            outline::Outline::of_step(step, &self.values, &self.project.root, &self.project.symlinks)
+            output_pattern::OutputPattern::of_step(step, &self.values, &self.project.root, &self.project.symlinks)
         };
         let outlines = self.workflow.steps.iter().enumerate().map(outline).collect();
         let _ = self.project.writers.set(writers::Writers::new(outlines));
@@ -175,7 +175,9 @@ impl Plan {
             for path in given {
                 // A param may also name a file that the run makes.
                 let is_made = |path: &Bytes| {
-                    self.project.outlines(&writers::Sought::Covering(path.clone())).any(|(_, it)| it.is_exactly(path))
+                    self.project
+                        .outlines(&writers::PathQuery::Covering(path.clone()))
+                        .any(|(_, it)| it.is_exactly(path))
                 };
                 let spellings: Vec<Bytes> = self.project.symlinks.spellings(&path).collect();
                 self.project.param_paths.borrow_mut().extend(spellings.iter().cloned());
@@ -279,14 +281,14 @@ impl Plan {
 
     /// Whether the workflow has a step of this name, whose outputs look as if `path` could be one.
     pub fn could_write(&self, step: &str, path: &Bytes) -> bool {
-        let sought = writers::Sought::Covering(path.clone());
-        self.project.outlines(&sought).any(|(index, _)| self.workflow.steps[index].name == step)
+        let query = writers::PathQuery::Covering(path.clone());
+        self.project.outlines(&query).any(|(index, _)| self.workflow.steps[index].name == step)
     }
 
     /// The steps with an output whose path, as it is written, singles out such paths as this.
     pub fn steps_that_could_write(&self, path: &Bytes) -> Vec<usize> {
-        let sought = writers::Sought::Covering(path.clone());
-        self.project.outlines(&sought).filter(|(_, outline)| outline.is_specific()).map(|(step, _)| step).collect()
+        let query = writers::PathQuery::Covering(path.clone());
+        self.project.outlines(&query).filter(|(_, outline)| outline.is_specific()).map(|(step, _)| step).collect()
     }
 
     /// The files that tasks have been found to use since the last call, and that no task writes.

@@ -10,12 +10,12 @@ use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dag::{Dag, Kind, State};
-use super::outline::Outline;
+use super::output_pattern::OutputPattern;
 use super::outputs::{Output, Outputs};
 use super::paths::{Root, as_base, within};
 use super::precedence::Precedence;
 use super::symlinks::Symlinks;
-use super::writers::{Sought, Writers};
+use super::writers::{PathQuery, Writers};
 use crate::lang::eval::{Answer, Halt, Search, World};
 use crate::lang::{Bytes, Diagnostic, Id, Span, Workflow, describe};
 use crate::record::{Status, Written, as_path, size_of};
@@ -69,7 +69,7 @@ pub struct Project {
     /// The steps before this one are fully expanded.
     first_growing: Cell<usize>,
     /// Where many steps are awaited one after another: each with its milestone, the first last.
-    queues: RefCell<FxHashMap<Sought, Vec<(usize, Id)>>>,
+    queues: RefCell<FxHashMap<PathQuery, Vec<(usize, Id)>>>,
     /// The files that params name, each with its option.
     pub given_files: RefCell<BTreeMap<Bytes, String>>,
     /// Those, and the ones that a step could make.
@@ -119,17 +119,17 @@ impl Project {
         .into()
     }
 
-    pub fn outlines_of(&self, step: usize) -> &[Outline] {
+    pub fn outlines_of(&self, step: usize) -> &[OutputPattern] {
         self.writers.get().map_or(&[], |writers| writers.of_step(step))
     }
 
     /// Each with its step.
-    pub fn outlines<'a>(&'a self, sought: &Sought) -> impl Iterator<Item = (usize, &'a Outline)> {
+    pub fn outlines<'a>(&'a self, query: &PathQuery) -> impl Iterator<Item = (usize, &'a OutputPattern)> {
         let mut by_alias = Vec::new();
-        for alias in sought.aliases(&self.symlinks) {
+        for alias in query.aliases(&self.symlinks) {
             by_alias.extend(self.writers.get().into_iter().flat_map(|writers| writers.find(&alias)));
         }
-        self.writers.get().into_iter().flat_map(|writers| writers.find(sought)).chain(by_alias)
+        self.writers.get().into_iter().flat_map(|writers| writers.find(query)).chain(by_alias)
     }
 
     pub fn name_of_workflow(&self, path: &[u8]) -> String {
@@ -143,8 +143,8 @@ impl Project {
         self.read_sources.borrow_mut().extend(self.symlinks.spellings(&path));
     }
 
-    pub fn has_outline(&self, sought: &Sought) -> bool {
-        self.outlines(sought).next().is_some()
+    pub fn has_outline(&self, query: &PathQuery) -> bool {
+        self.outlines(query).next().is_some()
     }
 
     /// Whether the outputs of `step` look as if the normal `path` could be one, or lie in one.
@@ -183,25 +183,25 @@ impl Project {
     }
 
     /// Waits for the steps whose unknown tasks might write what is sought, in the order in which they are written.
-    pub fn await_unknown_writers(&self, sought: &Sought) -> Answer<()> {
+    pub fn await_unknown_writers(&self, query: &PathQuery) -> Answer<()> {
         if !self.is_growing() {
             return Ok(());
         }
         let is_open = |(_, milestone): &(usize, Id)| self.fate(*milestone).is_none();
-        let kept = self.queues.borrow_mut().remove(sought);
+        let kept = self.queues.borrow_mut().remove(query);
         let mut queue = kept.unwrap_or_else(|| {
-            let with_milestone = |(step, outline): (usize, &Outline)| {
+            let with_milestone = |(step, outline): (usize, &OutputPattern)| {
                 let Milestones { started, expanded } = self.milestones[step];
                 (step, if outline.is_specific() { expanded } else { started })
             };
-            let mut queue: Vec<_> = self.outlines(sought).map(with_milestone).filter(is_open).collect();
+            let mut queue: Vec<_> = self.outlines(query).map(with_milestone).filter(is_open).collect();
             queue.sort_unstable_by(|a, b| b.cmp(a));
             queue
         });
         while queue.pop_if(|first| !is_open(first)).is_some() {}
         let awaited = queue.iter().copied().rfind(|it| is_open(it) && !self.is_upstream(self.asker.get(), it.0));
         if queue.len() >= SHORTEST_QUEUE_KEPT {
-            self.queues.borrow_mut().insert(sought.clone(), queue);
+            self.queues.borrow_mut().insert(query.clone(), queue);
         }
         awaited.map_or(Ok(()), |(_, milestone)| Err(self.wait_for(milestone)))
     }
@@ -210,7 +210,7 @@ impl Project {
     pub fn writer_of(&self, path: &Bytes) -> Answer<Option<Output>> {
         let known = self.outputs.borrow().covering(path).cloned();
         if known.is_none() {
-            self.await_unknown_writers(&Sought::Covering(path.clone()))?;
+            self.await_unknown_writers(&PathQuery::Covering(path.clone()))?;
         }
         Ok(known)
     }
@@ -244,9 +244,9 @@ impl Project {
 
     /// The tasks' outputs that a search of sources would meet, once they are written.
     fn await_matching_outputs(&self, folder: &[u8], base: &[u8], search: &Search) -> Answer<Vec<Output>> {
-        let sought = meeting(base, search);
-        self.await_unknown_writers(&sought)?;
-        if !self.has_outline(&sought) {
+        let query = meeting(base, search);
+        self.await_unknown_writers(&query)?;
+        if !self.has_outline(&query) {
             return Ok(Vec::new());
         }
         let is_met = |rest: &[u8], output: &Output| search.matches(rest) || output.is_folder() && search.enters(rest);
@@ -257,8 +257,8 @@ impl Project {
     }
 }
 
-fn meeting(base: &[u8], search: &Search) -> Sought {
-    Sought::Meeting(base.into(), search.ending[..].into())
+fn meeting(base: &[u8], search: &Search) -> PathQuery {
+    PathQuery::Meeting(base.into(), search.ending[..].into())
 }
 
 impl World for Project {

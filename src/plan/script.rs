@@ -8,7 +8,7 @@ use flow_executors::{Executor, Layout};
 use super::Plan;
 use crate::config::{Needs, SettingValues};
 use crate::lang::eval::{Answer, Rendering, located};
-use crate::lang::{Bytes, Expr, Fact, Function, Id, Listfile, Op, Role, Setting, Step, Value};
+use crate::lang::{Bytes, Expr, Function, Id, Listfile, Op, Role, RuntimeVariable, Setting, Step, Value};
 use crate::record::{Script, Software, TMP_PLACEHOLDER};
 
 /// No file system takes a longer path.
@@ -32,11 +32,13 @@ impl Plan {
         let root = &self.root().absolute;
         let root = Some(&root[..]).filter(|_| !settled.values.get(Setting::Workdir).is_none());
         let facts = |fact| match fact {
-            Fact::Setting(setting) => as_granted(setting, needs, &settled.values),
-            Fact::Attempt => Value::Int(try_number.into()),
-            Fact::Mpirun => Value::list(self.launcher(needs, &settled.values).into_iter().map(Value::text).collect()),
-            Fact::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
-            Fact::Checkpoint => {
+            RuntimeVariable::Setting(setting) => as_granted(setting, needs, &settled.values),
+            RuntimeVariable::Attempt => Value::Int(try_number.into()),
+            RuntimeVariable::Mpirun => {
+                Value::list(self.launcher(needs, &settled.values).into_iter().map(Value::text).collect())
+            }
+            RuntimeVariable::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
+            RuntimeVariable::Checkpoint => {
                 Value::phrase(root.map_or(checkpoint.to_vec(), |root| [root, checkpoint].join(&b'/')), Vec::new())
             }
         };
@@ -46,12 +48,14 @@ impl Plan {
         for (index, code) in script.code.iter().enumerate() {
             rendering.text.extend_from_slice(code.as_bytes());
             plain.extend_from_slice(code.as_bytes());
-            if let Some(hole) = script.holes.get(index) {
-                let value = self.values.value(&hole.expr, Some(task), Some(&facts))?;
-                self.values.fill(hole, &value, &mut rendering)?;
+            if let Some(placeholder) = script.placeholders.get(index) {
+                let value = self.values.value(&placeholder.expr, Some(task), Some(&facts))?;
+                self.values.fill(placeholder, &value, &mut rendering)?;
                 spell_plainly(&value, root, &mut plain, &mut texts);
                 // No fingerprint has the file of `text("db{{numThreads}}")`.
-                for path in if hole.uses_facts { files_read_by(step, &hole.expr) } else { Vec::new() } {
+                for path in
+                    if placeholder.uses_runtime_variables { files_read_by(step, &placeholder.expr) } else { Vec::new() }
+                {
                     let path = self.values.value(path, Some(task), Some(&facts)).ok();
                     texts.extend(path.and_then(|path| Some(self.root().resolve(path.bytes()?))));
                 }
@@ -72,24 +76,26 @@ impl Plan {
     }
 
     /// The paths at or in the task's outputs that its script names in some other way than through those, as it would
-    /// an input: under another spelling or, though it has a hole for an output, in a word of its own.
+    /// an input: under another spelling or, though it has a placeholder for an output, in a word of its own.
     pub fn named_among_outputs(&self, task: Id) -> Vec<Bytes> {
         let step = self.values.step_of(task);
         let mut is_output = |op: &Op| matches!(op, Op::Column(column) if step.columns[*column].role == Role::Output);
-        let (mut plain, mut texts, mut has_hole) = (Vec::new(), Vec::new(), false);
+        let (mut plain, mut texts, mut has_placeholder) = (Vec::new(), Vec::new(), false);
         for (index, code) in step.script.code.iter().enumerate() {
             plain.extend_from_slice(code.as_bytes());
-            let Some(hole) = step.script.holes.get(index) else { continue };
-            let is_own = hole.expr.any(&mut is_output);
-            has_hole |= is_own;
-            match self.values.value(&hole.expr, Some(task), None).ok().filter(|_| !is_own) {
+            let Some(placeholder) = step.script.placeholders.get(index) else { continue };
+            let is_own = placeholder.expr.any(&mut is_output);
+            has_placeholder |= is_own;
+            match self.values.value(&placeholder.expr, Some(task), None).ok().filter(|_| !is_own) {
                 Some(value) => spell_plainly(&value, None, &mut plain, &mut texts),
                 None => plain.push(b'$'),
             }
         }
         let outputs = self.all_outputs();
         let is_named = |path: &Bytes| {
-            outputs.locate(path).is_some_and(|(at, own)| outputs.all()[at].task == task && (has_hole || own != *path))
+            outputs
+                .locate(path)
+                .is_some_and(|(at, own)| outputs.all()[at].task == task && (has_placeholder || own != *path))
         };
         words_of(&plain, &texts).into_iter().map(|word| self.root().normal(&word.into())).filter(is_named).collect()
     }
@@ -195,7 +201,7 @@ fn files_read_by<'a>(step: &'a Step, expr: &'a Expr) -> Vec<&'a Expr> {
             Op::Apply(Function::Text | Function::Lines | Function::Table | Function::Json) => {
                 found.extend(expr.operands.first());
             }
-            Op::Column(column) if step.columns[column].uses_facts && !columns.contains(&column) => {
+            Op::Column(column) if step.columns[column].uses_runtime_variables && !columns.contains(&column) => {
                 columns.push(column);
                 unvisited.extend(&step.columns[column].expr);
             }

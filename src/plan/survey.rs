@@ -1,4 +1,4 @@
-//! The one walk over a task that finds its holes' values and the files that it uses.
+//! The one walk over a task that finds its placeholders' values and the files that it uses.
 //! Dependencies, the fingerprint and the reason for a rerun all come from it.
 
 use std::rc::Rc;
@@ -6,16 +6,16 @@ use std::rc::Rc;
 use super::{Plan, branches};
 use crate::config::SettingValues;
 use crate::lang::eval::Answer;
-use crate::lang::{Binary, Bytes, Expr, Fact, Function, Id, List, Op, Role, Setting, Span, Value};
+use crate::lang::{Binary, Bytes, Expr, Function, Id, List, Op, Role, RuntimeVariable, Setting, Span, Value};
 use crate::record::{Digest, STATE_FOLDER, TMP_PLACEHOLDER};
 
 /// How a task uses a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
-    /// Declared as an input, or a file in a hole: it must exist.
+    /// Declared as an input, or a file in a placeholder: it must exist.
     Input,
-    Hole,
-    /// Inside a text, or a folder in a hole that no earlier step fills: it counts only if a step writes it.
+    Placeholder,
+    /// Inside a text, or a folder in a placeholder that no earlier step fills: it counts only if a step writes it.
     Mention,
     /// In a branch that the task's resources may choose: it counts if a step writes it, or if it is there.
     Possible,
@@ -23,7 +23,7 @@ pub enum Use {
 
 impl Use {
     pub fn is_required(self) -> bool {
-        matches!(self, Use::Input | Use::Hole)
+        matches!(self, Use::Input | Use::Placeholder)
     }
 }
 
@@ -37,27 +37,31 @@ pub enum Part {
 #[derive(Default)]
 pub struct Survey<'a> {
     /// With stand-ins for resources, which are no part of what a task computes.
-    pub holes: Vec<Value>,
+    pub placeholders: Vec<Value>,
     pub parts: Vec<(Part, &'a Span)>,
-    /// For each hole that uses a resource, all else that its value may come from.
+    /// For each placeholder that uses a resource, all else that its value may come from.
     pub branches: Vec<(Digest, &'a Span)>,
     /// The files in those branches, and the ones that its outputs' paths are made from.
     pub further_parts: Vec<(Part, &'a Span)>,
 }
 
 /// Values that no arithmetic is likely to trip over.
-fn stand_in(fact: Fact, settings: &SettingValues) -> Value {
+fn stand_in(fact: RuntimeVariable, settings: &SettingValues) -> Value {
     match fact {
-        Fact::Setting(setting) if setting.is_software() => settings.get(setting).clone(),
-        Fact::Setting(Setting::Mem | Setting::MemPerRank) => Value::Size(1 << 40),
-        Fact::Setting(Setting::Walltime) => Value::Duration(1 << 24),
-        Fact::Setting(setting) if setting.is_flag() => Value::Bool(false),
-        Fact::Setting(Setting::Executor | Setting::Queue | Setting::Account | Setting::Constraint) => Value::text("x"),
-        Fact::Setting(Setting::Options | Setting::Nodelist) | Fact::Mpirun => Value::list(vec![Value::text("x")]),
-        Fact::Setting(_) => Value::Int(16),
-        Fact::Attempt => Value::Int(1),
-        Fact::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
-        Fact::Checkpoint => Value::phrase(STATE_FOLDER, Vec::new()),
+        RuntimeVariable::Setting(setting) if setting.is_software() => settings.get(setting).clone(),
+        RuntimeVariable::Setting(Setting::Mem | Setting::MemPerRank) => Value::Size(1 << 40),
+        RuntimeVariable::Setting(Setting::Walltime) => Value::Duration(1 << 24),
+        RuntimeVariable::Setting(setting) if setting.is_flag() => Value::Bool(false),
+        RuntimeVariable::Setting(Setting::Executor | Setting::Queue | Setting::Account | Setting::Constraint) => {
+            Value::text("x")
+        }
+        RuntimeVariable::Setting(Setting::Options | Setting::Nodelist) | RuntimeVariable::Mpirun => {
+            Value::list(vec![Value::text("x")])
+        }
+        RuntimeVariable::Setting(_) => Value::Int(16),
+        RuntimeVariable::Attempt => Value::Int(1),
+        RuntimeVariable::Tmp => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
+        RuntimeVariable::Checkpoint => Value::phrase(STATE_FOLDER, Vec::new()),
     }
 }
 
@@ -71,26 +75,28 @@ impl Plan {
                 survey.parts.push((part, &column.span))
             })?;
         }
-        for hole in &step.script.holes {
-            let value = match self.values.value(&hole.expr, Some(task), Some(&|fact| stand_in(fact, settings))) {
+        for placeholder in &step.script.placeholders {
+            let value = match self.values.value(&placeholder.expr, Some(task), Some(&|fact| stand_in(fact, settings))) {
                 // Such as a list indexed by `numThreads`: the real value decides, when the task is rendered.
-                Err(crate::lang::eval::Halt::Fault(_)) if hole.uses_facts => Value::text(hole.span.text()),
+                Err(crate::lang::eval::Halt::Fault(_)) if placeholder.uses_runtime_variables => {
+                    Value::text(placeholder.span.text())
+                }
                 answer => answer?,
             };
             let (first, first_further) = (survey.parts.len(), survey.further_parts.len());
-            self.parts_of(&value, Use::Hole, &mut |part| survey.parts.push((part, &hole.expr.span)))?;
-            survey.holes.push(value);
-            if hole.uses_facts {
-                let (digest, values) = branches::of(self, task, &hole.expr)?;
-                survey.branches.push((digest, &hole.span));
+            self.parts_of(&value, Use::Placeholder, &mut |part| survey.parts.push((part, &placeholder.expr.span)))?;
+            survey.placeholders.push(value);
+            if placeholder.uses_runtime_variables {
+                let (digest, values) = branches::of(self, task, &placeholder.expr)?;
+                survey.branches.push((digest, &placeholder.span));
                 for value in &values {
                     self.parts_of(value, Use::Possible, &mut |part| {
-                        survey.further_parts.push((part, &hole.expr.span))
+                        survey.further_parts.push((part, &placeholder.expr.span))
                     })?;
                 }
                 // A path that is made from a stand-in, as by `file("db{{numThreads}}")`, need not exist.
                 for (part, _) in &mut survey.parts[first..] {
-                    let Part::Path(path, how @ Use::Hole) = part else { continue };
+                    let Part::Path(path, how @ Use::Placeholder) = part else { continue };
                     let is_it = |(other, _): &(Part, _)| !matches!(other, Part::Path(other, _) if other != path);
                     if !survey.further_parts[first_further..].iter().any(is_it) {
                         *how = Use::Possible;
@@ -170,7 +176,7 @@ impl Plan {
         match value.plain() {
             Value::File(file) => path(file, how),
             // Such as parent(a.bam), which stands for that file and not for all beside it.
-            Value::Dir(folder) if is_cut && how == Use::Hole => path(folder, Use::Mention),
+            Value::Dir(folder) if is_cut && how == Use::Placeholder => path(folder, Use::Mention),
             Value::Dir(folder) => path(folder, self.use_of_folder(&self.project.root.normal(folder), how)?),
             Value::Fileset(set) => set.members.iter().for_each(|member| path(member, how)),
             Value::Phrase(phrase) => {
@@ -181,7 +187,7 @@ impl Plan {
                 self.parts_of(&Value::List(phrase.files.clone()), Use::Mention, found)?;
             }
             Value::Listfile(listfile) => {
-                let how = if how == Use::Possible { how } else { Use::Hole };
+                let how = if how == Use::Possible { how } else { Use::Placeholder };
                 self.parts_of(&Value::List(listfile.items.clone()), how, found)?;
             }
             Value::List(list) if list.cache().is_some() => found(Part::Shared(list.clone(), how)),

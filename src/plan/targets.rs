@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 use super::Plan;
 use super::paths::{folders_above, range_within};
-use super::writers::Sought;
+use super::writers::PathQuery;
 use crate::lang::eval::World;
 use crate::lang::{Bytes, Diagnostic, Id, MOST_MISTAKES};
 
@@ -53,8 +53,8 @@ impl Plan {
                 continue;
             }
             let mut wanted: Vec<Id> = outputs.inside(path).map(|output| output.task).collect();
-            let sought = [Sought::Covering(path.clone()), Sought::Inside(path.clone())];
-            for (step, _) in sought.iter().flat_map(|sought| self.project.outlines(sought)) {
+            let query = [PathQuery::Covering(path.clone()), PathQuery::Inside(path.clone())];
+            for (step, _) in query.iter().flat_map(|query| self.project.outlines(query)) {
                 let expanded = self.project.milestones[step].expanded;
                 if self.project.fate(expanded).is_none() || self.cut_short.borrow().contains(&step) {
                     wanted.push(expanded);

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use super::outline::Outline;
+use super::output_pattern::OutputPattern;
 use super::paths::{as_base, range_within};
 use super::symlinks::Symlinks;
 use crate::lang::Bytes;
 
 /// The outputs that are asked about. Its paths are normal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Sought {
+pub enum PathQuery {
     /// May be this path, or a folder that holds it.
     Covering(Bytes),
     /// Is sure to lie in this folder.
@@ -20,9 +20,9 @@ pub enum Sought {
     Meeting(Bytes, Bytes),
 }
 
-impl Sought {
+impl PathQuery {
     /// The same question, for each other spelling of its path.
-    pub fn aliases(&self, symlinks: &Symlinks) -> Vec<Sought> {
+    pub fn aliases(&self, symlinks: &Symlinks) -> Vec<PathQuery> {
         match self {
             Self::Covering(path) => symlinks.aliases(path).map(Self::Covering).collect(),
             Self::Inside(folder) => symlinks.aliases(folder).map(Self::Inside).collect(),
@@ -34,7 +34,7 @@ impl Sought {
         }
     }
 
-    fn fits(&self, outline: &Outline) -> bool {
+    fn fits(&self, outline: &OutputPattern) -> bool {
         match self {
             Self::Covering(path) => outline.may_cover(path),
             Self::Inside(folder) => outline.lies_in(folder),
@@ -49,12 +49,12 @@ type ByEnding = BTreeMap<Bytes, Vec<(usize, usize)>>;
 type Found<'a, T> = Box<dyn Iterator<Item = &'a T> + 'a>;
 
 pub struct Writers {
-    by_step: Vec<Vec<Outline>>,
+    by_step: Vec<Vec<OutputPattern>>,
     by_start: BTreeMap<Bytes, ByEnding>,
 }
 
 impl Writers {
-    pub fn new(by_step: Vec<Vec<Outline>>) -> Self {
+    pub fn new(by_step: Vec<Vec<OutputPattern>>) -> Self {
         let mut by_start: BTreeMap<Bytes, ByEnding> = BTreeMap::new();
         for (step, outlines) in by_step.iter().enumerate() {
             for (position, outline) in outlines.iter().enumerate() {
@@ -65,29 +65,29 @@ impl Writers {
         Self { by_step, by_start }
     }
 
-    pub fn of_step(&self, step: usize) -> &[Outline] {
+    pub fn of_step(&self, step: usize) -> &[OutputPattern] {
         &self.by_step[step]
     }
 
     /// The outlines that fit, each with its step, in no particular order.
-    pub fn find(&self, sought: &Sought) -> impl Iterator<Item = (usize, &Outline)> {
+    pub fn find(&self, query: &PathQuery) -> impl Iterator<Item = (usize, &OutputPattern)> {
         let inside = |folder: &[u8]| self.by_start.range(range_within(folder)).map(|(_, by_ending)| by_ending);
-        let starts: Found<ByEnding> = match sought {
-            Sought::Covering(path) => Box::new(up_to(&self.by_start, path.clone())),
-            Sought::Inside(folder) => Box::new(inside(folder)),
-            Sought::MaybeInside(folder) if **folder == *b"." => Box::new(self.by_start.values()),
-            Sought::MaybeInside(folder) => Box::new(up_to(&self.by_start, folder.clone()).chain(inside(folder))),
-            Sought::Meeting(base, _) => Box::new(agreeing(&self.by_start, base.clone())),
+        let starts: Found<ByEnding> = match query {
+            PathQuery::Covering(path) => Box::new(up_to(&self.by_start, path.clone())),
+            PathQuery::Inside(folder) => Box::new(inside(folder)),
+            PathQuery::MaybeInside(folder) if **folder == *b"." => Box::new(self.by_start.values()),
+            PathQuery::MaybeInside(folder) => Box::new(up_to(&self.by_start, folder.clone()).chain(inside(folder))),
+            PathQuery::Meeting(base, _) => Box::new(agreeing(&self.by_start, base.clone())),
         };
         let candidates = starts.flat_map(move |by_ending| -> Found<Vec<(usize, usize)>> {
-            match sought {
-                Sought::Covering(path) => Box::new(up_to(by_ending, backwards(path))),
-                Sought::Inside(_) | Sought::MaybeInside(_) => Box::new(by_ending.values()),
-                Sought::Meeting(_, ending) => Box::new(agreeing(by_ending, backwards(ending))),
+            match query {
+                PathQuery::Covering(path) => Box::new(up_to(by_ending, backwards(path))),
+                PathQuery::Inside(_) | PathQuery::MaybeInside(_) => Box::new(by_ending.values()),
+                PathQuery::Meeting(_, ending) => Box::new(agreeing(by_ending, backwards(ending))),
             }
         });
         let outlines = candidates.flatten().map(|(step, position)| (*step, &self.by_step[*step][*position]));
-        outlines.filter(|(_, outline)| sought.fits(outline))
+        outlines.filter(|(_, outline)| query.fits(outline))
     }
 }
 
@@ -128,15 +128,16 @@ mod tests {
         let text = |random: &mut fastrand::Rng| -> Vec<u8> {
             (0..random.usize(..5)).map(|_| random.choice(*b"ab./").unwrap()).collect()
         };
-        let mut outline = || Outline::new(text(&mut random), random.bool().then(|| text(&mut random)), random.bool());
+        let mut outline =
+            || OutputPattern::new(text(&mut random), random.bool().then(|| text(&mut random)), random.bool());
         let writers = Writers::new((0..300).map(|_| vec![outline()]).collect());
         for _ in 0..500 {
             let [path, ending]: [Bytes; 2] = [(); 2].map(|()| text(&mut random).into());
-            let kinds = [Sought::Covering, Sought::Inside, Sought::MaybeInside].map(|kind| kind(path.clone()));
-            for sought in kinds.into_iter().chain([Sought::Meeting(path, ending)]) {
-                let found: std::collections::BTreeSet<usize> = writers.find(&sought).map(|(step, _)| step).collect();
-                let expected = (0..300).filter(|step| sought.fits(&writers.of_step(*step)[0]));
-                assert_eq!(found, expected.collect(), "{sought:?}");
+            let kinds = [PathQuery::Covering, PathQuery::Inside, PathQuery::MaybeInside].map(|kind| kind(path.clone()));
+            for query in kinds.into_iter().chain([PathQuery::Meeting(path, ending)]) {
+                let found: std::collections::BTreeSet<usize> = writers.find(&query).map(|(step, _)| step).collect();
+                let expected = (0..300).filter(|step| query.fits(&writers.of_step(*step)[0]));
+                assert_eq!(found, expected.collect(), "{query:?}");
             }
         }
     }

@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::{Record, decode, encode};
-use crate::ambient;
+use crate::sys;
 
 const HEADER: usize = 8;
 const READ_SIZE: u64 = 1 << 20;
@@ -106,7 +106,7 @@ impl Appender {
     /// After a failure the records stay buffered, and a later flush writes them at the same place.
     pub fn flush(&mut self) -> io::Result<()> {
         if let Some(file) = self.file.as_ref().filter(|_| !self.pending.is_empty()) {
-            ambient::write_at(file, &self.pending, self.written)?;
+            sys::write_at(file, &self.pending, self.written)?;
             self.written += self.pending.len() as u64;
             self.pending.clear();
             self.unsynced = true;
@@ -123,7 +123,7 @@ impl Appender {
     pub fn sync(&mut self) -> io::Result<()> {
         self.flush()?;
         if let Some(file) = self.file.as_ref().filter(|_| self.unsynced) {
-            ambient::sync(file)?;
+            sys::sync(file)?;
             self.unsynced = false;
         }
         Ok(())
@@ -150,7 +150,7 @@ impl Follower {
 
     /// Hands each new payload and its offset to `visit`. Gives the file's length, or `None` if it isn't there.
     pub fn scan(&mut self, mut visit: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<Option<u64>> {
-        let (mut file, length) = match ambient::open(&self.path) {
+        let (mut file, length) = match sys::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };

@@ -13,7 +13,7 @@ pub type JobNumber = u32;
 
 /// What a job has, and how it should behave.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
-pub struct Terms {
+pub struct JobConfig {
     #[n(0)]
     pub number: JobNumber,
     /// How many tasks may run at once.
@@ -32,24 +32,24 @@ pub struct Terms {
     pub at_ceiling: bool,
     /// Runs beside its manager: it is woken through a pipe, and ends when that closes.
     #[n(7)]
-    pub is_local: bool,
+    pub is_attached: bool,
     /// How long another machine's silence, or its files' absence, is put up with.
     #[n(8)]
-    pub patience_ms: u64,
+    pub timeout_ms: u64,
 }
 
-impl Terms {
+impl JobConfig {
     pub fn heartbeat_ms(&self) -> u64 {
-        self.patience_ms / 30
+        self.timeout_ms / 30
     }
 }
 
 /// A record of an inbox.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
-pub enum Order {
+pub enum WorkerCommand {
     /// Always the first.
     #[n(0)]
-    Open(#[n(0)] Terms),
+    Open(#[n(0)] JobConfig),
     #[n(1)]
     InputSet(#[n(0)] Digest, #[n(1)] Vec<InputSpec>),
     #[n(2)]
@@ -73,7 +73,7 @@ pub enum Order {
 
 /// A record of a journal.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
-pub enum Report {
+pub enum WorkerEvent {
     /// Always the first.
     #[n(0)]
     Hello {

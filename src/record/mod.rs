@@ -12,11 +12,11 @@ mod stamp;
 mod status;
 mod task;
 
-pub use crate::ambient::now_ms;
+pub use crate::sys::now_ms;
 pub use digest::{Digest, Digester};
 pub use encoding::{Record, by_serde, cbor_in, decode, encode};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
-pub use job::{Chunk, JobFiles, JobNumber, Order, Report, Terms, fits_in_time};
+pub use job::{Chunk, JobConfig, JobFiles, JobNumber, WorkerCommand, WorkerEvent, fits_in_time};
 pub use leftovers::{is_leftover_of, move_aside, remove_leftover, set_aside};
 pub use output::{BrokenLink, OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, size_of};
 pub use parallel::in_parallel;

@@ -1,7 +1,7 @@
 //! Gives tasks to the open jobs that have started, and takes them back where that is better.
 
 use super::job::{Held, Job, Phase};
-use super::lane::{Lane, Ticket};
+use super::ready_queue::{QueuedTask, ReadyQueue};
 use super::{Action, Dispatcher, Seconds};
 use crate::record::{JobNumber, fits_in_time};
 
@@ -28,12 +28,12 @@ impl Job {
 
 impl Dispatcher {
     /// How many of the lane's tasks may be handed out now.
-    pub(super) fn available(&self, lane: &Lane) -> u32 {
+    pub(super) fn available(&self, lane: &ReadyQueue) -> u32 {
         let room = lane.needs.max_parallel.map(|most| most.saturating_sub(self.steps[lane.step as usize].occupied));
         if self.is_barred(lane.step) { 0 } else { lane.len().min(room.unwrap_or(u32::MAX)) }
     }
 
-    pub(super) fn hand_over(&mut self, number: JobNumber, ticket: Ticket, load: Seconds) {
+    pub(super) fn hand_over(&mut self, number: JobNumber, ticket: QueuedTask, load: Seconds) {
         if let Some(job) = self.jobs.get_mut(&number) {
             self.steps[ticket.step as usize].occupied += u32::from(job.is_open);
             job.add(ticket, load);
@@ -41,7 +41,7 @@ impl Dispatcher {
     }
 
     /// Whether the job would still have the time for one of the lane's tasks, after those that it holds.
-    pub(super) fn has_time_for(&self, job: &Job, lane: &Lane, now: Seconds) -> bool {
+    pub(super) fn has_time_for(&self, job: &Job, lane: &ReadyQueue, now: Seconds) -> bool {
         let Some(walltime) = job.shape.resources.walltime.filter(|_| job.phase == Phase::Running) else { return true };
         let remaining = walltime as f64 - (now - job.started) - job.backlog;
         let (asked, longest) = (lane.needs.resources.walltime, self.steps[lane.step as usize].longest);
@@ -107,7 +107,12 @@ impl Dispatcher {
     }
 
     /// A cluster job takes the largest tasks that it can, since smaller jobs can't; and then the most urgent.
-    fn best_lane(&self, job: &Job, now: Seconds, is_welcome: impl Fn(&Lane, &Ticket) -> bool) -> Option<usize> {
+    fn best_lane(
+        &self,
+        job: &Job,
+        now: Seconds,
+        is_welcome: impl Fn(&ReadyQueue, &QueuedTask) -> bool,
+    ) -> Option<usize> {
         let mut best = None;
         for (index, lane) in self.lanes.iter().enumerate() {
             let Some(ticket) = lane.peek() else { continue };

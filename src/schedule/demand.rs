@@ -3,9 +3,9 @@
 use flow_executors::Kind;
 
 use super::job::{Job, Phase, Shape};
-use super::lane::Lane;
+use super::ready_queue::ReadyQueue;
 use super::sizing::{Backlog, WORK_WORTH_A_JOB, slots_for, worth};
-use super::submit::Wish;
+use super::submit::JobRequest;
 use super::{Action, Dispatcher, Seconds};
 use crate::record::JobNumber;
 
@@ -18,7 +18,7 @@ const NEGLIGIBLE: f64 = 1e-9;
 
 #[derive(Default)]
 pub(super) struct Demand {
-    pub wishes: Vec<Wish>,
+    pub wishes: Vec<JobRequest>,
     /// Queued jobs that no work is left for, in order.
     pub surplus: Vec<JobNumber>,
     /// Queued jobs that were sized on a guess, and would have to be followed by others.
@@ -79,7 +79,7 @@ impl Dispatcher {
                 let count = (unmet / f64::from(backlog.slots)).ceil();
                 spare_of_wishes.push(count * f64::from(backlog.slots) - unmet);
                 let shape = Shape::open(&lane.needs, &backlog);
-                demand.wishes.push(Wish { lane: index, shape, count: count as u32, bundle: None });
+                demand.wishes.push(JobRequest { lane: index, shape, count: count as u32, bundle: None });
             }
         }
         // What started jobs hold may yet be recalled for a queued one.
@@ -90,7 +90,7 @@ impl Dispatcher {
         demand
     }
 
-    fn slots_wanted(&self, lane: &Lane) -> f64 {
+    fn slots_wanted(&self, lane: &ReadyQueue) -> f64 {
         // Tasks under `max_parallel` are handed out one at a time, so each needs a slot however short it is.
         let mean = self.steps[lane.step as usize].mean().filter(|_| lane.needs.max_parallel.is_none());
         f64::from(self.available(lane)) * worth(mean.map(|mean| mean.max(1e-3)))
@@ -106,7 +106,7 @@ impl Dispatcher {
     }
 
     /// Queueing anew now costs less than queueing anew once the job has started and run out of time.
-    fn is_replaceable(&self, account: usize, job: &Job, lane: &Lane) -> bool {
+    fn is_replaceable(&self, account: usize, job: &Job, lane: &ReadyQueue) -> bool {
         job.is_provisional
             && job.phase == Phase::Queued
             && job.step == lane.step
@@ -115,7 +115,7 @@ impl Dispatcher {
     }
 
     /// All that new jobs for the lane would take, now and later, spread over the jobs that there can be.
-    fn backlog_for(&self, account: usize, lane: &Lane) -> Backlog {
+    fn backlog_for(&self, account: usize, lane: &ReadyQueue) -> Backlog {
         let (account, needs) = (&self.accounts[account], &lane.needs);
         let sample = Shape::sample(needs);
         let alike =

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use flow_executors::{Kind, Resources};
 use rustc_hash::FxHashMap;
 
-use super::lane::{Lane, Ticket};
+use super::ready_queue::{QueuedTask, ReadyQueue};
 use super::{Seconds, have_same_place};
 use crate::config::Needs;
 use crate::lang::Id;
@@ -48,7 +48,7 @@ impl Shape {
             && self.could_be_for(needs)
     }
 
-    pub(super) fn suits_lane(&self, lane: &Lane) -> bool {
+    pub(super) fn suits_lane(&self, lane: &ReadyQueue) -> bool {
         lane.job_size().is_none() && self.suits(&lane.needs)
     }
 }
@@ -64,7 +64,7 @@ pub enum Phase {
 }
 
 pub struct Held {
-    pub ticket: Ticket,
+    pub ticket: QueuedTask,
     pub started: Option<Seconds>,
     pub is_recalled: bool,
     /// It counts towards `max_parallel` by itself, and not through its job.
@@ -206,7 +206,7 @@ impl Job {
         duration * by_cores.max(by_mem).max(1.0 / f64::from(self.shape.slots))
     }
 
-    pub fn add(&mut self, ticket: Ticket, load: Seconds) {
+    pub fn add(&mut self, ticket: QueuedTask, load: Seconds) {
         self.claim(&ticket.needs, 1);
         self.backlog += load;
         self.unguessed += u32::from(load == 0.0);

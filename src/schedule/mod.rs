@@ -5,7 +5,7 @@ mod account;
 mod assign;
 mod demand;
 mod job;
-mod lane;
+mod ready_queue;
 mod retry;
 #[cfg(test)]
 mod simulation;
@@ -26,12 +26,12 @@ use crate::record::{JobNumber, Outcome};
 
 pub use account::{Quota, Rejection};
 pub use job::{Phase, Shape};
-pub use lane::Ticket;
+pub use ready_queue::QueuedTask;
 pub use retry::{Casualty, Fate};
 
 use account::Account;
 use job::Job;
-use lane::Lane;
+use ready_queue::ReadyQueue;
 
 /// Since the run began.
 pub type Seconds = f64;
@@ -51,7 +51,7 @@ pub enum Action {
     /// `is_unproven`: its worker should itself stop a step whose tasks all fail.
     Assign {
         job: JobNumber,
-        ticket: Ticket,
+        ticket: QueuedTask,
         is_unproven: bool,
     },
     Recall {
@@ -107,7 +107,7 @@ pub struct Dispatcher {
     pub steps: Vec<StepState>,
     accounts: Vec<Account>,
     /// Only those that have tasks.
-    lanes: Vec<Lane>,
+    lanes: Vec<ReadyQueue>,
     jobs: BTreeMap<JobNumber, Job>,
     next_job: JobNumber,
     losses_by_node: FxHashMap<String, u32>,
@@ -122,11 +122,11 @@ impl Dispatcher {
     }
 
     /// Takes a task that is ready and must run. Its executor must have been given a [`Quota`].
-    pub fn enqueue(&mut self, ticket: Ticket) {
+    pub fn enqueue(&mut self, ticket: QueuedTask) {
         self.steps[ticket.step as usize].queued += 1;
         match self.lanes.iter_mut().rfind(|lane| lane.takes(&ticket)) {
             Some(lane) => lane.push(ticket),
-            None => self.lanes.push(Lane::new(ticket)),
+            None => self.lanes.push(ReadyQueue::new(ticket)),
         }
     }
 
@@ -143,7 +143,7 @@ impl Dispatcher {
         number: JobNumber,
         shape: Rc<Shape>,
         is_open: bool,
-        tasks: Vec<(Ticket, Option<Seconds>)>,
+        tasks: Vec<(QueuedTask, Option<Seconds>)>,
     ) {
         let step = tasks.first().map_or(self.steps.len() as u32 - 1, |(ticket, _)| ticket.step);
         let mut job = Job::new(shape, step, is_open, None);
@@ -180,7 +180,7 @@ impl Dispatcher {
 
     /// Whether no task is in a job, and none could be put into one.
     pub fn is_idle(&self) -> bool {
-        let is_waiting = |lane: &Lane| !lane.is_empty() && !self.is_barred(lane.step);
+        let is_waiting = |lane: &ReadyQueue| !lane.is_empty() && !self.is_barred(lane.step);
         self.actions.is_empty()
             && self.jobs.values().all(|job| job.held.is_empty())
             && !self.lanes.iter().any(is_waiting)
@@ -220,7 +220,7 @@ impl Dispatcher {
     }
 
     /// Takes a task out of its job without any verdict, and forgets it.
-    pub fn withdraw(&mut self, number: JobNumber, task: Id, now: Seconds) -> Option<Ticket> {
+    pub fn withdraw(&mut self, number: JobNumber, task: Id, now: Seconds) -> Option<QueuedTask> {
         let job = self.jobs.get_mut(&number)?;
         let held = job.remove(task, now)?;
         let step = &mut self.steps[held.ticket.step as usize];

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use flow_executors::Ending;
 
-use super::lane::Ticket;
+use super::ready_queue::QueuedTask;
 use super::{Dispatcher, FAILURES_THAT_HALT, Seconds};
 use crate::lang::Id;
 use crate::record::{JobNumber, Outcome, TaskResult, Usage};
@@ -103,7 +103,7 @@ impl Dispatcher {
     }
 }
 
-impl Ticket {
+impl QueuedTask {
     /// Counts the links that a chained task went through under earlier managers of the same run.
     /// False if it has none left.
     pub fn carry_on_chain(&mut self, links: u32) -> bool {
@@ -132,7 +132,7 @@ impl Ticket {
 }
 
 /// Uses up one of the ticket's `retries`, and doubles what it ran out of. False if there is none left.
-fn retry(ticket: &mut Ticket, outcome: &Outcome, usage: &Usage) -> bool {
+fn retry(ticket: &mut QueuedTask, outcome: &Outcome, usage: &Usage) -> bool {
     if ticket.try_number > ticket.needs.retries {
         return false;
     }

@@ -6,14 +6,14 @@ use flow_executors::{Gpus, Kind, NodeKind, Resources};
 
 use super::account::{Account, Quota, Rejection};
 use super::job::{Job, Phase, Shape};
-use super::lane::Lane;
+use super::ready_queue::ReadyQueue;
 use super::{Action, Dispatcher, Seconds};
 use crate::record::JobNumber;
 
 const LOSSES_THAT_TAINT_A_NODE: u32 = 2;
 
 /// Jobs that are worth asking for.
-pub(super) struct Wish {
+pub(super) struct JobRequest {
     pub lane: usize,
     pub shape: Shape,
     pub count: u32,
@@ -94,7 +94,7 @@ impl Dispatcher {
         }
     }
 
-    fn ask_for(&mut self, mut wish: Wish, account: usize, now: Seconds) {
+    fn ask_for(&mut self, mut wish: JobRequest, account: usize, now: Seconds) {
         let step = self.lanes[wish.lane].step;
         let state = &self.steps[step as usize];
         let (round, is_unproven) = (state.barren_rounds, !state.is_proven);
@@ -125,7 +125,7 @@ impl Dispatcher {
     }
 
     /// One job at a time has the whole machine.
-    fn wish_local(&self, account: usize) -> Option<Wish> {
+    fn wish_local(&self, account: usize) -> Option<JobRequest> {
         if self.jobs_of(Kind::Local).any(|job| job.phase != Phase::Drained) {
             return None;
         }
@@ -134,13 +134,13 @@ impl Dispatcher {
         let gpus = gpus.filter(|count| *count > 0).map(|count| Gpus { model: None, count });
         let resources = Resources { cores, mem, gpus, ..Resources::default() };
         let shape = Shape { executor: Kind::Local, resources, slots: cores.min(max_jobs), at_ceiling: false };
-        Some(Wish { lane, shape, count: 1, bundle: None })
+        Some(JobRequest { lane, shape, count: 1, bundle: None })
     }
 
     /// The most urgent wish that the limits leave room for. Queued jobs that are of no use are cancelled on the way.
-    fn wish_on_cluster(&mut self, account: usize, now: Seconds) -> Option<Wish> {
+    fn wish_on_cluster(&mut self, account: usize, now: Seconds) -> Option<JobRequest> {
         let executor = self.accounts[account].quota.executor;
-        let is_waiting = |lane: &Lane| lane.needs.executor == executor && self.available(lane) > 0;
+        let is_waiting = |lane: &ReadyQueue| lane.needs.executor == executor && self.available(lane) > 0;
         let waiting = (0..self.lanes.len()).filter(|index| is_waiting(&self.lanes[*index]));
         let (open, closed): (Vec<usize>, Vec<usize>) = waiting.partition(|it| self.lanes[*it].job_size().is_none());
 
@@ -151,7 +151,7 @@ impl Dispatcher {
         self.cancel_needless(executor, &demand.surplus, &demand.too_short, is_crowded, now);
 
         // Stable, so that among equals the largest stays first.
-        let urgency = |wish: &Wish| self.lanes[wish.lane].peek().map_or(0.0, |ticket| ticket.priority);
+        let urgency = |wish: &JobRequest| self.lanes[wish.lane].peek().map_or(0.0, |ticket| ticket.priority);
         wishes.sort_by(|a, b| urgency(b).total_cmp(&urgency(a)));
         let account = &self.accounts[account];
         wishes.into_iter().find_map(|wish| {
@@ -159,13 +159,13 @@ impl Dispatcher {
                 .count
                 .min(self.room(&account.quota, wish.shape.resources.total_cores()))
                 .min(account.largest_array());
-            (count > 0).then_some(Wish { count, ..wish })
+            (count > 0).then_some(JobRequest { count, ..wish })
         })
     }
 
     /// A bundle that is not full waits for as long as other work may yet fill it.
-    fn wish_bundles(&self, lanes: &[usize]) -> Vec<Wish> {
-        let is_filling = |lane: &Lane| {
+    fn wish_bundles(&self, lanes: &[usize]) -> Vec<JobRequest> {
+        let is_filling = |lane: &ReadyQueue| {
             lane.job_size().is_some_and(|size| lane.len() < size) && self.steps[lane.step as usize].coming > 0
         };
         let is_anything_moving = || {
@@ -181,7 +181,7 @@ impl Dispatcher {
             let occupied = self.steps[lane.step as usize].occupied;
             let free = lane.needs.max_parallel.map_or(u32::MAX, |most| most.saturating_sub(occupied));
             let shape = Shape::closed(&lane.needs, bundle, free);
-            Some(Wish {
+            Some(JobRequest {
                 lane: index,
                 count: (lane.len() / bundle).min(free / shape.slots),
                 shape,

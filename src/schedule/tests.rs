@@ -38,7 +38,7 @@ impl Bench {
 
     fn add(&mut self, step: u32, count: u32, needs: &Needs) {
         for task in self.next_task..self.next_task + count {
-            self.dispatcher.enqueue(Ticket::new(task, step, 0.0, Rc::new(needs.clone())));
+            self.dispatcher.enqueue(QueuedTask::new(task, step, 0.0, Rc::new(needs.clone())));
         }
         self.next_task += count;
     }
@@ -116,7 +116,7 @@ fn a_retry_doubles_only_what_ran_out_and_only_up_to_the_ceiling() {
 
 #[test]
 fn a_chain_ends_after_its_links_however_many_managers_saw_them() {
-    let mut ticket = Ticket::new(0, 0, 0.0, Rc::new(Needs { chain: Some(3), ..needs(1, HOUR) }));
+    let mut ticket = QueuedTask::new(0, 0, 0.0, Rc::new(Needs { chain: Some(3), ..needs(1, HOUR) }));
     assert!(!ticket.carry_on_chain(3) && ticket.carry_on_chain(1));
     let mut bench = Bench::new(quota(8));
     bench.dispatcher.enqueue(ticket);

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::queue::Scheduler;
 use super::world::{Blow, Process, World};
 use crate::lang::{Diagnostic, Workflow};
-use crate::manager::{Event, Launch, Manager, Setup};
+use crate::launch::{Launch, RunRequest};
+use crate::manager::{Event, Manager};
 use crate::record::Outcome;
 use crate::schedule::Seconds;
 use crate::state::{Conclusion, Heartbeat, Ledger, Run};
@@ -90,16 +91,16 @@ impl Session {
     /// Others get the time to act between its steps, as they do while a large workflow is judged.
     fn load(self: &Rc<Self>, world: &World) {
         match Ledger::load_with_holder(|_| {}) {
-            Ok((ledger, None)) => self.later(world, world.up_to(1.0), |session, world| session.judge(world, ledger)),
+            Ok((ledger, None)) => self.later(world, world.up_to(1.0), |session, world| session.check(world, ledger)),
             Ok((_, Some(holder))) => stop(world, &holder.held_by()),
             Err(error) => stop(world, &error),
         }
     }
 
-    fn judge(self: &Rc<Self>, world: &World, ledger: Ledger) {
-        let setup = Setup { executor: Some(Arc::new(Scheduler)), ..Setup::default() };
+    fn check(self: &Rc<Self>, world: &World, ledger: Ledger) {
+        let setup = RunRequest { executor: Some(Arc::new(Scheduler)), ..RunRequest::default() };
         let plan = Workflow::load(Path::new("w.flow")).and_then(|workflow| setup.plan(workflow, Vec::new())).unwrap();
-        match setup.judge(plan, ledger).and_then(|launch| launch.obstacles().pop().map_or(Ok(launch), Err)) {
+        match setup.check(plan, ledger).and_then(|launch| launch.obstacles().pop().map_or(Ok(launch), Err)) {
             Ok(launch) => self.later(world, world.up_to(1.0), |session, world| session.begin(world, launch)),
             Err(error) => stop(world, &error),
         }

@@ -12,9 +12,9 @@ use super::queue::{self, Phase};
 use super::scenario::MAX_SILENCE;
 use super::truth::WHOLE;
 use super::world::{Blow, Process, World};
-use crate::ambient::Instant;
 use crate::record::{Attempt, Outcome, TaskSpec};
 use crate::schedule::Seconds;
+use crate::sys::Instant;
 use crate::worker::Worker;
 use crate::worker::parts::{Halt, Inbox, Next, PERIOD, Underway, Watch};
 
@@ -112,8 +112,10 @@ impl Node {
     fn open(self: &Rc<Self>, world: &World, mut inbox: Inbox, began: Instant) {
         match inbox.open() {
             Ok(None) => self.later(world, 1.0, move |node, world| node.open(world, inbox, began)),
-            Ok(Some((terms, orders))) => {
-                let Some(worker) = Worker::begin(inbox, terms, orders, began).unwrap() else { return world.exit() };
+            Ok(Some((job_config, orders))) => {
+                let Some(worker) = Worker::begin(inbox, job_config, orders, began).unwrap() else {
+                    return world.exit();
+                };
                 world.note(format_args!("begins"));
                 self.worker.replace(Some(Rc::new(worker)));
                 self.serve(world, Watch::new());

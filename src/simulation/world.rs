@@ -19,9 +19,9 @@ use super::network::Network;
 use super::queue::Queue;
 use super::scenario::Scenario;
 use super::truth::Truth;
-use crate::ambient::{self, Surroundings};
 use crate::record::Digest;
 use crate::schedule::Seconds;
+use crate::sys::{self, SimulatedEnvironment};
 
 /// Far more than any run takes.
 const DEADLINE: Seconds = 4.0 * 3600.0;
@@ -113,7 +113,7 @@ impl World {
             history,
         });
         WORLD.set(Rc::downgrade(&world));
-        ambient::surround(Some(world.clone()));
+        sys::surround(Some(world.clone()));
         world
     }
 
@@ -270,7 +270,7 @@ impl World {
     }
 }
 
-impl Surroundings for World {
+impl SimulatedEnvironment for World {
     /// On one login node, every earlier manager is provably dead.
     fn identity(&self) -> Identity {
         let mut identity = self.identity.clone();

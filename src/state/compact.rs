@@ -26,7 +26,7 @@ impl Ledger {
         let unfinished = run_file(self.own_number(), "new");
         let written = Appender::create(&unfinished).and_then(|mut base| self.write_base(&mut base));
         let kept_jobs = written.inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
-        self.confirm_hold()?;
+        self.confirm_lease()?;
         fs::rename(&unfinished, run_file(self.last_number, "base"))?;
         fs::File::open(folder("runs"))?.sync_all()?;
 

@@ -4,9 +4,9 @@ use std::fmt;
 
 use bstr::BString;
 
-use super::judge::halt;
 use super::ownership::Owner;
-use super::{Judge, adoption};
+use super::staleness::halt;
+use super::{StalenessCheck, adoption};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Id};
 use crate::plan::Plan;
@@ -47,16 +47,16 @@ impl fmt::Display for Conflict {
 
 /// The first file at the task's output paths whose owner passes `test`.
 pub(super) fn file_where(
-    judge: &mut Judge,
+    staleness: &mut StalenessCheck,
     plan: &Plan,
     task: Id,
     test: impl Fn(Owner) -> bool,
 ) -> Answer<Option<(BString, Owner)>> {
     let mut own = None;
     for output in plan.outputs(task).iter() {
-        let Some(found) = judge.disk.look(&output.path) else { continue };
-        let own = own.get_or_insert_with(|| judge.ledger.result(plan.key(task))).as_ref();
-        let file = judge.ownership.find(&mut judge.ledger, plan.symlinks(), (output, found), own, &test);
+        let Some(found) = staleness.disk.look(&output.path) else { continue };
+        let own = own.get_or_insert_with(|| staleness.ledger.result(plan.key(task))).as_ref();
+        let file = staleness.ownership.find(&mut staleness.ledger, plan.symlinks(), (output, found), own, &test);
         if let Some(file) = file.map_err(halt)? {
             return Ok(Some(file));
         }
@@ -66,23 +66,23 @@ pub(super) fn file_where(
 
 impl Conflict {
     /// A file that running the task would destroy, and that is not flow's own.
-    pub fn find(judge: &mut Judge, plan: &Plan, task: Id) -> Answer<Option<Self>> {
-        let Some((path, owner)) = file_where(judge, plan, task, |it| it != Owner::Flow)? else { return Ok(None) };
-        let record = judge.ledger.result(plan.key(task));
-        let is_read = |spelling: Bytes| judge.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
+    pub fn find(staleness: &mut StalenessCheck, plan: &Plan, task: Id) -> Answer<Option<Self>> {
+        let Some((path, owner)) = file_where(staleness, plan, task, |it| it != Owner::Flow)? else { return Ok(None) };
+        let record = staleness.ledger.result(plan.key(task));
+        let is_read = |spelling: Bytes| staleness.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
         let (path, kind) = if owner == Owner::Edited {
-            let is_for_an_output = judge.reasons.get(&task).is_some_and(|reason| !reason.is_change());
-            let is_kept_already = judge.policy.kept_steps.contains(&plan.step_of(task));
+            let is_for_an_output = staleness.reasons.get(&task).is_some_and(|reason| !reason.is_change());
+            let is_kept_already = staleness.policy.kept_steps.contains(&plan.step_of(task));
             let can_be_kept = record.is_some_and(|it| it.succeeded()) && !is_for_an_output && !is_kept_already;
             (path, ConflictKind::Edited { can_be_kept })
         } else if record.is_some_and(|it| it.is_source) {
             (path, ConflictKind::Disowned)
         } else if plan.symlinks().spellings_of_place(&path).any(is_read) {
             (path, ConflictKind::Source)
-        } else if let Some(named) = plan.named_among_outputs(task).iter().find(|it| judge.disk.look(it).is_some()) {
+        } else if let Some(named) = plan.named_among_outputs(task).iter().find(|it| staleness.disk.look(it).is_some()) {
             ((**named).into(), ConflictKind::Source)
         } else {
-            let can_be_adopted = !judge.policy.adopt && adoption::would_work(judge, plan, task);
+            let can_be_adopted = !staleness.policy.adopt && adoption::would_work(staleness, plan, task);
             (path, ConflictKind::Foreign { can_be_adopted })
         };
         Ok(Some(Self { task: plan.values.name(task), path, kind }))

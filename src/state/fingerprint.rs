@@ -25,10 +25,10 @@ pub enum Reason {
     MissingOutput(BString),
     /// With the first line that differs, as it was and as it is.
     Script(Option<(String, String)>),
-    /// The hole as it is written, and its value now.
+    /// The placeholder as it is written, and its value now.
     Value(String, String),
     Software,
-    Setup,
+    RunRequest,
     Input(String),
     /// An input changed while the task ran.
     Disturbed(BString),
@@ -41,7 +41,7 @@ impl Reason {
     /// Whether it is of the kind that `--keep` overrules.
     pub fn is_change(&self) -> bool {
         use Reason::*;
-        matches!(self, Script(_) | Value(..) | Software | Setup | Input(_) | Disturbed(_))
+        matches!(self, Script(_) | Value(..) | Software | RunRequest | Input(_) | Disturbed(_))
     }
 }
 
@@ -54,9 +54,9 @@ impl fmt::Display for Reason {
             Self::MissingOutput(path) => write!(f, "its output {path} is missing"),
             Self::Script(None) => f.write_str("its script changed"),
             Self::Script(Some((was, is))) => write!(f, "its script changed: `{was}` is now `{is}`"),
-            Self::Value(hole, value) => write!(f, "{hole} changed, and is now {value}"),
+            Self::Value(placeholder, value) => write!(f, "{placeholder} changed, and is now {value}"),
             Self::Software => f.write_str("its software changed"),
-            Self::Setup => f.write_str("`setup` in the config changed"),
+            Self::RunRequest => f.write_str("`setup` in the config changed"),
             Self::Input(what) => write!(f, "{what} changed"),
             Self::Disturbed(path) => write!(f, "{path} changed while it ran"),
             Self::Touched(path) => write!(f, "{path} was touched; a job reads it first, to see whether it has changed"),
@@ -73,13 +73,13 @@ pub struct Walk {
     pub own: [Inputs; 2],
     /// Long lists, each with how it is written.
     pub shared: Vec<(Rc<Inputs>, String)>,
-    holes: Vec<Value>,
+    placeholders: Vec<Value>,
     /// What each of the fingerprint's further parts stands for.
     further: Vec<Further>,
 }
 
 enum Further {
-    Setup,
+    RunRequest,
     Branches(Span),
     File(Bytes),
     List(Span),
@@ -98,11 +98,11 @@ pub struct Walker {
 
 /// A script as it was written.
 pub fn text_of(script: &Script) -> String {
-    let holes = script.holes.iter().map(|hole| hole.span.text()).chain([""]);
-    script.code.iter().zip(holes).flat_map(|(code, hole)| [code.as_str(), hole]).collect()
+    let placeholders = script.placeholders.iter().map(|placeholder| placeholder.span.text()).chain([""]);
+    script.code.iter().zip(placeholders).flat_map(|(code, placeholder)| [code.as_str(), placeholder]).collect()
 }
 
-/// The keys by which the ledger may keep the script of a task of `step`. Scripts that differ only within their holes
+/// The keys by which the ledger may keep the script of a task of `step`. Scripts that differ only within their placeholders
 /// have one digest, so the step's name is a part of the first. The second is that of format 1.
 pub fn script_keys(fingerprint: &Fingerprint, step: &str) -> impl Iterator<Item = u32> + use<> {
     let (code, name) = (fingerprint.parts.first_chunk().copied().map(u32::from_le_bytes), Digest::of(step.as_bytes()));
@@ -120,8 +120,8 @@ impl Walker {
             parts.extend(digest.short().to_le_bytes());
         };
         add(self.code_of(plan, plan.step_of(task)));
-        for hole in &survey.holes {
-            add(plan.values.fingerprint(hole, root)?);
+        for placeholder in &survey.placeholders {
+            add(plan.values.fingerprint(placeholder, root)?);
         }
         let mut software = Digest::default();
         for setting in SOFTWARE.into_iter().filter(|setting| !settled.values.get(*setting).is_none()) {
@@ -171,7 +171,7 @@ impl Walker {
         let all = shared.iter().map(|(list, _)| &**list).chain([&own, &further_own]);
         let folders = all.map(|inputs| inputs.further_sum).fold(Digest::default(), Digest::plus);
         let setup = plan.pools.config.setup.as_deref().map(digest_of_setup).unwrap_or_default();
-        let mut further = vec![(setup, Further::Setup), (folders, Further::Folders)];
+        let mut further = vec![(setup, Further::RunRequest), (folders, Further::Folders)];
         further.extend(survey.branches.into_iter().map(|(digest, span)| (digest, Further::Branches(span.clone()))));
         let files = further_own.digests.iter().zip(&further_own.files);
         further.extend(files.map(|(digest, file)| (*digest, Further::File(file.path.clone()))));
@@ -186,7 +186,7 @@ impl Walker {
             halves,
             own: [own, further_own],
             shared: shared.into_iter().map(|(list, span)| (list, span.text().to_owned())).collect(),
-            holes: survey.holes,
+            placeholders: survey.placeholders,
             further: further.into_iter().map(|(_, what)| what).collect(),
         })
     }
@@ -202,7 +202,7 @@ impl Walker {
             let mut digester = Digester::default();
             digester.bytes(script.interpreter.join("\0").as_bytes());
             script.code.iter().for_each(|code| _ = digester.bytes(code.as_bytes()));
-            script.holes.iter().for_each(|hole| _ = digester.number(hole.place.is_some().into()));
+            script.placeholders.iter().for_each(|placeholder| _ = digester.number(placeholder.place.is_some().into()));
             digester.finish()
         })
     }
@@ -244,10 +244,11 @@ impl Walk {
             let (was, is) = (ledger.script_of(&record.fingerprint, record.step()), text_of(script));
             return Reason::Script(was.and_then(|was| first_difference(was, &is)));
         }
-        let fixed = script.holes.len() + 2;
+        let fixed = script.placeholders.len() + 2;
         let differs = |position: usize| old.get(position) != new.get(position);
-        if let Some((index, hole)) = script.holes.iter().enumerate().find(|(index, _)| differs(index + 1)) {
-            return Reason::Value(hole.span.text().to_owned(), self.holes[index].to_string());
+        if let Some((index, placeholder)) = script.placeholders.iter().enumerate().find(|(index, _)| differs(index + 1))
+        {
+            return Reason::Value(placeholder.span.text().to_owned(), self.placeholders[index].to_string());
         }
         if differs(fixed - 1) {
             return Reason::Software;
@@ -264,8 +265,8 @@ impl Walk {
         let new = self.fingerprint.further_parts.iter().flatten();
         let position = new.enumerate().position(|(position, part)| old.get(position) != Some(part))?;
         Some(Reason::Input(match &self.further[position] {
-            Further::Setup => return Some(Reason::Setup),
-            Further::Branches(hole) => format!("a part of {}", hole.text()),
+            Further::RunRequest => return Some(Reason::RunRequest),
+            Further::Branches(placeholder) => format!("a part of {}", placeholder.text()),
             Further::File(path) => format!("its input {}", path.as_bstr()),
             Further::List(written) => format!("a file of {}", written.text()),
             Further::Folders => "a folder or a service that it uses".to_owned(),

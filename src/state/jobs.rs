@@ -8,8 +8,8 @@ use bstr::BString;
 
 use super::{Batch, Entry, Ledger};
 use crate::record::{
-    Attempt, Chunk, Digest, Ended, Follower, JobFiles, JobNumber, Order, Outcome, Report, Status, TaskResult, TaskSpec,
-    Terms, decode, now_ms, set_aside,
+    Attempt, Chunk, Digest, Ended, Follower, JobConfig, JobFiles, JobNumber, Outcome, Status, TaskResult, TaskSpec,
+    WorkerCommand, WorkerEvent, decode, now_ms, set_aside,
 };
 
 const TAIL_BYTES: usize = 4096;
@@ -27,7 +27,7 @@ pub struct OpenJob {
     pub number: JobNumber,
     pub batch: Rc<Batch>,
     pub files: JobFiles,
-    pub terms: Terms,
+    pub job_config: JobConfig,
     pub held: BTreeMap<Attempt, Held>,
     /// How many inbox segments there are.
     pub segments: u32,
@@ -36,36 +36,36 @@ pub struct OpenJob {
     /// Its journal exists, even if nothing in it shows yet.
     pub has_started: bool,
     /// Whether it was signalled, once it has said goodbye.
-    pub farewell: Option<bool>,
+    pub exit_record: Option<bool>,
     journal: Follower,
 }
 
 impl OpenJob {
-    pub fn new(number: JobNumber, batch: Rc<Batch>, terms: Terms) -> Self {
+    pub fn new(number: JobNumber, batch: Rc<Batch>, job_config: JobConfig) -> Self {
         let files = JobFiles::new(&batch.name, number - batch.first);
         let journal = Follower::new(files.journal());
-        let (held, segments, is_closed, has_started, farewell) = Default::default();
-        Self { number, batch, files, terms, held, segments, is_closed, has_started, farewell, journal }
+        let (held, segments, is_closed, has_started, exit_record) = Default::default();
+        Self { number, batch, files, job_config, held, segments, is_closed, has_started, exit_record, journal }
     }
 
     /// The jobs that earlier managers left undrained. Their results so far are added to the ledger.
     pub fn recover_all(ledger: &mut Ledger) -> io::Result<Vec<OpenJob>> {
         let undrained = ledger.jobs.iter().filter(|(_, job)| job.drained_ms.is_none());
         let mut jobs: Vec<_> =
-            undrained.map(|(number, job)| Self::new(*number, job.batch.clone(), Terms::default())).collect();
+            undrained.map(|(number, job)| Self::new(*number, job.batch.clone(), JobConfig::default())).collect();
         for job in &mut jobs {
-            let (mut terms, mut held, mut is_closed) = (Terms::default(), BTreeMap::new(), false);
+            let (mut job_config, mut held, mut is_closed) = (JobConfig::default(), BTreeMap::new(), false);
             job.segments = job.each_order(|order| match order {
-                Order::Open(opened) => terms = opened,
-                Order::Run(spec) => drop(held.insert(spec.attempt, Held { key: spec.key, ..Held::default() })),
-                Order::Close | Order::Cancel | Order::Revoke => is_closed = true,
+                WorkerCommand::Open(opened) => job_config = opened,
+                WorkerCommand::Run(spec) => drop(held.insert(spec.attempt, Held { key: spec.key, ..Held::default() })),
+                WorkerCommand::Close | WorkerCommand::Cancel | WorkerCommand::Revoke => is_closed = true,
                 _ => {}
             })?;
-            (job.terms, job.held, job.is_closed) = (terms, held, is_closed);
+            (job.job_config, job.held, job.is_closed) = (job_config, held, is_closed);
             for report in job.poll(ledger)? {
                 match report {
-                    Report::Finished(result) => ledger.add_result(*result),
-                    Report::InputChanged { path, attempts } => {
+                    WorkerEvent::Finished(result) => ledger.add_result(*result),
+                    WorkerEvent::InputChanged { path, attempts } => {
                         attempts
                             .into_iter()
                             .for_each(|(key, attempt)| _ = ledger.note_changed_input(key, attempt, &path));
@@ -78,7 +78,7 @@ impl OpenJob {
     }
 
     /// Gives the number of segments.
-    fn each_order(&self, mut visit: impl FnMut(Order)) -> io::Result<u32> {
+    fn each_order(&self, mut visit: impl FnMut(WorkerCommand)) -> io::Result<u32> {
         let mut segments = 0;
         let mut take = |payload: &[u8], _| decode(payload).map(&mut visit);
         while Follower::new(self.files.inbox(segments)).scan(&mut take)?.is_some() {
@@ -92,7 +92,7 @@ impl OpenJob {
         let mut specs = Vec::new();
         if !self.held.is_empty() {
             self.each_order(|order| match order {
-                Order::Run(spec) if self.held.contains_key(&spec.attempt) => specs.push(*spec),
+                WorkerCommand::Run(spec) if self.held.contains_key(&spec.attempt) => specs.push(*spec),
                 _ => {}
             })?;
         }
@@ -100,32 +100,34 @@ impl OpenJob {
     }
 
     /// What the worker has said since the last call.
-    pub fn poll(&mut self, ledger: &mut Ledger) -> io::Result<Vec<Report>> {
-        let Some(reports) = self.journal.read::<Report>()? else { return Ok(Vec::new()) };
+    pub fn poll(&mut self, ledger: &mut Ledger) -> io::Result<Vec<WorkerEvent>> {
+        let Some(reports) = self.journal.read::<WorkerEvent>()? else { return Ok(Vec::new()) };
         self.has_started = true;
         for report in &reports {
             match report {
-                Report::Hello { node, at_ms } => {
+                WorkerEvent::Hello { node, at_ms } => {
                     if ledger.jobs.get(&self.number).is_some_and(|job| job.node.is_none()) {
                         ledger.add(Entry::JobStarted { number: self.number, node: node.clone(), at_ms: *at_ms });
                     }
                 }
-                Report::Started { attempt, at_ms } => {
+                WorkerEvent::Started { attempt, at_ms } => {
                     self.held.entry(*attempt).and_modify(|held| held.started_ms = Some(*at_ms));
                 }
-                Report::Finished(result) => drop(self.held.remove(&result.attempt)),
-                Report::Returned { attempt, .. } => drop(self.held.remove(attempt)),
-                Report::Beat(peaks) => peaks.iter().for_each(|(attempt, peak)| {
+                WorkerEvent::Finished(result) => drop(self.held.remove(&result.attempt)),
+                WorkerEvent::Returned { attempt, .. } => drop(self.held.remove(attempt)),
+                WorkerEvent::Beat(peaks) => peaks.iter().for_each(|(attempt, peak)| {
                     self.held.entry(*attempt).and_modify(|held| held.peak_mem = *peak);
                 }),
-                Report::Hashed(hashed) => {
+                WorkerEvent::Hashed(hashed) => {
                     if ledger.versions.hash_of_version(hashed.version).is_none() {
                         ledger.add(Entry::Hashed(hashed.clone()));
                     }
                 }
-                Report::InputChanged { .. } => {}
-                Report::Goodbye { signalled } => self.farewell = Some(*signalled),
-                Report::Serving(attempt) => _ = self.held.entry(*attempt).and_modify(|held| held.is_serving = true),
+                WorkerEvent::InputChanged { .. } => {}
+                WorkerEvent::Goodbye { signalled } => self.exit_record = Some(*signalled),
+                WorkerEvent::Serving(attempt) => {
+                    _ = self.held.entry(*attempt).and_modify(|held| held.is_serving = true)
+                }
             }
         }
         Ok(reports)
@@ -149,7 +151,7 @@ impl OpenJob {
         let specs = if self.has_started { self.held_specs()? } else { Vec::new() };
         let last_sign = Status::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |it| it.stat.mtime);
         let mut tails = self.tails()?;
-        ledger.confirm_hold()?;
+        ledger.confirm_lease()?;
         let mut results = Vec::new();
         for spec in specs {
             let held = self.held.get(&spec.attempt).copied().unwrap_or_default();

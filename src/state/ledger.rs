@@ -15,15 +15,15 @@ use rustc_hash::FxHashMap;
 
 use super::entry::key_in;
 use super::fingerprint::script_keys;
-use super::hold::Signs;
+use super::lease::Signs;
 use super::versions::Versions;
 use super::{Batch, Entry, Failure, JobCounts, RunEnd, RunStart, StepProgress, StepUsage, folder, run_file, trouble};
-use crate::ambient::{self, Instant};
 use crate::lang::Diagnostic;
 use crate::record::{
     Appender, Attempt, Digest, Fingerprint, Follower, JobFiles, JobNumber, STATE_FOLDER, TaskResult, TaskSpec,
     create_folder, decode, frame_at, refresh_folder,
 };
+use crate::sys::{self, Instant};
 
 pub const FORMAT: u32 = 2;
 const READ_AHEAD: usize = 32 << 10;
@@ -330,7 +330,7 @@ impl Ledger {
         }
         // This run will remove journals on the strength of records that a killed manager may not have synced.
         if let Some((_, file)) = self.files.last().filter(|_| is_after_death) {
-            ambient::sync(file)?;
+            sys::sync(file)?;
         }
         let path = run_file(self.own_number(), "run");
         self.confirmed.set(Some(Instant::now()));

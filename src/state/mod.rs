@@ -5,20 +5,20 @@ mod compact;
 mod conflict;
 mod contents;
 mod disk;
-mod doubt;
 mod entry;
 mod fingerprint;
-mod hold;
 mod jobs;
-mod judge;
+mod lease;
 mod ledger;
 mod named;
 mod ownership;
 mod policy;
 mod preflight;
 mod present;
+mod recovery;
 mod source_folder;
 mod spec;
+mod staleness;
 mod temps;
 mod unused;
 mod versions;
@@ -32,14 +32,14 @@ use crate::record::{STATE_FOLDER, is_for_want_of_room};
 pub use conflict::{Conflict, ConflictKind};
 pub use entry::{Batch, Conclusion, Entry, Failure, JobCounts, Progress, RunEnd, RunStart, StepProgress, StepUsage};
 pub use fingerprint::Reason;
-pub use hold::{Heartbeat, Liveness};
 pub use jobs::{Held, OpenJob, read_log};
-pub use judge::{Findings, Judge, Verdict};
+pub use lease::{Heartbeat, Liveness};
 pub use ledger::{FORMAT, JobRecord, Ledger, Run, check_format};
 pub use ownership::is_as_written;
 pub use policy::Policy;
 pub use preflight::Preflight;
 pub use spec::{Grant, Prepared};
+pub use staleness::{Findings, StalenessCheck, TaskStatus};
 pub use temps::Temps;
 pub use unused::{is_of_workflow, is_other_workflow, workflows_of};
 
@@ -54,7 +54,7 @@ pub fn run_file(number: u32, ending: &str) -> PathBuf {
 
 /// For a failure to read or write flow's own files.
 pub fn trouble(error: std::io::Error) -> Diagnostic {
-    let error = match error.downcast::<hold::Lost>() {
+    let error = match error.downcast::<lease::Lost>() {
         Ok(lost) => return lost.into(),
         Err(error) => error,
     };

@@ -2,8 +2,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::judge::must_run_without;
-use super::{Conflict, Judge, Reason, Verdict, adoption};
+use super::staleness::must_run_without;
+use super::{Conflict, Reason, StalenessCheck, TaskStatus, adoption};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::{Kind, Plan, State};
@@ -18,13 +18,13 @@ pub struct Preflight {
     /// Why, for those that have run before.
     pub reasons: Vec<(Id, Reason)>,
     /// Tasks that are in flight, or failed under an earlier manager of this run.
-    pub others: Vec<(Id, Verdict)>,
+    pub others: Vec<(Id, TaskStatus)>,
     pub errors: Vec<Diagnostic>,
     /// The tasks that those errors stop, each with the message.
     pub refused: FxHashMap<Id, String>,
 }
 
-impl Judge {
+impl StalenessCheck {
     /// Marks all that is up to date as done.
     pub fn preflight(&mut self, plan: &mut Plan) -> Preflight {
         let mut found = Preflight::default();
@@ -42,12 +42,12 @@ impl Judge {
             }
             prefetched -= 1;
             match self.examine(plan, task) {
-                Verdict::Done | Verdict::Postponed => {}
-                Verdict::Stale(reason) => {
+                TaskStatus::Done | TaskStatus::Postponed => {}
+                TaskStatus::Stale(reason) => {
                     found.stale.push(task);
                     found.reasons.extend((reason != Reason::New).then_some((task, reason)));
                 }
-                Verdict::Broken(error) => {
+                TaskStatus::Broken(error) => {
                     found.refused.insert(task, error.message.clone());
                     if !self.unused.refusals.contains_key(&plan.step_of(task)) {
                         found.errors.push(plan.in_task(task, error));
@@ -66,7 +66,7 @@ impl Judge {
         }
         found.errors.extend(plan.take_faults());
         if !self.policy.overwrite {
-            found.errors.extend(self.with_jobs_to_read(plan, |judge, plan| judge.conflicts(plan)));
+            found.errors.extend(self.with_jobs_to_read(plan, |staleness, plan| staleness.conflicts(plan)));
         }
         self.disk.set_still(false);
         found

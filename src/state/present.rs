@@ -3,10 +3,10 @@
 use bstr::BString;
 use rustc_hash::FxHashMap;
 
-use super::judge::halt;
 use super::ownership::Standing;
+use super::staleness::halt;
 use super::waiting::await_writers;
-use super::{Judge, Reason};
+use super::{Reason, StalenessCheck};
 use crate::lang::Id;
 use crate::lang::eval::Answer;
 use crate::plan::Plan;
@@ -23,7 +23,7 @@ pub struct Present {
 impl Present {
     /// `Err`: why the task must run for the sake of an output. If `may_dangle`, its links may lead to archived sources.
     pub fn of(
-        judge: &mut Judge,
+        staleness: &mut StalenessCheck,
         plan: &Plan,
         (task, record): (Id, &TaskResult),
         may_dangle: bool,
@@ -31,13 +31,19 @@ impl Present {
         let (mut present, mut misled) = (Self::default(), None);
         let keeps_temps = plan.outputs(task).iter().any(|output| output.is_temp()) && plan.keeps_temps(task);
         for (output, written) in plan.outputs(task).iter().zip(align(plan, task, &record.ended.outputs)) {
-            let found = judge.disk.look(&output.path);
+            let found = staleness.disk.look(&output.path);
             let is_link = found.is_some_and(|found| found.is_symlink);
             let is_shared = is_link && written.is_some_and(|it| !it.stamp.kind.is_symlink()) && {
                 await_shared(plan, task, &output.path)?
             };
             let standing = written.map(|written| {
-                judge.ownership.standing(&mut judge.ledger, plan.symlinks(), (record, written), found, may_dangle)
+                staleness.ownership.standing(
+                    &mut staleness.ledger,
+                    plan.symlinks(),
+                    (record, written),
+                    found,
+                    may_dangle,
+                )
             });
             match (standing.transpose().map_err(halt)?, written) {
                 (Some(Standing::Present { now, is_edited }), Some(written))

@@ -10,14 +10,14 @@ use super::fingerprint::{Walk, script_keys, text_of};
 use super::named::Named;
 use super::source_folder::SourceFolder;
 use super::waiting::await_writers;
-use super::{Conflict, Entry, Judge, Ledger};
+use super::{Conflict, Entry, Ledger, StalenessCheck};
 use crate::config::Needs;
 use crate::lang::eval::Answer;
-use crate::lang::{Bytes, Diagnostic, Fact, Id, Listfile, Setting, describe};
+use crate::lang::{Bytes, Diagnostic, Id, Listfile, RuntimeVariable, Setting, describe};
 use crate::plan::Plan;
 use crate::record::{
-    Attempt, Digest, Fingerprint, InputSpec, Order, OutputKind, OutputSpec, STATE_FOLDER, Seen, Stat, TaskResult,
-    TaskSpec, as_path, folder_of, refresh_folder,
+    Attempt, Digest, Fingerprint, InputSpec, OutputKind, OutputSpec, STATE_FOLDER, Seen, Stat, TaskResult, TaskSpec,
+    WorkerCommand, as_path, folder_of, refresh_folder,
 };
 
 /// Each by its task's key.
@@ -85,14 +85,17 @@ pub struct Prepared {
 
 impl Prepared {
     /// The orders that bring a job the spec's long lists of inputs, but for those that it `has`.
-    pub fn input_orders<'a>(&'a self, mut has: impl FnMut(Digest) -> bool + 'a) -> impl Iterator<Item = Order> + 'a {
+    pub fn input_orders<'a>(
+        &'a self,
+        mut has: impl FnMut(Digest) -> bool + 'a,
+    ) -> impl Iterator<Item = WorkerCommand> + 'a {
         let pieces = self.input_sets.iter().flat_map(|set| pieces_of(set));
         pieces.filter(move |(digest, ..)| !has(*digest)).map(|(digest, files, contents)| {
             let mut specs = specs(files);
             let small =
                 specs.iter_mut().zip(contents).filter(|(spec, _)| spec.stat.is_some_and(|stat| stat.is_small()));
             small.for_each(|(spec, content)| spec.content = Some(*content));
-            Order::InputSet(digest, specs)
+            WorkerCommand::InputSet(digest, specs)
         })
     }
 }
@@ -144,18 +147,18 @@ pub(super) fn sources_of(plan: &Plan, ledger: &Ledger, walk: &Walk) -> Vec<BStri
     sources
 }
 
-impl Judge {
+impl StalenessCheck {
     pub fn prepare(&mut self, plan: &Plan, task: Id, grant: &Grant) -> Answer<Prepared> {
         let (key, name, needs) = (plan.key(task), plan.values.name(task), grant.needs);
         let settled = plan.settled(task)?;
         let walk = self.walker.walk(plan, &mut self.ledger, task)?;
         if let Some(path) = walk.first_archived() {
             let reason = self.reasons.get(&task).unwrap_or(&super::Reason::New);
-            return Err(super::judge::must_run_without(plan, path, reason).into());
+            return Err(super::staleness::must_run_without(plan, path, reason).into());
         }
         let record = self.ledger.result(key);
         let is_kept = self.policy.kept_steps.contains(&plan.step_of(task));
-        let has_checkpoint = plan.values.step_of(task).mentions(Fact::Checkpoint);
+        let has_checkpoint = plan.values.step_of(task).mentions(RuntimeVariable::Checkpoint);
         let checkpoint = has_checkpoint.then(|| checkpoint_of(key, &walk, record.as_ref(), is_kept));
         let (mut discards_checkpoint, mut changed_input) = (false, None);
         if let Some(record) = record.as_ref().filter(|it| has_checkpoint && !it.succeeded()) {

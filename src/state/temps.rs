@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Judge;
+use super::StalenessCheck;
 use super::ownership::is_as_written;
 use crate::lang::{Bytes, Id};
 use crate::plan::{Dag, Dependents, Kind, Plan, State};
@@ -117,7 +117,7 @@ impl Sweep {
     }
 }
 
-impl Judge {
+impl StalenessCheck {
     /// The consumers' results must be safe in the ledger first.
     pub fn remove_spent_temps(&mut self, plan: &Plan) {
         let mut sweep = Sweep::default();

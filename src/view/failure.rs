@@ -81,7 +81,7 @@ pub fn hint(result: &TaskResult) -> Option<String> {
             "this happened three times, so the task itself may be the cause".into()
         }
         Outcome::MissingOutput(_) => {
-            "write it through its hole, as in > {{name}}, or declare it as optional(...)".into()
+            "write it through its placeholder, as in > {{name}}, or declare it as optional(...)".into()
         }
         _ if said("Argument list too long") => {
             "the list is too long for a command line; write {{listfile(list)}} to pass a file with an item a line"

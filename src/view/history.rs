@@ -61,14 +61,14 @@ pub fn state_of(run: &Run) -> &'static str {
 pub fn going_jobs<'a>(ledger: &Ledger, jobs: &'a [OpenJob]) -> Vec<&'a OpenJob> {
     let is_going = |job: &&OpenJob| {
         let run = ledger.runs.iter().rfind(|run| run.start.number == job.batch.run);
-        let is_gone = job.farewell.is_some() || ledger.jobs.get(&job.number).is_none_or(|job| job.is_gone);
+        let is_gone = job.exit_record.is_some() || ledger.jobs.get(&job.number).is_none_or(|job| job.is_gone);
         if is_gone || run.is_some_and(|run| !run.start.is_of_this_project()) {
             return false;
         }
         if job.batch.executor == Kind::Local {
             return run.is_some_and(is_live);
         }
-        let patience = Duration::from_millis(job.terms.patience_ms).max(LONGEST_SILENCE);
+        let patience = Duration::from_millis(job.job_config.timeout_ms).max(LONGEST_SILENCE);
         silence_of(&job.files.journal()).is_none_or(|silence| silence < patience)
     };
     jobs.iter().filter(is_going).collect()

@@ -7,9 +7,9 @@ use flow_executors::process;
 use rustc_hash::FxHashMap;
 
 use super::{TASK_VARIABLE, signals};
-use crate::ambient::Instant;
-use crate::record::{Attempt, Order, Outcome, TaskSpec, Terms, Usage, fits_in_time};
+use crate::record::{Attempt, JobConfig, Outcome, TaskSpec, Usage, WorkerCommand, fits_in_time};
 use crate::schedule::FAILURES_THAT_HALT;
+use crate::sys::Instant;
 
 /// Between asking a task to end and killing it. Shorter than any scheduler's own.
 const GRACE: Duration = Duration::from_secs(2);
@@ -72,7 +72,7 @@ struct StepTally {
 }
 
 pub struct Board {
-    terms: Terms,
+    job_config: JobConfig,
     began: Instant,
     queue: VecDeque<Box<TaskSpec>>,
     pub running: FxHashMap<Attempt, Running>,
@@ -116,28 +116,28 @@ impl Running {
 }
 
 impl Board {
-    pub fn new(terms: &Terms, began: Instant) -> Self {
+    pub fn new(job_config: &JobConfig, began: Instant) -> Self {
         let (queue, running, steps, started, is_closed, halted) = Default::default();
-        let (terms, last_release, last_order) = (terms.clone(), began, began);
-        Self { terms, began, queue, running, steps, started, last_release, last_order, is_closed, halted }
+        let (job_config, last_release, last_order) = (job_config.clone(), began, began);
+        Self { job_config, began, queue, running, steps, started, last_release, last_order, is_closed, halted }
     }
 
     /// Gives a task that is handed back.
-    pub fn take_order(&mut self, order: Order) -> Option<Attempt> {
+    pub fn take_order(&mut self, order: WorkerCommand) -> Option<Attempt> {
         self.last_order = Instant::now();
         match order {
-            Order::Run(spec) => self.queue.push_back(spec),
-            Order::Recall(attempt) | Order::Stop(attempt) => {
-                if matches!(order, Order::Stop(_)) {
+            WorkerCommand::Run(spec) => self.queue.push_back(spec),
+            WorkerCommand::Recall(attempt) | WorkerCommand::Stop(attempt) => {
+                if matches!(order, WorkerCommand::Stop(_)) {
                     self.running.entry(attempt).and_modify(|running| running.end(Cut::Stopped));
                 }
                 let position = self.queue.iter().rposition(|spec| spec.attempt == attempt)?;
                 return self.queue.remove(position).map(|spec| spec.attempt);
             }
-            Order::Close => self.is_closed = true,
-            Order::Cancel => self.halt(Halt::Cancelled),
-            Order::Revoke => self.halt(Halt::Revoked),
-            Order::Open(_) | Order::InputSet(..) => {}
+            WorkerCommand::Close => self.is_closed = true,
+            WorkerCommand::Cancel => self.halt(Halt::Cancelled),
+            WorkerCommand::Revoke => self.halt(Halt::Revoked),
+            WorkerCommand::Open(_) | WorkerCommand::InputSet(..) => {}
         }
         None
     }
@@ -174,7 +174,8 @@ impl Board {
 
     /// Whether the worker should leave.
     pub fn is_over(&self) -> bool {
-        let has_waited_enough = !self.terms.is_local && self.last_release.max(self.last_order).elapsed() > IDLE_LIMIT;
+        let has_waited_enough =
+            !self.job_config.is_attached && self.last_release.max(self.last_order).elapsed() > IDLE_LIMIT;
         self.running.is_empty()
             && (self.halted.is_some() || self.queue.is_empty() && (self.is_closed || has_waited_enough))
     }
@@ -190,7 +191,7 @@ impl Board {
 
     /// Whether the manager should hear of it now, rather than when it next looks.
     pub fn is_short_of_work(&self) -> bool {
-        let slots = self.terms.slots as usize;
+        let slots = self.job_config.slots as usize;
         self.halted.is_some() || self.queue.len() < slots || self.queue.len() == 16 * slots
     }
 
@@ -200,18 +201,18 @@ impl Board {
 
     /// Whether there is room for a task beside the one that the caller is about to take.
     pub fn could_run_more(&self) -> bool {
-        self.slots_taken() + 1 < self.terms.slots
+        self.slots_taken() + 1 < self.job_config.slots
     }
 
     pub fn threads_wanted(&self) -> usize {
         let services = self.queue.iter().take(MOST_PASSED).filter(|spec| self.is_weightless(spec)).count();
         self.running.len()
             + services
-            + self.queue.len().min(self.terms.slots.saturating_sub(self.slots_taken()) as usize)
+            + self.queue.len().min(self.job_config.slots.saturating_sub(self.slots_taken()) as usize)
     }
 
     fn is_weightless(&self, spec: &TaskSpec) -> bool {
-        spec.is_service && self.terms.is_local
+        spec.is_service && self.job_config.is_attached
     }
 
     pub fn next(&mut self) -> Option<Next> {
@@ -221,12 +222,12 @@ impl Board {
         let counted = || self.running.values().filter(|running| running.takes_slot);
         let (cores, mem) = counted().fold((0, 0), |(cores, mem), running| (cores + running.cores, mem + running.mem));
         let mut free_gpus: Vec<u32> =
-            (0..self.terms.gpus).filter(|gpu| self.running.values().all(|it| !it.gpus.contains(gpu))).collect();
+            (0..self.job_config.gpus).filter(|gpu| self.running.values().all(|it| !it.gpus.contains(gpu))).collect();
         let taken = self.slots_taken();
         let has_room = |spec: &TaskSpec| {
-            taken < self.terms.slots
-                && cores + spec.cores <= self.terms.cores
-                && self.terms.mem.is_none_or(|has| mem + spec.mem.unwrap_or(0) <= has)
+            taken < self.job_config.slots
+                && cores + spec.cores <= self.job_config.cores
+                && self.job_config.mem.is_none_or(|has| mem + spec.mem.unwrap_or(0) <= has)
         };
         let fits = |spec: &TaskSpec| {
             self.running.is_empty()
@@ -237,9 +238,9 @@ impl Board {
 
         let tally = self.steps.get(spec.step());
         let longest = tally.and_then(|tally| tally.longest);
-        let remaining = self.terms.walltime.map(|walltime| walltime as f64 - self.began.elapsed().as_secs_f64());
-        let has_time = |remaining| fits_in_time(remaining, spec.walltime, self.terms.at_ceiling, longest);
-        let for_time = self.started >= self.terms.slots && !remaining.is_none_or(has_time);
+        let remaining = self.job_config.walltime.map(|walltime| walltime as f64 - self.began.elapsed().as_secs_f64());
+        let has_time = |remaining| fits_in_time(remaining, spec.walltime, self.job_config.at_ceiling, longest);
+        let for_time = self.started >= self.job_config.slots && !remaining.is_none_or(has_time);
         let is_halted =
             spec.is_unproven && longest.is_none() && tally.is_some_and(|it| it.failures >= FAILURES_THAT_HALT);
         if for_time || is_halted {

@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use crate::ambient::Instant;
-use crate::record::{Attempt, Follower, JobFiles, Order, Terms};
+use crate::record::{Attempt, Follower, JobConfig, JobFiles, WorkerCommand};
 use crate::state::run_file;
+use crate::sys::Instant;
 
 /// A shared file system may take a while to show a new file. If the job was given up, it never will.
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(70);
@@ -23,12 +23,12 @@ pub struct Inbox {
 
 /// Takes back the tasks among new `orders` whose manager has been replaced. It may have written them late, after
 /// standing still, so that its successor doesn't know of them.
-pub fn recalls_for(orders: &[Order]) -> Vec<Order> {
+pub fn recalls_for(orders: &[WorkerCommand]) -> Vec<WorkerCommand> {
     let attempts =
-        orders.iter().filter_map(|order| if let Order::Run(spec) = order { Some(spec.attempt) } else { None });
+        orders.iter().filter_map(|order| if let WorkerCommand::Run(spec) = order { Some(spec.attempt) } else { None });
     let attempts: Vec<Attempt> = attempts.collect();
     let by_run = attempts.chunk_by(|a, b| a.run == b.run).filter(|given| run_file(given[0].run + 1, "run").exists());
-    by_run.flatten().copied().map(Order::Recall).collect()
+    by_run.flatten().copied().map(WorkerCommand::Recall).collect()
 }
 
 impl Inbox {
@@ -38,12 +38,12 @@ impl Inbox {
     }
 
     /// The job's terms and the orders so far. `None`: not yet.
-    pub fn open(&mut self) -> io::Result<Option<(Terms, Vec<Order>)>> {
-        let mut orders: Vec<Order> = self.follower.read()?.unwrap_or_default();
-        if let Some(Order::Open(terms)) = orders.first().cloned() {
+    pub fn open(&mut self) -> io::Result<Option<(JobConfig, Vec<WorkerCommand>)>> {
+        let mut orders: Vec<WorkerCommand> = self.follower.read()?.unwrap_or_default();
+        if let Some(WorkerCommand::Open(job_config)) = orders.first().cloned() {
             // A later manager may have withdrawn what the first one gave.
             orders.extend(self.read_on(true));
-            return Ok(Some((terms, orders)));
+            return Ok(Some((job_config, orders)));
         }
         if self.last_read.elapsed() > ARRIVAL_LIMIT {
             let path = std::env::current_dir()?.join(&self.follower.path);
@@ -54,7 +54,7 @@ impl Inbox {
     }
 
     /// The orders that have come since the last call.
-    pub fn poll(&mut self) -> Vec<Order> {
+    pub fn poll(&mut self) -> Vec<WorkerCommand> {
         let is_check_due = self.last_check.elapsed() >= SUCCESSOR_CHECK;
         self.read_on(is_check_due)
     }
@@ -64,7 +64,7 @@ impl Inbox {
         self.last_read.elapsed() > STALENESS
     }
 
-    fn read_on(&mut self, looks_for_successor: bool) -> Vec<Order> {
+    fn read_on(&mut self, looks_for_successor: bool) -> Vec<WorkerCommand> {
         let mut orders = Vec::new();
         loop {
             // Looked for first, so that all of this segment is read before it is left.
@@ -74,8 +74,8 @@ impl Inbox {
             match self.follower.read() {
                 Ok(Some(read)) => orders.extend(read),
                 // The job has been written off, or the project's state removed.
-                Ok(None) => return vec![Order::Revoke],
-                Err(_) if self.last_read.elapsed() > ARRIVAL_LIMIT => return vec![Order::Revoke],
+                Ok(None) => return vec![WorkerCommand::Revoke],
+                Err(_) if self.last_read.elapsed() > ARRIVAL_LIMIT => return vec![WorkerCommand::Revoke],
                 Err(_) => return orders,
             }
             self.last_read = now;

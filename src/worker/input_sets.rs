@@ -9,8 +9,8 @@ use bstr::BString;
 use rustc_hash::FxHashMap;
 
 use super::lock;
-use crate::ambient::Instant;
-use crate::record::{Attempt, Digest, InputSpec, Report, Stamp, Status, TaskSpec, in_parallel};
+use crate::record::{Attempt, Digest, InputSpec, Stamp, Status, TaskSpec, WorkerEvent, in_parallel};
+use crate::sys::Instant;
 
 /// Between two looks at a set, this many times as long passes as a look takes.
 const PAUSE_FACTOR: u32 = 20;
@@ -46,7 +46,7 @@ impl InputSets {
     }
 
     /// For a task that has succeeded: gives a file that has changed. Earlier tasks that this concerns are reported.
-    pub fn check(&self, spec: &TaskSpec, report: impl Fn(&Report)) -> Option<BString> {
+    pub fn check(&self, spec: &TaskSpec, report: impl Fn(&WorkerEvent)) -> Option<BString> {
         let check_one = |digest: &Digest| {
             let mut sets = lock(&self.0);
             let set = sets.get_mut(digest)?;
@@ -64,12 +64,12 @@ impl InputSets {
     }
 
     /// For when no more tasks will run.
-    pub fn check_rest(&self, report: impl Fn(&Report)) {
+    pub fn check_rest(&self, report: impl Fn(&WorkerEvent)) {
         let due = Vec::from_iter(lock(&self.0).iter().filter(|(_, set)| !set.unchecked.is_empty()).map(|it| *it.0));
         due.into_iter().for_each(|digest| drop(self.look_at(digest, &report)));
     }
 
-    fn look_at(&self, digest: Digest, report: &impl Fn(&Report)) -> Option<BString> {
+    fn look_at(&self, digest: Digest, report: &impl Fn(&WorkerEvent)) -> Option<BString> {
         let take = |set: &mut Set| (set.files.clone(), std::mem::take(&mut set.unchecked));
         let (files, attempts) = lock(&self.0).get_mut(&digest).map(take)?;
         let since = Instant::now();
@@ -79,7 +79,7 @@ impl InputSets {
             set.changed = set.changed.take().or(changed.clone());
         });
         if let Some(path) = changed.clone().filter(|_| !attempts.is_empty()) {
-            report(&Report::InputChanged { path, attempts });
+            report(&WorkerEvent::InputChanged { path, attempts });
         }
         changed
     }

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::input_sets::InputSets;
 use super::lock;
-use crate::ambient::{Instant, sleep};
 use crate::record::{InputSpec, STATE_FOLDER, Seen, Stamp, Stat, Status, TaskSpec};
+use crate::sys::{Instant, sleep};
 
 /// How long a word that named no file is taken to name none. `cat` and `echo` would otherwise cost a call each time.
 const ABSENCE_HOLDS: Duration = Duration::from_millis(250);

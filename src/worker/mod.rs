@@ -25,8 +25,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use flow_executors::process::hostname;
 
-use crate::ambient::{Instant, sleep};
-use crate::record::{Appender, Attempt, Ended, Order, Report, TaskSpec, Terms, now_ms};
+use crate::record::{Appender, Attempt, Ended, JobConfig, TaskSpec, WorkerCommand, WorkerEvent, now_ms};
+use crate::sys::{Instant, sleep};
 use board::{Board, Halt};
 use inbox::Inbox;
 
@@ -47,7 +47,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct Worker {
     /// The job's name and index.
     id: String,
-    terms: Terms,
+    job_config: JobConfig,
     inbox: Mutex<Inbox>,
     board: Mutex<Board>,
     /// Tells the tasks' threads that the board has changed.
@@ -68,8 +68,13 @@ pub(crate) struct Worker {
 impl Worker {
     /// Begins the journal, and takes the `orders` with which the inbox was opened. `began` is when the job did.
     /// `None`: the job was given up, or the scheduler has started it twice.
-    pub fn begin(inbox: Inbox, terms: Terms, orders: Vec<Order>, began: Instant) -> io::Result<Option<Self>> {
-        if orders.contains(&Order::Revoke) {
+    pub fn begin(
+        inbox: Inbox,
+        job_config: JobConfig,
+        orders: Vec<WorkerCommand>,
+        began: Instant,
+    ) -> io::Result<Option<Self>> {
+        if orders.contains(&WorkerCommand::Revoke) {
             return Ok(None);
         }
         let journal = match Appender::create(&inbox.files.journal()) {
@@ -79,21 +84,21 @@ impl Worker {
         let id = inbox.files.stem.clone();
         let worker = Worker {
             inbox: Mutex::new(inbox),
-            board: Mutex::new(Board::new(&terms, began)),
+            board: Mutex::new(Board::new(&job_config, began)),
             changed: Condvar::new(),
             journal: Mutex::new(journal),
             is_mute: AtomicBool::new(false),
-            log: capture::Log::new(terms.number),
+            log: capture::Log::new(job_config.number),
             files: inputs::Files::default(),
             hasher: hasher::Hasher::default(),
             environments: software::Environments::default(),
-            machine: launch::Machine::new(&id, &terms),
+            machine: launch::Machine::new(&id, &job_config),
             shortcut: shortcut::Shortcut::new(),
             has_started_directly: AtomicBool::new(false),
             id,
-            terms,
+            job_config,
         };
-        worker.report(&Report::Hello { node: hostname(), at_ms: now_ms() });
+        worker.report(&WorkerEvent::Hello { node: hostname(), at_ms: now_ms() });
         worker.take_orders(orders);
         Ok(Some(worker))
     }
@@ -103,7 +108,7 @@ impl Worker {
     }
 
     /// Whether it was written.
-    fn report(&self, report: &Report) -> bool {
+    fn report(&self, report: &WorkerEvent) -> bool {
         let written = lock(&self.journal).append(report);
         if let Err(error) = &written
             && !self.is_mute.swap(true, Ordering::Relaxed)
@@ -114,11 +119,11 @@ impl Worker {
     }
 
     fn report_hashes(&self) {
-        self.hasher.take_done().into_iter().for_each(|hashed| _ = self.report(&Report::Hashed(hashed)));
+        self.hasher.take_done().into_iter().for_each(|hashed| _ = self.report(&WorkerEvent::Hashed(hashed)));
     }
 
     fn wake_manager(&self) {
-        if self.terms.is_local {
+        if self.job_config.is_attached {
             signals::nudge(libc::STDOUT_FILENO);
         }
     }
@@ -127,7 +132,7 @@ impl Worker {
         // Held throughout, so that orders are taken in the order in which they came.
         let mut inbox = lock(&self.inbox);
         let mut orders = inbox.poll();
-        if !self.terms.is_local {
+        if !self.job_config.is_attached {
             orders.extend(inbox::recalls_for(&orders));
         }
         self.take_orders(orders);
@@ -136,7 +141,7 @@ impl Worker {
     /// Whether the job has been given up, so that it may touch no output: another attempt may be writing it.
     fn is_revoked(&self) -> bool {
         let is_known = || self.board().halted == Some(Halt::Revoked);
-        let is_in_doubt = || !self.terms.is_local && !is_known() && lock(&self.inbox).is_stale();
+        let is_in_doubt = || !self.job_config.is_attached && !is_known() && lock(&self.inbox).is_stale();
         while is_in_doubt() {
             self.follow_inbox();
             if is_in_doubt() {
@@ -146,21 +151,21 @@ impl Worker {
         is_known()
     }
 
-    fn take_orders(&self, orders: Vec<Order>) {
+    fn take_orders(&self, orders: Vec<WorkerCommand>) {
         let (mut board, mut returned) = (self.board(), Vec::new());
         for order in orders {
             match order {
-                Order::InputSet(digest, files) => self.files.sets.add(digest, files),
+                WorkerCommand::InputSet(digest, files) => self.files.sets.add(digest, files),
                 other => returned.extend(board.take_order(other)),
             }
         }
         drop(board);
-        returned.into_iter().for_each(|attempt| _ = self.report(&Report::Returned { attempt, for_time: false }));
+        returned.into_iter().for_each(|attempt| _ = self.report(&WorkerEvent::Returned { attempt, for_time: false }));
     }
 
     /// Gives back a task that the board has handed over but may not start.
     pub fn hand_back(&self, attempt: Attempt, for_time: bool) {
-        self.report(&Report::Returned { attempt, for_time });
+        self.report(&WorkerEvent::Returned { attempt, for_time });
         self.board().release(attempt, None);
     }
 
@@ -168,7 +173,7 @@ impl Worker {
     pub fn finish(&self, spec: &TaskSpec, ended: Option<Ended>) {
         let measured = ended.as_ref().map(|ended| (ended.outcome.clone(), ended.usage));
         if let Some(ended) = ended {
-            self.report(&Report::Finished(Box::new(spec.result(Some(self.terms.number), ended))));
+            self.report(&WorkerEvent::Finished(Box::new(spec.result(Some(self.job_config.number), ended))));
         }
         self.board().release(spec.attempt, measured);
     }
@@ -184,8 +189,8 @@ impl Worker {
             self.hasher.finish();
         }
         self.report_hashes();
-        self.report(&Report::Goodbye { signalled: halt == Some(Halt::Signalled) });
-        if self.terms.is_local {
+        self.report(&WorkerEvent::Goodbye { signalled: halt == Some(Halt::Signalled) });
+        if self.job_config.is_attached {
             return Ok(());
         }
         self.log.sync();

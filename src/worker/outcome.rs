@@ -17,7 +17,7 @@ const FAILED_ALLOCATIONS: [&str; 6] =
     ["MemoryError", "annot allocate", "bad_alloc", "ut of memory", "memory allocation of", "memory exhausted"];
 
 /// `is_warned`: a chained task was told that its time is nearly up.
-pub fn judge(spec: &TaskSpec, status: ExitStatus, cut: Option<Cut>, is_warned: bool, capture: &Capture) -> Outcome {
+pub fn check(spec: &TaskSpec, status: ExitStatus, cut: Option<Cut>, is_warned: bool, capture: &Capture) -> Outcome {
     match cut {
         Some(Cut::Stopped) if spec.is_service => return Outcome::Succeeded,
         Some(Cut::OutOfTime) if spec.is_chained => return Outcome::Continues,

@@ -14,7 +14,7 @@ use regex::bytes::Regex;
 use super::capture::Capture;
 use super::stragglers::Stragglers;
 use super::{Worker, signals};
-use crate::record::{OutputKind, OutputSpec, Report, Status, TaskSpec, Usage, as_path};
+use crate::record::{OutputKind, OutputSpec, Status, TaskSpec, Usage, WorkerEvent, as_path};
 
 /// How long processes that a script left behind may sit idle before they are ended.
 const LINGER: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ impl Process<'_, '_> {
                 }
             }
             if !is_serving && is_ready(&self.spec.outputs) {
-                is_serving = self.worker.report(&Report::Serving(self.spec.attempt));
+                is_serving = self.worker.report(&WorkerEvent::Serving(self.spec.attempt));
                 self.worker.wake_manager();
             }
         };

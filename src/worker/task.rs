@@ -9,16 +9,16 @@ use bstr::ByteSlice;
 use super::board::Grant;
 use super::capture::Capture;
 use super::inputs::Before;
-use super::outcome::judge;
+use super::outcome::check;
 use super::process::Process;
 use super::shortcut::Taken;
 use super::{TASK_VARIABLE, WORKER_VARIABLE, Worker, hasher};
-use crate::ambient::Instant;
 use crate::lang::describe;
 use crate::record::{
-    BrokenLink, Ended, Outcome, OutputKind, OutputSpec, Report, Seen, TaskSpec, Usage, Written, as_path, create_folder,
-    folder_of, is_for_want_of_room, now_ms, refresh_folder, remove_leftover, remove_tree, set_aside,
+    BrokenLink, Ended, Outcome, OutputKind, OutputSpec, Seen, TaskSpec, Usage, WorkerEvent, Written, as_path,
+    create_folder, folder_of, is_for_want_of_room, now_ms, refresh_folder, remove_leftover, remove_tree, set_aside,
 };
+use crate::sys::Instant;
 
 /// An attempt whose start is on record.
 pub struct Underway {
@@ -47,10 +47,10 @@ pub fn run(worker: &Worker, spec: &TaskSpec, grant: &Grant) -> Option<Ended> {
 
 fn only_hash(worker: &Worker, spec: &TaskSpec) -> Option<Ended> {
     let (mut ended, since) = (Ended::new(Outcome::Succeeded, now_ms()), Instant::now());
-    worker.report(&Report::Started { attempt: spec.attempt, at_ms: ended.started_ms });
+    worker.report(&WorkerEvent::Started { attempt: spec.attempt, at_ms: ended.started_ms });
     let hashed =
         spec.unhashed.iter().filter_map(|file| hasher::hash(file.clone(), || !worker.board().is_cut(spec.attempt)));
-    hashed.for_each(|hashed| _ = worker.report(&Report::Hashed(hashed)));
+    hashed.for_each(|hashed| _ = worker.report(&WorkerEvent::Hashed(hashed)));
     ended.usage.wall_us = since.elapsed().as_micros() as u64;
     (!worker.is_revoked()).then_some(ended)
 }
@@ -79,7 +79,7 @@ fn execute(
     let (status, used, unfinished) = Process { worker, spec, group, output: Some(output), capture }.follow();
     let (cut, is_warned, sampled) = worker.board().landed(spec.attempt);
     *usage = Usage { wall_us: since.elapsed().as_micros() as u64, peak_mem: used.peak_mem.max(sampled), ..used };
-    match (judge(spec, status, cut, is_warned, capture), unfinished) {
+    match (check(spec, status, cut, is_warned, capture), unfinished) {
         (Outcome::Succeeded, Some(path)) if !spec.is_service => Err(Outcome::Unrunnable(format!(
             "its script ended while a process that it started had not finished with {path}; end it with `wait`"
         ))),
@@ -90,12 +90,13 @@ fn execute(
 impl Underway {
     /// Waits for the task's inputs to show, and records its start. `None` if that can't be recorded.
     pub(crate) fn begin(worker: &Worker, spec: &TaskSpec) -> Option<Self> {
-        let patience = Duration::from_millis(if worker.terms.is_local { 0 } else { worker.terms.patience_ms });
+        let patience =
+            Duration::from_millis(if worker.job_config.is_attached { 0 } else { worker.job_config.timeout_ms });
         let before = worker.files.before(spec, patience, || !worker.board().is_cut(spec.attempt));
         let is_unhashed = |file: &&Seen| file.stamp.is_sampled && !spec.hashed.contains(&file.stamp.content);
         spec.unhashed.iter().chain(before.undeclared.iter().filter(is_unhashed)).for_each(|it| worker.hasher.add(it));
         let ended = Ended::new(Outcome::Interrupted, now_ms());
-        let is_recorded = worker.report(&Report::Started { attempt: spec.attempt, at_ms: ended.started_ms });
+        let is_recorded = worker.report(&WorkerEvent::Started { attempt: spec.attempt, at_ms: ended.started_ms });
         is_recorded.then_some(Self { before, ended })
     }
 

@@ -12,8 +12,8 @@ use super::board::{Halt, Next};
 use super::inbox::Inbox;
 use super::signals::{self, Alarm};
 use super::{WORKER_VARIABLE, Worker, limits, orphans, task, watch};
-use crate::ambient::Instant;
 use crate::record::{JobFiles, refresh_folder};
+use crate::sys::Instant;
 
 const STACK_SIZE: usize = 512 << 10;
 
@@ -22,7 +22,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
     let began = Instant::now();
     let mut alarm = Alarm::install()?;
     let mut inbox = Inbox::new(JobFiles::new(submission, index));
-    let (terms, orders) = loop {
+    let (job_config, orders) = loop {
         match inbox.open()? {
             Some(opened) => break opened,
             None if signals::was_signalled() => return Ok(()),
@@ -30,8 +30,8 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
         }
         refresh_folder(&JobFiles::folder());
     };
-    let Some(worker) = Worker::begin(inbox, terms, orders, began)?.map(Arc::new) else { return Ok(()) };
-    if worker.terms.is_local {
+    let Some(worker) = Worker::begin(inbox, job_config, orders, began)?.map(Arc::new) else { return Ok(()) };
+    if worker.job_config.is_attached {
         signals::set_nonblocking(libc::STDOUT_FILENO);
     }
     limits::start_counting();
@@ -50,7 +50,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
         let _ = guard.kill().and_then(|()| guard.wait());
     }
     worker.sign_off()?;
-    if !worker.terms.is_local {
+    if !worker.job_config.is_attached {
         signals::pass_on();
     }
     Ok(())
@@ -64,7 +64,7 @@ impl Worker {
             let mut board = self.board();
             if signals::was_signalled() {
                 board.halt(Halt::Signalled);
-            } else if self.terms.is_local && alarm.is_orphaned() || self.is_mute.load(Ordering::Relaxed) {
+            } else if self.job_config.is_attached && alarm.is_orphaned() || self.is_mute.load(Ordering::Relaxed) {
                 board.halt(Halt::Cancelled);
             }
             board.enforce_deadlines();
@@ -81,7 +81,7 @@ impl Worker {
                 return;
             }
             // A job that is about to run dry looks for orders often, and less so the longer none come.
-            let polling = match self.terms.is_local {
+            let polling = match self.job_config.is_attached {
                 false if board.is_short_of_work() => {
                     (board.last_order.elapsed() / 8).clamp(Duration::from_millis(10), watch::PERIOD)
                 }
@@ -92,7 +92,7 @@ impl Worker {
             self.changed.notify_all();
             watch.keep(self);
             orphans::reap();
-            alarm.wait(pause, self.terms.is_local);
+            alarm.wait(pause, self.job_config.is_attached);
             self.follow_inbox();
         }
     }
@@ -113,7 +113,7 @@ impl Worker {
             board = self.board();
             if board.is_short_of_work() {
                 self.wake_manager();
-                if !self.terms.is_local || board.is_closed || board.halted.is_some() {
+                if !self.job_config.is_attached || board.is_closed || board.halted.is_some() {
                     Alarm::ring();
                 }
             }

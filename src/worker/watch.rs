@@ -9,8 +9,8 @@ use flow_executors::process::{self, Process};
 use rustc_hash::FxHashMap;
 
 use super::{WORKER_VARIABLE, Worker, lock};
-use crate::ambient::{self, Instant};
-use crate::record::Report;
+use crate::record::WorkerEvent;
+use crate::sys::{self, Instant};
 
 /// The longest that the main thread sleeps.
 pub const PERIOD: Duration = Duration::from_millis(500);
@@ -33,18 +33,18 @@ impl Watch {
     pub(crate) fn keep(&mut self, worker: &Worker) {
         worker.report_hashes();
         let has_outgrown = Instant::now() >= self.next_sample && self.sample(worker);
-        if has_outgrown || self.last_beat.elapsed().as_millis() >= worker.terms.heartbeat_ms().into() {
+        if has_outgrown || self.last_beat.elapsed().as_millis() >= worker.job_config.heartbeat_ms().into() {
             self.last_beat = Instant::now();
             let peaks = worker.board().running.iter().map(|(attempt, running)| (*attempt, running.peak_mem)).collect();
-            worker.report(&Report::Beat(peaks));
+            worker.report(&WorkerEvent::Beat(peaks));
         }
-        if self.last_sync.elapsed() >= if worker.terms.is_local { LOCAL_SYNC } else { CLUSTER_SYNC } {
+        if self.last_sync.elapsed() >= if worker.job_config.is_attached { LOCAL_SYNC } else { CLUSTER_SYNC } {
             self.last_sync = Instant::now();
-            if !worker.terms.is_local {
+            if !worker.job_config.is_attached {
                 worker.log.sync();
             }
             let unsynced = lock(&worker.journal).take_unsynced();
-            let _ = unsynced.map(|journal| ambient::sync(&journal));
+            let _ = unsynced.map(|journal| sys::sync(&journal));
         }
     }
 

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use flow::record::{Follower, Report, TaskResult};
+use flow::record::{Follower, TaskResult, WorkerEvent};
 use flow::state::Entry;
 
 /// Only a test that is failing waits this long, so it can be generous to a busy machine or a slow queue.
@@ -148,7 +148,7 @@ impl Project {
             if ending == "journal" {
                 let reports = file.read().unwrap().into_iter().flatten();
                 results.extend(
-                    reports.filter_map(|it| if let Report::Finished(result) = it { Some(*result) } else { None }),
+                    reports.filter_map(|it| if let WorkerEvent::Finished(result) = it { Some(*result) } else { None }),
                 );
             } else if ending == "run" || ending == "base" {
                 let entries = file.read().unwrap().into_iter().flatten();

@@ -5,7 +5,7 @@ use crate::{NOTHING, reruns};
 
 #[test]
 fn every_branch_on_a_resource_counts() {
-    let holes = [
+    let placeholders = [
         "256 if gpus > 0 else p",
         "1 if attempt == 1 else p",
         "[1, p][attempt - 1]",
@@ -13,14 +13,14 @@ fn every_branch_on_a_resource_counts() {
         "[p for n in range(3) if n > numThreads]",
         "chosen",
     ];
-    for hole in holes {
+    for placeholder in placeholders {
         let project = Project::new(&format!(
-            "param p = 8\nstep a:\n    let chosen = 0 if numThreads > 8 else p\n    bash: echo $FLOW_TASK >> ran; echo {{{{{hole}}}}}"
+            "param p = 8\nstep a:\n    let chosen = 0 if numThreads > 8 else p\n    bash: echo $FLOW_TASK >> ran; echo {{{{{placeholder}}}}}"
         ));
-        assert_eq!(reruns(&project, "run w.flow"), ["a"], "{hole}");
-        assert_eq!(reruns(&project, "resume --numThreads 2 --retries 1"), NOTHING, "{hole}");
+        assert_eq!(reruns(&project, "run w.flow"), ["a"], "{placeholder}");
+        assert_eq!(reruns(&project, "resume --numThreads 2 --retries 1"), NOTHING, "{placeholder}");
         project.flow("why a --p 9").succeeds().says("changed");
-        assert_eq!(reruns(&project, "resume --p 9"), ["a"], "{hole}");
+        assert_eq!(reruns(&project, "resume --p 9"), ["a"], "{placeholder}");
     }
 }
 
@@ -230,8 +230,8 @@ fn the_users_of_a_service_run_again_when_its_program_changes() {
 
 #[test]
 fn a_file_whose_name_depends_on_a_resource_counts() {
-    for hole in [r#"echo {{text("db{{numThreads}}")}}"#, r#"cat {{file("db{{numThreads}}")}}"#] {
-        let project = Project::new(&format!("step a:\n    output o = \"o\"\n    bash: {hole} > {{{{o}}}}"));
+    for placeholder in [r#"echo {{text("db{{numThreads}}")}}"#, r#"cat {{file("db{{numThreads}}")}}"#] {
+        let project = Project::new(&format!("step a:\n    output o = \"o\"\n    bash: {placeholder} > {{{{o}}}}"));
         project.write("db1", "old\n").flow("run w.flow").succeeds();
         project.write("db1", "new\n").flow("run w.flow").succeeds();
         assert_eq!(project.read("o"), "new\n");

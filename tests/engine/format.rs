@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use flow::executors::Kind;
-use flow::record::{Chunk, Follower, Order, Outcome, OutputKind, Record, Report, decode, encode};
+use flow::record::{Chunk, Follower, Outcome, OutputKind, Record, WorkerCommand, WorkerEvent, decode, encode};
 use flow::state::{Conclusion, Entry};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -69,10 +69,10 @@ fn assert_every_variant<'a, T: DeserializeOwned + Serialize + 'a>(values: impl I
 
 #[test]
 fn every_kind_of_record_of_format_1_means_what_it_did() {
-    let (entries, orders) = (records::<Entry>("ledger"), records::<Order>("inbox"));
+    let (entries, orders) = (records::<Entry>("ledger"), records::<WorkerCommand>("inbox"));
     assert_every_variant(&entries);
     assert_every_variant(&orders);
-    assert_every_variant(&records::<Report>("journal"));
+    assert_every_variant(&records::<WorkerEvent>("journal"));
     assert!(!records::<Chunk>("log").is_empty());
 
     let (mut outcomes, mut conclusions, mut executors) = (Vec::new(), Vec::new(), Vec::new());
@@ -87,6 +87,6 @@ fn every_kind_of_record_of_format_1_means_what_it_did() {
     assert_every_variant::<Outcome>(&outcomes);
     assert_every_variant::<Conclusion>(&conclusions);
     assert_every_variant::<Kind>(&executors);
-    let specs = orders.iter().filter_map(|order| if let Order::Run(spec) = order { Some(spec) } else { None });
+    let specs = orders.iter().filter_map(|order| if let WorkerCommand::Run(spec) = order { Some(spec) } else { None });
     assert_every_variant::<OutputKind>(specs.flat_map(|spec| &spec.outputs).map(|output| &output.kind));
 }

@@ -3,27 +3,29 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use flow::record::{Appender, Attempt, Follower, JobFiles, Order, OutputKind, OutputSpec, Report, TaskSpec, Terms};
+use flow::record::{
+    Appender, Attempt, Follower, JobConfig, JobFiles, OutputKind, OutputSpec, TaskSpec, WorkerCommand, WorkerEvent,
+};
 
 use crate::common::{Project, Running, wait_until};
 
-fn task(serial: u32, script: &str) -> Order {
+fn task(serial: u32, script: &str) -> WorkerCommand {
     let output =
         OutputSpec { path: format!("out{serial}").into(), kind: OutputKind::File, optional: false, replaces: None };
     let mut spec = TaskSpec { attempt: Attempt { run: 1, serial }, outputs: vec![output], ..TaskSpec::default() };
     spec.script.text = script.into();
-    Order::Run(Box::new(spec))
+    WorkerCommand::Run(Box::new(spec))
 }
 
 /// Its first task waits for the folder `go`, and then fails.
-fn at_work(further: &[Order]) -> (Project, JobFiles, Appender, Running) {
+fn at_work(further: &[WorkerCommand]) -> (Project, JobFiles, Appender, Running) {
     // A worker ends every process that is marked with its job's name, so no other may have that.
     let name = format!("job{}", fastrand::u64(..));
     let files = JobFiles::new(&name, 0);
     let project = Project::empty();
     project.write(".flow/runs/1.run", "").write(".flow/jobs/job.sh", "");
     let mut inbox = Appender::create(&project.path(files.inbox(0))).unwrap();
-    inbox.push(&Order::Open(Terms { slots: 1, cores: 1, patience_ms: 300_000, ..Terms::default() }));
+    inbox.push(&WorkerCommand::Open(JobConfig { slots: 1, cores: 1, timeout_ms: 300_000, ..JobConfig::default() }));
     inbox.push(&task(1, "touch began; until [ -d go ]; do sleep 0.02; done; touch ended; exit 1"));
     further.iter().for_each(|order| inbox.push(order));
     inbox.flush().unwrap();
@@ -37,11 +39,11 @@ fn a_task_from_a_manager_that_has_a_successor_is_handed_back() {
     let (project, files, mut inbox, worker) = at_work(&[]);
     project.write(".flow/runs/2.run", "");
     inbox.push(&task(2, "touch out2"));
-    inbox.append(&Order::Close).unwrap();
+    inbox.append(&WorkerCommand::Close).unwrap();
     project.write("go/now", "");
     worker.wait().succeeds();
-    let reports: Vec<Report> = Follower::new(project.path(files.journal())).read().unwrap().unwrap();
-    assert!(reports.contains(&Report::Returned { attempt: Attempt { run: 1, serial: 2 }, for_time: false }));
+    let reports: Vec<WorkerEvent> = Follower::new(project.path(files.journal())).read().unwrap().unwrap();
+    assert!(reports.contains(&WorkerEvent::Returned { attempt: Attempt { run: 1, serial: 2 }, for_time: false }));
     assert!(!project.exists("out2"));
 }
 

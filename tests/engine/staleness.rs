@@ -12,7 +12,7 @@ fn a_finished_run_has_nothing_to_do() {
 }
 
 #[test]
-fn resources_rerun_nothing_even_in_a_hole() {
+fn resources_rerun_nothing_even_in_a_placeholder() {
     let project = finished_pipeline();
     assert_eq!(reruns(&project, "resume --mem 1G --numThreads 2 --walltime 5m --retries 2 --job_size 7"), NOTHING);
 }
@@ -27,7 +27,7 @@ fn a_param_reruns_only_what_uses_it() {
 }
 
 #[test]
-fn a_param_beside_a_resource_in_one_hole_still_counts() {
+fn a_param_beside_a_resource_in_one_placeholder_still_counts() {
     let project = Project::new(
         r#"
         param q = 1

@@ -105,7 +105,7 @@ fn a_table_that_a_step_writes_decides_the_tasks_afresh_when_it_changes() {
 }
 
 #[test]
-fn when_settings_and_holes_may_read_an_output() {
+fn when_settings_and_placeholders_may_read_an_output() {
     let project = Project::new(
         r#"
         step make:

@@ -131,13 +131,13 @@ fn every_line_that_cannot_be_read_is_shown() {
           |
           = help: the form is: for item in list
 
-        error: this is not a hole
+        error: this is not a placeholder
          --> w.flow:5:16
           |
         5 |     bash: echo {{vcf
           |                ^^^^^
           |
-          = help: a hole is {{ expression }}; one brace needs no escape, and {{{{ is two
+          = help: a placeholder is {{ expression }}; one brace needs no escape, and {{{{ is two
 
         4 errors
         "#,

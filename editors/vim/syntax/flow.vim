@@ -23,10 +23,10 @@ syntax match flowNumber /\<\d\%([eE][-+]\d\|\k\|[.:]\d\)*/
 syntax match flowFunction /\<\%(if\>\|in\>\|and\>\|or\>\|not\>\|else\>\)\@!\h\k*\ze(/
 syntax match flowComment /#.*/ contains=@Spell
 syntax match flowEscape /\\./ contained
-syntax region flowText start=/"/ skip=/\\./ end=/"/ oneline contains=flowEscape,flowHole,flowBraces
+syntax region flowText start=/"/ skip=/\\./ end=/"/ oneline contains=flowEscape,flowPlaceholder,flowBraces
 
 syntax cluster flowExpression contains=flowKeyword,flowConstant,flowNumber,flowFunction,flowText
-syntax region flowHole matchgroup=flowHoleMark start=/{{/ end=/}}/ contained
+syntax region flowPlaceholder matchgroup=flowPlaceholderMark start=/{{/ end=/}}/ contained
       \ contains=@flowExpression,flowRecord containedin=sh.*,python.*,r[A-Z].*
 syntax region flowRecord start=/{/ end=/}/ contained transparent contains=@flowExpression,flowRecord
 syntax match flowBraces /{{{{/ contained containedin=sh.*,python.*,r[A-Z].*
@@ -37,7 +37,7 @@ for [s:name, s:heading, s:contents] in [
       \ ['Other', 'script\s\+"[^"]*"', '']]
   execute 'syntax region flow' . s:name . 'Script matchgroup=flowStatement keepend'
         \ 'start=/^\z(\s\+\)' . s:heading . '\s*:/ end=/^\%(\z1\s\|\s*$\)\@!/'
-        \ 'contains=' . s:contents . 'flowHole,flowBraces'
+        \ 'contains=' . s:contents . 'flowPlaceholder,flowBraces'
 endfor
 
 syntax sync clear
@@ -55,7 +55,7 @@ highlight default link flowComment Comment
 highlight default link flowText String
 highlight default link flowEscape SpecialChar
 highlight default link flowBraces SpecialChar
-highlight default link flowHole Identifier
-highlight default link flowHoleMark PreProc
+highlight default link flowPlaceholder Identifier
+highlight default link flowPlaceholderMark PreProc
 
 let b:current_syntax = 'flow'

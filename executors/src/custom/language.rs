@@ -38,11 +38,11 @@ fn too_wide() -> Error {
 
 pub(super) enum Piece<'a> {
     Text(&'a str),
-    Hole(Hole<'a>),
+    Placeholder(Placeholder<'a>),
 }
 
 /// `{expression!conversion:format}`. The conversion is dropped: values are quoted wherever they need it.
-pub(super) struct Hole<'a> {
+pub(super) struct Placeholder<'a> {
     pub expression: &'a str,
     pub format: &'a str,
 }
@@ -65,7 +65,7 @@ pub(super) fn parse(mut template: &str) -> Result<Vec<Piece<'_>>, String> {
                 })?;
             let (inside, format) = split_outside(inside, ":").unwrap_or((inside, ""));
             let expression = ["!q", "!r", "!s"].iter().find_map(|it| inside.strip_suffix(it)).unwrap_or(inside).trim();
-            pieces.push(Piece::Hole(Hole { expression, format }));
+            pieces.push(Piece::Placeholder(Placeholder { expression, format }));
             after
         };
     }
@@ -89,7 +89,7 @@ fn split_outside<'a>(text: &'a str, mark: &str) -> Option<(&'a str, &'a str)> {
     None
 }
 
-impl Hole<'_> {
+impl Placeholder<'_> {
     /// Picked from the text, because minijinja's own list misses a name that is sliced.
     pub fn variables(&self) -> BTreeSet<String> {
         static WORD: LazyLock<Result<Regex, regex_lite::Error>> =

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use minijinja::Value;
 use regex_lite::Regex;
 
-use super::language::{self, Hole, Piece};
+use super::language::{self, Piece, Placeholder};
 use super::quoting::{open_after, push_words};
 use crate::shell;
 use crate::units::GIBIBYTE;
@@ -20,7 +20,7 @@ const GAP: char = '\u{1}';
 /// A bound on host keys that use each other, which only a circle reaches.
 const MOST_NESTING: usize = 16;
 /// Keys that each use the next several times would otherwise multiply without bound.
-const MOST_HOLES: usize = 2_000;
+const MOST_PLACEHOLDERS: usize = 2_000;
 const LONGEST_TEXT: usize = 1 << 20;
 
 /// The value of one of the job's own variables.
@@ -54,7 +54,7 @@ enum Made {
 /// One template that is being filled in.
 struct Filling<'a> {
     scope: &'a Scope<'a>,
-    holes: Cell<usize>,
+    placeholders: Cell<usize>,
     /// How many values have had to be quoted.
     quoted: Cell<usize>,
 }
@@ -62,7 +62,7 @@ struct Filling<'a> {
 impl Scope<'_> {
     pub fn render(&self, template: &str) -> Result<String, String> {
         let mut text = String::new();
-        Filling { scope: self, holes: Cell::new(0), quoted: Cell::new(0) }.expand(template, &mut text, 0)?;
+        Filling { scope: self, placeholders: Cell::new(0), quoted: Cell::new(0) }.expand(template, &mut text, 0)?;
         Ok(text.split('\n').filter_map(close_gaps).collect::<Vec<_>>().join("\n"))
     }
 }
@@ -75,24 +75,26 @@ impl Filling<'_> {
         for piece in language::parse(template)? {
             match piece {
                 Piece::Text(literal) => text.push_str(literal),
-                Piece::Hole(hole) => self.fill(&hole, text, depth)?,
+                Piece::Placeholder(placeholder) => self.fill(&placeholder, text, depth)?,
             }
-            if self.holes.get() > MOST_HOLES || text.len() > LONGEST_TEXT {
-                return Err(format!("with the keys that it uses, it has more than {MOST_HOLES} holes or 1M of text"));
+            if self.placeholders.get() > MOST_PLACEHOLDERS || text.len() > LONGEST_TEXT {
+                return Err(format!(
+                    "with the keys that it uses, it has more than {MOST_PLACEHOLDERS} placeholders or 1M of text"
+                ));
             }
         }
         Ok(())
     }
 
-    fn fill(&self, hole: &Hole, text: &mut String, depth: usize) -> Result<(), String> {
-        self.holes.update(|count| count + 1);
-        let bare = Some(hole.expression).filter(|_| hole.format.is_empty());
+    fn fill(&self, placeholder: &Placeholder, text: &mut String, depth: usize) -> Result<(), String> {
+        self.placeholders.update(|count| count + 1);
+        let bare = Some(placeholder.expression).filter(|_| placeholder.format.is_empty());
         match (bare.and_then(|name| self.scope.given.get(name)), bare.and_then(|name| self.scope.host.get(name))) {
             (Some(Given::Text(value)), _) => self.push_value(value, text)?,
             (Some(Given::Shell(words)), _) => self.push_words(words, text)?,
             // A host's key is the author's own text, which may be several words or a whole line.
             (Some(Given::Unset) | None, Some(template)) => self.expand(template, text, depth + 1)?,
-            _ => match self.compute(hole, depth)? {
+            _ => match self.compute(placeholder, depth)? {
                 Some((value, Made::FromText)) => self.push_value(OsStr::new(&value), text)?,
                 Some((value, Made::FromWords)) => self.push_words(&value, text)?,
                 Some((value, Made::Plainly)) => text.push_str(&value),
@@ -102,10 +104,10 @@ impl Filling<'_> {
         Ok(())
     }
 
-    /// `None` if the hole needs a variable that is unset.
-    fn compute(&self, hole: &Hole, depth: usize) -> Result<Option<(String, Made)>, String> {
+    /// `None` if the placeholder needs a variable that is unset.
+    fn compute(&self, placeholder: &Placeholder, depth: usize) -> Result<Option<(String, Made)>, String> {
         let (mut variables, mut made, mut has_unset) = (BTreeMap::new(), Made::Plainly, false);
-        for name in hole.variables() {
+        for name in placeholder.variables() {
             let value = match (self.scope.given.get(name.as_str()), self.scope.host.get(&name)) {
                 (Some(Given::Number(number)), _) => Value::from(*number),
                 (Some(Given::Shell(words)), _) => {
@@ -136,11 +138,11 @@ impl Filling<'_> {
             variables.insert(name, value);
         }
         // `{mem or 4}` and `{x if queue else y}` cope with an unset value by themselves.
-        let copes = [" if ", " or "].iter().any(|word| hole.expression.contains(word));
+        let copes = [" if ", " or "].iter().any(|word| placeholder.expression.contains(word));
         let text = match self.scope.given.get("mem") {
             _ if has_unset && !copes => return Ok(None),
-            Some(Given::Number(mem)) if variables.contains_key("mem") => rounded_up(hole, *mem, variables),
-            _ => hole.evaluate(&variables),
+            Some(Given::Number(mem)) if variables.contains_key("mem") => rounded_up(placeholder, *mem, variables),
+            _ => placeholder.evaluate(&variables),
         };
         if has_unset && text.is_err() { Ok(None) } else { Ok(Some((text?, made))) }
     }
@@ -178,10 +180,10 @@ fn is_bare(value: &OsStr) -> bool {
 }
 
 /// `{mem//10**9}G` would ask for 1G where 1.5G is needed, and for 0G, which is no limit or a fatal one, below that.
-fn rounded_up(hole: &Hole, mem: u64, mut variables: BTreeMap<String, Value>) -> Result<String, String> {
+fn rounded_up(placeholder: &Placeholder, mem: u64, mut variables: BTreeMap<String, Value>) -> Result<String, String> {
     let mut at = |bytes: u64| {
         variables.insert("mem".into(), bytes.into());
-        hole.evaluate(&variables)
+        placeholder.evaluate(&variables)
     };
     let mut text = at(mem)?;
     if at(mem - mem % GIBIBYTE).as_ref() == Ok(&text) {

@@ -81,8 +81,8 @@ impl Templates {
         let (mut pending, mut reached) = (Vec::from_iter(templates), BTreeSet::new());
         while let Some(template) = pending.pop() {
             for piece in language::parse(&template).unwrap_or_default() {
-                let Piece::Hole(hole) = piece else { continue };
-                for name in hole.variables() {
+                let Piece::Placeholder(placeholder) = piece else { continue };
+                for name in placeholder.variables() {
                     let definition = self.variables.get(&name).cloned();
                     pending.extend(definition.filter(|_| !reached.contains(&name)));
                     reached.insert(name);
@@ -117,15 +117,15 @@ impl Templates {
         (is_simple && !program.contains('/') && !["exec", "command", "eval"].contains(&program)).then(|| program.into())
     }
 
-    /// `submit_cmd_output` as a pattern whose one group is the job's id. Other holes match anything.
+    /// `submit_cmd_output` as a pattern whose one group is the job's id. Other placeholders match anything.
     pub(super) fn id_pattern(&self) -> Result<Option<Regex>, String> {
         let Some(output) = self.submit_cmd_output.as_deref().map(str::trim).filter(|it| *it != "{job_id}") else {
             return Ok(None);
         };
         let pattern = language::parse(output)?.into_iter().map(|piece| match piece {
             Piece::Text(text) => regex_lite::escape(text),
-            Piece::Hole(hole) if hole.expression == "job_id" => r"(\w[\w.\[\]@:-]*)".into(),
-            Piece::Hole(_) => ".*".into(),
+            Piece::Placeholder(placeholder) if placeholder.expression == "job_id" => r"(\w[\w.\[\]@:-]*)".into(),
+            Piece::Placeholder(_) => ".*".into(),
         });
         let pattern = Regex::new(&pattern.collect::<String>()).map_err(|error| error.to_string())?;
         if pattern.captures_len() > 1 { Ok(Some(pattern)) } else { Err("it needs `{job_id}`".into()) }

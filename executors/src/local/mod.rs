@@ -50,6 +50,9 @@ impl OwnJob {
 }
 
 impl Local {
+    pub(crate) const CAPABILITIES: crate::Capabilities =
+        crate::Capabilities { has_queue: false, outlives_submitter: false, shares_machine: true };
+
     /// The job's standard input and output, once.
     pub fn take_pipes(&self, id: &JobId) -> Option<(ChildStdin, ChildStdout)> {
         let mut jobs = lock(&self.jobs);

@@ -12,11 +12,11 @@ use bstr::ByteSlice;
 
 use crate::cli::{INTERRUPTED, TASK_FAILED};
 use crate::lang::{Diagnostic, Id, describe};
-use crate::manager::Launch;
+use crate::launch::Launch;
 use crate::plan::is_file_of;
 use crate::record::{Outcome, OutputKind, TaskSpec, as_path, create_folder, private_file};
 use crate::state::{Prepared, folder, trouble};
-use crate::steward::{self, Hold, Trial, is_taken};
+use crate::supervisor::{self, DebugRun, Lease, is_taken};
 use crate::view::history::{going_jobs, is_live};
 use crate::view::{self, quoted};
 
@@ -43,7 +43,7 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
         // SAFETY: the handler only stores a number.
         unsafe { libc::signal(signal, note_signal as *const () as libc::sighandler_t) };
     }
-    let mut hold = if is_busy { None } else { Some(Hold::take(&mut launch.judge.ledger)?) };
+    let mut hold = if is_busy { None } else { Some(Lease::take(&mut launch.staleness.ledger)?) };
     for listfile in listfiles.iter().filter(|listfile| !is_taken(&listfile.path)) {
         create_folder(&folder("lists"))
             .and_then(|()| private_file().create(true).open(as_path(&listfile.path))?.write_all(&listfile.content))
@@ -61,7 +61,7 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
     }
     let (command, _scratch) = crate::worker::command_for(&spec).map_err(|it| Diagnostic::new(it.to_string()))?;
 
-    let trial = Trial::begin(&spec, hold.as_mut())?;
+    let trial = DebugRun::begin(&spec, hold.as_mut())?;
     let status = make_folders(&spec).and_then(|()| wait_for(command, &trial.mark));
     for output in spec.outputs.iter().filter(|output| !output.optional && !is_taken(&output.path)) {
         view::tell(&format!("# it did not write its output {}", output.path));
@@ -74,10 +74,10 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
 
 /// Gives whether a run is going on. One is no obstacle to a task that has failed in it, which it won't touch again.
 fn check_is_free(launch: &Launch, spec: &TaskSpec) -> Result<bool, Diagnostic> {
-    let ledger = &launch.judge.ledger;
+    let ledger = &launch.staleness.ledger;
     let live_run = ledger.runs.last().filter(|run| is_live(run));
     if live_run.is_none() && going_jobs(ledger, &launch.inherited).is_empty() {
-        return steward::refuse_if_submitted().map(|()| false);
+        return supervisor::refuse_if_submitted().map(|()| false);
     }
     let has_failed = live_run.is_some_and(|run| run.failures.iter().any(|failure| failure.key == spec.key));
     let has_succeeded = ledger.result(spec.key).is_some_and(|result| result.succeeded());
@@ -98,7 +98,7 @@ fn make_folders(spec: &TaskSpec) -> io::Result<()> {
 fn wait_for(mut command: Command, mark: &str) -> io::Result<ExitStatus> {
     // A terminal is for a debugger's prompt. Anything else is withheld, as in a run.
     let input = if io::IsTerminal::is_terminal(&io::stdin()) { Stdio::inherit() } else { Stdio::null() };
-    let mut child = command.env(Trial::MARK, mark).stdin(input).spawn()?;
+    let mut child = command.env(DebugRun::MARK, mark).stdin(input).spawn()?;
     let status = loop {
         if SIGNAL.load(Ordering::Relaxed) != 0 {
             let _ = child.kill();
@@ -108,7 +108,7 @@ fn wait_for(mut command: Command, mark: &str) -> io::Result<ExitStatus> {
             None => std::thread::sleep(Duration::from_millis(20)),
         }
     };
-    flow_executors::process::end_marked(Trial::MARK, mark);
+    flow_executors::process::end_marked(DebugRun::MARK, mark);
     status
 }
 

@@ -1,16 +1,16 @@
 //! Refuses a shell script with a here-document that never ends.
 
-use crate::lang::holes::{self, Language, NearMiss};
 use crate::lang::parse::ScriptText;
+use crate::lang::placeholders::{self, Language, NearMiss};
 use crate::lang::{Diagnostic, Expr, Span};
 
-/// `is_raw` tells the holes that insert code.
+/// `is_raw` tells the placeholders that insert code.
 pub fn check(language: Language, script: &ScriptText, is_raw: impl Fn(&Expr) -> bool) -> Result<(), Diagnostic> {
     let code: Vec<&str> = script.code.iter().map(String::as_str).collect();
-    let Some(unclosed) = holes::unclosed_here_document(language, &code) else { return Ok(()) };
+    let Some(unclosed) = placeholders::unclosed_here_document(language, &code) else { return Ok(()) };
     let source = &script.span.source;
     let [start, last] = [unclosed.opening.start, unclosed.opening.end - 1].map(|at| script.position_in_source(at));
-    if script.holes.iter().any(|(expr, span)| span.start as usize > start && is_raw(expr)) {
+    if script.placeholders.iter().any(|(expr, span)| span.start as usize > start && is_raw(expr)) {
         // That code may hold the end.
         return Ok(());
     }

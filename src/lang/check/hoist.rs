@@ -47,7 +47,7 @@ impl Hoister {
             expr.op = constant.clone();
         }
         let mut reach = match &expr.op {
-            Op::Column(_) | Op::Fact(_) => OUTERMOST,
+            Op::Column(_) | Op::RuntimeVariable(_) => OUTERMOST,
             Op::Apply(function) if function.marks_output() => OUTERMOST,
             Op::Bound(distance) => distance + 1,
             _ => 0,

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::MOST_MISTAKES;
 use crate::lang::expr::Name;
 use crate::lang::function::{Function, SIGNATURES, Signature};
-use crate::lang::{Column, Diagnostic, Expr, Fact, Op, Setting, Span, Value};
+use crate::lang::{Column, Diagnostic, Expr, Op, RuntimeVariable, Setting, Span, Value};
 
 #[derive(Clone, Copy)]
 pub enum Meaning {
@@ -88,8 +88,11 @@ impl<'a> Resolver<'a> {
         self.resolve(expr)
     }
 
-    pub fn uses_facts(&self, expr: &Expr) -> bool {
-        expr.any(&mut |op| matches!(op, Op::Fact(_)) || matches!(op, Op::Column(at) if self.columns[*at].uses_facts))
+    pub fn uses_runtime_variables(&self, expr: &Expr) -> bool {
+        expr.any(&mut |op| {
+            matches!(op, Op::RuntimeVariable(_))
+                || matches!(op, Op::Column(at) if self.columns[*at].uses_runtime_variables)
+        })
     }
 
     pub fn is_known(&self, name: &str) -> bool {
@@ -183,7 +186,9 @@ impl<'a> Resolver<'a> {
             Function::Temp if self.context != Context::Output => {
                 Err(span.error("`temp` marks an output").help("write output name = temp(\"path\")"))
             }
-            Function::Raw => Err(span.error("`raw` must be the whole of a script's hole").help("write {{raw(text)}}")),
+            Function::Raw => {
+                Err(span.error("`raw` must be the whole of a script's placeholder").help("write {{raw(text)}}"))
+            }
             _ => Ok(function),
         }
     }
@@ -220,7 +225,7 @@ impl<'a> Resolver<'a> {
         }
         if let Some(index) = self.columns.iter().position(|column| column.name == name) {
             let is_planning = matches!(self.context, Context::Planning | Context::Output);
-            return if is_planning && self.columns[index].uses_facts {
+            return if is_planning && self.columns[index].uses_runtime_variables {
                 Err(too_early())
             } else {
                 Ok(Op::Column(index))
@@ -234,10 +239,12 @@ impl<'a> Resolver<'a> {
                 .error(format!("`{name}` is used before it is defined"))
                 .help("move its line above this one"));
         }
-        match (Fact::named(name), self.context) {
-            (Some(fact), Context::Running) | (Some(fact @ Fact::Tmp), Context::Setting(_)) => Ok(Op::Fact(fact)),
-            (Some(Fact::Setting(used)), Context::Setting(setting)) if used < setting => {
-                Ok(Op::Fact(Fact::Setting(used)))
+        match (RuntimeVariable::named(name), self.context) {
+            (Some(fact), Context::Running) | (Some(fact @ RuntimeVariable::Tmp), Context::Setting(_)) => {
+                Ok(Op::RuntimeVariable(fact))
+            }
+            (Some(RuntimeVariable::Setting(used)), Context::Setting(setting)) if used < setting => {
+                Ok(Op::RuntimeVariable(RuntimeVariable::Setting(used)))
             }
             (Some(_), Context::Setting(setting)) => {
                 let error = span.error(format!("`{}` can't depend on `{name}`", setting.name()));
@@ -260,7 +267,7 @@ impl<'a> Resolver<'a> {
         let mut known: Vec<&str> = local.chain(self.own.names.keys()).map(String::as_str).collect();
         known.retain(|name| !name.is_empty() && *name != ITEM);
         known.sort_unstable();
-        let built_in = RESERVED.into_iter().chain(Fact::NAMES.map(|(name, _)| name));
+        let built_in = RESERVED.into_iter().chain(RuntimeVariable::NAMES.map(|(name, _)| name));
         let setting = Setting::meant_by(name).filter(|_| self.context == Context::Running);
         match crate::lang::nearest(name, known.iter().copied().chain(built_in)).or(setting) {
             Some(meant) => error.help(format!("did you mean `{meant}`?")),

@@ -23,7 +23,7 @@ impl Typer<'_> {
             Type::Row(index) => {
                 let step = &self.workflow.steps[*index];
                 match step.column(&name.text) {
-                    Some(column) if step.columns[column].uses_facts => {
+                    Some(column) if step.columns[column].uses_runtime_variables => {
                         self.refuse(name.span.error(format!("`{}` is known only to its own task", name.text)))
                     }
                     Some(column) => self.column(*index, column),

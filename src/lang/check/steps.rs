@@ -6,10 +6,12 @@ use super::here_documents;
 use super::names::{Context, Resolver};
 use crate::lang::expr::{Binary, Name};
 use crate::lang::function::Function;
-use crate::lang::holes::{self, Language};
 use crate::lang::parse::{ScriptText, Statement};
+use crate::lang::placeholders::{self, Language};
 use crate::lang::workflow::StepSetting;
-use crate::lang::{Assert, Clause, Column, Diagnostic, Expr, Hole, Op, Role, Script, Setting, Span, Step, Value};
+use crate::lang::{
+    Assert, Clause, Column, Diagnostic, Expr, Op, Placeholder, Role, Script, Setting, Span, Step, Value,
+};
 
 const MOST_COLUMNS: usize = 1000;
 /// Expansion recurses once for each.
@@ -97,7 +99,7 @@ fn add_loop(resolver: &mut Resolver, clauses: &mut Vec<Clause>, names: Vec<Name>
             span,
             role: Role::Loop,
             expr: None,
-            uses_facts: false,
+            uses_runtime_variables: false,
             is_optional: false,
         });
     }
@@ -128,9 +130,9 @@ fn add_column(resolver: &mut Resolver, role: Role, name: Option<Name>, expr: Exp
         }
     }
     let Name { text: name, span } = name.unwrap_or_else(|| Name { text: String::new(), span: expr.span.clone() });
-    let uses_facts = resolver.uses_facts(&expr);
+    let uses_runtime_variables = resolver.uses_runtime_variables(&expr);
     let is_optional = expr.any(&mut |op| matches!(op, Op::Apply(Function::OptionalOutput)));
-    resolver.columns.push(Column { name, span, role, expr: Some(expr), uses_facts, is_optional });
+    resolver.columns.push(Column { name, span, role, expr: Some(expr), uses_runtime_variables, is_optional });
 }
 
 pub fn add_setting(
@@ -169,8 +171,8 @@ pub fn add_setting(
     settings.push(StepSetting { setting, expr: resolver.resolve_in(Context::Setting(setting), expr), is_own });
 }
 
-fn is_raw(hole: &Expr) -> bool {
-    matches!(&hole.op, Op::Call(function, names) if function.text == "raw" && names.len() == 1)
+fn is_raw(placeholder: &Expr) -> bool {
+    matches!(&placeholder.op, Op::Call(function, names) if function.text == "raw" && names.len() == 1)
 }
 
 fn define_script(resolver: &mut Resolver, script: ScriptText) -> Script {
@@ -179,12 +181,12 @@ fn define_script(resolver: &mut Resolver, script: ScriptText) -> Script {
     if let Err(error) = here_documents::check(language, &script, is_raw) {
         resolver.report(error);
     }
-    let ScriptText { interpreter, mut code, holes, .. } = script;
-    let places = holes::places(language, &code.iter().map(String::as_str).collect::<Vec<_>>());
-    if let Some(start) = code.first_mut().filter(|_| language == Language::R && !holes.is_empty()) {
+    let ScriptText { interpreter, mut code, placeholders, .. } = script;
+    let places = placeholders::places(language, &code.iter().map(String::as_str).collect::<Vec<_>>());
+    if let Some(start) = code.first_mut().filter(|_| language == Language::R && !placeholders.is_empty()) {
         start.insert_str(0, R_PRELUDE);
     }
-    let define_hole = |((mut expr, span), place): ((Expr, Span), _)| {
+    let define_placeholder = |((mut expr, span), place): ((Expr, Span), _)| {
         let is_raw = is_raw(&expr);
         if is_raw {
             expr = expr.operands.swap_remove(0);
@@ -201,8 +203,13 @@ fn define_script(resolver: &mut Resolver, script: ScriptText) -> Script {
         for error in resolver.errors[known_errors..].iter_mut().filter(|error| may_be_code && !is_slip(error)) {
             *error = error.clone().note("if these braces are the script's own, write {{{{ for {{");
         }
-        Hole { uses_facts: resolver.uses_facts(&expr), expr, span, place: (!is_raw).then_some(place) }
+        Placeholder {
+            uses_runtime_variables: resolver.uses_runtime_variables(&expr),
+            expr,
+            span,
+            place: (!is_raw).then_some(place),
+        }
     };
-    let holes = holes.into_iter().zip(places).map(define_hole).collect();
-    Script { language, interpreter, code, holes }
+    let placeholders = placeholders.into_iter().zip(places).map(define_placeholder).collect();
+    Script { language, interpreter, code, placeholders }
 }

@@ -1,8 +1,10 @@
 //! Checks types. What it can't know, such as a table's columns, evaluation checks when it sees the values.
 
 use crate::lang::function::Function;
-use crate::lang::holes::Shape;
-use crate::lang::{Assert, Clause, ColumnUse, Diagnostic, Expr, Fact, Op, Role, Span, Type, Value, Workflow};
+use crate::lang::placeholders::Shape;
+use crate::lang::{
+    Assert, Clause, ColumnUse, Diagnostic, Expr, Op, Role, RuntimeVariable, Span, Type, Value, Workflow,
+};
 
 /// Beyond this many expressions within expressions, types are left to evaluation.
 const DEEPEST: usize = 400;
@@ -121,16 +123,16 @@ impl Typer<'_> {
             };
             self.errors.extend(checked.err().map(|error| error.at(&written.expr.span)));
         }
-        for hole in &step.script.holes {
-            let shape = match self.type_of(&hole.expr) {
+        for placeholder in &step.script.placeholders {
+            let shape = match self.type_of(&placeholder.expr) {
                 Type::Any => Shape::Unknown,
                 Type::Text | Type::File | Type::Dir => Shape::Text,
                 Type::List(_) | Type::Tuple(_) | Type::Table(_) => Shape::List,
                 Type::Record(_) | Type::Cells(_) | Type::Row(_) => Shape::Record,
                 _ => Shape::Number,
             };
-            if let Some(Err(refusal)) = hole.place.as_ref().map(|place| place.check(shape)) {
-                self.errors.push(hole.span.error(refusal.problem).help(refusal.help));
+            if let Some(Err(refusal)) = placeholder.place.as_ref().map(|place| place.check(shape)) {
+                self.errors.push(placeholder.span.error(refusal.problem).help(refusal.help));
             }
         }
     }
@@ -352,10 +354,10 @@ impl Typer<'_> {
             (Op::Bound(distance), _) => self.bound.iter().rev().nth(*distance).cloned().unwrap_or(Type::Any),
             (Op::Step(step), _) if self.workflow.steps[*step].has_loop() => Type::Table(*step),
             (Op::Step(step), _) => Type::Row(*step),
-            (Op::Fact(Fact::Setting(setting)), _) => setting.value_type(),
-            (Op::Fact(Fact::Attempt), _) => Type::Int,
-            (Op::Fact(Fact::Mpirun), _) => Type::list(Type::Text),
-            (Op::Fact(Fact::Tmp | Fact::Checkpoint), _) => Type::Dir,
+            (Op::RuntimeVariable(RuntimeVariable::Setting(setting)), _) => setting.value_type(),
+            (Op::RuntimeVariable(RuntimeVariable::Attempt), _) => Type::Int,
+            (Op::RuntimeVariable(RuntimeVariable::Mpirun), _) => Type::list(Type::Text),
+            (Op::RuntimeVariable(RuntimeVariable::Tmp | RuntimeVariable::Checkpoint), _) => Type::Dir,
             _ => Type::Any,
         }
     }

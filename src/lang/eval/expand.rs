@@ -154,7 +154,7 @@ impl Expansion<'_> {
             Some(Clause::For { columns, list: expr }) => {
                 // What stands above this loop is worked out once for all its turns, if it can be yet.
                 for column in (0..columns.start).filter(|column| self.step.columns[*column].role == Role::Let) {
-                    if !self.step.columns[column].uses_facts {
+                    if !self.step.columns[column].uses_runtime_variables {
                         let _ = evaluator.cell(self.frame, column, None);
                     }
                 }

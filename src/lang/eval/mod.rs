@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use super::expr::Name;
 use super::function::Function;
 use super::limits::{self, Bulk, DEEPEST, Tally};
-use super::{Assert, Bytes, Diagnostic, Expr, Fact, Id, Op, Place, Value, Workflow};
+use super::{Assert, Bytes, Diagnostic, Expr, Id, Op, Place, RuntimeVariable, Value, Workflow};
 
 pub use expand::{Builder, Declared};
 pub use operators::{apply_to_scalars, compare};
@@ -75,7 +75,7 @@ pub trait World {
     fn asker(&self) -> usize;
 }
 
-pub type Facts<'a> = &'a dyn Fn(Fact) -> Value;
+pub type RuntimeVariables<'a> = &'a dyn Fn(RuntimeVariable) -> Value;
 
 #[derive(Clone)]
 enum Memo {
@@ -89,7 +89,7 @@ enum Memo {
 #[derive(Default)]
 struct Scope<'a> {
     frame: rows::Frame,
-    facts: Option<Facts<'a>>,
+    facts: Option<RuntimeVariables<'a>>,
     bound: Vec<Value>,
     /// The paths that `temp` and `optional` were applied to.
     marks: Vec<(Function, Value)>,
@@ -123,7 +123,7 @@ impl Evaluator {
     }
 
     /// The value of an expression, for one task or, if `row` is `None`, outside any.
-    pub fn value(&self, expr: &Expr, row: Option<Id>, facts: Option<Facts>) -> Answer<Value> {
+    pub fn value(&self, expr: &Expr, row: Option<Id>, facts: Option<RuntimeVariables>) -> Answer<Value> {
         let frame = row.map(|row| self.store.frame(row)).unwrap_or_default();
         self.eval(expr, &mut Scope { frame, facts, ..Scope::default() })
     }
@@ -187,7 +187,7 @@ impl Evaluator {
             (Op::Global(global), _) => self.global(*global),
             (Op::Column(column), _) => self.cell(scope.frame, *column, scope.facts),
             (Op::Bound(distance), _) => Ok(scope.bound[scope.bound.len() - 1 - distance].clone()),
-            (Op::Fact(fact), _) => Ok(scope.facts.map_or(Value::None, |facts| facts(*fact))),
+            (Op::RuntimeVariable(fact), _) => Ok(scope.facts.map_or(Value::None, |facts| facts(*fact))),
             (Op::Step(step), _) => self.step(*step),
             (Op::Text, pieces) => text::concatenate(&self.eval_all(pieces, scope)?, None),
             (Op::List, items) => Ok(Value::list(self.eval_all(items, scope)?)),

@@ -181,7 +181,8 @@ impl Evaluator {
                 Some(record.fields.names.iter().cloned().zip(record.values.iter().cloned()).collect())
             }
             Value::Row(row) => {
-                let columns = self.step_of(*row).columns.iter().filter(|it| !it.name.is_empty() && !it.uses_facts);
+                let columns =
+                    self.step_of(*row).columns.iter().filter(|it| !it.name.is_empty() && !it.uses_runtime_variables);
                 let names: Vec<&String> = columns.map(|column| &column.name).collect();
                 Some(self.each(&names, |name| Ok(((*name).clone(), self.row_field(*row, name)?)))?)
             }

@@ -1,4 +1,4 @@
-//! Fills a script's holes.
+//! Fills a script's placeholders.
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -7,8 +7,8 @@ use bstr::ByteSlice;
 
 use super::text::path_starts;
 use super::{Answer, Evaluator, expected};
-use crate::lang::holes::Datum;
-use crate::lang::{Hole, Listfile, Value};
+use crate::lang::placeholders::Datum;
+use crate::lang::{Listfile, Placeholder, Value};
 use crate::record::{Digest, Digester};
 
 /// A script as it is being written.
@@ -35,12 +35,12 @@ pub fn located<'v>(value: &'v Value, root: Option<&[u8]>) -> Option<Cow<'v, [u8]
 }
 
 impl Evaluator {
-    /// Appends a hole's value to the script, as data.
-    pub fn fill(&self, hole: &Hole, value: &Value, script: &mut Rendering) -> Answer<()> {
-        let written = match &hole.place {
+    /// Appends a placeholder's value to the script, as data.
+    pub fn fill(&self, placeholder: &Placeholder, value: &Value, script: &mut Rendering) -> Answer<()> {
+        let written = match &placeholder.place {
             Some(place) => self.datum(value, script).and_then(|datum| {
                 let refused = place.write(&datum, &mut script.text);
-                refused.map_err(|refusal| hole.span.error(refusal.problem).help(refusal.help).into())
+                refused.map_err(|refusal| placeholder.span.error(refusal.problem).help(refusal.help).into())
             }),
             None if value.is_none() => Ok(()),
             None => match (self.datum(value, script)?, value.spelling()) {
@@ -51,7 +51,7 @@ impl Evaluator {
                 _ => expected("text", value),
             },
         };
-        written.map_err(|halt| halt.at(&hole.span))
+        written.map_err(|halt| halt.at(&placeholder.span))
     }
 
     fn datum<'v>(&self, value: &'v Value, script: &mut Rendering) -> Answer<Datum<'v>> {

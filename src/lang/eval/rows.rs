@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Answer, Evaluator, Facts, Halt, Scope, expected};
+use super::{Answer, Evaluator, Halt, RuntimeVariables, Scope, expected};
 use crate::lang::{Diagnostic, Id, List, Rows, Slot, Step, Value, Workflow};
 use crate::record::Digest;
 
@@ -143,7 +143,7 @@ impl Evaluator {
     }
 
     /// Works a cell out when it is first asked for, which is what lets rows refer to each other.
-    pub(super) fn cell(&self, frame: Frame, column: usize, facts: Option<Facts>) -> Answer<Value> {
+    pub(super) fn cell(&self, frame: Frame, column: usize, facts: Option<RuntimeVariables>) -> Answer<Value> {
         let position = frame.base as usize + column;
         if let Some(known) = &self.store.cells.borrow()[position] {
             return Ok(known.clone());
@@ -154,7 +154,7 @@ impl Evaluator {
         if definition.role == crate::lang::Role::Output {
             value = self.as_output(value).map_err(|halt| halt.at(&expr.span))?;
         }
-        if !definition.uses_facts {
+        if !definition.uses_runtime_variables {
             self.store.cells.borrow_mut()[position] = Some(value.clone());
         }
         Ok(value)

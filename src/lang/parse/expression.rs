@@ -189,7 +189,7 @@ impl Reader<'_> {
                 Rule::braces => literal.extend(b"{{"),
                 Rule::repeat_count => self.errors.push(doubled_braces(&self.span(&part))),
                 Rule::escape => literal.extend(unescape(part.as_str())),
-                Rule::hole => {
+                Rule::placeholder => {
                     pieces.extend((!literal.is_empty()).then(|| end_literal(&mut literal)));
                     pieces.push(self.expr(parts(part).next()?)?);
                 }

@@ -93,7 +93,7 @@ impl Reader<'_> {
     }
 }
 
-/// For `{{3}}`, which as a hole would silently lose its braces, and for `{{2,5}}`.
+/// For `{{3}}`, which as a placeholder would silently lose its braces, and for `{{2,5}}`.
 pub(super) fn doubled_braces(count: &Span) -> Diagnostic {
     let written = count.text();
     let inside = written.trim_matches(['{', '}']).trim();
@@ -101,10 +101,11 @@ pub(super) fn doubled_braces(count: &Span) -> Diagnostic {
     let braces = format!("write {one_pair} for one pair of braces, as in a regular expression");
     let doubled = format!("{two_pairs} for two pairs, as in a Python f-string");
     if inside.contains(',') {
-        let error = count.error(format!("`{written}` is not a hole, but two braces always start one"));
+        let error = count.error(format!("`{written}` is not a placeholder, but two braces always start one"));
         return error.help(format!("{braces}, or {doubled}"));
     }
-    let error = count.error(format!("`{written}` is a hole with only a number in it, so its braces would vanish"));
+    let error =
+        count.error(format!("`{written}` is a placeholder with only a number in it, so its braces would vanish"));
     error.help(format!("{braces}; {doubled}; or {inside} for the plain number"))
 }
 
@@ -136,7 +137,7 @@ fn slip_in(text: &str) -> Option<&'static str> {
         _ if text.replace("\\\"", "").matches('"').count() % 2 == 1 => "a quote is not closed on its line",
         _ if text.contains('\'') && !text.contains('"') => "text goes in double quotes: \"like this\"",
         _ if text.matches("{{").count() > text.matches("}}").count() => {
-            "a hole is {{ expression }}; {{{{ is two braces"
+            "a placeholder is {{ expression }}; {{{{ is two braces"
         }
         _ if count(&['(', '[', '{']) != count(&[')', ']', '}']) => "the brackets don't match",
         _ if text.starts_with("step ") && text.lines().next().is_some_and(|head| head.contains('-')) => {

@@ -100,7 +100,7 @@ impl Reader<'_> {
         let Expr { op, span, .. } = self.text(pair)?;
         match op {
             Op::Literal(Value::Text(text)) => Some(Name { text: String::from_utf8_lossy(&text).into_owned(), span }),
-            _ => self.fail(span.error("this text can't hold a hole").help("write it out")),
+            _ => self.fail(span.error("this text can't hold a placeholder").help("write it out")),
         }
     }
 

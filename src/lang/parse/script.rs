@@ -1,11 +1,11 @@
-//! A step's script: its indent removed, and cut at its holes.
+//! A step's script: its indent removed, and cut at its placeholders.
 
 use pest::Parser as _;
 use pest::iterators::Pair;
 
 use super::mistake::doubled_braces;
 use super::{Grammar, Reader, Rule, parts};
-use crate::lang::holes::Language;
+use crate::lang::placeholders::Language;
 use crate::lang::{Expr, Span};
 
 pub struct ScriptText {
@@ -13,7 +13,7 @@ pub struct ScriptText {
     /// Empty for bash.
     pub interpreter: Vec<String>,
     pub code: Vec<String>,
-    pub holes: Vec<(Expr, Span)>,
+    pub placeholders: Vec<(Expr, Span)>,
     /// For each stretch of `code` that was copied whole, its offset in the script and its position in the source.
     origins: Vec<(usize, usize)>,
 }
@@ -25,12 +25,12 @@ impl ScriptText {
             span: span.clone(),
             interpreter: Vec::new(),
             code: vec![String::new()],
-            holes: Vec::new(),
+            placeholders: Vec::new(),
             origins: Vec::new(),
         }
     }
 
-    /// Where a byte of the script was written. `offset` counts one byte for each hole.
+    /// Where a byte of the script was written. `offset` counts one byte for each placeholder.
     pub fn position_in_source(&self, offset: usize) -> usize {
         let stretch = self.origins.iter().rfind(|(start, _)| *start <= offset);
         stretch.map_or(self.span.start as usize, |(start, position)| position + offset - start)
@@ -81,12 +81,13 @@ impl Reader<'_> {
             let error = self.span(&first).error("a Python block can't start on this line");
             return self.fail(error.help("start the script on the line below, so that its indents are clear"));
         }
-        let mut script = ScriptText { span, interpreter, code: Vec::new(), holes: Vec::new(), origins: Vec::new() };
-        self.cut_at_holes(&mut script, start, block.as_span().end(), common_indent(block.as_str()));
+        let mut script =
+            ScriptText { span, interpreter, code: Vec::new(), placeholders: Vec::new(), origins: Vec::new() };
+        self.cut_at_placeholders(&mut script, start, block.as_span().end(), common_indent(block.as_str()));
         Some(script)
     }
 
-    fn cut_at_holes(&mut self, script: &mut ScriptText, mut position: usize, end: usize, indent: &str) {
+    fn cut_at_placeholders(&mut self, script: &mut ScriptText, mut position: usize, end: usize, indent: &str) {
         let source = self.source;
         let (mut code, mut offset) = (String::new(), 0);
         while position < end {
@@ -101,28 +102,29 @@ impl Reader<'_> {
                 plain = length;
                 self.errors.push(doubled_braces(&Span::new(source, position, position + length)));
             } else if rest.starts_with("{{") {
-                match Grammar::parse(Rule::hole, rest).map(|mut pairs| pairs.next()) {
-                    Ok(Some(hole)) => {
+                match Grammar::parse(Rule::placeholder, rest).map(|mut pairs| pairs.next()) {
+                    Ok(Some(placeholder)) => {
                         self.base = position;
-                        position += hole.as_span().end();
-                        let span = self.span(&hole);
-                        if let Some(expr) = parts(hole).next().and_then(|expr| self.expr(expr)) {
+                        position += placeholder.as_span().end();
+                        let span = self.span(&placeholder);
+                        if let Some(expr) = parts(placeholder).next().and_then(|expr| self.expr(expr)) {
                             script.origins.push((offset, span.start as usize));
                             offset += 1;
-                            script.holes.push((expr, span));
+                            script.placeholders.push((expr, span));
                             script.code.push(std::mem::take(&mut code));
                         }
                         self.base = 0;
                         continue;
                     }
-                    // A brace of the script's own, right before a hole.
+                    // A brace of the script's own, right before a placeholder.
                     _ if rest.starts_with("{{{") => {}
                     _ => {
                         let line = rest.lines().next().unwrap_or_default();
                         plain = line.find("}}").map_or(line.len(), |close| close + 2);
-                        let error = Span::new(source, position, position + plain).error("this is not a hole");
-                        self.errors
-                            .push(error.help("a hole is {{ expression }}; one brace needs no escape, and {{{{ is two"));
+                        let error = Span::new(source, position, position + plain).error("this is not a placeholder");
+                        self.errors.push(
+                            error.help("a placeholder is {{ expression }}; one brace needs no escape, and {{{{ is two"),
+                        );
                     }
                 }
             }

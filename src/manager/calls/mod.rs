@@ -10,9 +10,9 @@ use flow_executors::{Ending, Executor, JobId, JobRef, JobState, Kind, SubmitErro
 
 use super::jobs::{Cancellation, Tracked};
 use super::{Manager, Mode};
-use crate::ambient::Instant;
 use crate::record::{JobFiles, JobNumber, as_path};
 use crate::state::Batch;
+use crate::sys::Instant;
 use submission::{Lookup, Uncertainties};
 
 const LONGEST_CANCEL_PAUSE: Duration = Duration::from_secs(5);

@@ -6,10 +6,10 @@ use std::time::Duration;
 use flow_executors::{Ending, JobState, Kind, Unanswered};
 
 use super::{Link, Reply};
-use crate::ambient::Instant;
 use crate::manager::jobs::Tracked;
 use crate::manager::{Manager, Mode};
 use crate::record::{JobNumber, now_ms};
+use crate::sys::Instant;
 
 /// The user is waiting for the run to end.
 pub(super) const PAUSE_WHILE_ENDING: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ impl Tracked {
         } else {
             // It may be back on the list.
             self.ending = None;
-            self.was_seen_alive |= self.job.farewell.is_none();
+            self.was_seen_alive |= self.job.exit_record.is_none();
         }
         let earlier = self.state.take().filter(|(earlier, _)| discriminant(earlier) == discriminant(&state));
         self.state = Some((state, earlier.map_or_else(Instant::now, |(_, since)| since)));

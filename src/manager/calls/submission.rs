@@ -7,11 +7,11 @@ use std::time::Duration;
 use flow_executors::{JobId, Kind, Submission, SubmitError, Unanswered};
 
 use super::{Link, Reply, is_due};
-use crate::ambient::Instant;
 use crate::manager::{Event, Manager};
 use crate::record::{JobFiles, JobNumber, as_path, now_ms};
 use crate::schedule::Rejection;
 use crate::state::Entry;
+use crate::sys::Instant;
 
 /// A controller that stalled may act on a submission some time after its command gave up.
 const LOOKUP_PAUSE: Duration = Duration::from_secs(2);
@@ -60,8 +60,8 @@ impl Manager<'_> {
         let workdir = as_path(&self.plan.root().absolute).to_owned();
         let program = self.files.worker_program(self.options.worker.as_deref(), batch.executor)?;
         // A local job can't outlive a crash, but the next run must know that it may have spoiled recorded outputs.
-        if batch.executor != Kind::Local || self.judge.ledger.has_earlier_runs() {
-            self.judge.ledger.appender().sync()?;
+        if batch.executor != Kind::Local || self.staleness.ledger.has_earlier_runs() {
+            self.staleness.ledger.appender().sync()?;
         }
         let submission = Submission {
             name: batch.name.clone(),
@@ -99,7 +99,7 @@ impl Manager<'_> {
     }
 
     fn batch_of(&self, first: JobNumber) -> Range<JobNumber> {
-        first..first + self.judge.ledger.jobs.get(&first).map_or(0, |job| job.batch.count)
+        first..first + self.staleness.ledger.jobs.get(&first).map_or(0, |job| job.batch.count)
     }
 
     /// `ids` is empty if the jobs showed themselves, but the scheduler can't name them.
@@ -119,7 +119,7 @@ impl Manager<'_> {
                 let _ = tracked.connect(pipes);
             }
         }
-        self.judge.ledger.add(Entry::Submitted(first, ids));
+        self.staleness.ledger.add(Entry::Submitted(first, ids));
         self.dispatcher.submitted(first, numbers.len() as u32);
         self.last_activity = Instant::now();
     }
@@ -132,7 +132,7 @@ impl Manager<'_> {
             return self.confirm(first, Vec::new());
         }
         // The next turn ends the run.
-        if self.judge.ledger.confirm_hold().is_err() {
+        if self.staleness.ledger.confirm_lease().is_err() {
             return;
         }
         for number in numbers.clone() {
@@ -141,8 +141,8 @@ impl Manager<'_> {
             for attempt in tracked.job.held.into_keys() {
                 self.land(attempt);
             }
-            self.judge.ledger.add(Entry::JobDrained { number, at_ms: now_ms() });
-            self.judge.ledger.add(Entry::JobGone(number));
+            self.staleness.ledger.add(Entry::JobDrained { number, at_ms: now_ms() });
+            self.staleness.ledger.add(Entry::JobGone(number));
         }
         self.files.is_sweep_due = true;
         self.dispatcher.rejected(first, numbers.len() as u32, rejection, self.now());
@@ -159,13 +159,13 @@ impl Manager<'_> {
     }
 
     pub(super) fn ask_for_lost_submissions(&mut self, link: usize) {
-        let mut sought = Vec::new();
+        let mut query = Vec::new();
         for lookup in self.links[link].lookups.iter_mut().filter(|lookup| is_due(lookup.due)) {
             lookup.due = None;
-            sought.push(lookup.first);
+            query.push(lookup.first);
         }
-        for first in sought {
-            let Some(batch) = self.judge.ledger.jobs.get(&first).map(|job| &job.batch) else { continue };
+        for first in query {
+            let Some(batch) = self.staleness.ledger.jobs.get(&first).map(|job| &job.batch) else { continue };
             let (name, count) = (batch.name.clone(), batch.count);
             self.call(link, move |executor| Reply::Found(first, executor.and_then(|it| it.find(&name, count))));
         }

@@ -85,7 +85,7 @@ impl Manager<'_> {
         let tasks = (0..self.plan.workflow.steps.len()).flat_map(|step| self.plan.values.rows_of(step).to_vec());
         let services = tasks.filter(|task| self.plan.dag()[*task].state == State::Done && self.plan.is_service(*task));
         let flights: FxHashMap<Id, Attempt> =
-            services.filter_map(|service| Some((service, self.judge.flight_of(&self.plan, service)?.0))).collect();
+            services.filter_map(|service| Some((service, self.staleness.flight_of(&self.plan, service)?.0))).collect();
 
         let mut sound = flights.clone();
         sound.retain(|service, attempt| self.is_as_it_would_be_started(*service, *attempt));
@@ -97,14 +97,14 @@ impl Manager<'_> {
             }
         }
 
-        let own_run = self.judge.ledger.own_number();
+        let own_run = self.staleness.ledger.own_number();
         let is_user = |attempt: &&Attempt| attempt.run < own_run && !self.services.inherited.contains_key(attempt);
         for user in self.flights.keys().filter(is_user).copied().collect::<Vec<_>>() {
             let task = self.awaiting.get(&user).and_then(|tasks| tasks.first()).copied();
             let used = task.map(|task| self.services_of(task));
             let has_ended = |service: &Id| match flights.get(service) {
                 Some(attempt) => !self.services.inherited.contains_key(attempt),
-                None => self.judge.ledger.has_result(self.plan.key(*service)),
+                None => self.staleness.ledger.has_result(self.plan.key(*service)),
             };
             if used.as_ref().is_some_and(|used| used.iter().any(has_ended)) {
                 self.stop_inherited(user);
@@ -124,7 +124,7 @@ impl Manager<'_> {
         let job = self.jobs.get(&inherited.job).filter(|tracked| !tracked.is_local() && !tracked.is_foreign);
         let state: Option<&JobState> = job.and_then(|tracked| tracked.state.as_ref()).map(|(state, _)| state);
         state.is_some_and(|state| !state.is_gone())
-            && self.judge.has_fingerprint(&self.plan, service, &inherited.fingerprint)
+            && self.staleness.has_fingerprint(&self.plan, service, &inherited.fingerprint)
     }
 
     fn bury(&mut self, inherited: Inherited) {
@@ -133,7 +133,7 @@ impl Manager<'_> {
         if self.services.phases.get(&service) == Some(&Phase::Stopping) {
             return self.services.stopped(service);
         }
-        let failure = self.judge.ledger.result(self.plan.key(service)).filter(|result| !result.succeeded());
+        let failure = self.staleness.ledger.result(self.plan.key(service)).filter(|result| !result.succeeded());
         let cause = failure.map_or("its job ended".to_owned(), |result| result.ended.outcome.to_string());
         self.service_failed(service, &cause);
     }

@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Manager;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::{Plan, State};
-use crate::record::{Attempt, JobNumber, Order, Outcome};
+use crate::record::{Attempt, JobNumber, Outcome, WorkerCommand};
 
 /// A service that has none is down, and can be started.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +42,7 @@ struct Likeness {
     gpus: u32,
 }
 
-struct Party {
+struct ConsumerGroup {
     sample: Id,
     held_back: Vec<Id>,
     /// Those that the dispatcher has been given. Ones that have ended are dropped from the front.
@@ -53,8 +53,8 @@ struct Party {
 pub struct Services {
     are_in_workflow: bool,
     phases: FxHashMap<Id, Phase>,
-    waiting: BTreeMap<Likeness, Party>,
-    admitted: BTreeMap<Likeness, Party>,
+    waiting: BTreeMap<Likeness, ConsumerGroup>,
+    admitted: BTreeMap<Likeness, ConsumerGroup>,
     /// The services of each task that has been queued, at any remove.
     uses: FxHashMap<Id, Rc<[Id]>>,
     /// For [`Plan::services_of`].
@@ -148,7 +148,7 @@ impl Manager<'_> {
             }
             Some(party) => party.held_back.push(task),
             None => {
-                let party = Party { sample: task, held_back: Vec::new(), released: VecDeque::new() };
+                let party = ConsumerGroup { sample: task, held_back: Vec::new(), released: VecDeque::new() };
                 self.services.waiting.entry(likeness).or_insert(party).held_back.push(task);
             }
         }
@@ -304,7 +304,7 @@ impl Manager<'_> {
         if !self.services.told_to_stop.insert(attempt) {
             return;
         }
-        self.order(number, &Order::Stop(attempt));
+        self.order(number, &WorkerCommand::Stop(attempt));
         // A job that is still queued, for this alone, need not start just to hand it back.
         let job = self.jobs.get(&number).filter(|tracked| !tracked.is_local()).map(|tracked| &tracked.job);
         if job.is_some_and(|job| !job.has_started && job.held.len() == 1) {

@@ -10,7 +10,7 @@ use super::cluster::{Attempt, Cluster, Order, Report};
 use crate::lang::Id;
 use crate::plan::{Dag, Kind, State};
 use crate::record::{Ended, JobNumber, Outcome, TaskResult, TaskSpec, Usage};
-use crate::schedule::{Action, Casualty, Dispatcher, Fate, Rejection, Seconds, Shape, Ticket};
+use crate::schedule::{Action, Casualty, Dispatcher, Fate, QueuedTask, Rejection, Seconds, Shape};
 
 /// From a submit command to its answer.
 const ANSWER_DELAY: Seconds = 0.5;
@@ -96,7 +96,7 @@ impl<'a> Manager<'a> {
                 held.is_inherited = true;
                 let step = self.scenario.tasks[*task as usize].step;
                 tasks.push((
-                    Ticket::new(held.ticket(), step, 0.0, held.attempt.needs.clone()).inherited(),
+                    QueuedTask::new(held.ticket(), step, 0.0, held.attempt.needs.clone()).inherited(),
                     held.started,
                 ));
                 in_flight.insert(*task);
@@ -121,7 +121,7 @@ impl<'a> Manager<'a> {
             return self.dag.finish(task, true);
         }
         let node = &self.dag[task];
-        let mut ticket = Ticket::new(task, node.step, node.height, self.scenario.steps[node.step as usize].clone());
+        let mut ticket = QueuedTask::new(task, node.step, node.height, self.scenario.steps[node.step as usize].clone());
         if let Some(earlier) = self.disk.setbacks.get(&task) {
             if earlier.ended.outcome.is_blamed() && earlier.try_number > ticket.needs.retries {
                 return self.dag.finish(task, false);

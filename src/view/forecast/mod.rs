@@ -12,10 +12,11 @@ use serde_json::json;
 use super::progress::dependency_order;
 use super::tasks;
 use crate::lang::{Id, Setting};
-use crate::manager::{Launch, quota_of};
+use crate::launch::Launch;
+use crate::manager::quota_of;
 use crate::plan::{Kind, Plan, Settled, State};
 use crate::schedule::Shape;
-use crate::state::{Ledger, Liveness, Reason, Verdict};
+use crate::state::{Ledger, Liveness, Reason, TaskStatus};
 
 #[derive(Default)]
 struct StepForecast {
@@ -61,15 +62,15 @@ fn within_limit(plan: &Plan) -> Vec<bool> {
 
 impl<'a> Forecast<'a> {
     pub fn of(launch: &'a Launch) -> Self {
-        let Launch { plan, preflight, judge, .. } = launch;
-        let (dag, is_within, usage) = (plan.dag(), within_limit(plan), judge.ledger.usage_by_step());
+        let Launch { plan, preflight, staleness, .. } = launch;
+        let (dag, is_within, usage) = (plan.dag(), within_limit(plan), staleness.ledger.usage_by_step());
         let mut steps: Vec<StepForecast> = plan.workflow.steps.iter().map(|_| StepForecast::default()).collect();
         // Local tasks end with their manager, and so will run again.
-        let is_managed = judge.ledger.runs.last().is_some_and(|run| run.liveness() != Liveness::Over);
-        let going_on = || launch.inherited.iter().filter(|job| is_managed || !job.terms.is_local);
+        let is_managed = staleness.ledger.runs.last().is_some_and(|run| run.liveness() != Liveness::Over);
+        let going_on = || launch.inherited.iter().filter(|job| is_managed || !job.job_config.is_attached);
         let goes_on = |attempt| going_on().any(|job| job.held.contains_key(attempt));
         let in_flight =
-            preflight.others.iter().filter(|(_, verdict)| matches!(verdict, Verdict::InFlight(it) if goes_on(it)));
+            preflight.others.iter().filter(|(_, verdict)| matches!(verdict, TaskStatus::InFlight(it) if goes_on(it)));
         let in_flight: FxHashSet<Id> = in_flight.map(|(task, _)| *task).collect();
         for task in dag.ids().filter(|id| dag[*id].kind == Kind::Task && dag[*id].is_wanted && !dag[*id].has_ended()) {
             let step = &mut steps[dag[task].step as usize];
@@ -91,7 +92,7 @@ impl<'a> Forecast<'a> {
             step.mean_seconds = usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds());
             let first_settled = step.to_run.first().and_then(|task| plan.settled(*task).ok());
             step.settled = first_settled.or_else(|| plan.typical_settings(index));
-            step.add_general_reasons(plan, &judge.ledger);
+            step.add_general_reasons(plan, &staleness.ledger);
             step.estimate_jobs(plan);
         }
         let before = plan.steps_before();

@@ -13,7 +13,7 @@ use super::status::command_of;
 use super::{failure, tasks};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
-use crate::manager::Launch;
+use crate::launch::Launch;
 use crate::plan::{Plan, State};
 use crate::record::{Status, TaskResult};
 use crate::state::{Conflict, Ledger, trouble};
@@ -59,7 +59,7 @@ pub struct Task {
     after: Vec<String>,
     outputs: Vec<File>,
     script: Option<String>,
-    /// The script is the one that last ran, with its holes unfilled.
+    /// The script is the one that last ran, with its placeholders unfilled.
     is_template: bool,
 }
 
@@ -152,7 +152,7 @@ pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Answer, Diagnostic
         _ => return Ok(Answer::Tasks { groups: groups(launch, &matches.found)?, known_after }),
     }
     let why = "with these params, the workflow has no such task, or does not know of it yet";
-    if let Some(answer) = from_record(&launch.judge.ledger, wanted, why)? {
+    if let Some(answer) = from_record(&launch.staleness.ledger, wanted, why)? {
         return Ok(answer);
     }
     if step.is_some() && wanted.typed == wanted.first_word() {
@@ -177,12 +177,12 @@ fn groups(launch: &Launch, tasks: &[Id]) -> Result<Vec<Group>, Diagnostic> {
     Ok(groups)
 }
 
-fn users_of(Launch { plan, judge, .. }: &Launch, wanted: &Wanted) -> Result<Vec<String>, Diagnostic> {
+fn users_of(Launch { plan, staleness, .. }: &Launch, wanted: &Wanted) -> Result<Vec<String>, Diagnostic> {
     let mut users = Vec::new();
     tasks::each_use(plan, |task, path| users.extend(wanted.is_in(path).then(|| plan.values.name(task))));
     users.dedup();
     let membership = tasks::Membership::of(plan);
-    let read = judge.ledger.each_result(|result, is_last| {
+    let read = staleness.ledger.each_result(|result, is_last| {
         let names_it = result.ended.undeclared.iter().any(|seen| wanted.is_in(&seen.path));
         users.extend((is_last && names_it && membership.may_have(&result)).then_some(result.name));
     });
@@ -192,21 +192,21 @@ fn users_of(Launch { plan, judge, .. }: &Launch, wanted: &Wanted) -> Result<Vec<
 fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
     let standings = Standings::of(launch)?;
     let (standing, mut notes) = (standings.in_full(task), standings.causes_upstream(task));
-    let Launch { plan, judge, .. } = launch;
-    let record = judge.ledger.result(plan.key(task));
-    let mut explained = record.as_ref().map(|result| Task::on_record(&judge.ledger, result)).unwrap_or_default();
+    let Launch { plan, staleness, .. } = launch;
+    let record = staleness.ledger.result(plan.key(task));
+    let mut explained = record.as_ref().map(|result| Task::on_record(&staleness.ledger, result)).unwrap_or_default();
     let is_done = plan.dag()[task].state == State::Done;
     let kept = record.as_ref().and_then(|record| record.kept.as_deref());
     notes.extend(
         kept.map(|kept| format!("its result was kept with --keep in run {}, though {}", kept.run, kept.despite)),
     );
     if !is_done || kept.is_some() {
-        notes.extend(record.iter().flat_map(|record| changed_params(plan, &judge.ledger, task, record)));
+        notes.extend(record.iter().flat_map(|record| changed_params(plan, &staleness.ledger, task, record)));
     }
     if matches!(standing.state, "will_run" | "waiting")
-        && let Ok(Some(conflict)) = crate::state::Conflict::find(judge, plan, task)
+        && let Ok(Some(conflict)) = crate::state::Conflict::find(staleness, plan, task)
     {
-        let ways_out = Conflict::ways_out(std::slice::from_ref(&conflict), judge.policy.keep_option);
+        let ways_out = Conflict::ways_out(std::slice::from_ref(&conflict), staleness.policy.keep_option);
         notes.push(format!("it {conflict}: {ways_out}"));
     }
 
@@ -227,7 +227,7 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
     explained.after = before.iter().filter(|it| !producers.contains(it)).map(|it| plan.values.name(*it)).collect();
     let output = |output: &crate::plan::Output| {
         let remark = match Status::fresh(&output.path) {
-            Some(_) => judge.findings.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
+            Some(_) => staleness.findings.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
             None if plan.is_removed(output) => Some("temporary, and removed"),
             None => Some("not there"),
         };

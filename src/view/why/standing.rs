@@ -4,10 +4,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use crate::lang::{Diagnostic, Id};
-use crate::manager::Launch;
+use crate::launch::Launch;
 use crate::plan::{Kind, State};
 use crate::record::{Digest, Outcome, now_ms};
-use crate::state::{Failure, Reason, Run, Verdict};
+use crate::state::{Failure, Reason, Run, TaskStatus};
 use crate::view::history::{Flying, flying, is_live, place_of};
 use crate::view::{counted, roughly};
 
@@ -31,8 +31,8 @@ pub struct Standings<'a> {
 
 impl<'a> Standings<'a> {
     pub fn of(launch: &'a Launch) -> Result<Self, Diagnostic> {
-        let (ledger, preflight) = (&launch.judge.ledger, &launch.preflight);
-        let handed_out = preflight.others.iter().filter(|(_, verdict)| matches!(verdict, Verdict::InFlight(_)));
+        let (ledger, preflight) = (&launch.staleness.ledger, &launch.preflight);
+        let handed_out = preflight.others.iter().filter(|(_, verdict)| matches!(verdict, TaskStatus::InFlight(_)));
         Ok(Self {
             launch,
             live_run: ledger.last_run().filter(|run| is_live(run)),
@@ -48,7 +48,7 @@ impl<'a> Standings<'a> {
         let plan = &self.launch.plan;
         let (node, key) = (plan.dag()[task].clone(), plan.key(task));
         let (state, why) = match (node.state, self.flying.get(&key)) {
-            (State::Done, _) if let Some(kept) = self.launch.judge.ledger.result(key).and_then(|it| it.kept) => {
+            (State::Done, _) if let Some(kept) = self.launch.staleness.ledger.result(key).and_then(|it| it.kept) => {
                 ("up_to_date", format!("it was kept in run {}", kept.run))
             }
             (State::Done, _) => ("up_to_date", String::new()),
@@ -65,7 +65,7 @@ impl<'a> Standings<'a> {
                     "ok() left out what failed; it runs again if a retry of that succeeds, or anything else changes";
                 ("succeeded", why.to_owned())
             }
-            _ if self.launch.judge.ledger.has_result(key) => {
+            _ if self.launch.staleness.ledger.has_result(key) => {
                 ("waiting", "a task before it must run; it runs again if that, or anything else, changes it".to_owned())
             }
             _ => ("waiting", "it has not run yet, and a task before it must run first".to_owned()),
@@ -80,7 +80,7 @@ impl<'a> Standings<'a> {
         if let Some(flying) = self.flying.get(&self.launch.plan.key(task)) {
             let seconds = flying.started_ms.map(|since| now_ms().saturating_sub(since) as f64 / 1000.0);
             parts.extend(seconds.map(|seconds| format!("for {} so far", roughly(seconds))));
-            parts.extend(place_of(&self.launch.judge.ledger, flying.job));
+            parts.extend(place_of(&self.launch.staleness.ledger, flying.job));
         }
         match (state, self.live_run) {
             ("will_run", Some(Run { jobs, .. })) if jobs.limit > 0 => {
@@ -107,7 +107,7 @@ impl<'a> Standings<'a> {
         let mut awaited = dag.dependencies(task).filter(|before| !dag[*before].has_ended());
         !self.failures.is_empty()
             && awaited.all(|before| dag[before].kind == Kind::Lenient && self.causes(before).iter().all(has_failed))
-            && self.launch.judge.ledger.result(key).is_some_and(|it| it.ended.outcome == Outcome::Succeeded)
+            && self.launch.staleness.ledger.result(key).is_some_and(|it| it.ended.outcome == Outcome::Succeeded)
     }
 
     /// The tasks at the start of all that it waits for.

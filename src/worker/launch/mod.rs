@@ -17,7 +17,7 @@ use super::board::Grant;
 use super::software::{Environments, Variables, container, on_path, variable};
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
 use crate::lang::describe;
-use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, Terms, is_for_want_of_room, private_file};
+use crate::record::{JobConfig, Outcome, TMP_PLACEHOLDER, TaskSpec, is_for_want_of_room, private_file};
 use scratch::Scratch;
 
 pub(super) use scratch::remove_scratch_of;
@@ -58,9 +58,9 @@ fn confined_cores() -> Option<u32> {
 }
 
 impl Machine {
-    pub fn new(id: &str, terms: &Terms) -> Self {
-        let is_alone = !terms.is_local && terms.slots == 1;
-        let confined_cores = confined_cores().filter(|cores| is_alone && *cores == terms.cores);
+    pub fn new(id: &str, job_config: &JobConfig) -> Self {
+        let is_alone = !job_config.is_attached && job_config.slots == 1;
+        let confined_cores = confined_cores().filter(|cores| is_alone && *cores == job_config.cores);
         let bash = on_path("bash", None).map_or("bash".into(), PathBuf::into_os_string);
         let (gpu_ids, scratch, has_launched) = Default::default();
         Self { id: id.to_owned(), gpu_ids, confined_cores, bash, scratch, has_launched }
@@ -217,7 +217,7 @@ fn script_words(spec: &TaskSpec, bash: &OsStr, scratch: &Scratch) -> io::Result<
 /// The command that a worker would run for `spec` on this machine, and its scratch space, for running it by hand.
 pub fn command_for(spec: &TaskSpec) -> Result<(Command, impl Sized), Outcome> {
     let id = format!("flow-debug-{}", std::process::id());
-    let machine = Machine::new(&id, &Terms { is_local: true, ..Terms::default() });
+    let machine = Machine::new(&id, &JobConfig { is_attached: true, ..JobConfig::default() });
     let (command, task_scratch) =
         machine.command(spec, &Grant { gpus: (0..spec.gpus).collect() }, &Environments::default())?;
     Ok((command, (task_scratch, machine)))

@@ -22,7 +22,7 @@ pub fn workflow(model: &Model) -> String {
     text
 }
 
-/// With the holes that name its inputs.
+/// With the placeholders that name its inputs.
 fn statements(model: &Model, index: usize) -> (Vec<String>, Vec<String>) {
     let step = &model.steps[index];
     let (mut lines, mut inputs) = (Vec::new(), Vec::new());

@@ -1,0 +1,237 @@
+//! Finds the bodies of here-documents, and writes values that can't end them.
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+use super::super::{Language, PLACEHOLDER, Unsafe};
+use super::lexer::Lexer;
+use super::words::{Position, Word, touches_text};
+use super::{Hazard, Quoting};
+
+/// Expands to nothing, and keeps the text around it from being read together.
+const BREAK: &[u8] = b"${0:+}";
+
+pub(super) struct HereDocument {
+    /// The `<<` and the delimiter.
+    pub opening: Range<usize>,
+    pub body: Range<usize>,
+    pub is_closed: bool,
+    pub level: usize,
+    pub fed_to_shell: bool,
+    pub form: Form,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Form {
+    pub delimiter: Vec<u8>,
+    /// The delimiter is unquoted, so `$`, `\` and backticks are special.
+    pub expands: bool,
+    /// `<<-`
+    pub strips_tabs: bool,
+    /// The shell may be dash.
+    is_foreign: bool,
+}
+
+/// The line of a here-document on which a placeholder stands.
+#[derive(Clone, Debug)]
+pub(super) struct Line {
+    form: Form,
+    /// The text after the placeholder, or `None` if a later placeholder will see the whole line.
+    rest: Option<Vec<u8>>,
+}
+
+impl Lexer<'_> {
+    /// Reads what follows `<<`, and returns the new document's index.
+    pub fn announce_here_document(&mut self) -> usize {
+        let start = self.at - "<<".len();
+        let strips_tabs = self.eat("-");
+        let word = self.word(Position::Input);
+        let written = &self.source[word.span.clone()];
+        let expands = written.find_byteset(b"'\"\\").is_none();
+        let form = Form {
+            delimiter: without_quotes(written),
+            expands,
+            strips_tabs,
+            is_foreign: self.language != Language::Bash,
+        };
+        self.restrict_all(word.span, Hazard::Delimiter);
+        let index = self.here_documents.len();
+        self.here_documents.push(HereDocument {
+            opening: start..self.at,
+            body: 0..0,
+            is_closed: false,
+            level: self.level,
+            fed_to_shell: false,
+            form,
+        });
+        self.pending.push(index);
+        index
+    }
+
+    /// Steps over a newline and the bodies that follow it.
+    pub fn newline(&mut self) {
+        self.advance(1);
+        for index in std::mem::take(&mut self.pending) {
+            let form = self.here_documents[index].form.clone();
+            let (end, resume) = self.find_delimiter(&form);
+            self.here_documents[index].body = self.at..end;
+            self.here_documents[index].is_closed = end < self.source.len();
+            self.up_to(end, |lexer| lexer.body(&form));
+            self.at = resume;
+        }
+    }
+
+    /// Where the body ends, and where commands go on.
+    fn find_delimiter(&self, form: &Form) -> (usize, usize) {
+        let mut start = self.at;
+        let mut continued = false;
+        for line in self.rest().split_inclusive(|&byte| byte == b'\n') {
+            let text = line.strip_suffix(b"\n").unwrap_or(line);
+            match form.after_delimiter(text).filter(|_| !continued) {
+                Some([]) => return (start, start + line.len()),
+                Some(rest @ [b')', ..]) if self.level > 0 => return (start, start + text.len() - rest.len()),
+                _ => {}
+            }
+            continued = form.expands && text.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+            start += line.len();
+        }
+        (start, start)
+    }
+
+    fn body(&mut self, form: &Form) {
+        let start = self.at;
+        let mut word = Word::default();
+        let quoting = Quoting::HereDocument(Line { form: form.clone(), rest: None });
+        while let Some(byte) = self.peek() {
+            if !((form.expands || byte == PLACEHOLDER) && self.expanding_part(&quoting, &mut word)) {
+                self.advance(1);
+            }
+        }
+        let source = self.source;
+        for at in (start..self.at).filter(|&at| source[at] == PLACEHOLDER) {
+            let (before, after) = (&source[start..at], &source[at + 1..]);
+            let rest = &after[..after.find_byteset(b"\n\0").unwrap_or(after.len())];
+            let rest = (after.get(rest.len()) != Some(&PLACEHOLDER)).then(|| rest.to_vec());
+            let line = Line { form: form.clone(), rest };
+            for spot in self.spots_in(at..at + 1) {
+                if word.placeholders.binary_search(&at).is_err() {
+                    spot.enclosing.push(line.clone());
+                    continue;
+                }
+                spot.quoting = Quoting::HereDocument(line.clone());
+                spot.glued = touches_text(before, after);
+                spot.needs_break |= form.expands && form.could_join_into_delimiter(before, after);
+            }
+        }
+    }
+}
+
+fn without_quotes(word: &[u8]) -> Vec<u8> {
+    let (mut text, mut open) = (Vec::new(), None);
+    let mut bytes = word.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match (byte, open) {
+            (b'\'' | b'"', None) => open = Some(byte),
+            (b'\\', None) => text.extend(bytes.next()),
+            _ if open == Some(byte) => open = None,
+            _ => text.push(byte),
+        }
+    }
+    text
+}
+
+impl Form {
+    pub fn unindented<'a>(&self, line: &'a [u8]) -> &'a [u8] {
+        &line[line.iter().take_while(|&&byte| self.strips_tabs && byte == b'\t').count()..]
+    }
+
+    fn after_delimiter<'a>(&self, line: &'a [u8]) -> Option<&'a [u8]> {
+        self.unindented(line).strip_prefix(self.delimiter.as_slice())
+    }
+
+    /// Dash drops a non-ASCII byte at which a line stops looking like the delimiter.
+    fn could_lose_a_byte(&self, line: &[u8]) -> bool {
+        let line = self.unindented(line);
+        let alike = line.iter().zip(&self.delimiter).take_while(|(ours, theirs)| ours == theirs).count();
+        self.is_foreign && alike > 0 && line.get(alike).is_some_and(|byte| !byte.is_ascii())
+    }
+
+    /// Within `$( )`, bash also stops at a line that starts with the delimiter and holds a `)`.
+    fn could_end_at(&self, line: &[u8]) -> bool {
+        self.after_delimiter(line).is_some_and(|rest| rest.is_empty() || rest.contains(&b')'))
+    }
+
+    /// Whether a backslash joins the placeholder's line to another, with only bits of the delimiter in between.
+    fn could_join_into_delimiter(&self, before: &[u8], after: &[u8]) -> bool {
+        let fits = |byte: &&u8| self.delimiter.contains(byte) || matches!(**byte, PLACEHOLDER | b'\t');
+        let left = before.len() - before.iter().rev().take_while(fits).count();
+        before[..left].ends_with(b"\\\n") || after[after.iter().take_while(fits).count()..].starts_with(b"\\\n")
+    }
+}
+
+impl Line {
+    pub fn write(&self, text: &[u8], needs_break: bool, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+        let start = script.len();
+        self.append(text, needs_break, script);
+        let Err(refusal) = self.check_lines(text, start, script) else { return Ok(()) };
+        if !self.form.expands {
+            return Err(refusal);
+        }
+        script.truncate(start);
+        self.append(text, true, script);
+        Ok(())
+    }
+
+    fn append(&self, text: &[u8], with_breaks: bool, script: &mut Vec<u8>) {
+        let line_start = if with_breaks { BREAK } else { b"" };
+        script.extend_from_slice(line_start);
+        for &byte in text {
+            if self.form.expands && matches!(byte, b'\\' | b'$' | b'`') {
+                script.push(b'\\');
+            }
+            script.push(byte);
+            if byte == b'\n' {
+                script.extend_from_slice(line_start);
+            }
+        }
+    }
+
+    /// Bash reads the document's lines before any `$( )` in them, whose quotes therefore hide nothing from it.
+    pub fn check_enclosed(&self, start: usize, script: &[u8]) -> Result<(), Unsafe> {
+        let text = &script[start..];
+        if text.contains(&b'\n') || (text.ends_with(b"\\") && self.rest.as_ref().is_some_and(Vec::is_empty)) {
+            return Err(Unsafe::new(
+                "a line break in this value could end the here-document around it",
+                "set `x={{x}}` before the here-document, and write \"$x\" here",
+            ));
+        }
+        self.check_lines(text, start, script)
+    }
+
+    /// Looks at the lines that `text`, written from `start` on, has a part in.
+    fn check_lines(&self, text: &[u8], start: usize, script: &[u8]) -> Result<(), Unsafe> {
+        let line_start = script[..start].rfind_byte(b'\n').map_or(0, |at| at + 1);
+        if self.form.strips_tabs {
+            let leads_line = script[line_start..start].iter().all(|&byte| byte == b'\t');
+            if (leads_line && text.starts_with(b"\t")) || text.contains_str("\n\t") {
+                return Err(Unsafe::new(
+                    "`<<-` would strip the tab that starts a line of this value",
+                    "write `<<` instead, or leave the delimiter unquoted",
+                ));
+            }
+        }
+        let mut lines = script[line_start..].split(|&byte| byte == b'\n');
+        let last = lines.next_back().zip(self.rest.as_deref()).map(|(head, rest)| [head, rest].concat());
+        if lines.chain(last.as_deref()).any(|line| self.form.could_end_at(line) || self.form.could_lose_a_byte(line)) {
+            return Err(Unsafe::new(
+                format!(
+                    "a line of this value is too like `{}`, and could end the here-document",
+                    self.form.delimiter.as_bstr()
+                ),
+                "choose another delimiter, or leave it unquoted",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Placeholders in bash, and in the shells that quote like it.
+
+mod commands;
+mod grammar;
+mod hazard;
+mod here_document;
+mod lexer;
+mod quotes;
+mod unclosed;
+mod words;
+mod write;
+
+use hazard::Hazard;
+use here_document::Line;
+pub(super) use lexer::spots;
+pub(super) use unclosed::unclosed;
+pub use unclosed::{NearMiss, Unclosed};
+
+/// All that decides how a value is written at one placeholder.
+#[derive(Clone, Debug)]
+pub(super) struct Spot {
+    quoting: Quoting,
+    role: Role,
+    unquoted: Unquoted,
+    hazard: Option<Hazard>,
+    /// Other text touches the placeholder.
+    glued: bool,
+    starts_word: bool,
+    /// What stands before would take in the value's first characters, as `$name` and `\x4` do.
+    needs_break: bool,
+    /// The here-documents in whose `$( )` or `${ }` the placeholder stands.
+    enclosing: Vec<Line>,
+}
+
+#[derive(Clone, Debug)]
+enum Quoting {
+    Bare,
+    Single,
+    Double,
+    /// `$'...'`
+    AnsiC,
+    /// The operand of `"${name:-...}"`, inside quotes of its own or not.
+    QuotedOperand {
+        in_quotes: bool,
+    },
+    HereDocument(Line),
+    Arithmetic,
+    Comment,
+}
+
+/// What the placeholder's word is to the command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    /// Any number of words can stand here.
+    Argument,
+    /// Exactly one word: an assignment's value, a pattern, an operand of a test.
+    Value,
+    /// The file of a redirection.
+    Target,
+}
+
+/// Which simple words keep their meaning without quotes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Unquoted {
+    Nothing,
+    Integers,
+    /// Those that can't be part of a keyword or an assignment.
+    Paths,
+    /// Those that aren't a keyword or an assignment.
+    Commands,
+    Words,
+}
+
+impl Spot {
+    fn new(quoting: Quoting) -> Self {
+        Spot {
+            quoting,
+            role: Role::Value,
+            unquoted: Unquoted::Nothing,
+            hazard: None,
+            glued: false,
+            starts_word: false,
+            needs_break: false,
+            enclosing: Vec::new(),
+        }
+    }
+
+    /// Keeps the strictest of the hazards that apply.
+    fn restrict(&mut self, hazard: Hazard) {
+        if self.hazard.is_none_or(|known| hazard.allows() < known.allows()) {
+            self.hazard = Some(hazard);
+        }
+    }
+}

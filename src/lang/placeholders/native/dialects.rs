@@ -1,0 +1,164 @@
+//! How each language spells its literals.
+
+use super::quotes::{self, Quote};
+
+#[derive(Debug)]
+pub(in super::super) struct Dialect {
+    pub name: &'static str,
+    /// How to join a placeholder to other text, for messages.
+    pub joining: &'static str,
+    /// Recognises the string or comment that starts between the two texts.
+    pub quote_at: fn(before: &[u8], rest: &[u8]) -> Option<Quote>,
+    pub none: &'static str,
+    pub truth: &'static str,
+    pub falsehood: &'static str,
+    pub infinity: &'static str,
+    pub nan: &'static str,
+    /// Every number is a double, so integers past 2^53 lose digits.
+    pub only_doubles: bool,
+    pub strings: Strings,
+    /// Punctuation left unescaped in a string. Where strings are found by rule of thumb, it is too little to make
+    /// code of, even if a literal lands inside another string.
+    pub readable: &'static [u8],
+    pub list: [&'static str; 2],
+    pub vectors: Option<Vectors>,
+    /// Set if lines must be kept short: Rscript reads 4096 bytes at a time, and fails on a token that is cut in two.
+    pub joins_long_strings: Option<[&'static str; 2]>,
+    pub record: [&'static str; 2],
+    /// Around a field's name.
+    pub key: [&'static str; 2],
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(in super::super) enum Strings {
+    Bytes,
+    /// R has no NUL in strings. Its `\u` is avoided, as such a string names no file under `LANG=C`.
+    BytesWithoutNul,
+    /// Other bytes become lone surrogates, as in Python's own file names.
+    CodePoints,
+    Utf16,
+}
+
+/// The form of a list whose items are all of one simple type.
+#[derive(Debug)]
+pub(in super::super) struct Vectors {
+    pub brackets: [&'static str; 2],
+    pub empty: &'static str,
+}
+
+const MOST_PUNCTUATION: &[u8] = b" !#%&'()*,:;<=>?@[]^{|}~";
+
+pub(in super::super) static PYTHON: Dialect = Dialect {
+    name: "Python",
+    joining: r#""prefix " + {{x}}, or `x = {{x}}` first and then f"prefix {x}""#,
+    quote_at: quotes::python,
+    none: "None",
+    truth: "True",
+    falsehood: "False",
+    infinity: "float('inf')",
+    nan: "float('nan')",
+    only_doubles: false,
+    strings: Strings::CodePoints,
+    readable: MOST_PUNCTUATION,
+    list: ["[", "]"],
+    vectors: None,
+    joins_long_strings: None,
+    record: ["{", "}"],
+    key: ["", ": "],
+};
+
+pub(in super::super) static R: Dialect = Dialect {
+    name: "R",
+    joining: r#"paste0("prefix ", {{x}})"#,
+    quote_at: quotes::r,
+    none: "NULL",
+    truth: "TRUE",
+    falsehood: "FALSE",
+    infinity: "Inf",
+    nan: "NaN",
+    only_doubles: true,
+    strings: Strings::BytesWithoutNul,
+    readable: MOST_PUNCTUATION,
+    list: ["list(", ")"],
+    vectors: Some(Vectors { brackets: ["c(", ")"], empty: "character(0)" }),
+    joins_long_strings: Some(["paste0(", ")"]),
+    record: ["list(", ")"],
+    key: ["", " = "],
+};
+
+pub(in super::super) static JULIA: Dialect = Dialect {
+    name: "Julia",
+    joining: r#"string("prefix ", {{x}})"#,
+    quote_at: quotes::julia,
+    none: "nothing",
+    truth: "true",
+    falsehood: "false",
+    infinity: "Inf",
+    nan: "NaN",
+    only_doubles: false,
+    strings: Strings::Bytes,
+    readable: MOST_PUNCTUATION,
+    list: ["[", "]"],
+    vectors: None,
+    joins_long_strings: None,
+    record: ["Dict(", ")"],
+    key: ["", " => "],
+};
+
+pub(in super::super) static PERL: Dialect = Dialect {
+    name: "Perl",
+    joining: r#""prefix " . {{x}}"#,
+    quote_at: quotes::perl,
+    none: "undef",
+    truth: "1",
+    falsehood: "0",
+    infinity: "(9**9**9)",
+    nan: "(9**9**9 - 9**9**9)",
+    only_doubles: false,
+    strings: Strings::Bytes,
+    readable: b"",
+    list: ["[", "]"],
+    vectors: None,
+    joins_long_strings: None,
+    record: ["+{", "}"],
+    key: ["", " => "],
+};
+
+pub(in super::super) static RUBY: Dialect = Dialect {
+    name: "Ruby",
+    joining: r#""prefix " + {{x}}"#,
+    quote_at: quotes::ruby,
+    none: "nil",
+    truth: "true",
+    falsehood: "false",
+    infinity: "Float::INFINITY",
+    nan: "Float::NAN",
+    only_doubles: false,
+    strings: Strings::Bytes,
+    readable: b"",
+    list: ["[", "]"],
+    vectors: None,
+    joins_long_strings: None,
+    record: ["({", "})"],
+    key: ["", " => "],
+};
+
+pub(in super::super) static JAVASCRIPT: Dialect = Dialect {
+    name: "JavaScript",
+    joining: r#""prefix " + {{x}}"#,
+    quote_at: quotes::javascript,
+    none: "null",
+    truth: "true",
+    falsehood: "false",
+    infinity: "Infinity",
+    nan: "NaN",
+    only_doubles: true,
+    strings: Strings::Utf16,
+    readable: b"",
+    list: ["[", "]"],
+    vectors: None,
+    joins_long_strings: None,
+    record: ["({", "})"],
+    // A computed key, because a plain `__proto__` would set the prototype.
+    key: ["[", "]: "],
+};
