@@ -1,8 +1,8 @@
-//! The library's stable face: what `flow plan` and `flow run` do, for a program of one's own.
+//! The library's stable API: what `flow plan` and `flow run` do, for a program of one's own.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::{env, fmt};
@@ -10,12 +10,11 @@ use std::{env, fmt};
 use flow_executors::{Executor, INDEX_VARIABLE};
 use serde::Deserialize;
 
-use crate::config::Assignment;
-use crate::lang::{self, Diagnostic, Setting};
-use crate::launch::{Launch, RunRequest};
+use crate::lang::{self, Diagnostic};
+use crate::launch::{Launcher, RunRequest};
 use crate::manager::{self, Event};
 use crate::state::{Conclusion, Ledger};
-use crate::supervisor::{self, DebugRun, SubmittedRun};
+use crate::supervisor::{self, SubmittedRun};
 use crate::view::forecast::Forecast;
 
 /// The way into the library. Having one proves that this program can serve as its own jobs' worker.
@@ -35,97 +34,62 @@ impl Engine {
 
     /// Reads and checks a workflow file and all that it imports.
     pub fn load(&self, file: impl AsRef<Path>) -> Result<Workflow, Error> {
-        let file = file.as_ref().to_owned();
-        lang::Workflow::load(&file)?;
-        let mut setup = RunRequest::default();
-        setup.options.arguments.push(file.as_os_str().as_bytes().into());
-        Ok(Workflow { file, setup })
+        lang::Workflow::load(file.as_ref())?;
+        Ok(Workflow { request: RunRequest::new(file.as_ref()), executor: None })
     }
 }
 
 /// A workflow file with its params and options. It is planned and run in the current folder.
 #[derive(Clone)]
 pub struct Workflow {
-    file: PathBuf,
-    setup: RunRequest,
+    request: RunRequest,
+    executor: Option<Arc<dyn Executor>>,
 }
 
 impl Workflow {
     /// As `--NAME VALUE...`: one value, or a list's items. [`Workflow::plan`] and [`Workflow::run`] check them.
     pub fn param(&mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
-        let words: Vec<Vec<u8>> = values.into_iter().map(|value| value.as_ref().as_bytes().to_vec()).collect();
-        let (option, as_empty) = (format!("--{name}="), format!("--set={name}="));
-        self.setup.options.arguments.retain(|earlier| !earlier.starts_with(option.as_bytes()) && *earlier != as_empty);
-        for word in &words {
-            self.remember(&option, word);
-        }
-        if words.is_empty() {
-            self.remember(&as_empty, b"");
-        }
-        self.setup.assignments.retain(|earlier| earlier.name != name);
-        self.setup.assignments.push(Assignment { name: name.to_owned(), words });
+        self.request.set_param(name, values.into_iter().map(|value| value.as_ref().as_bytes().into()).collect());
         self
     }
 
     /// As `--set NAME=VALUE`: `mem` is for every step, and `align.mem` for one.
     pub fn setting(&mut self, name: &str, value: &str) -> Result<&mut Self, Error> {
-        let (step, setting) = match name.rsplit_once('.') {
-            Some((step, setting)) => (Some(step.to_owned()), setting),
-            None => (None, name),
-        };
-        self.setup.overrides.set(step, Setting::lookup(setting)?, value.as_bytes())?;
-        self.remember(&format!("--set={name}="), value.as_bytes());
+        self.request.set_setting(name, value.as_bytes())?;
         Ok(self)
     }
 
     /// Adds a step or an output's path to what is made. With none, the workflow's `default` is.
     pub fn target(&mut self, target: impl AsRef<OsStr>) -> &mut Self {
-        let target = target.as_ref().as_bytes();
-        self.remember(if target.starts_with(b"-") { "./" } else { "" }, target);
-        self.setup.targets.push(target.to_vec());
+        self.request.targets.push(target.as_ref().as_bytes().into());
         self
     }
 
     /// As `-c FILE`.
     pub fn config(&mut self, file: impl AsRef<Path>) -> &mut Self {
-        self.remember("--config=", file.as_ref().as_os_str().as_bytes());
-        self.setup.config = Some(file.as_ref().to_owned());
+        self.request.config = Some(file.as_ref().as_os_str().as_bytes().into());
         self
     }
 
     /// Registers an executor under the name `custom`. The setting `executor` says which steps go to it.
     pub fn register(&mut self, executor: impl Executor + 'static) -> &mut Self {
-        self.setup.executor = Some(Arc::new(executor));
+        self.executor = Some(Arc::new(executor));
         self
     }
 
     /// What a run would do. Changes nothing.
     pub fn plan(&self) -> Result<Plan, Error> {
-        let launch = self.launch(Ledger::load()?)?;
-        if !launch.preflight.errors.is_empty() {
-            return Err(launch.preflight.errors.into());
-        }
+        let launch = self.launcher()?.launch(Ledger::load)?.unless_preflight_failed()?;
         serde_json::from_value(Forecast::of(&launch).json()).map_err(|error| Diagnostic::new(error.to_string()).into())
     }
 
     /// Runs what is not up to date, and returns when all is done that can be. Prints nothing.
     ///
-    /// A failed task is no `Err`: it is in the [`Outcome`].
+    /// A failed task is not an `Err`. It is listed in the [`Outcome`].
     pub fn run(&self) -> Result<Outcome, Error> {
-        supervisor::refuse_if_submitted()?;
-        DebugRun::end_abandoned()?;
-        let (ledger, holder) = Ledger::load_with_holder(|_| {})?;
-        if let Some(run) = holder {
-            return Err(run.held_by().into());
-        }
-        let launch = self.launch(ledger)?;
-        let obstacles = launch.obstacles();
-        if !obstacles.is_empty() {
-            return Err(obstacles.into());
-        }
+        let launch = supervisor::prepare(&self.launcher()?, supervisor::free_ledger, |_| {})?;
         let mut errors = Vec::new();
         let run = manager::run(launch, &mut |event: Event| match event {
-            // From now on this is the run that `flow status` and `flow resume` mean.
             Event::Began(_) => _ = SubmittedRun::forget(),
             Event::Error(error) => errors.push(error.render(false)),
             _ => {}
@@ -138,14 +102,8 @@ impl Workflow {
         })
     }
 
-    fn launch(&self, ledger: Ledger) -> Result<Launch, Error> {
-        let plan = self.setup.plan(lang::Workflow::load(&self.file)?, Vec::new())?;
-        Ok(self.setup.check(plan, ledger)?)
-    }
-
-    /// Keeps an option as it would be typed, so that `flow resume` and `flow why` work on the run.
-    fn remember(&mut self, option: &str, value: &[u8]) {
-        self.setup.options.arguments.push([option.as_bytes(), value].concat().into());
+    fn launcher(&self) -> Result<Launcher, Error> {
+        Ok(Launcher { executor: self.executor.clone(), ..Launcher::load(self.request.clone())? })
     }
 }
 

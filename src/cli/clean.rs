@@ -5,14 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 
-use super::options::flag;
-use super::query::{last_plan, plan_for};
-use super::{Exit, debug, parse, run, usage_exit};
+use super::args::{flag, option_named, parse};
+use super::exit::Exit;
+use super::query::{last_plan, launch_for};
 use crate::lang::{Diagnostic, describe};
 use crate::record::{as_path, remove_leftover, remove_tree};
 use crate::state::{Ledger, OpenJob, run_file, trouble};
-use crate::supervisor::Lease;
-use crate::view::history::{going_jobs, no_run_yet};
+use crate::supervisor::{DebugRun, Lease, free_ledger};
+use crate::view::history::{active_jobs, no_run_yet};
 use crate::view::leftovers::{Choice, Leftovers};
 use crate::view::names::Wanted;
 use crate::view::{self, counted};
@@ -23,28 +23,28 @@ pub fn command() -> Command {
         .about("Shows what could be removed to reclaim space and, with --yes, removes it")
         .override_usage("flow clean [STEP, TASK or PATH]... [OPTIONS] [FILE.flow [RUN OPTIONS]...]")
         .args([
-            wanted.value_parser(value_parser!(OsString)).help("Also these outputs. The next run makes them again"),
-            flag("unused", "Also the workflow's outputs that it no longer makes"),
-            flag("logs", "Also what tasks printed"),
-            flag("all", "Every output, and the logs, checkpoints and conda environments"),
-            flag("yes", "Remove it").short('y'),
-            flag("dry-run", "Only show it, as without --yes").short('n').conflicts_with("yes"),
+            wanted.value_parser(value_parser!(OsString)).help("Also remove these outputs. The next run makes them again"),
+            flag("unused", "Also remove outputs that the workflow no longer makes"),
+            flag("logs", "Also remove the logs of what tasks printed"),
+            flag("all", "Remove every output, and the logs, checkpoints and conda environments"),
+            flag("yes", "Remove the files").short('y'),
+            flag("dry-run", "Only list the files, which is the default").short('n').conflicts_with("yes"),
             flag("verbose", "List every path").short('v'),
             flag("json", "Print the paths as JSON"),
         ])
         .after_help(
-            "By itself it takes what failed attempts left. It never removes a file that flow did not write or that was \
-             edited since. It goes by the last run's workflow and params, unless others are given.\n\n\
+            "With no options, it removes only what failed attempts left behind. It never removes a file that flow did \
+             not write, or that was edited since. It uses the last run's workflow and params, unless others are given.\n\n\
              Examples:\n  flow clean --unused\n  flow clean --unused workflow.flow --samples a b\n  flow clean align --yes",
         )
 }
 
 /// The ledger, unless a manager or a job may be using the folder's files.
 fn idle_ledger() -> Result<Ledger, Diagnostic> {
-    let mut ledger = run::free_ledger()?;
+    let mut ledger = free_ledger(view::tell)?;
     ledger.last_run().ok_or_else(no_run_yet)?;
     let jobs = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
-    match going_jobs(&ledger, &jobs).len() as u64 {
+    match active_jobs(&ledger, &jobs).len() as u64 {
         0 => Ok(ledger),
         going => Err(Diagnostic::new(format!("the last run has {} going on", counted(going, "job")))
             .help("finish it with `flow resume`, or end it with `flow cancel`")),
@@ -56,15 +56,8 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
     let start =
         arguments.iter().position(|word| word.as_bytes().ends_with(b".flow") && as_path(word.as_bytes()).is_file());
     let (own, rest) = arguments.split_at(start.unwrap_or(arguments.len()));
-    let is_own_flag = |word: &OsString| {
-        let is_named = |arg: &Arg| {
-            arg.get_long().is_some_and(|it| *word == *format!("--{it}"))
-                || arg.get_short().is_some_and(|it| *word == *format!("-{it}"))
-        };
-        command.get_arguments().any(is_named)
-    };
-    let (flags, run): (Vec<OsString>, Vec<OsString>) = rest.iter().cloned().partition(is_own_flag);
-    parse(command, &[own, &flags].concat()).map_or_else(|error| usage_exit(&error), |matches| clean(&matches, &run))
+    let (flags, run): (Vec<_>, Vec<_>) = rest.iter().cloned().partition(|word| option_named(&command, word).is_some());
+    clean(&parse(command, &[own, &flags].concat())?, &run)
 }
 
 fn clean(matches: &ArgMatches, run: &[OsString]) -> Exit {
@@ -77,18 +70,18 @@ fn clean(matches: &ArgMatches, run: &[OsString]) -> Exit {
     };
     let (removes, as_json) = (matches.get_flag("yes"), matches.get_flag("json"));
     if removes {
-        debug::end_abandoned_trial()?;
+        DebugRun::undo_if_killed(view::tell)?;
     }
-    debug::remark_on_trial();
+    DebugRun::mention(view::tell);
     let mut ledger = idle_ledger()?;
     let takes_outputs = choice.all || choice.unused || !choice.wanted.is_empty();
-    let plan = match (!run.is_empty()).then(|| plan_for(run)) {
-        Some(Err(exit)) => return exit,
-        Some(Ok(plan)) => Some(plan),
-        None => takes_outputs.then(last_plan).flatten(),
+    let plan = match run {
+        [] => takes_outputs.then(|| last_plan(false)).flatten(),
+        _ => Some(launch_for("clean", run)?.plan),
     };
     if choice.unused && plan.is_none() {
-        let error = Diagnostic::new("the last run's workflow can't be planned, so what it uses is not known");
+        let error =
+            Diagnostic::new("the last run's workflow can't be planned, so flow can't tell which outputs are unused");
         return Err(error.help("`flow resume -n` says why").into());
     }
     let leftovers = Leftovers::find(&mut ledger, plan.as_ref(), &choice)?;
@@ -109,11 +102,11 @@ fn clean(matches: &ArgMatches, run: &[OsString]) -> Exit {
 }
 
 fn remove(ledger: &mut Ledger, leftovers: &Leftovers) -> Result<(), Vec<Diagnostic>> {
-    // On a full disk, where this is needed most, the hold can't be taken. Neither can a run take it.
+    // On a full disk, where this is needed most, the lease can't be written. That is safe, since no run can take it either.
     let own_file = run_file(ledger.own_number(), "run");
-    let _hold = match Lease::take(ledger) {
+    let _lease = match Lease::take(ledger) {
         Err(error) if own_file.metadata().is_ok_and(|file| file.len() > 0) => return Err(error.into()),
-        hold => hold.ok(),
+        lease => lease.ok(),
     };
     let mut errors = Vec::new();
     for item in &leftovers.removable {

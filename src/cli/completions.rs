@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use clap_complete::Shell;
 
-use super::Exit;
+use super::exit::Exit;
 use crate::lang::{Diagnostic, describe};
 use crate::view;
 
@@ -29,21 +29,21 @@ pub fn command() -> Command {
         .after_help(EXAMPLES)
 }
 
-pub fn execute(matches: &ArgMatches) -> Exit {
+/// `whole` is the `flow` command with all its subcommands.
+pub fn execute(matches: &ArgMatches, whole: &Command) -> Exit {
     if let Some(folder) = matches.get_one::<PathBuf>("man") {
-        write_man_pages(folder)?;
+        write_man_pages(public_interface(whole), folder)?;
     }
     if let Some(&shell) = matches.get_one::<Shell>("shell") {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut public_interface(), "flow", &mut script);
+        clap_complete::generate(shell, &mut public_interface(whole), "flow", &mut script);
         view::print(script);
     }
     Ok(0)
 }
 
 /// Without the commands that only jobs run, which clap would otherwise offer.
-fn public_interface() -> Command {
-    let whole = super::command();
+fn public_interface(whole: &Command) -> Command {
     Command::new("flow")
         .version(env!("CARGO_PKG_VERSION"))
         .about(whole.get_about().cloned().unwrap_or_default())
@@ -53,8 +53,8 @@ fn public_interface() -> Command {
         .subcommands(whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
 }
 
-fn write_man_pages(folder: &Path) -> Result<(), Diagnostic> {
-    fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(public_interface(), folder)).map_err(|error| {
+fn write_man_pages(interface: Command, folder: &Path) -> Result<(), Diagnostic> {
+    fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(interface, folder)).map_err(|error| {
         Diagnostic::new(format!("can't write the man pages in {}: {}", folder.display(), describe(&error)))
             .help("name a folder that you may write to, such as ~/.local/share/man/man1")
     })

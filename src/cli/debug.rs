@@ -7,9 +7,9 @@ use std::ffi::OsString;
 use bstr::ByteSlice;
 use clap::Command;
 
-use super::Exit;
-use super::options::flag;
-use super::query::{Query, run_options, subject};
+use super::args::flag;
+use super::exit::Exit;
+use super::query::{Query, subject, trailing_options};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::launch::Launch;
@@ -24,9 +24,12 @@ pub fn command() -> Command {
     Command::new("debug")
         .about("Prints a task's exact script, or runs it here in the foreground")
         .override_usage("flow debug [FILE.flow] <TASK> [OPTIONS] [RUN OPTIONS]...")
-        .args([subject("A task, or a path that one writes"), run_options()])
-        .arg(flag("run", "Run it with its environment. What it writes goes to .flow/debug, and counts for nothing"))
-        .arg(flag("trace", "As --run, and have bash print each command first").short('x'))
+        .args([subject("A task, or the path of one of its outputs"), trailing_options()])
+        .arg(flag(
+            "run",
+            "Run it with its environment. What it writes goes to .flow/debug, and is not recorded as a result",
+        ))
+        .arg(flag("trace", "Like --run, with bash printing each command before it runs").short('x'))
         .after_help(
             "Without a file, it takes the last run's workflow, params and options.\n\n\
              Examples:\n  flow debug 'align[NA12878]' > align.sh\n  flow debug 'align[NA12878]' --run",
@@ -34,29 +37,13 @@ pub fn command() -> Command {
 }
 
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
-    Query::parse(command, arguments).map_or_else(|exit| exit, |query| debug(&query))
-}
-
-/// For a command that changes files. It comes before planning, which may read them.
-pub fn end_abandoned_trial() -> Result<(), Diagnostic> {
-    DebugRun::end_abandoned().map(|lines| lines.iter().for_each(|line| view::tell(&format!("note: {line}"))))
-}
-
-/// For a command that changes none.
-pub fn remark_on_trial() {
-    DebugRun::remark().into_iter().for_each(|remark| view::tell(&format!("note: {remark}")));
-}
-
-fn debug(query: &Query) -> Exit {
+    let query = Query::parse(command, arguments)?;
     let traces = query.matches.get_flag("trace");
     let runs = traces || query.matches.get_flag("run");
     if runs {
-        end_abandoned_trial()?;
+        DebugRun::undo_if_killed(view::tell)?;
     }
-    let launch = match query.launch() {
-        Ok(launch) => Box::leak(Box::new(launch)),
-        Err(exit) => return exit,
-    };
+    let launch = Box::leak(Box::new(query.launch()?));
     let task = only_task(&launch.plan, &query.wanted())?;
     let mut prepared = prepare(launch, task)?;
     if !runs {
@@ -79,7 +66,9 @@ fn only_task(plan: &Plan, wanted: &Wanted) -> Result<Id, Diagnostic> {
         [] if let Some(steps) = step.and_then(|step| tasks::known_after(plan).swap_remove(step)) => {
             Diagnostic::new(format!("`{typed}` is not known until {} has run", steps.join(", ")))
         }
-        [] => matches.suggest(wanted, Diagnostic::new(format!("`{typed}` is no task or output of this workflow"))),
+        [] => {
+            matches.suggest(wanted, Diagnostic::new(format!("`{typed}` is not a task or an output of this workflow")))
+        }
     })
 }
 
@@ -90,7 +79,7 @@ fn prepare(Launch { plan, staleness, .. }: &mut Launch, task: Id) -> Result<Prep
         let prepared = plan.settled(task).and_then(|settled| {
             staleness.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false })
         });
-        // No other task runs here, so a file that the script merely names is not worth waiting for.
+        // No other task will run, so don't wait for the writer of a file that the script only mentions.
         let is_open_task = |id: Id| plan.dag()[id].kind == Kind::Task && !plan.dag()[id].has_ended();
         match prepared {
             Err(Halt::Wait(writer)) if is_open_task(writer) => plan.finish(writer, false),
@@ -107,15 +96,15 @@ fn prepare(Launch { plan, staleness, .. }: &mut Launch, task: Id) -> Result<Prep
 fn print_script(spec: &TaskSpec) {
     let (software, interpreter) = (&spec.software, &spec.script.interpreter);
     let interpreter = if interpreter.is_empty() { "bash -euo pipefail".to_owned() } else { interpreter.join(" ") };
-    let mut facts = vec![format!("{} runs with {interpreter}, and OMP_NUM_THREADS={}", spec.name, spec.threads)];
-    facts.extend((!software.modules.is_empty()).then(|| format!("modules: {}", software.modules.join(" "))));
+    let mut lines = vec![format!("{} runs with {interpreter}, and OMP_NUM_THREADS={}", spec.name, spec.threads)];
+    lines.extend((!software.modules.is_empty()).then(|| format!("modules: {}", software.modules.join(" "))));
     let places = [("conda", &software.conda), ("container", &software.container), ("workdir", &spec.workdir)];
-    facts.extend(places.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}", value.as_ref()?))));
-    facts.extend(software.env.iter().map(|(name, value)| format!("env: {name}={}", quoted(&value.to_str_lossy()))));
+    lines.extend(places.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}", value.as_ref()?))));
+    lines.extend(software.env.iter().map(|(name, value)| format!("env: {name}={}", quoted(&value.to_str_lossy()))));
     if spec.script.text.contains_str(TMP_PLACEHOLDER) {
-        facts.push(format!("{TMP_PLACEHOLDER} stands for its scratch folder, which the node chooses"));
+        lines.push(format!("{TMP_PLACEHOLDER} stands for its scratch folder, which the node chooses"));
     }
-    facts.iter().for_each(|fact| view::tell(&format!("# {}", view::harmless(fact))));
+    lines.iter().for_each(|line| view::tell(&format!("# {}", view::harmless(line))));
     view::print(&spec.script.text);
     view::print(if spec.script.text.ends_with(b"\n") { "" } else { "\n" });
 }

@@ -7,21 +7,20 @@ use std::time::Instant;
 use std::{env, fs};
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
-use flow_executors::Site;
 
-use super::{Exit, INTERRUPTED, TASK_FAILED};
-use crate::config::{Config, Overrides, Pools, StepSettings};
+use super::exit::{Exit, status_of};
+use crate::config::{Config, Overrides, Pool, Pools, StepSettings};
 use crate::lang::{Diagnostic, Setting, Workflow, describe};
-use crate::launch::{Launch, RunRequest};
+use crate::launch::{Launch, Options};
 use crate::manager::{self, Event};
 use crate::plan::{Plan, Request};
-use crate::state::{Conclusion, Ledger};
+use crate::state::{Ledger, Policy};
 use crate::view::{self, harmless, roughly};
 
-/// Set here, and looked for in the job.
+/// A variable that is set here and looked for in the job, to see whether jobs inherit the user's environment.
 const MARK: &str = "FLOW_DOCTOR";
 
-/// It goes the way of every task, so it shows that the node sees the folder, runs the binary and writes back.
+/// It runs like any other task, which shows that the node sees the folder, runs the binary and can write back.
 const PROBE: &str = r#"step doctor:
     output report = "report"
     mem = 1G
@@ -40,9 +39,12 @@ pub fn command() -> Command {
     Command::new("doctor")
         .about("Runs one small job, to check the shared folder, the binary and the environment")
         .args([
-            config.value_hint(ValueHint::FilePath).help("The config [default: config.yml]"),
-            Arg::new("host").short('q').value_name("HOST").help("An entry under `hosts:` in the config"),
-            Arg::new("executor").long("executor").value_name("NAME").help("The executor to try, over the config's"),
+            config.value_hint(ValueHint::FilePath).help("The config file [default: config.yml]"),
+            Arg::new("host").short('q').value_name("HOST").help("Use this entry under `hosts:` in the config"),
+            Arg::new("executor")
+                .long("executor")
+                .value_name("NAME")
+                .help("The executor to try, in place of the config's"),
         ])
         .after_help("Examples:\n  flow doctor\n  flow doctor -c hosts.yml -q lab")
 }
@@ -78,10 +80,10 @@ fn move_into(folder: &Path) -> std::io::Result<()> {
 
 /// Of the config's settings, only those that say where a job goes apply to it.
 fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagnostic>> {
-    use Setting::{Account, Constraint, Executor, Nodelist, Options, Queue};
-    config
-        .defaults
-        .retain(|(setting, _)| matches!(setting, Executor | Queue | Account | Options | Constraint | Nodelist));
+    use Setting::{Account, Constraint, Executor, Nodelist, Queue};
+    config.defaults.retain(|(setting, _)| {
+        matches!(setting, Executor | Queue | Account | Setting::Options | Constraint | Nodelist)
+    });
     config.steps.clear();
     config.notify = None;
     let workflow = Rc::new(Workflow::load(Path::new("doctor.flow"))?);
@@ -93,18 +95,19 @@ fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagno
     let pools = Rc::new(Pools::new(config, overrides.executor()));
     let pool = pools.get(pools.main);
     pool.executor.clone().map_err(Diagnostic::new)?;
-    passed(&format!("executor: {}{}", pool.kind, queues(pool.site())));
+    passed(&format!("executor: {}{}", pool.kind, queues(&pool)));
     let (params, targets, archive) = (Vec::new(), Vec::new(), Box::new(|_: &[u8]| None));
     let plan = Plan::new(Request { workflow, params, settings, pools, targets, limit: None, archive })?;
     let (ledger, _) = Ledger::load_with_holder(|_| {})?;
-    Ok(RunRequest::default().check(plan, ledger)?)
+    Ok(Launch::new(plan, ledger, Policy::default(), Options::default())?)
 }
 
-fn queues(site: &Site) -> String {
-    match site.queues.iter().map(|queue| queue.name.as_str()).collect::<Vec<_>>()[..] {
-        [] | ["local"] => String::new(),
-        ref names => format!(", with the queues {}", harmless(&names.join(", "))),
+fn queues(pool: &Pool) -> String {
+    let names: Vec<&str> = pool.site().queues.iter().map(|queue| queue.name.as_str()).collect();
+    if names.is_empty() || !pool.kind.capabilities().has_queue {
+        return String::new();
     }
+    format!(", with the queues {}", harmless(&names.join(", ")))
 }
 
 fn examine(launch: Launch, project: &Path) -> Exit {
@@ -124,10 +127,8 @@ fn examine(launch: Launch, project: &Path) -> Exit {
         }
         _ => {}
     })?;
-    match run.end.map(|end| end.conclusion) {
-        Some(Conclusion::Done) => {}
-        Some(Conclusion::Failed) => return Ok(TASK_FAILED),
-        _ => return Ok(INTERRUPTED),
+    if status_of(&run) != 0 {
+        return Ok(status_of(&run));
     }
     let report = await_report().ok_or_else(|| Diagnostic::new("the job's output does not show on this machine"))?;
     let mut lines = report.lines().map(harmless);
@@ -136,12 +137,12 @@ fn examine(launch: Launch, project: &Path) -> Exit {
     passed(&format!("folder: {node} reads and writes {}", project.display()));
     passed(&format!("binary: flow {} runs there", env!("CARGO_PKG_VERSION")));
     if mark.is_empty() {
-        doubted("environment: your shell's variables don't reach jobs; on Grid Engine and PBS, a template needs -V");
+        warned("environment: your shell's variables don't reach jobs; on Grid Engine and PBS, a template needs -V");
     } else {
         passed("environment: your shell's variables reach jobs, and tasks can write to their temporary folder");
     }
     for folder in lines {
-        doubted(&format!("environment: {folder} is on your PATH, but {node} doesn't have it"));
+        warned(&format!("environment: {folder} is on your PATH, but {node} doesn't have it"));
     }
     Ok(0)
 }
@@ -159,6 +160,6 @@ fn passed(words: &str) {
     view::print(format!("ok       {words}\n"));
 }
 
-fn doubted(words: &str) {
+fn warned(words: &str) {
     view::print(format!("warning  {words}\n"));
 }

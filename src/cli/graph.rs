@@ -1,25 +1,27 @@
 //! `flow graph`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
-use clap::{Arg, Command};
+use clap::Command;
 
-use super::Exit;
-use super::query::{Query, run_options};
-use super::report::{format_of, output_option, write_out};
+use super::exit::Exit;
+use super::out_file::{Formats, format_of, out_options, out_path, write_out};
+use super::query::{Query, trailing_options};
 use crate::view::graph::Graph;
 use crate::view::history::History;
 
-const FORMATS: [(&str, &[&str]); 3] = [("dot", &["dot", "gv"]), ("svg", &["svg"]), ("mermaid", &["mmd", "mermaid"])];
+const FORMATS: &Formats = &[("dot", &["dot", "gv"]), ("svg", &["svg"]), ("mermaid", &["mmd", "mermaid"])];
 
 pub fn command() -> Command {
-    let format = Arg::new("format").long("format").value_name("FORMAT").value_parser(FORMATS.map(|(name, _)| name));
     Command::new("graph")
         .about("Draws the steps, with their tasks' counts and states")
         .override_usage("flow graph [FILE.flow] [OPTIONS] [RUN OPTIONS]...")
-        .arg(output_option("Where to write it: NAME.svg, NAME.dot or NAME.mmd [default: standard output]"))
-        .args([format.help("The format, whatever the file's name [default: dot]"), run_options()])
+        .args(out_options(
+            FORMATS,
+            "Where to write it: NAME.svg, NAME.dot or NAME.mmd [default: standard output]",
+            "The format, whatever the file's name [default: dot]",
+        ))
+        .arg(trailing_options())
         .after_help(
             "Without a workflow, it draws the last run as it stands.\n\n\
              Examples:\n  flow graph -o run.svg\n  flow graph workflow.flow --format mermaid --genome ref.fa",
@@ -27,27 +29,17 @@ pub fn command() -> Command {
 }
 
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
-    Query::parse(command, arguments).map_or_else(|exit| exit, |query| draw(&query))
-}
-
-fn draw(query: &Query) -> Exit {
-    let output = query.matches.get_one::<PathBuf>("output").map(PathBuf::as_path);
-    let format = match query.matches.get_one::<String>("format") {
-        Some(format) => format,
-        None => format_of(output, &FORMATS)?,
-    };
-    let graph = if query.is_of_last_run() {
-        Graph::new(&History::load()?.run(None)?.steps)
-    } else {
-        match query.launch() {
-            Ok(launch) => Graph::of_plan(&launch.plan),
-            Err(exit) => return exit,
-        }
+    let query = Query::parse(command, arguments)?;
+    let format = format_of(&query.matches, FORMATS)?;
+    let graph = match query.is_of_last_run() {
+        true => Graph::new(&History::load()?.run(None)?.steps),
+        false => Graph::of_plan(&query.launch()?.plan),
     };
     let text = match format {
         "svg" => graph.svg(),
         "mermaid" => graph.mermaid(),
         _ => graph.dot(),
     };
-    write_out(output, text.as_bytes())
+    write_out(out_path(&query.matches), text.as_bytes())?;
+    Ok(0)
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use flow_executors::{Kind, NodeKind, Queue, Site, units};
 
-use super::Exit;
-use super::options::flag;
+use super::args::flag;
+use super::exit::Exit;
 use crate::config::Config;
 use crate::lang::{Diagnostic, describe};
 use crate::view;
@@ -27,7 +27,7 @@ pub fn command() -> Command {
     let folder = Arg::new("folder").value_name("FOLDER").value_parser(value_parser!(PathBuf));
     let executor = Arg::new("executor").long("executor").value_name("NAME").value_parser(str::parse::<Kind>);
     Command::new("init")
-        .about("Starts a project: a workflow that runs at once, and a config.yml for the cluster that is found")
+        .about("Starts a project: an example workflow, and a config.yml for this machine's scheduler")
         .arg(folder.value_hint(ValueHint::DirPath).help("Where to put it [default: the current folder]"))
         .arg(executor.help("local, slurm, pbs or sge [default: the one that is found]"))
         .arg(flag("config-only", "Write only config.yml"))
@@ -40,14 +40,17 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     if is_taken(&config) {
         tell_kept(&config);
     } else {
-        let (kind, site) = survey(matches.get_one::<Kind>("executor").copied())?;
+        let (kind, site) = choose_executor(matches.get_one::<Kind>("executor").copied())?;
         create(&config, &config_text(kind, &site))?;
         view::tell(&format!("wrote {}, for the {kind} executor", config.display()));
     }
     if matches.get_flag("config-only") {
         return Ok(0);
     }
+    write_example(folder)
+}
 
+fn write_example(folder: &Path) -> Exit {
     // The example's files only work together, and must not be mixed with somebody's own.
     let is_foreign = |name: &str, text: &str| {
         let path = folder.join(name);
@@ -55,7 +58,9 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     };
     if let Some((name, _)) = EXAMPLE.iter().find(|(name, text)| is_foreign(name, text)) {
         tell_kept(&folder.join(name));
-        view::tell("note: the example needs that name, so it is left out; `flow init example` gives it its own folder");
+        view::tell(
+            "note: the example has a file of that name, so it was not written; `flow init example` puts it in a folder of its own",
+        );
         return Ok(0);
     }
     for (name, text) in EXAMPLE {
@@ -75,7 +80,7 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     Ok(0)
 }
 
-/// A link that leads nowhere counts too.
+/// Whether anything has this path, even a broken symlink.
 fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
@@ -96,13 +101,13 @@ fn create(path: &Path, text: &str) -> Result<(), Diagnostic> {
 }
 
 /// The executor that was asked for, or that the user's own config names, or else the scheduler that answers here.
-fn survey(asked: Option<Kind>) -> Result<(Kind, Site), Diagnostic> {
+fn choose_executor(asked: Option<Kind>) -> Result<(Kind, Site), Diagnostic> {
     let own = Config::load(None, None).unwrap_or_default();
     let site_of = |kind| flow_executors::open(kind, &own.executors).map(|executor| executor.site());
     if let Some(kind) = asked {
         return Ok((kind, site_of(kind).map_err(Diagnostic::new)?));
     }
-    if own.executor() != Kind::Local {
+    if own.executor().capabilities().has_queue {
         return Ok((own.executor(), site_of(own.executor()).unwrap_or_default()));
     }
     if let Some(kind) = flow_executors::detect() {
@@ -118,11 +123,11 @@ fn survey(asked: Option<Kind>) -> Result<(Kind, Site), Diagnostic> {
     Ok((Kind::Local, site_of(Kind::Local).unwrap_or_default()))
 }
 
-/// The ceilings are only comments. Every run asks the site anew, and a copy here would refuse what it later allows.
+/// The limits are written as comments. Every run asks the site for them, and a copy here would go out of date.
 fn config_text(kind: Kind, site: &Site) -> String {
     let mut lines = vec![format!("executor: {kind}"), String::new()];
     let mut queues: Vec<&Queue> = site.queues_for(None).collect();
-    if kind != Kind::Local && !site.queues.is_empty() {
+    if kind.capabilities().has_queue && !site.queues.is_empty() {
         lines.push("# The queues:".into());
         lines.extend(site.queues.iter().map(|queue| format!("#   {}", summary(queue))));
         let is_needed = queues.is_empty();

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 
-use super::Exit;
-use super::options::flag;
-use crate::view::logs::{self, Request, Which};
+use super::args::flag;
+use super::exit::Exit;
+use crate::view::logs::{self, LogQuery, Which};
 use crate::view::names::Wanted;
 
 pub fn command() -> Command {
@@ -15,10 +15,10 @@ pub fn command() -> Command {
     let attempt = Arg::new("attempt").long("attempt").value_name("N").value_parser(value_parser!(u32).range(1..));
     Command::new("logs")
         .about("Prints what a task printed")
-        .arg(task.help("A task, a step for all its tasks, or a path that one writes [default: the tasks that failed]"))
-        .arg(flag("follow", "Go on printing until it ends").short('f').requires("task"))
-        .arg(attempt.conflicts_with_all(["all", "follow"]).help("An earlier attempt; the first on record is 1"))
-        .arg(flag("all", "Every attempt on record"))
+        .arg(task.help("A task, a step (for all its tasks) or an output's path [default: the tasks that failed]"))
+        .arg(flag("follow", "Keep printing until the task ends").short('f').requires("task"))
+        .arg(attempt.conflicts_with_all(["all", "follow"]).help("Show an earlier attempt; the first on record is 1"))
+        .arg(flag("all", "Show every attempt on record"))
         .after_help("Examples:\n  flow logs 'align[NA12878]'\n  flow logs align NA12878 -f\n  flow logs results/a.bam")
 }
 
@@ -30,6 +30,6 @@ pub fn execute(matches: &ArgMatches) -> Exit {
         None if matches.get_flag("all") => Which::All,
         None => Which::Last,
     };
-    logs::show(&Request { wanted, which, follows: matches.get_flag("follow") })?;
+    logs::show(&LogQuery { wanted, which, follows: matches.get_flag("follow") })?;
     Ok(0)
 }

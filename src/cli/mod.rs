@@ -1,5 +1,6 @@
-//! The command line: a thin file for each command.
+//! The command line. This file lists the commands and dispatches to them.
 
+// A thin file for each command.
 mod cancel;
 mod check;
 mod clean;
@@ -8,12 +9,9 @@ mod debug;
 mod doctor;
 mod graph;
 mod init;
-mod invocation;
 mod logs;
 mod manage;
-mod options;
 mod plan;
-mod query;
 mod report;
 mod resume;
 mod run;
@@ -21,6 +19,17 @@ mod status;
 mod submit;
 mod why;
 mod worker;
+
+// What commands share. None of these imports a command.
+mod args;
+mod command_line;
+mod engine_log;
+mod exit;
+mod managing;
+mod out_file;
+mod params;
+mod query;
+mod run_options;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -30,13 +39,7 @@ use clap::{ArgMatches, Command};
 
 use crate::lang::{Diagnostic, describe};
 use crate::view;
-
-const TASK_FAILED: u8 = 1;
-const REFUSED: u8 = 2;
-const INTERRUPTED: u8 = 130;
-
-/// The exit status, or why the command is refused.
-type Exit = Result<u8, Vec<Diagnostic>>;
+use exit::{Exit, REFUSED, Stop};
 
 enum Handler {
     Parsed(fn(&ArgMatches) -> Exit),
@@ -63,13 +66,13 @@ const COMMANDS: &[Subcommand] = &[
     ("clean", clean::command, Handler::Raw(clean::execute)),
     ("init", init::command, Handler::Parsed(init::execute)),
     ("doctor", doctor::command, Handler::Parsed(doctor::execute)),
-    ("completions", completions::command, Handler::Parsed(completions::execute)),
+    ("completions", completions::command, Handler::Parsed(|matches| completions::execute(matches, &command()))),
     ("manage", manage::command, Handler::Parsed(manage::execute)),
     ("worker", worker::command, Handler::Parsed(worker::execute)),
     ("guard", worker::guard_command, Handler::Parsed(worker::guard)),
 ];
 
-/// The whole interface, but for workflows' params.
+/// Every command and option, except those that a workflow's params add.
 pub fn command() -> Command {
     Command::new("flow")
         .version(env!("CARGO_PKG_VERSION"))
@@ -80,41 +83,28 @@ pub fn command() -> Command {
         .subcommands(COMMANDS.iter().map(|(_, build, _)| build()))
 }
 
-/// Prints clap's own message, which is help or a usage error, and gives the exit status for it.
-fn usage_exit(error: &clap::Error) -> Exit {
-    let _ = error.print();
-    Ok(if error.use_stderr() { REFUSED } else { 0 })
-}
-
-fn parse(command: Command, arguments: &[OsString]) -> Result<ArgMatches, clap::Error> {
-    let name = format!("flow {}", command.get_name());
-    command.bin_name(name).no_binary_name(true).try_get_matches_from(arguments)
-}
-
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     // The workflow or the config may have been made on another machine a moment ago.
     crate::record::refresh_folder(std::path::Path::new("."));
-    let chosen = COMMANDS.iter().find(|(name, ..)| arguments.first().is_some_and(|first| first == name));
-    let exit = match chosen {
-        Some((_, build, Handler::Raw(execute))) => execute(build(), &arguments[1..]),
-        Some((_, build, Handler::Parsed(execute))) => {
-            parse(build(), &arguments[1..]).map_or_else(|it| usage_exit(&it), |it| execute(&it))
-        }
-        None if let Some(file) = arguments.first().filter(|first| first.as_encoded_bytes().ends_with(b".flow")) => {
-            Err(Diagnostic::new("a command must come first").help(format!("write flow run {}", file.display())).into())
-        }
-        None => command().try_get_matches().map_or_else(|error| usage_exit(&error), |_| Ok(REFUSED)),
-    };
-    let exit = exit.and_then(|status| match view::output_error() {
-        // A reader that has had enough, such as `head`, is no error.
+    let exit = dispatch(&arguments).and_then(|status| match view::output_error() {
+        // It is no error if a reader such as `head` has closed the pipe.
         Some(error) if status == 0 && error.kind() != ErrorKind::BrokenPipe => {
             Err(Diagnostic::new(format!("can't write to standard output: {}", describe(error))).into())
         }
         _ => Ok(status),
     });
-    ExitCode::from(exit.unwrap_or_else(|errors| {
-        view::tell_errors(&errors);
-        REFUSED
-    }))
+    ExitCode::from(exit.unwrap_or_else(Stop::report))
+}
+
+/// Only the chosen command's options are built, since every job starts this program.
+fn dispatch(arguments: &[OsString]) -> Exit {
+    match COMMANDS.iter().find(|(name, ..)| arguments.first().is_some_and(|first| first == name)) {
+        Some((_, build, Handler::Raw(execute))) => execute(build(), &arguments[1..]),
+        Some((_, build, Handler::Parsed(execute))) => execute(&args::parse(build(), &arguments[1..])?),
+        None if let Some(file) = arguments.first().filter(|first| first.as_encoded_bytes().ends_with(b".flow")) => {
+            Err(Diagnostic::new("a command must come first").help(format!("write flow run {}", file.display())).into())
+        }
+        None => Ok(command().try_get_matches().map(|_| REFUSED)?),
+    }
 }

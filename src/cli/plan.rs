@@ -4,15 +4,19 @@ use std::ffi::OsString;
 
 use clap::{Arg, Command};
 
-use super::Exit;
-use super::invocation::Invocation;
-use super::options::{flag, with_file, with_shared};
+use super::args::flag;
+use super::command_line::CommandLine;
+use super::exit::Exit;
+use super::run_options::{with_file, with_run_options};
 use crate::state::Ledger;
+use crate::supervisor::DebugRun;
 use crate::view::{self, forecast::Forecast};
 
+const MOST_EDITS_NAMED: usize = 5;
+
 pub fn command() -> Command {
-    with_shared(with_file(Command::new("plan")).args(options()))
-        .about("Shows what would run and why, in how many jobs, asking for what")
+    with_run_options(with_file(Command::new("plan")).args(options()))
+        .about("Shows which tasks would run and why, and the jobs and resources they would ask for")
         .after_help(
             "Examples:\n  flow plan workflow.flow --mem 40G\n  flow plan workflow.flow --executor slurm --scripts",
         )
@@ -26,29 +30,20 @@ pub fn options() -> [Arg; 2] {
 }
 
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
-    Invocation::parse(command, arguments).map_or_else(|exit| exit, show)
+    show(&CommandLine::parse(command, arguments)?)
 }
 
-pub fn show(invocation: Invocation) -> Exit {
-    let (as_json, with_scripts) = (invocation.has_flag("json"), invocation.has_flag("scripts"));
-    super::debug::remark_on_trial();
-    let launch = invocation.launch(Ledger::load)?;
-    if !launch.preflight.errors.is_empty() {
-        return Err(launch.preflight.errors);
-    }
+pub fn show(line: &CommandLine) -> Exit {
+    DebugRun::mention(view::tell);
+    let launch = line.launcher.launch(Ledger::load)?.unless_preflight_failed()?;
     let forecast = Forecast::of(&launch);
-    let edited = launch
-        .staleness
-        .findings
-        .edited
-        .iter()
-        .take(5)
-        .map(|path| format!("{path} was edited since flow wrote it; it stays"));
+    let edited = launch.staleness.findings.edited.iter().take(MOST_EDITS_NAMED);
+    let edited = edited.map(|path| format!("{path} was edited since flow wrote it; it stays"));
     let absent = launch.obstacles().into_iter().map(|absent| absent.message.clone());
     let notes =
         view::lowered_settings(&launch.plan).into_iter().chain(launch.plan.notes_from(0)).chain(edited).chain(absent);
     notes.for_each(|note| view::tell(&format!("note: {note}")));
-    view::print(match (as_json, with_scripts) {
+    view::print(match (line.matches.get_flag("json"), line.matches.get_flag("scripts")) {
         (true, _) => format!("{:#}\n", forecast.json()),
         (_, true) => forecast.scripts() + &forecast.text(),
         _ => forecast.text(),

@@ -2,19 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::{ArgMatches, Command};
 use console::Term;
 use serde_json::{Value, json};
 
-use super::Exit;
-use super::options::flag;
+use super::args::{flag, run_number};
+use super::exit::Exit;
 use crate::lang::Diagnostic;
 use crate::state::Run;
-use crate::supervisor::{self, Standing};
-use crate::view::history::{History, is_live, state_of};
+use crate::supervisor::{DebugRun, ManagerStatus, manager_status};
+use crate::view::history::{History, RunState, is_live};
 use crate::view::{self, status};
 
-/// How often a watcher asks after a manager that is a job.
+/// How often `--watch` asks the scheduler about a manager job.
 const SCHEDULER_PERIOD: Duration = Duration::from_secs(15);
 
 pub fn command() -> Command {
@@ -24,15 +24,11 @@ pub fn command() -> Command {
             flag("watch", "Keep showing it until the run ends").short('w').conflicts_with_all(["json", "failed"]),
             flag("failed", "List every task that failed"),
             flag("usage", "Show the memory, time and cores that each step asked for and used").conflicts_with("failed"),
-            run_option(),
+            run_number(),
             flag("runs", "List the runs on record").conflicts_with_all(["run", "watch", "failed", "usage"]),
             flag("json", "Print it as JSON"),
         ])
         .after_help("Examples:\n  flow status --watch\n  flow status --failed\n  flow status --run 3 --json")
-}
-
-pub fn run_option() -> Arg {
-    Arg::new("run").long("run").value_name("N").value_parser(value_parser!(u32)).help("An earlier run, by its number")
 }
 
 pub fn execute(matches: &ArgMatches) -> Exit {
@@ -42,20 +38,21 @@ pub fn execute(matches: &ArgMatches) -> Exit {
         watch(number)?;
     }
     let history = History::load()?;
-    super::debug::remark_on_trial();
+    DebugRun::mention(view::tell);
     let run = history.run(number);
     let is_about_now = number.is_none() && !has("runs") && !has("failed") && !has("usage");
-    let standing = is_about_now.then(supervisor::standing).flatten();
-    view::print(match (run, standing) {
-        (run, Some(standing)) => {
-            let goes_on = standing.goes_on();
-            // One that has come to its end is from before the submission.
-            let run = run.ok().filter(|run| !goes_on || matches!(state_of(run), "running" | "stopped"));
+    let manager = is_about_now.then(manager_status).flatten();
+    view::print(match (run, manager) {
+        (run, Some(manager)) => {
+            let goes_on = manager.goes_on();
+            // While the submitted run goes on, a run that has ended must be from before it.
+            let run =
+                run.ok().filter(|run| !goes_on || matches!(RunState::of(run), RunState::Running | RunState::Stopped));
             if has("json") {
-                format!("{:#}\n", submitted_json(run.as_ref(), &standing))
+                format!("{:#}\n", submitted_json(run.as_ref(), &manager))
             } else {
                 let text = run.map(|run| status::text(&history, &run, goes_on)).transpose()?;
-                format!("{}Submitted: {}.\n", text.unwrap_or_default(), view::harmless(&standing.describe()))
+                format!("{}Submitted: {}.\n", text.unwrap_or_default(), view::harmless(&manager.describe()))
             }
         }
         (Err(error), None) => return Err(error.into()),
@@ -70,34 +67,34 @@ pub fn execute(matches: &ArgMatches) -> Exit {
 }
 
 /// For a run whose manager is a job. There is no `run` until the first such job has started.
-fn submitted_json(run: Option<&Run>, standing: &Standing) -> Value {
+fn submitted_json(run: Option<&Run>, manager: &ManagerStatus) -> Value {
     let mut whole = run.map_or_else(|| json!({"state": "stopped"}), status::json);
-    if standing.goes_on() && !run.is_some_and(is_live) {
+    if manager.goes_on() && !run.is_some_and(is_live) {
         whole["state"] = "queued".into();
     }
-    whole["manager"] = json!({"state": standing.state(), "description": standing.describe()});
+    whole["manager"] = json!({"state": manager.name(), "description": manager.describe()});
     whole
 }
 
-/// Until neither a manager nor a job is at work: in place on a terminal, and a line for each change elsewhere.
+/// Shows the run until no manager or job is at work. A terminal is redrawn in place, and a file gets a line per change.
 fn watch(number: Option<u32>) -> Result<(), Diagnostic> {
     let terminal = Term::stdout();
     let mut shown = String::new();
-    let mut asked: Option<(Instant, Option<Standing>)> = None;
+    let mut asked: Option<(Instant, Option<ManagerStatus>)> = None;
     loop {
         let since = Instant::now();
         let run = History::load()?.run(number).ok();
         let now = match run.filter(|run| is_live(run) || run.jobs.running + run.jobs.queued > 0) {
             Some(run) => {
                 asked = None;
-                Some(status::glance(&run, terminal.size_checked()))
+                Some(status::brief(&run, terminal.size_checked()))
             }
             None if number.is_some() => None,
             None => {
                 asked.take_if(|(when, _)| when.elapsed() > SCHEDULER_PERIOD);
-                let (_, standing) = asked.get_or_insert_with(|| (Instant::now(), supervisor::standing()));
-                let going_on = standing.as_ref().filter(|standing| standing.goes_on());
-                going_on.map(|standing| format!("Submitted: its manager's job is {}.", standing.state()))
+                let (_, manager) = asked.get_or_insert_with(|| (Instant::now(), manager_status()));
+                let going_on = manager.as_ref().filter(|manager| manager.goes_on());
+                going_on.map(|manager| format!("Submitted: its manager's job is {}.", manager.name()))
             }
         };
         if terminal.is_term() {

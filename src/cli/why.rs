@@ -4,9 +4,10 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-use super::Exit;
-use super::options::flag;
-use super::query::{Query, run_options, subject};
+use super::args::flag;
+use super::exit::{Exit, Stop};
+use super::query::{Query, subject, trailing_options};
+use crate::supervisor::DebugRun;
 use crate::view::history::History;
 use crate::view::{self, why};
 
@@ -14,7 +15,7 @@ pub fn command() -> Command {
     Command::new("why")
         .about("Says why a task will run, ran or is waiting, and what made a file")
         .override_usage("flow why [FILE.flow] <TASK> [OPTIONS] [RUN OPTIONS]...")
-        .args([subject("A task, a step or a path"), run_options()])
+        .args([subject("A task, a step or a path"), trailing_options()])
         .args([flag("all", "List every file, however many"), flag("json", "Print it as JSON")])
         .after_help(
             "Without a file, it answers for the last run's workflow, params and options.\n\n\
@@ -23,11 +24,8 @@ pub fn command() -> Command {
 }
 
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
-    Query::parse(command, arguments).map_or_else(|exit| exit, |query| answer(&query))
-}
-
-fn answer(query: &Query) -> Exit {
-    super::debug::remark_on_trial();
+    let query = Query::parse(command, arguments)?;
+    DebugRun::mention(view::tell);
     let wanted = query.wanted();
     let answer = match query.launch() {
         Ok(launch) => {
@@ -35,11 +33,11 @@ fn answer(query: &Query) -> Exit {
             why::answer(Box::leak(Box::new(launch)), &wanted)?
         }
         // What made a file is still on record when its workflow or inputs are gone.
-        Err(Err(errors)) if query.is_of_last_run() => {
+        Err(Stop::Refused(errors)) if query.is_of_last_run() => {
             let why = "the workflow can't be planned now, as `flow resume -n` shows; this is from the record";
             why::from_record(&History::load()?.ledger, &wanted, why)?.ok_or(errors)?
         }
-        Err(exit) => return exit,
+        Err(stop) => return Err(stop),
     };
     if query.matches.get_flag("json") {
         view::print(format!("{:#}\n", serde_json::json!(answer)));

@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgMatches, Command};
 
-use super::{Exit, TASK_FAILED};
+use super::exit::{Exit, TASK_FAILED};
 use crate::{view, worker};
 
 fn hidden(name: &'static str) -> Command {

@@ -1,16 +1,19 @@
 //! The values that a user gives to a workflow's params.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
 
 use super::yaml::{self, Node};
 use crate::lang::{Diagnostic, Param, Setting, Type, Value, Workflow};
 use crate::record::as_path;
 
 /// From `--name value...` or `--set name=value`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub name: String,
-    pub words: Vec<Vec<u8>>,
+    pub words: Vec<BString>,
 }
 
 fn find(workflow: &Workflow, name: &str) -> Result<usize, Diagnostic> {
@@ -24,19 +27,19 @@ fn find(workflow: &Workflow, name: &str) -> Result<usize, Diagnostic> {
     })
 }
 
-/// Each value with its param's index. Later ones are stronger, and assignments are stronger than files.
+/// Each value with its param's index. A later value wins over an earlier one, and assignments come after files.
 pub fn bind_params(
     workflow: &Workflow,
-    files: &[PathBuf],
+    files: &[BString],
     assignments: &[Assignment],
     errors: &mut Vec<Diagnostic>,
 ) -> Vec<(usize, Value)> {
-    let from_files = files.iter().flat_map(|path| from_file(workflow, path));
+    let from_files = files.iter().flat_map(|path| from_file(workflow, as_path(path)));
     let assigned = assignments.iter().map(|assignment| {
         let index = find(workflow, &assignment.name)?;
         let param = &workflow.params[index];
-        let value =
-            check_for_steps(workflow, param, &assignment.words).and_then(|()| from_words(param, &assignment.words));
+        let value = refuse_swallowed_step(workflow, param, &assignment.words)
+            .and_then(|()| from_words(param, &assignment.words));
         Ok((index, value.map_err(|error| error.note(format!("it was given for {}", param.option())))?))
     });
     from_files.chain(assigned).filter_map(|bound| bound.map_err(|error| errors.push(error)).ok()).collect()
@@ -64,11 +67,11 @@ fn from_file(workflow: &Workflow, path: &Path) -> Vec<Result<(usize, Value), Dia
     }
 }
 
-/// A list takes every word up to the next option, a target too.
-fn check_for_steps(workflow: &Workflow, param: &Param, words: &[Vec<u8>]) -> Result<(), Diagnostic> {
+/// A list takes every word up to the next option, so it may have swallowed a step that was meant as a target.
+fn refuse_swallowed_step(workflow: &Workflow, param: &Param, words: &[BString]) -> Result<(), Diagnostic> {
     let (Type::List(item), [_, .., last]) = (&param.value_type, words) else { return Ok(()) };
     let may_be_item = matches!(**item, Type::Text | Type::Any) || as_path(last).exists();
-    match workflow.steps.iter().find(|step| step.name.as_bytes() == last) {
+    match workflow.steps.iter().find(|step| *last == step.name) {
         Some(step) if !may_be_item => {
             Err(Diagnostic::new(format!("`{}` is a step", step.name))
                 .help(format!("name it before {}", param.option())))
@@ -93,9 +96,9 @@ fn from_word(wanted: &Type, word: &[u8]) -> Result<Value, Diagnostic> {
     })
 }
 
-fn from_words(param: &Param, words: &[Vec<u8>]) -> Result<Value, Diagnostic> {
+fn from_words(param: &Param, words: &[BString]) -> Result<Value, Diagnostic> {
     match (&param.value_type, words) {
-        (_, [word]) if param.is_optional && word == b"none" => Ok(Value::None),
+        (_, [word]) if param.is_optional && word == "none" => Ok(Value::None),
         (Type::List(item), _) => {
             words.iter().map(|word| from_word(item, word)).collect::<Result<_, _>>().map(Value::list)
         }

@@ -10,7 +10,7 @@ use crate::record::{Digest, Hashed, JobNumber, Seen, TaskResult, by_serde, cbor_
 
 #[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]
 pub enum Entry {
-    /// For one key, the last one counts.
+    /// Of several results with one key, the last counts.
     #[n(0)]
     Result(#[n(0)] Box<TaskResult>),
     /// A file that the manager hashed.
@@ -72,12 +72,25 @@ pub struct RunStart {
     pub inode: u64,
     #[n(5)]
     pub version: String,
-    /// What `flow resume` repeats. Empty for a run that only cancelled jobs.
+    /// The run's request as the words after `flow run`, for display. Empty for a run without tasks, such as one that
+    /// only cancels jobs. In format 1 they are all that `flow resume` has.
     #[cbor(n(6), with = "by_serde")]
     pub arguments: Vec<BString>,
     /// Params and limits, for people.
     #[n(7)]
     pub particulars: Vec<(String, String)>,
+    // MERGE: add this field, and `request: None` in `RunStart::here`.
+    // /// What `flow resume` repeats: a `launch::RunRequest` as JSON.
+    // #[n(8)]
+    // #[serde(skip)]
+    // pub request: Option<String>,
+}
+
+impl RunStart {
+    /// Whether a user asked for it. Other runs only cancel jobs or keep the lease for another command.
+    pub fn has_request(&self) -> bool {
+        !self.arguments.is_empty()
+    }
 }
 
 /// The steps that changed since the last such record, by their position.
@@ -174,6 +187,11 @@ impl StepUsage {
     pub fn mean_seconds(&self) -> Option<f64> {
         (self.ran > 0).then(|| self.wall_us as f64 / 1e6 / f64::from(self.ran))
     }
+
+    /// How many cores a task kept busy, on average.
+    pub fn busy_cores(&self) -> f64 {
+        self.cpu_us as f64 / self.wall_us.max(1) as f64
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
@@ -188,6 +206,11 @@ pub struct JobCounts {
     /// Why things are not moving, if they aren't.
     #[n(3)]
     pub remark: Option<String>,
+    // MERGE: add this field, and have the manager set it when the remark is a job's reason for waiting.
+    // /// The remark is the scheduler's reason for keeping a job waiting.
+    // #[cbor(n(4), default)]
+    // #[serde(skip)]
+    // pub is_held_by_scheduler: bool,
 }
 
 /// A task that failed for good in its run.
@@ -199,7 +222,7 @@ pub struct Failure {
     pub name: String,
     #[n(2)]
     pub cause: String,
-    /// The last line that it printed.
+    /// The line of its output that says why it failed.
     #[n(3)]
     pub message: String,
 }

@@ -9,6 +9,7 @@ use std::process::ExitStatus;
 use crate::record::{create_folder, private_file};
 use crate::state::run_file;
 
+/// Which process this is after [`detach`].
 pub enum Side {
     /// The process that manages the run.
     Manager(Detached),
@@ -18,7 +19,7 @@ pub enum Side {
     Ended(u8),
 }
 
-/// The manager's line to the command that waits for it.
+/// The manager's end of a pipe to the user's command, which waits for the run to begin.
 pub struct Detached {
     to_parent: Option<PipeWriter>,
     run: u32,
@@ -54,7 +55,7 @@ impl Detached {
         run_file(run, "out")
     }
 
-    /// From here on a hang-up or Ctrl-C does not reach this process. Gives its standard error as it was.
+    /// From here on a hang-up or Ctrl-C does not reach this process. Returns the standard error that it had.
     pub fn leave_terminal(&mut self, run: u32) -> io::Result<std::fs::File> {
         self.run = run;
         let path = Self::output(run);

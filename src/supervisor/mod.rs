@@ -1,15 +1,16 @@
-//! Looks after a folder that nobody watches: its manager as a job or in the background, word of a run's end, and what
-//! a killed trial left.
+//! What surrounds a manager: who may start one in this folder, running it as a job or in the background, and telling
+//! the user how it ended. It also undoes a `flow debug --run` that was killed.
 //!
-//! A submitted run is a [`SubmittedRun`] on disk and a chain of small jobs. Each job is one [`ManagerJob`]: it queues the
-//! next to start after itself, manages the run for a while, and leaves. Ending the commission ends the chain.
+//! A submitted run is a [`SubmittedRun`] on disk and a chain of small jobs. Each is a [`ManagerJob`]: it queues its
+//! successor, manages the run for a while, and leaves. Marking the submitted run as ended breaks the chain.
 
 mod debug_run;
 mod detach;
 mod lease;
 mod manager_job;
+mod manager_status;
 mod notify;
-mod standing;
+mod start;
 mod submit;
 mod submitted_run;
 
@@ -17,10 +18,8 @@ pub use debug_run::{DebugRun, is_taken};
 pub use detach::{Detached, Side, detach};
 pub use lease::Lease;
 pub use manager_job::ManagerJob;
+pub use manager_status::{ManagerStatus, cancel_submitted, manager_status, refuse_if_submitted};
 pub use notify::Notifier;
-pub use standing::{Standing, dismiss, refuse_if_submitted, standing};
-pub use submit::{ManagerRequest, submit};
+pub use start::{Tell, free_ledger, last_request, ledger_and_holder, prepare};
+pub use submit::{ManagerOptions, submit};
 pub use submitted_run::SubmittedRun;
-
-/// The manager's job and its successor, which count against `max_running_jobs`.
-const OWN_JOBS: u32 = 2;

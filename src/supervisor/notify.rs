@@ -14,8 +14,8 @@ const MOST_NAMED: usize = 10;
 
 pub struct Notifier {
     notify: Option<Notify>,
-    /// The end is news even if no task ran in this manager's time.
-    is_awaited: bool,
+    /// An earlier manager began the work, so the user is told of its end even if this one runs no task.
+    is_continuation: bool,
     /// Failures that the user has been told of, and needn't be again.
     known_failures: Vec<(String, String)>,
 }
@@ -31,18 +31,18 @@ fn failures_of(run: &Run) -> Vec<(String, String)> {
 }
 
 impl Notifier {
-    /// `is_repeat`: it may be cron that asks, so the same failures as last time are no news.
-    pub fn new(launch: &Launch, is_repeat: bool) -> Self {
+    /// `flow resume` may be run by cron, so with `is_resume` the same failures as last time are not reported again.
+    pub fn new(launch: &Launch, is_resume: bool) -> Self {
         let last = launch.staleness.ledger.last_run();
         Self {
             notify: launch.plan.pools.config.notify.clone(),
-            is_awaited: last.is_some_and(|last| conclusion_of(last) == Conclusion::Left),
-            known_failures: last.filter(|_| is_repeat).map(failures_of).unwrap_or_default(),
+            is_continuation: last.is_some_and(|last| conclusion_of(last) == Conclusion::Left),
+            known_failures: last.filter(|_| is_resume).map(failures_of).unwrap_or_default(),
         }
     }
 
     pub(super) fn for_submitted(notify: Option<Notify>) -> Self {
-        Self { notify, is_awaited: true, known_failures: Vec::new() }
+        Self { notify, is_continuation: true, known_failures: Vec::new() }
     }
 
     pub fn ended(&self, run: &Run) {
@@ -53,7 +53,7 @@ impl Notifier {
             Conclusion::Cancelled => ("cancelled", true),
             Conclusion::Left => return,
         };
-        if is_news || self.is_awaited || total.usage.ran > 0 {
+        if is_news || self.is_continuation || total.usage.ran > 0 {
             let summary = format!("{} of {} tasks done, {} failed", total.done, total.total, total.failed);
             let details = failures.iter().take(MOST_NAMED).map(|(name, cause)| format!("- {name}: {cause}\n"));
             self.send(outcome, &summary, &details.collect::<String>());

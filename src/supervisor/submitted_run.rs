@@ -1,4 +1,4 @@
-//! What `flow submit` writes down for its managers, and the marks that they leave for each other.
+//! What `flow submit` writes down for its manager jobs, and the marks that they leave for each other.
 
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -11,53 +11,69 @@ use flow_executors::{Executor, JobId, JobRef, Kind, Resources, Submission, Submi
 use serde::{Deserialize, Serialize};
 
 use crate::config::Notify;
-use crate::record::{create_folder, private_file};
+use crate::launch::{OneRunOptions, RunRequest};
+use crate::record::{as_path, create_folder, private_file};
 use crate::state;
 
 const SUBMIT_TRIES: u32 = 3;
 /// A controller that stalled may act on a submission some time after its command gave up.
 const LOOKUP_PAUSE: Duration = Duration::from_secs(2);
 
+/// The manager's job and its queued successor, which count against `max_running_jobs`.
+pub(super) const OWN_JOBS: u32 = 2;
+
 /// It stays on disk until something else is started in the folder.
 #[derive(Serialize, Deserialize)]
 pub struct SubmittedRun {
-    /// Tells its jobs from those of an earlier commission.
+    /// Tells its jobs from those of an earlier submitted run.
     pub(super) token: String,
     /// The project's folder. A copy of the project has no claim on the original's jobs.
     pub(super) root: BString,
-    /// The number of its first manager's run.
+    /// The ledger's number for its first manager's run.
     pub(super) first_run: u32,
-    /// What `flow resume` repeats.
-    pub arguments: Vec<BString>,
-    pub(super) forced_steps: Vec<String>,
-    /// The words after `--keep`.
-    #[serde(default)]
-    pub(super) kept: Vec<BString>,
-    pub(super) overwrite: bool,
-    pub(super) adopt: bool,
-    pub is_verbose: bool,
+    pub(super) request: RunRequest,
+    pub(super) is_verbose: bool,
     pub(super) program: BString,
     pub(super) executor: Kind,
     pub(super) executor_options: flow_executors::Options,
     pub(super) resources: Resources,
-    /// Kept here, since a config that can no longer be read is one of the things to tell of.
+    /// Copied from the config, so that the user can be told even that the config has become unreadable.
     pub(super) notify: Option<Notify>,
 }
 
-/// How far one manager's job has come. Each is a file.
+/// The keys that flow 0.1.0 wrote in place of `request`.
+#[derive(Deserialize)]
+struct OldRequest {
+    arguments: Vec<BString>,
+    #[serde(flatten)]
+    once: OneRunOptions,
+}
+
+/// How far one manager job has come. Each is a file.
 #[derive(Clone, Copy)]
 pub(super) enum Mark {
-    /// Written before the scheduler is asked. It holds the job's id once that is known.
-    Asked,
+    /// Written before the job is submitted. It holds the job's id once that is known.
+    Submitting,
     Started,
-    /// It has its successor, and is about to manage the run.
+    /// It has queued its successor, and is about to manage the run.
     Ready,
-    /// The run came further, or its jobs were looked after.
-    Served,
+    /// A task ended, or it looked after the run's jobs.
+    Productive,
+}
+
+pub(super) enum SubmittedEnd {
+    /// It finished or was cancelled, and the ledger says the rest.
+    Normal,
+    /// The manager could not go on, for this reason.
+    Error(String),
 }
 
 pub(super) fn folder() -> PathBuf {
     state::folder("manager")
+}
+
+fn file() -> PathBuf {
+    folder().join("commission.json")
 }
 
 fn write(path: PathBuf, text: &str) -> io::Result<()> {
@@ -66,13 +82,19 @@ fn write(path: PathBuf, text: &str) -> io::Result<()> {
 
 impl SubmittedRun {
     /// That of this project, if the last thing started here was `flow submit`.
-    pub fn load() -> Option<Self> {
-        let commission: Self = serde_json::from_slice(&fs::read(folder().join("commission.json")).ok()?).ok()?;
-        let is_here = fs::canonicalize(crate::record::as_path(&commission.root)).ok()? == fs::canonicalize(".").ok()?;
-        is_here.then_some(commission)
+    pub(super) fn load() -> Option<Self> {
+        let mut json: serde_json::Map<_, _> = serde_json::from_slice(&fs::read(file()).ok()?).ok()?;
+        if !json.contains_key("request") {
+            let OldRequest { arguments, once } = OldRequest::deserialize(&json).ok()?;
+            let request = RunRequest { once, ..RunRequest::from_words(&arguments) };
+            json.insert("request".into(), serde_json::to_value(request).ok()?);
+        }
+        let submitted = Self::deserialize(&json).ok()?;
+        (fs::canonicalize(as_path(&submitted.root)).ok()? == fs::canonicalize(".").ok()?).then_some(submitted)
     }
 
-    /// Removes the commission. A job of it that is still about finds nothing to do.
+    /// For when another run begins, which `flow status` and `flow resume` then mean. A manager job that is still about
+    /// finds nothing to do.
     pub fn forget() -> io::Result<()> {
         match fs::remove_dir_all(folder()) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -84,58 +106,68 @@ impl SubmittedRun {
     pub(super) fn save(&self) -> io::Result<()> {
         Self::forget()?;
         create_folder(&folder())?;
-        let mut file = private_file().create_new(true).open(folder().join("commission.json"))?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        file.sync_all()
+        let mut saved = private_file().create_new(true).open(file())?;
+        saved.write_all(&serde_json::to_vec(self)?)?;
+        saved.sync_all()
     }
 
     fn end_file(&self) -> PathBuf {
         folder().join(format!("{}.ended", self.token))
     }
 
-    /// No further manager starts. `problem` is empty if the run's own record says how it ended.
-    pub(super) fn end(&self, problem: &str) -> io::Result<()> {
+    /// After this, no further manager job starts.
+    pub(super) fn record_end(&self, end: &SubmittedEnd) -> io::Result<()> {
         let unfinished = self.end_file().with_added_extension(std::process::id().to_string());
-        write(unfinished.clone(), problem)?;
+        write(unfinished.clone(), if let SubmittedEnd::Error(why) = end { why } else { "" })?;
         fs::rename(unfinished, self.end_file())
     }
 
-    /// What it was ended with.
-    pub(super) fn ending(&self) -> Option<String> {
-        fs::read_to_string(self.end_file()).ok()
+    pub(super) fn end(&self) -> Option<SubmittedEnd> {
+        let why = fs::read_to_string(self.end_file()).ok()?;
+        Some(if why.is_empty() { SubmittedEnd::Normal } else { SubmittedEnd::Error(why) })
     }
 
-    fn name(&self, shift: u32) -> String {
-        format!("flow-manager-{}-{shift}", self.token)
+    /// Templates have no way to say "start after this job", so there a successor is queued only on leaving.
+    pub(super) fn can_queue_ahead(&self) -> bool {
+        self.executor != Kind::Custom
     }
 
-    /// What the manager of this shift prints.
-    pub(super) fn output(&self, shift: u32) -> PathBuf {
-        folder().join(format!("{}.0.out", self.name(shift)))
+    fn name(&self, number: u32) -> String {
+        format!("flow-manager-{}-{number}", self.token)
     }
 
-    fn mark_file(&self, shift: u32, mark: Mark) -> PathBuf {
+    /// Where the manager job with this number prints.
+    pub(super) fn output(&self, number: u32) -> PathBuf {
+        folder().join(format!("{}.0.out", self.name(number)))
+    }
+
+    fn mark_file(&self, number: u32, mark: Mark) -> PathBuf {
         let ending = match mark {
-            Mark::Asked => "id",
+            Mark::Submitting => "id",
             Mark::Started => "started",
             Mark::Ready => "ready",
-            Mark::Served => "served",
+            Mark::Productive => "served",
         };
-        folder().join(format!("{}.{ending}", self.name(shift)))
+        folder().join(format!("{}.{ending}", self.name(number)))
     }
 
-    pub(super) fn mark(&self, shift: u32, mark: Mark) -> io::Result<()> {
-        write(self.mark_file(shift, mark), "")
+    pub(super) fn mark(&self, number: u32, mark: Mark) -> io::Result<()> {
+        write(self.mark_file(number, mark), "")
     }
 
-    pub(super) fn has_mark(&self, shift: u32, mark: Mark) -> bool {
-        self.mark_file(shift, mark).exists()
+    pub(super) fn has_mark(&self, number: u32, mark: Mark) -> bool {
+        self.mark_file(number, mark).exists()
     }
 
-    /// The shifts whose jobs may still be with the scheduler, oldest first. They count from 1.
-    pub(super) fn latest_shifts(&self) -> std::ops::RangeInclusive<u32> {
-        let last = (1..).take_while(|shift| self.has_mark(*shift, Mark::Asked)).count() as u32;
-        last.saturating_sub(1).max(1)..=last
+    /// The last two jobs of the chain, which may still be with the scheduler, if their numbers are `wanted`.
+    pub(super) fn latest_jobs(
+        &self,
+        executor: &dyn Executor,
+        wanted: impl Fn(&u32) -> bool,
+    ) -> Result<Vec<JobRef>, Unanswered> {
+        let last = (1..).take_while(|number| self.has_mark(*number, Mark::Submitting)).count() as u32;
+        let numbers = (last.saturating_sub(1).max(1)..=last).filter(wanted);
+        numbers.filter_map(|number| self.job(executor, number).transpose()).collect()
     }
 
     pub(super) fn open_executor(&self) -> Result<Arc<dyn Executor>, Unanswered> {
@@ -147,9 +179,9 @@ impl SubmittedRun {
     }
 
     /// `None` if the scheduler never got it.
-    pub(super) fn job(&self, executor: &dyn Executor, shift: u32) -> Result<Option<JobRef>, Unanswered> {
-        let name = self.name(shift);
-        let id = match fs::read_to_string(self.mark_file(shift, Mark::Asked)) {
+    pub(super) fn job(&self, executor: &dyn Executor, number: u32) -> Result<Option<JobRef>, Unanswered> {
+        let name = self.name(number);
+        let id = match fs::read_to_string(self.mark_file(number, Mark::Submitting)) {
             Err(_) => None,
             Ok(id) if id.is_empty() => executor.find(&name, 1)?.and_then(|mut ids| ids.pop()),
             Ok(id) => Some(id),
@@ -163,20 +195,20 @@ impl SubmittedRun {
         }))
     }
 
-    /// Queues the job of a shift, to start once the job `after` has ended.
+    /// Queues the manager job with this number, to start once the job `after` has ended.
     pub(super) fn queue(
         &self,
         executor: &dyn Executor,
-        shift: u32,
+        number: u32,
         after: Option<JobId>,
     ) -> Result<JobId, SubmitError> {
         let unwritable = |error| SubmitError::Refused(state::trouble(error).message.clone());
-        let workdir = crate::record::as_path(&self.root).to_owned();
-        let program = workdir.join(crate::record::as_path(&self.program));
+        let workdir = as_path(&self.root).to_owned();
+        let program = workdir.join(as_path(&self.program));
         let submission = Submission {
-            name: self.name(shift),
+            name: self.name(number),
             count: 1,
-            command: vec![program.into(), "manage".into(), self.token.clone().into(), shift.to_string().into()],
+            command: vec![program.into(), "manage".into(), self.token.clone().into(), number.to_string().into()],
             workdir,
             folder: self.absolute_folder(),
             resources: Resources { after, ..self.resources.clone() },
@@ -185,10 +217,10 @@ impl SubmittedRun {
         let id = loop {
             tries += 1;
             // An earlier try may have got through.
-            if let Some(job) = self.job(executor, shift)? {
+            if let Some(job) = self.job(executor, number)? {
                 break job.id;
             }
-            self.mark(shift, Mark::Asked).map_err(unwritable)?;
+            self.mark(number, Mark::Submitting).map_err(unwritable)?;
             match executor.submit(&submission) {
                 Ok(ids) => break ids.into_iter().next().unwrap_or_default(),
                 Err(SubmitError::Uncertain(_) | SubmitError::Quota(_)) if tries < SUBMIT_TRIES => {
@@ -197,17 +229,13 @@ impl SubmittedRun {
                 Err(error) => return Err(error),
             }
         };
-        write(self.mark_file(shift, Mark::Asked), &id).map_err(unwritable)?;
+        write(self.mark_file(number, Mark::Submitting), &id).map_err(unwritable)?;
         Ok(id)
     }
 
-    /// Cancels the jobs that have not started. One that has sees for itself that the commission has ended.
+    /// Cancels the jobs that have not started. One that has sees for itself that the submitted run has ended.
     pub(super) fn cancel_queued(&self) -> Result<(), Unanswered> {
         let executor = self.open_executor()?;
-        let mut jobs = Vec::new();
-        for shift in self.latest_shifts().filter(|shift| !self.has_mark(*shift, Mark::Started)) {
-            jobs.extend(self.job(&*executor, shift)?);
-        }
-        executor.cancel(&jobs)
+        executor.cancel(&self.latest_jobs(&*executor, |number| !self.has_mark(*number, Mark::Started))?)
     }
 }

@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 use console::Style;
 use flow_executors::units;
 
-use super::likeness::likeness;
+use super::group_key::group_key;
 use super::{counted, harmless, painted, quoted};
 use crate::error_line::error_line;
 use crate::record::{Outcome, TaskResult};
@@ -34,7 +34,7 @@ pub fn result_of(ledger: &Ledger, run: &Run, failure: &Failure) -> Option<TaskRe
     (result.attempt.run <= run.start.number && result.ended.outcome.to_string() == failure.cause).then_some(result)
 }
 
-/// The end of what a failed attempt printed, below its error if a stack trace or the like has pushed that out.
+/// The end of what a failed attempt printed. If a long stack trace has pushed the error itself out, that comes first.
 pub fn last_lines(result: &TaskResult, count: usize) -> Vec<String> {
     let output = result.ended.tail.to_str_lossy();
     let printed: Vec<&str> = output.trim_end().lines().collect();
@@ -53,7 +53,7 @@ pub fn message(result: &TaskResult) -> String {
     error_line(&result.ended.tail)
 }
 
-/// With the limit that it ran into, and the attempt if it was not the first.
+/// Why it failed, with the limit that it ran into, and the attempt if it was not the first.
 pub fn cause(result: &TaskResult) -> String {
     let outcome = &result.ended.outcome;
     let limit = match outcome {
@@ -65,6 +65,7 @@ pub fn cause(result: &TaskResult) -> String {
     harmless(&format!("{outcome}{}{}", limit.unwrap_or_default(), attempt.unwrap_or_default()))
 }
 
+/// What to try, for the common causes.
 pub fn hint(result: &TaskResult) -> Option<String> {
     let said = |words: &str| result.ended.tail.contains_str(words);
     let raise = |setting: &str, value: Option<String>, example: &str| {
@@ -109,13 +110,13 @@ pub fn hint(result: &TaskResult) -> Option<String> {
     })
 }
 
-/// The largest first.
+/// Failures that are alike, the largest group first.
 pub fn groups(failures: &[Failure]) -> Vec<Vec<&Failure>> {
     let mut positions = rustc_hash::FxHashMap::default();
     let mut groups: Vec<Vec<&Failure>> = Vec::new();
     for failure in failures {
         let position =
-            *positions.entry(likeness(&failure.name, &failure.cause, &failure.message)).or_insert(groups.len());
+            *positions.entry(group_key(&failure.name, &failure.cause, &failure.message)).or_insert(groups.len());
         groups.resize(groups.len().max(position + 1), Vec::new());
         groups[position].push(failure);
     }

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use flow_executors::Kind;
 use rustc_hash::FxHashSet;
 
 use crate::lang::Diagnostic;
 use crate::record::{JobNumber, TaskSpec};
-use crate::state::{Conclusion, Failure, Ledger, Liveness, OpenJob, Run, StepUsage, run_file, trouble};
+use crate::state::{Conclusion, Failure, JobRecord, Ledger, Liveness, OpenJob, Run, StepUsage, run_file, trouble};
 
-/// A manager counts every second, so this leaves room for clocks that disagree.
+/// A manager writes its heartbeat every second. The rest of this allows for clocks that disagree.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 pub struct History {
@@ -18,8 +17,8 @@ pub struct History {
     pub jobs: Vec<OpenJob>,
 }
 
-/// A task in a job.
-pub struct Flying {
+/// A task that a job is running, or has been given to run.
+pub struct ActiveTask {
     pub spec: TaskSpec,
     pub job: JobNumber,
     /// `None` while it waits there.
@@ -47,49 +46,81 @@ pub fn is_live(run: &Run) -> bool {
     }
 }
 
-pub fn state_of(run: &Run) -> &'static str {
-    match run.end.map(|end| end.conclusion) {
-        Some(Conclusion::Done) => "done",
-        Some(Conclusion::Failed) => "failed",
-        Some(Conclusion::Cancelled) => "cancelled",
-        None if is_live(run) => "running",
-        _ => "stopped",
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RunState {
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+    /// Its manager died or left before the end. Its cluster jobs may go on.
+    Stopped,
+}
+
+impl RunState {
+    pub fn of(run: &Run) -> Self {
+        match run.end.map(|end| end.conclusion) {
+            Some(Conclusion::Done) => Self::Done,
+            Some(Conclusion::Failed) => Self::Failed,
+            Some(Conclusion::Cancelled) => Self::Cancelled,
+            None if is_live(run) => Self::Running,
+            _ => Self::Stopped,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Stopped => "stopped",
+        }
     }
 }
 
 /// The jobs that are queued or running, as far as their files tell.
-pub fn going_jobs<'a>(ledger: &Ledger, jobs: &'a [OpenJob]) -> Vec<&'a OpenJob> {
-    let is_going = |job: &&OpenJob| {
+pub fn active_jobs<'a>(ledger: &Ledger, jobs: &'a [OpenJob]) -> Vec<&'a OpenJob> {
+    let is_active = |job: &&OpenJob| {
         let run = ledger.runs.iter().rfind(|run| run.start.number == job.batch.run);
         let is_gone = job.exit_record.is_some() || ledger.jobs.get(&job.number).is_none_or(|job| job.is_gone);
         if is_gone || run.is_some_and(|run| !run.start.is_of_this_project()) {
             return false;
         }
-        if job.batch.executor == Kind::Local {
+        if !job.batch.executor.capabilities().outlives_submitter {
             return run.is_some_and(is_live);
         }
-        let patience = Duration::from_millis(job.job_config.timeout_ms).max(LONGEST_SILENCE);
-        silence_of(&job.files.journal()).is_none_or(|silence| silence < patience)
+        let timeout = Duration::from_millis(job.job_config.timeout_ms).max(LONGEST_SILENCE);
+        silence_of(&job.files.journal()).is_none_or(|silence| silence < timeout)
     };
-    jobs.iter().filter(is_going).collect()
+    jobs.iter().filter(is_active).collect()
 }
 
-pub fn flying(ledger: &Ledger, jobs: &[OpenJob]) -> Result<Vec<Flying>, Diagnostic> {
-    let mut flying = Vec::new();
-    for job in going_jobs(ledger, jobs) {
+pub fn active_tasks(ledger: &Ledger, jobs: &[OpenJob]) -> Result<Vec<ActiveTask>, Diagnostic> {
+    let mut tasks = Vec::new();
+    for job in active_jobs(ledger, jobs) {
         for spec in job.held_specs().map_err(trouble)? {
             let started_ms = job.held.get(&spec.attempt).and_then(|held| held.started_ms);
-            flying.push(Flying { spec, job: job.number, started_ms });
+            tasks.push(ActiveTask { spec, job: job.number, started_ms });
         }
     }
-    Ok(flying)
+    Ok(tasks)
+}
+
+/// The id that the user's scheduler shows for it. `None` if it did not go through a queue.
+pub fn scheduler_id(job: &JobRecord) -> Option<&str> {
+    job.id.as_deref().filter(|_| job.batch.executor.capabilities().has_queue)
+}
+
+/// When it entered the scheduler's queue, and when it started.
+pub fn queued_ms(job: &JobRecord) -> Option<[u64; 2]> {
+    Some([job.batch.at_ms, job.started_ms.filter(|_| job.batch.executor.capabilities().has_queue)?])
 }
 
 /// Such as `on node7, in slurm job 4711`.
 pub fn place_of(ledger: &Ledger, job: JobNumber) -> Option<String> {
     let job = ledger.jobs.get(&job)?;
     let node = job.node.as_ref().map(|node| format!("on {node}"));
-    let id = job.id.as_ref().filter(|_| job.batch.executor != Kind::Local);
+    let id = scheduler_id(job);
     let parts: Vec<String> =
         node.into_iter().chain(id.map(|id| format!("in {} job {id}", job.batch.executor))).collect();
     (!parts.is_empty()).then(|| parts.join(", "))
@@ -102,20 +133,20 @@ impl History {
         Ok(Self { ledger, jobs })
     }
 
-    pub fn flying(&self) -> Result<Vec<Flying>, Diagnostic> {
-        flying(&self.ledger, &self.jobs)
+    pub fn active_tasks(&self) -> Result<Vec<ActiveTask>, Diagnostic> {
+        active_tasks(&self.ledger, &self.jobs)
     }
 
-    /// Those that were asked to do work, oldest first.
+    /// The runs that a user asked for, oldest first.
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.ledger.runs.iter().filter(|run| !run.start.arguments.is_empty())
+        self.ledger.runs.iter().filter(|run| run.start.has_request())
     }
 
     pub fn is_last(&self, run: &Run) -> bool {
         self.ledger.last_run().is_some_and(|last| last.start.number == run.start.number)
     }
 
-    /// By default the last. If that has lost its manager, what its jobs have done since is counted in.
+    /// The run with this number, or else the last. If that has lost its manager, it includes what its jobs have done since.
     pub fn run(&self, number: Option<u32>) -> Result<Run, Diagnostic> {
         let last = self.ledger.last_run().ok_or_else(no_run_yet)?;
         let number = number.unwrap_or(last.start.number);
@@ -123,13 +154,14 @@ impl History {
             let error = Diagnostic::new(format!("run {number} is not on record"));
             return Err(error.help("`flow status --runs` lists those that are"));
         };
-        if state_of(&run) != "running" {
+        let state = RunState::of(&run);
+        if state != RunState::Running {
             run.steps.iter_mut().for_each(|step| (step.running, step.queued) = (0, 0));
             (run.jobs.running, run.jobs.queued, run.jobs.remark) = (0, 0, None);
         }
-        if state_of(&run) == "stopped" && self.is_last(&run) {
+        if state == RunState::Stopped && self.is_last(&run) {
             self.count_results(&mut run)?;
-            self.count_flying(&mut run)?;
+            self.count_active_tasks(&mut run)?;
         }
         Ok(run)
     }
@@ -163,13 +195,13 @@ impl History {
         counted.map_err(trouble)
     }
 
-    fn count_flying(&self, run: &mut Run) -> Result<(), Diagnostic> {
-        for task in self.flying()? {
+    fn count_active_tasks(&self, run: &mut Run) -> Result<(), Diagnostic> {
+        for task in self.active_tasks()? {
             if let Some(step) = run.steps.iter_mut().find(|step| step.name == task.spec.step()) {
                 *if task.started_ms.is_some() { &mut step.running } else { &mut step.queued } += 1;
             }
         }
-        for job in going_jobs(&self.ledger, &self.jobs) {
+        for job in active_jobs(&self.ledger, &self.jobs) {
             *if job.has_started { &mut run.jobs.running } else { &mut run.jobs.queued } += 1;
         }
         Ok(())

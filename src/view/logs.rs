@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::history::{History, going_jobs, is_live, no_run_yet};
+use super::history::{History, active_jobs, is_live, no_run_yet};
 use super::names::{Fit, Matches, Wanted};
 use super::{counted, failure, print, quoted, tell};
 use crate::lang::Diagnostic;
@@ -27,19 +27,19 @@ pub enum Which {
     All,
 }
 
-pub struct Request {
+pub struct LogQuery {
     /// `None`: the tasks that failed in the last run.
     pub wanted: Option<Wanted>,
     pub which: Which,
     pub follows: bool,
 }
 
-/// One attempt, and its place in its job's log.
-struct Place {
+/// One attempt, and where its output starts in its job's log.
+struct LoggedAttempt {
     key: Digest,
     name: String,
     attempt: Attempt,
-    /// `None` while it runs.
+    /// How it ended. `None` while it runs.
     ending: Option<String>,
     has_succeeded: bool,
     /// `None` if it printed nothing.
@@ -47,9 +47,9 @@ struct Place {
 }
 
 /// Each task's attempts, oldest first.
-type Tasks = Vec<Vec<Place>>;
+type Tasks = Vec<Vec<LoggedAttempt>>;
 
-fn find(history: &History, wanted: Option<&Wanted>) -> Result<Matches<Place>, Diagnostic> {
+fn find(history: &History, wanted: Option<&Wanted>) -> Result<Matches<LoggedAttempt>, Diagnostic> {
     let run = history.run(None)?;
     let failed: FxHashSet<Digest> = run.failures.iter().map(|failure| failure.key).collect();
     let mut matches = Matches::default();
@@ -58,7 +58,7 @@ fn find(history: &History, wanted: Option<&Wanted>) -> Result<Matches<Place>, Di
             Some(wanted) => wanted.fit_of_result(&result),
             None => failed.contains(&result.key).then_some(Fit::Step),
         };
-        matches.offer(&result.name, fit, || Place {
+        matches.offer(&result.name, fit, || LoggedAttempt {
             key: result.key,
             name: result.name.clone(),
             attempt: result.attempt,
@@ -69,17 +69,18 @@ fn find(history: &History, wanted: Option<&Wanted>) -> Result<Matches<Place>, Di
     });
     read.map_err(trouble)?;
     // A task whose job has died leaves a log, though no result yet.
-    let going: FxHashSet<JobNumber> = going_jobs(&history.ledger, &history.jobs).iter().map(|job| job.number).collect();
+    let active: FxHashSet<JobNumber> =
+        active_jobs(&history.ledger, &history.jobs).iter().map(|job| job.number).collect();
     for job in history.jobs.iter().filter(|job| job.held.values().any(|held| held.started_ms.is_some())) {
         for spec in job.held_specs().map_err(trouble)? {
             let has_started = job.held.get(&spec.attempt).is_some_and(|held| held.started_ms.is_some());
             let Some(wanted) = wanted.filter(|_| has_started) else { continue };
             let fit = wanted.fit(&spec.name, spec.outputs.iter().map(|output| output.path.as_slice()));
-            matches.offer(&spec.name, fit, || Place {
+            matches.offer(&spec.name, fit, || LoggedAttempt {
                 key: spec.key,
                 name: spec.name.clone(),
                 attempt: spec.attempt,
-                ending: (!going.contains(&job.number)).then(|| "interrupted".to_owned()),
+                ending: (!active.contains(&job.number)).then(|| "interrupted".to_owned()),
                 has_succeeded: false,
                 log: Some((job.number, 0)),
             });
@@ -88,16 +89,16 @@ fn find(history: &History, wanted: Option<&Wanted>) -> Result<Matches<Place>, Di
     Ok(matches)
 }
 
-/// In the order in which they first ran.
-fn by_task(mut places: Vec<Place>) -> Tasks {
-    places.reverse();
-    places.sort_by_key(|place| place.attempt);
-    places.dedup_by_key(|place| place.attempt);
+/// Groups attempts by task, in the order in which the tasks first ran.
+fn by_task(mut found: Vec<LoggedAttempt>) -> Tasks {
+    found.reverse();
+    found.sort_by_key(|logged| logged.attempt);
+    found.dedup_by_key(|logged| logged.attempt);
     let (mut tasks, mut positions): (Tasks, FxHashMap<String, usize>) = Default::default();
-    for place in places {
-        let position = *positions.entry(place.name.clone()).or_insert(tasks.len());
+    for logged in found {
+        let position = *positions.entry(logged.name.clone()).or_insert(tasks.len());
         tasks.resize_with(tasks.len().max(position + 1), Vec::new);
-        tasks[position].push(place);
+        tasks[position].push(logged);
     }
     tasks
 }
@@ -114,12 +115,12 @@ struct Printer {
 
 impl Printer {
     /// Reads each job's log once, however many of the attempts are in it. Each comes with its heading.
-    fn show(&mut self, places: &[(&Place, String)]) -> io::Result<()> {
+    fn show(&mut self, shown: &[(&LoggedAttempt, String)]) -> io::Result<()> {
         let mut starts: BTreeMap<JobNumber, FxHashMap<Attempt, u64>> = BTreeMap::new();
-        for (place, _) in places {
-            if let Some((job, offset)) = place.log {
-                let start = self.read_to.get(&place.attempt).copied().unwrap_or(offset);
-                starts.entry(job).or_default().insert(place.attempt, start);
+        for (logged, _) in shown {
+            if let Some((job, offset)) = logged.log {
+                let start = self.read_to.get(&logged.attempt).copied().unwrap_or(offset);
+                starts.entry(job).or_default().insert(logged.attempt, start);
             }
         }
         let mut frames: FxHashMap<Attempt, Vec<(u64, usize)>> = FxHashMap::default();
@@ -135,10 +136,10 @@ impl Printer {
             self.read_to.extend(starts.keys().map(|attempt| (*attempt, log.offset)));
         }
         let mut pending = Vec::new();
-        for (place, heading) in places {
-            let Some(((job, _), frames)) = place.log.zip(frames.get(&place.attempt)) else { continue };
+        for (logged, heading) in shown {
+            let Some(((job, _), frames)) = logged.log.zip(frames.get(&logged.attempt)) else { continue };
             let log = File::open(JobFiles::log(job))?;
-            if self.has_headings && self.current.replace(place.attempt) != Some(place.attempt) {
+            if self.has_headings && self.current.replace(logged.attempt) != Some(logged.attempt) {
                 pending.extend(format!("{}==> {heading} <==\n", if self.is_mid_line { "\n" } else { "" }).bytes());
             }
             for (offset, length) in frames {
@@ -159,22 +160,22 @@ impl Printer {
 }
 
 /// The chosen attempts of a task, each with its heading.
-fn chosen(attempts: &[Place], which: Which) -> impl Iterator<Item = (&Place, String)> {
+fn chosen(attempts: &[LoggedAttempt], which: Which) -> impl Iterator<Item = (&LoggedAttempt, String)> {
     let is_chosen = move |number: usize| match which {
         Which::Last => number == attempts.len(),
         Which::Attempt(wanted) => number == wanted,
         Which::All => true,
     };
-    (1..).zip(attempts).filter(move |(number, _)| is_chosen(*number)).map(move |(number, place)| {
+    (1..).zip(attempts).filter(move |(number, _)| is_chosen(*number)).map(move |(number, logged)| {
         if which == Which::Last {
-            return (place, place.name.clone());
+            return (logged, logged.name.clone());
         }
-        let ending = super::harmless(place.ending.as_deref().unwrap_or("running"));
-        (place, format!("{}, attempt {number} (run {}): {ending}", place.name, place.attempt.run))
+        let ending = super::harmless(logged.ending.as_deref().unwrap_or("running"));
+        (logged, format!("{}, attempt {number} (run {}): {ending}", logged.name, logged.attempt.run))
     })
 }
 
-fn not_found(history: &History, wanted: &Wanted, matches: Matches<Place>) -> Diagnostic {
+fn not_found(history: &History, wanted: &Wanted, matches: Matches<LoggedAttempt>) -> Diagnostic {
     let typed = &wanted.typed;
     let failures = history.ledger.last_run().into_iter().flat_map(|run| &run.failures);
     let unstarted = failures.into_iter().find(|it| wanted.fit_of_name(&it.name).is_some());
@@ -185,38 +186,38 @@ fn not_found(history: &History, wanted: &Wanted, matches: Matches<Place>) -> Dia
     matches.suggest(wanted, error.note(format!("if it has yet to run, `flow why {}` says why", quoted(typed))))
 }
 
-pub fn show(request: &Request) -> Result<(), Diagnostic> {
-    if let Some(wanted) = request.wanted.as_ref().filter(|_| request.follows) {
-        return follow(wanted, request.which);
+pub fn show(query: &LogQuery) -> Result<(), Diagnostic> {
+    if let Some(wanted) = query.wanted.as_ref().filter(|_| query.follows) {
+        return follow(wanted, query.which);
     }
     let history = History::load()?;
-    let matches = find(&history, request.wanted.as_ref())?;
+    let matches = find(&history, query.wanted.as_ref())?;
     if matches.found.is_empty() {
-        return Err(match &request.wanted {
+        return Err(match &query.wanted {
             Some(wanted) => not_found(&history, wanted, matches),
             None => Diagnostic::new("no task ran and failed in the last run").help("name one: flow logs TASK"),
         });
     }
-    let is_loose = matches.fit == Some(Fit::Words) || request.wanted.is_none();
+    let is_loose = matches.fit == Some(Fit::Words) || query.wanted.is_none();
     let tasks = by_task(matches.found);
-    let places: Vec<_> = tasks.iter().flat_map(|attempts| chosen(attempts, request.which)).collect();
-    if places.is_empty() {
+    let shown: Vec<_> = tasks.iter().flat_map(|attempts| chosen(attempts, query.which)).collect();
+    if shown.is_empty() {
         let most = tasks.iter().map(Vec::len).max().unwrap_or(0) as u64;
         let error = Diagnostic::new(format!("there is no such attempt: {} on record", counted(most, "attempt")));
         return Err(error.help("--all shows each"));
     }
-    let has_headings = places.len() > 1 || is_loose || request.which == Which::All;
-    Printer { has_headings, ..Printer::default() }.show(&places).map_err(trouble)?;
+    let has_headings = shown.len() > 1 || is_loose || query.which == Which::All;
+    Printer { has_headings, ..Printer::default() }.show(&shown).map_err(trouble)?;
 
-    let jobs: FxHashSet<JobNumber> = places.iter().filter_map(|(place, _)| Some(place.log?.0)).collect();
-    let has_ended = places.iter().all(|(place, _)| place.ending.is_some());
-    match &places[..] {
+    let jobs: FxHashSet<JobNumber> = shown.iter().filter_map(|(logged, _)| Some(logged.log?.0)).collect();
+    let has_ended = shown.iter().all(|(logged, _)| logged.ending.is_some());
+    match &shown[..] {
         [(only, _)] if jobs.is_empty() => tell(&format!("{} printed nothing", only.name)),
-        _ if jobs.is_empty() => tell(&format!("none of these {} printed anything", places.len())),
+        _ if jobs.is_empty() => tell(&format!("none of these {} printed anything", shown.len())),
         _ if has_ended && jobs.iter().any(|job| !JobFiles::log(*job).exists()) => tell("some output is no longer kept"),
         _ => {}
     }
-    if let ([attempts], Which::Last) = (&tasks[..], request.which)
+    if let ([attempts], Which::Last) = (&tasks[..], query.which)
         && attempts.len() > 1
     {
         tell(&format!("(the last of {} attempts; --all shows each)", attempts.len()));
@@ -226,7 +227,7 @@ pub fn show(request: &Request) -> Result<(), Diagnostic> {
 
 /// Whether a live run may still start or go on with what is wanted.
 fn may_go_on(history: &History, wanted: &Wanted, fit: Option<Fit>, tasks: &Tasks) -> bool {
-    if tasks.iter().flatten().any(|place| place.ending.is_none()) {
+    if tasks.iter().flatten().any(|logged| logged.ending.is_none()) {
         return true;
     }
     let Some(run) = history.ledger.last_run().filter(|run| is_live(run)) else { return false };
@@ -256,17 +257,20 @@ fn follow(wanted: &Wanted, which: Which) -> Result<(), Diagnostic> {
             _ => {}
         }
         if round == 0 && which == Which::Last {
-            finished.extend(tasks.iter().flat_map(|attempts| attempts.iter().rev().skip(1)).map(|place| place.attempt));
+            finished
+                .extend(tasks.iter().flat_map(|attempts| attempts.iter().rev().skip(1)).map(|logged| logged.attempt));
         }
-        let mut places = Vec::new();
+        let mut shown = Vec::new();
         for attempts in &tasks {
-            let new = chosen(attempts, Which::All).filter(|(place, _)| !finished.contains(&place.attempt));
-            places.extend(new.map(|(place, full)| (place, if attempts.len() > 1 { full } else { place.name.clone() })));
+            let new = chosen(attempts, Which::All).filter(|(logged, _)| !finished.contains(&logged.attempt));
+            shown.extend(
+                new.map(|(logged, full)| (logged, if attempts.len() > 1 { full } else { logged.name.clone() })),
+            );
             printer.has_headings |= attempts.len() > 1;
         }
         printer.has_headings |= matches!(matches.fit, Some(Fit::Step | Fit::Words));
-        printer.show(&places).map_err(trouble)?;
-        finished.extend(places.iter().filter(|(place, _)| place.ending.is_some()).map(|(place, _)| place.attempt));
+        printer.show(&shown).map_err(trouble)?;
+        finished.extend(shown.iter().filter(|(logged, _)| logged.ending.is_some()).map(|(logged, _)| logged.attempt));
         if !goes_on || super::output_error().is_some() {
             break;
         }

@@ -1,14 +1,14 @@
 //! What people and programs are shown. It reads state, and changes nothing.
 
-mod advice;
 mod display;
 mod failure;
 pub mod forecast;
 pub mod graph;
+mod group_key;
 pub mod history;
 pub mod leftovers;
-mod likeness;
 pub mod logs;
+mod lowered;
 pub mod names;
 mod progress;
 pub mod report;
@@ -20,11 +20,13 @@ pub mod why;
 use std::io::Write;
 use std::sync::OnceLock;
 
+use bstr::BString;
 use console::Style;
 
 use crate::lang::Diagnostic;
 
-pub use display::{Display, Verbosity, lowered_settings};
+pub use display::{Display, Verbosity};
+pub use lowered::lowered_settings;
 
 /// Whether messages, which go to standard error, may be coloured.
 fn is_coloured() -> bool {
@@ -74,7 +76,7 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// For how long something took or will take: exact when short, and rounder the longer it is.
+/// A duration, rounded more coarsely the longer it is.
 pub fn roughly(seconds: f64) -> String {
     let unit = match seconds {
         ..10.0 => return format!("{seconds:.1}s"),
@@ -91,12 +93,18 @@ pub fn harmless(text: &str) -> String {
     console::strip_ansi_codes(last_state).replace('\n', " ").chars().filter(|c| !c.is_control() || *c == '\t').collect()
 }
 
-/// As a shell must be given it.
+/// Quoted for a shell, if it needs that.
 pub fn quoted(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,:/@%".contains(c)) {
         return word.to_owned();
     }
     shlex::try_quote(word).map_or_else(|_| word.to_owned(), |quoted| quoted.into_owned())
+}
+
+/// The command that starts a run, from the words of its request.
+pub fn run_command(words: &[BString]) -> String {
+    let words: Vec<String> = words.iter().map(|word| quoted(&word.to_string().replace('\n', " "))).collect();
+    harmless(&format!("flow run {}", words.join(" ")))
 }
 
 fn timestamp(at_ms: u64) -> jiff::Timestamp {

@@ -1,4 +1,4 @@
-//! Finds tasks by what a user types: a name, roughly a name, a step, or a path that one writes.
+//! Finds tasks by what a user types: a name or part of one, a step, or an output's path.
 
 use bstr::ByteSlice;
 
@@ -6,23 +6,24 @@ use crate::lang::{Bytes, Diagnostic};
 use crate::plan::{Root, Symlinks, within};
 use crate::record::{Digest, Outcome, TaskResult, is_leftover_of};
 
-/// How a task answers to what was typed, best first.
+/// How a task matches what was typed, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
     Name,
     Step,
     Path,
-    /// But for case and punctuation: `align:na12878`.
+    /// Its name, except for case and punctuation: `align:na12878`.
     Spelling,
     /// Some of its words: `NA12878`.
     Words,
 }
 
+/// What the user typed to pick tasks.
 pub struct Wanted {
     pub typed: String,
     /// What was typed, taken as a path.
     pub path: Bytes,
-    /// That, and what links make of it.
+    /// That path, and its other spellings through symlinks.
     spellings: Vec<Bytes>,
     symlinks: Option<Symlinks>,
     words: Vec<String>,
@@ -55,7 +56,7 @@ impl Wanted {
         self.any_spelling(output, |own, output| own == output || within(own, output).is_some())
     }
 
-    /// The step that it starts with, if it does.
+    /// The step's name, if what was typed starts with one.
     pub fn first_word(&self) -> &str {
         self.words.first().map_or("", String::as_str)
     }
@@ -74,6 +75,7 @@ impl Wanted {
         Some(if words_of(name).count() == self.words.len() { Fit::Spelling } else { Fit::Words })
     }
 
+    /// Whether it is `output`, or lies in that folder.
     pub fn is_in(&self, output: &[u8]) -> bool {
         self.any_spelling(output, |own, output| own == output || within(output, own).is_some())
     }
@@ -87,7 +89,7 @@ impl Wanted {
     pub fn fit_of_result(&self, result: &TaskResult) -> Option<Fit> {
         let ended = &result.ended;
         let written = ended.outputs.iter().map(|written| written.path.as_slice());
-        // A failed attempt has no outputs on record, but other things name them.
+        // A failed attempt has no outputs on record, but its leftovers, its outcome or its key may name them.
         let left = ended.leftovers.iter().map(|(path, _)| path.as_slice());
         let moved = left.clone().any(|path| is_leftover_of(path, &self.path)).then_some(&*self.path);
         let missing = if let Outcome::MissingOutput(path) = &ended.outcome { Some(path.as_slice()) } else { None };
@@ -100,7 +102,7 @@ impl Wanted {
 pub struct Matches<T> {
     pub fit: Option<Fit>,
     pub found: Vec<T>,
-    /// To suggest from.
+    /// Names that did not fit, to suggest one from.
     others: Vec<String>,
 }
 

@@ -17,11 +17,12 @@ pub fn counts(step: &StepProgress) -> String {
     format!("{}/{}{} done{others}", step.done, step.total, if step.is_growing { "+" } else { "" })
 }
 
-/// From the work that is left and how much is done at once. Steps that have yet to show their pace add nothing.
+/// Estimated from the tasks that are left and how many run at once. A step with no finished task yet adds nothing.
 fn time_left(steps: &[StepProgress], elapsed: f64) -> Option<String> {
     let total = StepProgress::sum(steps);
     let mean_width = total.usage.wall_us as f64 / 1e6 / elapsed;
-    // Time in the queue lowers the mean, but only the mean shows what passes between short tasks.
+    // The number running now is the better guide, since time in the queue lowers the mean. But for short tasks, only
+    // the mean includes the gaps between them.
     let width = if total.usage.mean_seconds()? < 1.0 { mean_width } else { mean_width.max(total.running.into()) };
     let (mut seconds, mut unmeasured) = (0.0, 0);
     for step in steps.iter().filter(|step| step.remaining() > 0) {

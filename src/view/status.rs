@@ -3,10 +3,10 @@
 use flow_executors::units;
 use serde_json::{Value, json};
 
-use super::history::{History, place_of, state_of};
+use super::history::{History, RunState, place_of};
 use super::progress::{self, shown_steps};
 use super::table::{lined_up, with_header};
-use super::{counted, failure, harmless, moment, quoted, roughly};
+use super::{counted, failure, harmless, moment, quoted, roughly, run_command};
 use crate::lang::Diagnostic;
 use crate::record::now_ms;
 use crate::state::{Failure, Run, StepProgress};
@@ -14,14 +14,9 @@ use crate::state::{Failure, Run, StepProgress};
 const MOST_RUNNING_NAMED: usize = 5;
 const MOST_FAILURES_IN_FULL: usize = 10;
 
-pub fn command_of(run: &Run) -> String {
-    let words = run.start.arguments.iter().map(|word| quoted(&word.to_string().replace('\n', " ")));
-    harmless(&format!("flow run {}", words.collect::<Vec<_>>().join(" ")))
-}
-
 /// For how long it has gone on, or went on. `None` if its manager died.
 pub fn seconds_of(run: &Run) -> Option<f64> {
-    let end = run.end.map(|end| end.at_ms).or_else(|| (state_of(run) == "running").then(now_ms))?;
+    let end = run.end.map(|end| end.at_ms).or_else(|| (RunState::of(run) == RunState::Running).then(now_ms))?;
     Some(end.saturating_sub(run.start.at_ms) as f64 / 1000.0)
 }
 
@@ -30,21 +25,27 @@ fn elapsed(run: &Run) -> f64 {
 }
 
 /// Bars for a terminal of this height and width, or else one line.
-pub fn glance(run: &Run, terminal: Option<(u16, u16)>) -> String {
+pub fn brief(run: &Run, terminal: Option<(u16, u16)>) -> String {
     match terminal {
         Some((height, width)) => progress::bars(&run.steps, &run.jobs, elapsed(run), height.into(), width.into()),
         None => progress::counts(&run.total()),
     }
 }
 
-/// `goes_on`: a manager that is a job will take it up.
+/// With `goes_on`, the run was submitted, and a manager job will go on with it.
 pub fn text(history: &History, run: &Run, goes_on: bool) -> Result<String, Diagnostic> {
     let is_last = history.is_last(run);
-    let state = if goes_on && state_of(run) == "stopped" { "queued" } else { state_of(run) };
-    let mut text = format!("run {}: {state}: {}\n{}", run.start.number, command_of(run), progress::table(&run.steps));
+    let state = RunState::of(run);
+    let name = if goes_on && state == RunState::Stopped { "queued" } else { state.name() };
+    let mut text = format!(
+        "run {}: {name}: {}\n{}",
+        run.start.number,
+        run_command(&run.start.arguments),
+        progress::table(&run.steps)
+    );
     text += &format!("It started at {}", moment(run.start.at_ms));
     text += &match seconds_of(run) {
-        Some(seconds) if state == "running" => {
+        Some(seconds) if state == RunState::Running => {
             let headline = progress::headline(&run.steps, &run.jobs, seconds);
             format!(" on {}.\n{headline}\n", run.start.manager.host)
         }
@@ -52,7 +53,7 @@ pub fn text(history: &History, run: &Run, goes_on: bool) -> Result<String, Diagn
         None => format!(". Its manager, on {}, is gone.\n", run.start.manager.host),
     };
     let jobs = run.jobs.running + run.jobs.queued;
-    if state == "stopped" && jobs > 0 {
+    if state == RunState::Stopped && !goes_on && jobs > 0 {
         text += &format!("{} going on, with the tasks given so far; `flow cancel` ends them.\n", counted(jobs, "job"));
     }
     if is_last && run.total().running > 0 {
@@ -64,14 +65,14 @@ pub fn text(history: &History, run: &Run, goes_on: bool) -> Result<String, Diagn
             text += &format!("See more with `flow status --failed`, or `flow logs {}`.\n", quoted(&first.name));
         }
     }
-    if is_last && !goes_on && !matches!(state, "running" | "done") {
+    if is_last && !goes_on && !matches!(state, RunState::Running | RunState::Done) {
         text += "Go on with `flow resume`.\n";
     }
     Ok(text)
 }
 
 fn longest_running(history: &History) -> Result<String, Diagnostic> {
-    let mut running = history.flying()?;
+    let mut running = history.active_tasks()?;
     running.retain(|task| task.started_ms.is_some());
     running.sort_by_key(|task| task.started_ms);
     let mut rows = Vec::new();
@@ -84,7 +85,7 @@ fn longest_running(history: &History) -> Result<String, Diagnostic> {
     Ok(if rows.is_empty() { String::new() } else { format!("{title}:\n{}", lined_up(&rows, 1)) })
 }
 
-/// The first of each kind in full, and a line for each of the rest.
+/// The first failure of each group in full, and a line for each of the rest.
 pub fn failures_text(history: &History, run: &Run) -> String {
     if run.failures.is_empty() {
         return format!("No task failed in run {}.\n", run.start.number);
@@ -133,7 +134,15 @@ pub fn runs_text(history: &History) -> Result<String, Diagnostic> {
         let total = run.total();
         let counts = [run.start.number, total.total, total.usage.ran, total.failed].map(|count| count.to_string());
         let took = seconds_of(run).map_or("-".to_owned(), roughly);
-        counts.into_iter().chain([took, moment(run.start.at_ms), state_of(run).to_owned(), command_of(run)]).collect()
+        counts
+            .into_iter()
+            .chain([
+                took,
+                moment(run.start.at_ms),
+                RunState::of(run).name().to_owned(),
+                run_command(&run.start.arguments),
+            ])
+            .collect()
     };
     let header = ["run", "tasks", "ran", "failed", "took", "started", "state", "command"];
     Ok(with_header(&header, all_runs(history)?.iter().map(row), 4))
@@ -165,8 +174,8 @@ pub fn json(run: &Run) -> Value {
     let jobs = &run.jobs;
     let mut whole = counts_json(&run.total());
     whole["run"] = run.start.number.into();
-    whole["state"] = state_of(run).into();
-    whole["command"] = command_of(run).into();
+    whole["state"] = RunState::of(run).name().into();
+    whole["command"] = run_command(&run.start.arguments).into();
     whole["started"] = super::timestamp(run.start.at_ms).to_string().into();
     whole["seconds"] = seconds_of(run).into();
     whole["steps"] = shown_steps(&run.steps).into_iter().map(step).collect();

@@ -66,7 +66,7 @@ fn note_awaited_steps(dag: &Dag, node: Id, awaited: &mut FxHashMap<Id, FxHashSet
     }
 }
 
-/// With stand-ins for the folders that are chosen when it starts.
+/// A task's script, with stand-ins for the folders that are chosen when it starts.
 pub fn script_of(plan: &Plan, task: Id) -> Option<String> {
     let rendered = plan.render(task, &plan.settled(task).ok()?.needs, 1, b"CHECKPOINT").ok()?;
     Some(rendered.script.text.to_str_lossy().replace(TMP_PLACEHOLDER, "TMP"))
@@ -74,7 +74,7 @@ pub fn script_of(plan: &Plan, task: Id) -> Option<String> {
 
 /// Visits each path that a task uses. A long list is visited for only the first task of each step that uses it.
 pub fn each_use(plan: &Plan, mut visit: impl FnMut(Id, &Bytes)) {
-    // The lists are kept, so that no other can get the same address.
+    // Lists are told apart by address, so each is kept alive: a freed one's address could be used again.
     let mut visited = FxHashMap::default();
     for task in all(plan) {
         let Ok(survey) = plan.settled(task).and_then(|settled| plan.survey(task, &settled.values)) else { continue };
@@ -91,7 +91,7 @@ pub fn each_use(plan: &Plan, mut visit: impl FnMut(Id, &Bytes)) {
     }
 }
 
-/// Tells the results that the plan has a use for from those of tasks that are no longer in it.
+/// Tells whether a recorded result belongs to a task of the plan.
 pub struct Membership<'a> {
     pub by_key: FxHashMap<Digest, Id>,
     growing: FxHashSet<&'a str>,

@@ -10,14 +10,14 @@ use std::{fs, io};
 
 use bstr::ByteSlice;
 
-use crate::cli::{INTERRUPTED, TASK_FAILED};
+use crate::cli::exit::{INTERRUPTED, TASK_FAILED};
 use crate::lang::{Diagnostic, Id, describe};
 use crate::launch::Launch;
-use crate::plan::is_file_of;
+use crate::plan::{Plan, is_file_of};
 use crate::record::{Outcome, OutputKind, TaskSpec, as_path, create_folder, private_file};
 use crate::state::{Prepared, folder, trouble};
 use crate::supervisor::{self, DebugRun, Lease, is_taken};
-use crate::view::history::{going_jobs, is_live};
+use crate::view::history::{active_jobs, is_live};
 use crate::view::{self, quoted};
 
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
@@ -28,7 +28,35 @@ extern "C" fn note_signal(signal: i32) {
 
 pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diagnostic> {
     let Prepared { mut spec, listfiles, .. } = prepared;
-    let inputs = launch.plan.uses(task).unwrap_or_default();
+    find_prerequisites(&launch.plan, task, &mut spec)?;
+    let is_busy = check_is_free(launch, &spec)?;
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
+        // SAFETY: the handler only stores a number.
+        unsafe { libc::signal(signal, note_signal as *const () as libc::sighandler_t) };
+    }
+    let mut lease = if is_busy { None } else { Some(Lease::take(&mut launch.staleness.ledger)?) };
+    for listfile in listfiles.iter().filter(|listfile| !is_taken(&listfile.path)) {
+        create_folder(&folder("lists"))
+            .and_then(|()| private_file().create(true).open(as_path(&listfile.path))?.write_all(&listfile.content))
+            .map_err(trouble)?;
+    }
+    let _checkpoint = separate_checkpoint(&mut spec).map_err(trouble)?;
+    let (command, _scratch) = crate::worker::command_for(&spec).map_err(|it| Diagnostic::new(it.to_string()))?;
+
+    let debug_run = DebugRun::begin(&spec, lease.as_mut())?;
+    let status = make_folders(&spec).and_then(|()| wait_for(command, &debug_run.mark));
+    for output in spec.outputs.iter().filter(|output| !output.optional && !is_taken(&output.path)) {
+        view::tell(&format!("# it did not write its output {}", output.path));
+    }
+    debug_run.end(lease.as_mut())?.iter().for_each(|path| view::tell(&format!("# what it wrote is in {path}")));
+    status
+        .map(|status| conclude(&spec, status))
+        .map_err(|error| Diagnostic::new(format!("can't start {}: {}", spec.name, describe(&error))))
+}
+
+/// Refuses a task whose inputs or conda environment are not there yet.
+fn find_prerequisites(plan: &Plan, task: Id, spec: &mut TaskSpec) -> Result<(), Diagnostic> {
+    let inputs = plan.uses(task).unwrap_or_default();
     if let Some(missing) = inputs.iter().find(|path| !is_taken(path)) {
         let error = Diagnostic::new(format!("{} needs {}, which is not there", spec.name, missing.as_bstr()));
         return Err(error.help(format!("`flow why {}` says what makes it", quoted(&missing.to_str_lossy()))));
@@ -38,45 +66,27 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
         let error = error.help("the first run that needs it builds it");
         spec.software.conda = Some(crate::manager::built_environment(&file).ok_or(error)?);
     }
-    let is_busy = check_is_free(launch, &spec)?;
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
-        // SAFETY: the handler only stores a number.
-        unsafe { libc::signal(signal, note_signal as *const () as libc::sighandler_t) };
-    }
-    let mut hold = if is_busy { None } else { Some(Lease::take(&mut launch.staleness.ledger)?) };
-    for listfile in listfiles.iter().filter(|listfile| !is_taken(&listfile.path)) {
-        create_folder(&folder("lists"))
-            .and_then(|()| private_file().create(true).open(as_path(&listfile.path))?.write_all(&listfile.content))
-            .map_err(trouble)?;
-    }
-    // The task's own checkpoint is progress that a later attempt builds on.
+    Ok(())
+}
+
+/// A real attempt may go on from the task's own checkpoint, so the debug run gets a temporary one.
+fn separate_checkpoint(spec: &mut TaskSpec) -> io::Result<tempfile::TempDir> {
     let checkpoint = tempfile::Builder::new()
         .prefix("debug-")
         .permissions(fs::Permissions::from_mode(0o755))
-        .tempdir_in(folder(""))
-        .map_err(trouble)?;
+        .tempdir_in(folder(""))?;
     if let Some(own) = spec.checkpoint.take() {
         let name = folder("").join(checkpoint.path().file_name().unwrap_or_default());
         spec.script.text = spec.script.text.replace(own, name.as_os_str().as_encoded_bytes()).into();
     }
-    let (command, _scratch) = crate::worker::command_for(&spec).map_err(|it| Diagnostic::new(it.to_string()))?;
-
-    let trial = DebugRun::begin(&spec, hold.as_mut())?;
-    let status = make_folders(&spec).and_then(|()| wait_for(command, &trial.mark));
-    for output in spec.outputs.iter().filter(|output| !output.optional && !is_taken(&output.path)) {
-        view::tell(&format!("# it did not write its output {}", output.path));
-    }
-    trial.end(hold.as_mut())?.iter().for_each(|path| view::tell(&format!("# what it wrote is in {path}")));
-    status
-        .map(|status| conclude(&spec, status))
-        .map_err(|error| Diagnostic::new(format!("can't start {}: {}", spec.name, describe(&error))))
+    Ok(checkpoint)
 }
 
-/// Gives whether a run is going on. One is no obstacle to a task that has failed in it, which it won't touch again.
+/// Returns whether a run is going on. That is allowed only if the task has failed in it, so that the run is done with it.
 fn check_is_free(launch: &Launch, spec: &TaskSpec) -> Result<bool, Diagnostic> {
     let ledger = &launch.staleness.ledger;
     let live_run = ledger.runs.last().filter(|run| is_live(run));
-    if live_run.is_none() && going_jobs(ledger, &launch.inherited).is_empty() {
+    if live_run.is_none() && active_jobs(ledger, &launch.inherited).is_empty() {
         return supervisor::refuse_if_submitted().map(|()| false);
     }
     let has_failed = live_run.is_some_and(|run| run.failures.iter().any(|failure| failure.key == spec.key));
@@ -96,7 +106,7 @@ fn make_folders(spec: &TaskSpec) -> io::Result<()> {
 }
 
 fn wait_for(mut command: Command, mark: &str) -> io::Result<ExitStatus> {
-    // A terminal is for a debugger's prompt. Anything else is withheld, as in a run.
+    // A debugger's prompt needs the terminal. Any other input is closed, as in a run.
     let input = if io::IsTerminal::is_terminal(&io::stdin()) { Stdio::inherit() } else { Stdio::null() };
     let mut child = command.env(DebugRun::MARK, mark).stdin(input).spawn()?;
     let status = loop {
@@ -119,6 +129,9 @@ fn conclude(spec: &TaskSpec, status: ExitStatus) -> u8 {
         Some(code) => (Outcome::Exited(code), TASK_FAILED),
         None => (Outcome::Signalled(status.signal().unwrap_or_default()), TASK_FAILED),
     };
-    view::tell(&format!("# {}: {outcome}. This was a trial: the task stands as it did.", spec.name));
+    view::tell(&format!(
+        "# {}: {outcome}. This was a debug run, so the task's outputs and record are unchanged.",
+        spec.name
+    ));
     exit
 }

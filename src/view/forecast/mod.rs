@@ -5,7 +5,7 @@ mod text;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use flow_executors::{Kind as Executor, Resources};
+use flow_executors::Resources;
 use rustc_hash::FxHashSet;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ use crate::state::{Ledger, Liveness, Reason, TaskStatus};
 
 #[derive(Default)]
 struct StepForecast {
-    /// In the workflow.
+    /// The step's index in the workflow.
     index: usize,
     name: String,
     tasks: u32,
@@ -29,12 +29,14 @@ struct StepForecast {
     to_run: Vec<Id>,
     /// The steps that must run before all its tasks are known.
     known_after: Vec<String>,
-    /// Each with a count.
+    /// Why its tasks would run, with how many have each reason.
     reasons: BTreeMap<String, u32>,
     settled: Option<Rc<Settled>>,
-    /// How many jobs at most, what each asks for, and how many tasks can run at once.
+    /// The most jobs that it would take.
     jobs: u32,
+    /// What each job asks for.
     shape: Option<Shape>,
+    /// How many of its tasks can run at once.
     width: u32,
     mean_seconds: Option<f64>,
 }
@@ -60,18 +62,24 @@ fn within_limit(plan: &Plan) -> Vec<bool> {
     is_within
 }
 
+/// The tasks that earlier jobs still hold, and that this run would leave to them.
+fn tasks_in_jobs(launch: &Launch) -> FxHashSet<Id> {
+    let Launch { preflight, staleness, .. } = launch;
+    // An attached job ends with its manager, so without a manager its tasks will run again.
+    let is_managed = staleness.ledger.runs.last().is_some_and(|run| run.liveness() != Liveness::Over);
+    let going_on = || launch.inherited.iter().filter(|job| is_managed || !job.job_config.is_attached);
+    let goes_on = |attempt| going_on().any(|job| job.held.contains_key(attempt));
+    let in_flight =
+        preflight.others.iter().filter(|(_, status)| matches!(status, TaskStatus::InFlight(it) if goes_on(it)));
+    in_flight.map(|(task, _)| *task).collect()
+}
+
 impl<'a> Forecast<'a> {
     pub fn of(launch: &'a Launch) -> Self {
         let Launch { plan, preflight, staleness, .. } = launch;
         let (dag, is_within, usage) = (plan.dag(), within_limit(plan), staleness.ledger.usage_by_step());
         let mut steps: Vec<StepForecast> = plan.workflow.steps.iter().map(|_| StepForecast::default()).collect();
-        // Local tasks end with their manager, and so will run again.
-        let is_managed = staleness.ledger.runs.last().is_some_and(|run| run.liveness() != Liveness::Over);
-        let going_on = || launch.inherited.iter().filter(|job| is_managed || !job.job_config.is_attached);
-        let goes_on = |attempt| going_on().any(|job| job.held.contains_key(attempt));
-        let in_flight =
-            preflight.others.iter().filter(|(_, verdict)| matches!(verdict, TaskStatus::InFlight(it) if goes_on(it)));
-        let in_flight: FxHashSet<Id> = in_flight.map(|(task, _)| *task).collect();
+        let in_flight = tasks_in_jobs(launch);
         for task in dag.ids().filter(|id| dag[*id].kind == Kind::Task && dag[*id].is_wanted && !dag[*id].has_ended()) {
             let step = &mut steps[dag[task].step as usize];
             if in_flight.contains(&task) {
@@ -107,7 +115,7 @@ impl<'a> Forecast<'a> {
         self.steps.iter().map(|step| step.to_run.len() as u32).sum()
     }
 
-    /// Open jobs serve one step after another, so only the widest step's count.
+    /// With `job_size = auto`, steps that need the same resources share jobs, so only the step with the most counts.
     fn jobs(&self) -> u32 {
         let mut shared: Vec<(&Shape, u32)> = Vec::new();
         let mut bundled = 0;
@@ -122,7 +130,7 @@ impl<'a> Forecast<'a> {
         bundled + shared.iter().map(|(_, jobs)| jobs).sum::<u32>()
     }
 
-    /// By each step's past durations or else its walltime, with whether any walltime had to stand in.
+    /// From each step's past durations, or else its walltime. If any walltime was used, the flag says it is an upper bound.
     fn core_hours(&self) -> Option<(f64, bool)> {
         let mut sum = (0.0, false);
         for step in self.steps.iter().filter(|step| !step.to_run.is_empty()) {
@@ -192,7 +200,7 @@ impl StepForecast {
         self.settled.as_ref().is_some_and(|settled| settled.needs.job_size.is_none())
     }
 
-    /// For the tasks that have no reason of their own.
+    /// Counts the tasks for which the staleness check gave no reason: new ones, and those that wait for another.
     fn add_general_reasons(&mut self, plan: &Plan, ledger: &Ledger) {
         let may_rerun = |task: &&Id| plan.dag()[**task].state == State::Waiting && ledger.has_result(plan.key(**task));
         let later = if ledger.has_earlier_runs() { self.to_run.iter().filter(may_rerun).count() as u32 } else { 0 };
@@ -206,7 +214,7 @@ impl StepForecast {
         let tasks = self.to_run.len() as u32;
         let Some(needs) = self.settled.as_ref().map(|settled| &settled.needs).filter(|_| tasks > 0) else { return };
         let quota = quota_of(&plan.pools.get(needs.executor), 0);
-        if needs.executor == Executor::Local {
+        if needs.executor.capabilities().shares_machine {
             let by_mem = quota.machine.mem.zip(needs.resources.mem).map_or(u64::MAX, |(has, each)| has / each.max(1));
             self.width = (quota.machine.cores / needs.resources.cores.max(1))
                 .min(quota.max_jobs)

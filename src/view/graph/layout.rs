@@ -8,14 +8,14 @@ const MOST_BENDS: usize = 20_000;
 #[derive(Clone, Default)]
 pub struct Point {
     pub column: usize,
-    /// Of its middle.
+    /// The position of its middle.
     pub y: f64,
     height: f64,
     left: Vec<usize>,
     right: Vec<usize>,
 }
 
-pub struct Layout {
+pub struct GraphLayout {
     /// The graph's own nodes come first.
     pub points: Vec<Point>,
     /// For each edge, its points from start to end.
@@ -23,7 +23,7 @@ pub struct Layout {
     pub height: f64,
 }
 
-/// Steps can form a cycle though their tasks don't. An edge that closes one leads left.
+/// The column of each step. Steps can form a cycle though their tasks don't. An edge that closes one leads left.
 fn columns_of(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     let mut graph = petgraph::graph::DiGraph::<(), ()>::new();
     let nodes: Vec<_> = (0..count).map(|_| graph.add_node(())).collect();
@@ -42,7 +42,7 @@ fn columns_of(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     columns.into_iter().flatten().collect()
 }
 
-impl Layout {
+impl GraphLayout {
     /// The heights include the gaps between neighbours.
     pub fn new(count: usize, edges: &[(usize, usize)], node_height: f64, bend_height: f64) -> Self {
         let node = |column| Point { column, height: node_height, ..Point::default() };

@@ -12,7 +12,7 @@ pub struct Graph {
     edges: Vec<(usize, usize)>,
 }
 
-/// How a step stands as a whole.
+/// The colours that show a step's state.
 #[derive(Clone, Copy)]
 struct Shade {
     name: &'static str,
@@ -55,7 +55,7 @@ impl Graph {
         Self { steps: steps.to_vec(), edges }
     }
 
-    /// For a plan that has been held against the record.
+    /// For a plan in which the tasks that are up to date are marked as done.
     pub fn of_plan(plan: &Plan) -> Self {
         let (before, census) = (plan.steps_before(), plan.dag().census.clone());
         let progress = |((step, after), census): ((&crate::lang::Step, _), crate::plan::Census)| StepProgress {

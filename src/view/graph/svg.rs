@@ -1,6 +1,6 @@
 //! Draws the graph. A page that holds it can recolour it by its classes.
 
-use super::layout::Layout;
+use super::layout::GraphLayout;
 use super::{Graph, Shade, caption, shade_of};
 
 const NODE_HEIGHT: f64 = 46.0;
@@ -15,7 +15,7 @@ const ARROW: &str = r##"<marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" m
 
 impl Graph {
     pub fn svg(&self) -> String {
-        let layout = Layout::new(self.steps.len(), &self.edges, NODE_HEIGHT + 16.0, 16.0);
+        let layout = GraphLayout::new(self.steps.len(), &self.edges, NODE_HEIGHT + 16.0, 16.0);
         let mut widths = vec![0.0_f64; layout.points.iter().map(|point| point.column + 1).max().unwrap_or(0)];
         for (step, point) in self.steps.iter().zip(&layout.points) {
             let text = (step.name.len() as f64 * NAME_ADVANCE).max(caption(step).len() as f64 * CAPTION_ADVANCE);

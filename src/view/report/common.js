@@ -27,7 +27,7 @@
  * @property {Record<number, Job>} jobs
  * @property {FailureGroup[]} failures
  * @property {number[]} criticalPath
- * @property {[string, string][]} particulars
+ * @property {[string, string][]} details
  */
 
 /* exported summary, attempts, byId, make, duration, size, number, placeOf */

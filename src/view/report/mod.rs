@@ -12,17 +12,17 @@ use crate::plan::{Plan, State};
 use crate::record::{Ended, Outcome, TaskResult, now_ms};
 use crate::state::{Run, trouble};
 
-pub struct Report<'a> {
+pub struct RunReport<'a> {
     history: &'a History,
     run: Run,
     /// In the order in which they started.
-    rows: Vec<Row>,
+    rows: Vec<AttemptRow>,
     /// Positions in `rows`, first to last. Empty without a plan.
     critical_path: Vec<usize>,
 }
 
 /// One attempt.
-struct Row {
+struct AttemptRow {
     result: TaskResult,
     is_running: bool,
     /// No later attempt at its task is on record.
@@ -31,7 +31,7 @@ struct Row {
     is_outdated: bool,
 }
 
-impl Row {
+impl AttemptRow {
     fn state(&self) -> &'static str {
         match self.result.ended.outcome {
             _ if self.is_running => "running",
@@ -46,20 +46,23 @@ impl Row {
     }
 
     fn cause(&self) -> String {
-        match (self.state(), &self.result.kept) {
-            ("failed", _) => super::failure::cause(&self.result),
-            ("kept", Some(kept)) => super::harmless(&format!("kept in run {}, though {}", kept.run, kept.despite)),
-            _ => String::new(),
+        match (&self.result.ended.outcome, &self.result.kept) {
+            (Outcome::Succeeded, Some(kept)) if !self.is_outdated => {
+                super::harmless(&format!("kept in run {}, though {}", kept.run, kept.despite))
+            }
+            (Outcome::Succeeded | Outcome::Continues | Outcome::Interrupted, _) => String::new(),
+            _ => super::failure::cause(&self.result),
         }
     }
 }
 
-impl<'a> Report<'a> {
-    /// `with_earlier`: also the results of earlier runs for its tasks. Then those that are up to date are done in `plan`.
+impl<'a> RunReport<'a> {
+    /// `with_earlier` adds the results that earlier runs made for its tasks. `plan` must then have those that are up to date
+    /// marked as done.
     pub fn new(history: &'a History, run: Run, plan: Option<&Plan>, with_earlier: bool) -> Result<Self, Diagnostic> {
         let membership = plan.map(Membership::of);
         let steps: FxHashMap<&str, _> = run.steps.iter().map(|step| (step.name.as_str(), step)).collect();
-        // `None` if the run has no use for it.
+        // Whether an earlier result is up to date. `None` if its task is not part of this run.
         let still_holds = |result: &TaskResult| match plan.zip(membership.as_ref()) {
             Some((plan, membership)) => {
                 match membership.by_key.get(&result.key).map(|task| plan.dag()[*task].clone()) {
@@ -78,17 +81,17 @@ impl<'a> Report<'a> {
                 let is_outdated = !holds || result.ended.changed_input.is_some();
                 // With `--run`, an attempt is shown as it stood then.
                 result.kept.take_if(|kept| kept.run > run.start.number);
-                // What is not shown would take most of the memory.
+                // These are not shown, and would take most of the memory.
                 (result.ended.outputs, result.ended.undeclared, result.fingerprint) = Default::default();
-                rows.push(Row { result, is_running: false, is_last, is_outdated });
+                rows.push(AttemptRow { result, is_running: false, is_last, is_outdated });
             }
         });
         read.map_err(trouble)?;
-        for task in history.flying()?.into_iter().filter(|_| history.is_last(&run)) {
+        for task in history.active_tasks()?.into_iter().filter(|_| history.is_last(&run)) {
             let Some(started_ms) = task.started_ms else { continue };
             let mut ended = Ended::new(Outcome::Interrupted, started_ms);
             ended.usage.wall_us = now_ms().saturating_sub(started_ms) * 1000;
-            rows.push(Row {
+            rows.push(AttemptRow {
                 result: task.spec.result(Some(task.job), ended),
                 is_running: true,
                 is_last: true,
@@ -106,8 +109,8 @@ impl<'a> Report<'a> {
 }
 
 /// From the task that ended last, back through the dependency that each had to wait for longest.
-fn critical_path(plan: &Plan, membership: &Membership, rows: &[Row]) -> Vec<usize> {
-    let task_of = |(position, row): (usize, &Row)| Some((*membership.by_key.get(&row.result.key)?, position));
+fn critical_path(plan: &Plan, membership: &Membership, rows: &[AttemptRow]) -> Vec<usize> {
+    let task_of = |(position, row): (usize, &AttemptRow)| Some((*membership.by_key.get(&row.result.key)?, position));
     let mut positions: FxHashMap<Id, usize> = rows.iter().enumerate().filter_map(task_of).collect();
     let end_of = |(task, position): (Id, usize)| (rows[position].result.ended_ms(), position, task);
     let mut next = positions.iter().map(|(task, position)| end_of((*task, *position))).max();

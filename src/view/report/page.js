@@ -36,7 +36,7 @@ function showHeader() {
   for (const [name, value] of totals) {
     if (value) byId("totals").append(make("div", "", make("dt", "", name), make("dd", "", value)));
   }
-  byId("particulars").append(...summary.particulars.map((pair) => tableRow(...pair)));
+  byId("details").append(...summary.details.map((pair) => tableRow(...pair)));
 }
 
 function showFailures() {

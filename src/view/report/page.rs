@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use flow_executors::Kind;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Report;
+use super::RunReport;
 use crate::record::JobNumber;
 use crate::state::Failure;
 use crate::view::graph::Graph;
+use crate::view::history::{queued_ms, scheduler_id};
 use crate::view::{failure, harmless, status};
 
 const MOST_GROUPS: usize = 50;
@@ -37,7 +37,7 @@ struct Columns<'a> {
     walltime: Vec<u64>,
 }
 
-impl Report<'_> {
+impl RunReport<'_> {
     pub fn html(&self) -> String {
         let origin = self.rows.first().map_or(self.run.start.at_ms, |row| row.result.ended.started_ms);
         let (columns, steps) = self.columns(origin);
@@ -47,13 +47,13 @@ impl Report<'_> {
             ("manager", start.manager.host.clone()),
             ("flow version", start.version.clone()),
         ];
-        let particulars = start.particulars.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(facts);
+        let details = start.particulars.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(facts);
         let summary = json!({
             "run": status::json(&self.run), "origin": origin, "steps": steps, "jobs": self.jobs(origin),
             "failures": self.failures(), "criticalPath": self.critical_path,
-            "particulars": particulars.collect::<Vec<_>>(),
+            "details": details.collect::<Vec<_>>(),
         });
-        // Without a `<`, no text can end its element.
+        // With `<` escaped, no text can close the script element that holds the JSON.
         let as_data = |json: String| json.replace('<', "\\u003c");
         format!(
             include_str!("page.html"),
@@ -98,10 +98,9 @@ impl Report<'_> {
         for number in self.rows.iter().filter_map(|row| row.result.job) {
             let Some(job) = self.history.ledger.jobs.get(&number) else { continue };
             let since_origin = |at_ms: u64| at_ms as i64 - origin as i64;
-            let is_local = job.batch.executor == Kind::Local;
             jobs.entry(number).or_insert_with(|| {
-                let queued = job.started_ms.filter(|_| !is_local).map(|end| [job.batch.at_ms, end].map(since_origin));
-                json!({"id": job.id.as_ref().filter(|_| !is_local), "node": job.node, "queued": queued})
+                let queued = queued_ms(job).map(|span| span.map(since_origin));
+                json!({"id": scheduler_id(job), "node": job.node, "queued": queued})
             });
         }
         jobs

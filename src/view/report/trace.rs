@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 
-use flow_executors::Kind;
 use serde::Serialize;
 
-use super::Report;
+use super::RunReport;
 use crate::record::JobNumber;
+use crate::view::history::{queued_ms, scheduler_id};
 use crate::view::timestamp;
 
 /// Times are in seconds, and memory in bytes.
 #[derive(Default, Serialize)]
-struct Line<'a> {
+struct TraceLine<'a> {
     task: Cow<'a, str>,
     step: &'a str,
     state: &'a str,
@@ -40,17 +40,16 @@ fn as_text<'a>(text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text }
 }
 
-impl Report<'_> {
+impl RunReport<'_> {
     pub fn csv(&self) -> Vec<u8> {
         // Quotes keep a cell whole where a spreadsheet also splits at `;`.
         let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
         for row in &self.rows {
             let (result, usage) = (&row.result, row.result.ended.usage);
             let job = result.job.and_then(|job| self.history.ledger.jobs.get(&job));
-            let on_cluster = job.filter(|job| job.batch.executor != Kind::Local);
-            let queue_ms = on_cluster.and_then(|job| Some(job.started_ms?.saturating_sub(job.batch.at_ms)));
+            let queue_ms = job.and_then(queued_ms).map(|[from, until]| until.saturating_sub(from));
             // Writing to memory can't fail.
-            let _ = writer.serialize(Line {
+            let _ = writer.serialize(TraceLine {
                 task: as_text(&result.name),
                 step: result.step(),
                 state: row.state(),
@@ -60,7 +59,7 @@ impl Report<'_> {
                 attempt: result.try_number,
                 reason: as_text(&result.reason),
                 job: result.job,
-                job_id: as_text(on_cluster.and_then(|job| job.id.as_deref()).unwrap_or_default()),
+                job_id: as_text(job.and_then(scheduler_id).unwrap_or_default()),
                 node: as_text(job.and_then(|job| job.node.as_deref()).unwrap_or_default()),
                 queue_seconds: queue_ms.map(|waited| waited as f64 / 1e3),
                 started: timestamp(result.ended.started_ms).to_string(),
@@ -73,8 +72,8 @@ impl Report<'_> {
                 message: as_text(crate::view::failure::message(result)),
             });
         }
-        // The header comes with the first line, so a trace of nothing borrows an empty one.
-        let _ = self.rows.is_empty().then(|| writer.serialize(Line::default()));
+        // The header is written with the first line. For an empty trace, write a dummy line and cut it off again.
+        let _ = self.rows.is_empty().then(|| writer.serialize(TraceLine::default()));
         let mut bytes = writer.into_inner().unwrap_or_default();
         if self.rows.is_empty() {
             bytes.truncate(bytes.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));

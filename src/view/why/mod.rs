@@ -1,31 +1,30 @@
 //! Why a task will run, ran or is waiting, and what made a file.
 
-mod standing;
+mod task_state;
 mod text;
 
 use bstr::ByteSlice;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::history::place_of;
 use super::names::{Fit, Matches, Wanted};
-use super::status::command_of;
-use super::{failure, tasks};
+use super::{failure, run_command, tasks};
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::launch::Launch;
 use crate::plan::{Plan, State};
 use crate::record::{Status, TaskResult};
-use crate::state::{Conflict, Ledger, trouble};
-use standing::{Standing, Standings};
+use crate::state::{Conflict, Ledger, StalenessCheck, trouble};
+use task_state::{StateAndReason, TaskState, TaskStates};
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Answer {
-    Task(Box<Task>),
-    /// Several tasks, in groups that stand alike.
+pub enum Explanation {
+    Task(Box<TaskDetails>),
+    /// Several tasks, grouped by their state.
     Tasks {
-        groups: Vec<Group>,
+        groups: Vec<TaskGroup>,
         known_after: Option<Vec<String>>,
     },
     /// A file that no task writes.
@@ -37,34 +36,34 @@ pub enum Answer {
 }
 
 #[derive(Serialize)]
-pub struct Group {
+pub struct TaskGroup {
     #[serde(flatten)]
-    standing: Standing,
+    status: StateAndReason,
     tasks: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
-pub struct Task {
+pub struct TaskDetails {
     /// The path that was asked about.
     path: Option<String>,
     task: String,
     #[serde(flatten)]
-    standing: Standing,
+    status: StateAndReason,
     notes: Vec<String>,
     last_attempt: Option<LastAttempt>,
-    inputs: Vec<File>,
+    inputs: Vec<ListedFile>,
     /// Files that words of its script named when it last ran.
-    undeclared: Vec<File>,
+    undeclared: Vec<ListedFile>,
     /// The tasks that it follows without using a file of theirs.
     after: Vec<String>,
-    outputs: Vec<File>,
+    outputs: Vec<ListedFile>,
     script: Option<String>,
     /// The script is the one that last ran, with its placeholders unfilled.
     is_template: bool,
 }
 
 #[derive(Serialize)]
-struct File {
+struct ListedFile {
     path: String,
     written_by: Option<String>,
     remark: Option<&'static str>,
@@ -83,18 +82,18 @@ struct LastAttempt {
     last_lines: Vec<String>,
 }
 
-impl File {
+impl ListedFile {
     fn at(path: &[u8]) -> Self {
         Self { path: path.to_str_lossy().into_owned(), written_by: None, remark: None }
     }
 }
 
-impl Task {
+impl TaskDetails {
     fn on_record(ledger: &Ledger, result: &TaskResult) -> Self {
         let (ended, run) = (&result.ended, ledger.runs.iter().find(|run| run.start.number == result.attempt.run));
         let last_attempt = LastAttempt {
             run: result.attempt.run,
-            command: run.map(command_of),
+            command: run.map(|run| run_command(&run.start.arguments)),
             outcome: if result.job.is_some() { failure::cause(result) } else { "adopted".to_owned() },
             reason: result.job.map(|_| match result.reason.as_str() {
                 _ if result.try_number > 1 => "the attempt before it failed".to_owned(),
@@ -110,8 +109,8 @@ impl Task {
         Self {
             task: result.name.clone(),
             last_attempt: Some(last_attempt),
-            undeclared: ended.undeclared.iter().map(|seen| File::at(&seen.path)).collect(),
-            outputs: ended.outputs.iter().map(|written| File::at(&written.path)).collect(),
+            undeclared: ended.undeclared.iter().map(|seen| ListedFile::at(&seen.path)).collect(),
+            outputs: ended.outputs.iter().map(|written| ListedFile::at(&written.path)).collect(),
             script: result.job.and_then(|_| ledger.script_of(result.made_with(), result.step())).cloned(),
             is_template: true,
             ..Self::default()
@@ -120,7 +119,7 @@ impl Task {
 }
 
 /// For a task that is not in the plan. `why` says why it isn't.
-pub fn from_record(ledger: &Ledger, wanted: &Wanted, why: &str) -> Result<Option<Answer>, Diagnostic> {
+pub fn from_record(ledger: &Ledger, wanted: &Wanted, why: &str) -> Result<Option<Explanation>, Diagnostic> {
     let mut matches = Matches::default();
     let read = ledger.each_result(|result, is_last| {
         let fit = wanted.fit_of_result(&result).filter(|fit| is_last && matches!(fit, Fit::Name | Fit::Path));
@@ -128,13 +127,13 @@ pub fn from_record(ledger: &Ledger, wanted: &Wanted, why: &str) -> Result<Option
     });
     read.map_err(trouble)?;
     let Some(result) = matches.found.iter().max_by_key(|result| result.attempt) else { return Ok(None) };
-    let mut task = Task::on_record(ledger, result);
+    let mut task = TaskDetails::on_record(ledger, result);
     task.path = (matches.fit == Some(Fit::Path)).then(|| wanted.path.to_str_lossy().into_owned());
-    task.standing = Standing { state: "not_planned", why: why.to_owned() };
-    Ok(Some(Answer::Task(Box::new(task))))
+    task.status = StateAndReason { state: TaskState::NotPlanned, why: why.to_owned() };
+    Ok(Some(Explanation::Task(Box::new(task))))
 }
 
-pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Answer, Diagnostic> {
+pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Explanation, Diagnostic> {
     let mut matches = tasks::find(&launch.plan, wanted);
     let step = launch.plan.workflow.step_named(wanted.first_word()).ok();
     let known_after = step.and_then(|step| tasks::known_after(&launch.plan).swap_remove(step));
@@ -146,33 +145,33 @@ pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Answer, Diagnostic
     match matches.found[..] {
         [task] if known_after.is_none() || matches.fit != Some(Fit::Step) => {
             let path = (matches.fit == Some(Fit::Path)).then(|| wanted.path.to_str_lossy().into_owned());
-            return Ok(Answer::Task(Box::new(Task { path, ..explain(launch, task)? })));
+            return Ok(Explanation::Task(Box::new(TaskDetails { path, ..explain(launch, task)? })));
         }
         [] if known_after.is_none() => {}
-        _ => return Ok(Answer::Tasks { groups: groups(launch, &matches.found)?, known_after }),
+        _ => return Ok(Explanation::Tasks { groups: groups(launch, &matches.found)?, known_after }),
     }
     let why = "with these params, the workflow has no such task, or does not know of it yet";
     if let Some(answer) = from_record(&launch.staleness.ledger, wanted, why)? {
         return Ok(answer);
     }
     if step.is_some() && wanted.typed == wanted.first_word() {
-        return Ok(Answer::Tasks { groups: Vec::new(), known_after });
+        return Ok(Explanation::Tasks { groups: Vec::new(), known_after });
     }
     let used_by = users_of(launch, wanted)?;
     if is_file || !used_by.is_empty() {
-        return Ok(Answer::Source { path: wanted.path.to_str_lossy().into_owned(), exists: is_file, used_by });
+        return Ok(Explanation::Source { path: wanted.path.to_str_lossy().into_owned(), exists: is_file, used_by });
     }
-    let error = Diagnostic::new(format!("`{}` is no task, step or file of this workflow", wanted.typed));
+    let error = Diagnostic::new(format!("`{}` is not a task, step or file of this workflow", wanted.typed));
     Err(matches.suggest(wanted, error))
 }
 
-fn groups(launch: &Launch, tasks: &[Id]) -> Result<Vec<Group>, Diagnostic> {
-    let standings = Standings::of(launch)?;
-    let mut by_standing: FxHashMap<Standing, Vec<String>> = FxHashMap::default();
+fn groups(launch: &Launch, tasks: &[Id]) -> Result<Vec<TaskGroup>, Diagnostic> {
+    let states = TaskStates::of(launch)?;
+    let mut by_state: FxHashMap<StateAndReason, Vec<String>> = FxHashMap::default();
     for task in tasks {
-        by_standing.entry(standings.in_brief(*task)).or_default().push(launch.plan.values.name(*task));
+        by_state.entry(states.in_brief(*task)).or_default().push(launch.plan.values.name(*task));
     }
-    let mut groups: Vec<Group> = by_standing.into_iter().map(|(standing, tasks)| Group { standing, tasks }).collect();
+    let mut groups: Vec<TaskGroup> = by_state.into_iter().map(|(status, tasks)| TaskGroup { status, tasks }).collect();
     groups.sort_by(|a, b| b.tasks.len().cmp(&a.tasks.len()).then_with(|| a.tasks.cmp(&b.tasks)));
     Ok(groups)
 }
@@ -189,12 +188,13 @@ fn users_of(Launch { plan, staleness, .. }: &Launch, wanted: &Wanted) -> Result<
     read.map(|()| users).map_err(trouble)
 }
 
-fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
-    let standings = Standings::of(launch)?;
-    let (standing, mut notes) = (standings.in_full(task), standings.causes_upstream(task));
+fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
+    let states = TaskStates::of(launch)?;
+    let (status, mut notes) = (states.in_full(task), states.causes_upstream(task));
     let Launch { plan, staleness, .. } = launch;
     let record = staleness.ledger.result(plan.key(task));
-    let mut explained = record.as_ref().map(|result| Task::on_record(&staleness.ledger, result)).unwrap_or_default();
+    let mut explained =
+        record.as_ref().map(|result| TaskDetails::on_record(&staleness.ledger, result)).unwrap_or_default();
     let is_done = plan.dag()[task].state == State::Done;
     let kept = record.as_ref().and_then(|record| record.kept.as_deref());
     notes.extend(
@@ -203,48 +203,52 @@ fn explain(launch: &mut Launch, task: Id) -> Result<Task, Diagnostic> {
     if !is_done || kept.is_some() {
         notes.extend(record.iter().flat_map(|record| changed_params(plan, &staleness.ledger, task, record)));
     }
-    if matches!(standing.state, "will_run" | "waiting")
-        && let Ok(Some(conflict)) = crate::state::Conflict::find(staleness, plan, task)
+    if matches!(status.state, TaskState::WillRun | TaskState::Waiting)
+        && let Ok(Some(conflict)) = Conflict::find(staleness, plan, task)
     {
         let ways_out = Conflict::ways_out(std::slice::from_ref(&conflict), staleness.policy.keep_option);
         notes.push(format!("it {conflict}: {ways_out}"));
     }
 
-    let mut producers = rustc_hash::FxHashSet::default();
+    let mut producers = FxHashSet::default();
     match plan.uses(task) {
         Ok(paths) => explained.inputs.extend(paths.iter().map(|path| {
             let writer = plan.all_outputs().covering(path).map(|output| output.task);
             producers.extend(writer);
             let remark = (writer.is_none() && plan.sources.get(path).is_none()).then_some("gone");
-            File { written_by: writer.map(|writer| plan.values.name(writer)), remark, ..File::at(path) }
+            ListedFile { written_by: writer.map(|writer| plan.values.name(writer)), remark, ..ListedFile::at(path) }
         })),
         Err(Halt::Fault(error)) => notes.push(error.message.clone()),
-        Err(Halt::Wait(_)) if standing.state == "succeeded" => {}
+        Err(Halt::Wait(_)) if status.state == TaskState::Succeeded => {}
         Err(Halt::Wait(_)) => notes.push("its inputs are known once the tasks before it have run".to_owned()),
     }
     let mut before = plan.dag().tasks_before(task);
     before.sort_unstable();
     explained.after = before.iter().filter(|it| !producers.contains(it)).map(|it| plan.values.name(*it)).collect();
-    let output = |output: &crate::plan::Output| {
-        let remark = match Status::fresh(&output.path) {
-            Some(_) => staleness.findings.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
-            None if plan.is_removed(output) => Some("temporary, and removed"),
-            None => Some("not there"),
-        };
-        File { remark, ..File::at(&output.path) }
-    };
-    explained.outputs = plan.outputs(task).iter().map(output).collect();
-    // Only while a task is up to date is its script today the one that made its files.
+    explained.outputs = outputs_of(plan, staleness, task);
+    // The workflow's present script is the one that made the files only if the task is up to date.
     let is_adopted = record.as_ref().is_some_and(|record| record.job.is_none());
     if let Some(script) =
         tasks::script_of(plan, task).filter(|_| record.is_none() || is_done && !is_adopted && kept.is_none())
     {
         (explained.script, explained.is_template) = (Some(script), false);
     }
-    Ok(Task { task: plan.values.name(task), standing, notes, ..explained })
+    Ok(TaskDetails { task: plan.values.name(task), status, notes, ..explained })
 }
 
-/// The params that its step reaches, and that were different when it last ran.
+fn outputs_of(plan: &Plan, staleness: &StalenessCheck, task: Id) -> Vec<ListedFile> {
+    let output = |output: &crate::plan::Output| {
+        let remark = match Status::fresh(&output.path) {
+            Some(_) => staleness.findings.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
+            None if plan.is_removed(output) => Some("temporary, and removed"),
+            None => Some("not there"),
+        };
+        ListedFile { remark, ..ListedFile::at(&output.path) }
+    };
+    plan.outputs(task).iter().map(output).collect()
+}
+
+/// A line for each param that the task's step uses, and that had another value when it last ran.
 fn changed_params(plan: &Plan, ledger: &Ledger, task: Id, record: &TaskResult) -> Vec<String> {
     let Some(run) = ledger.runs.iter().find(|run| run.start.number == record.attempt.run) else { return Vec::new() };
     let change = |param: &crate::lang::Param| {

@@ -1,20 +1,20 @@
-//! An answer, for people.
+//! An explanation as text, for people.
 
 use flow_executors::units;
 
-use super::{Answer, File, Group, LastAttempt, Task};
+use super::{Explanation, LastAttempt, ListedFile, TaskDetails, TaskGroup};
 use crate::view::{counted, harmless, quoted, roughly};
 
 const MOST_LISTED: usize = 20;
 const MOST_SCRIPT_LINES: usize = 60;
 const LONGEST_SCRIPT_LINE: usize = 1000;
 
-struct Page {
+struct TextPage {
     lines: Vec<String>,
     shows_all: bool,
 }
 
-impl Page {
+impl TextPage {
     fn list(&mut self, title: &str, items: impl ExactSizeIterator<Item = String>, most: usize) {
         let count = items.len();
         let most = if self.shows_all { count } else { most };
@@ -23,8 +23,8 @@ impl Page {
         self.lines.extend((count > most).then(|| format!("  and {} more; --all shows them", count - most)));
     }
 
-    fn files(&mut self, title: &str, files: &[File]) {
-        let line = |file: &File| {
+    fn files(&mut self, title: &str, files: &[ListedFile]) {
+        let line = |file: &ListedFile| {
             let writer = file.written_by.as_ref().map(|task| format!("  (from {task})")).unwrap_or_default();
             format!("{}{writer}{}", file.path, file.remark.map(|remark| format!("  ({remark})")).unwrap_or_default())
         };
@@ -44,9 +44,9 @@ impl Page {
         self.list(&format!("Last attempt, in run {}", last.run), lines.into_iter(), usize::MAX);
     }
 
-    fn task(&mut self, task: &Task) {
+    fn task(&mut self, task: &TaskDetails) {
         self.lines.extend(task.path.as_ref().map(|path| format!("{path} is an output of {}", task.task)));
-        self.lines.push(format!("{} {}", task.task, task.standing));
+        self.lines.push(format!("{} {}", task.task, task.status));
         self.lines.extend(task.notes.iter().map(|note| format!("  {note}")));
         if let Some(last) = &task.last_attempt {
             self.attempt(last);
@@ -62,12 +62,12 @@ impl Page {
         self.list(title, lines.into_iter(), MOST_SCRIPT_LINES);
     }
 
-    fn groups(&mut self, groups: &[Group], known_after: Option<&[String]>) {
+    fn groups(&mut self, groups: &[TaskGroup], known_after: Option<&[String]>) {
         let most = if self.shows_all { groups.len() } else { MOST_LISTED };
-        for Group { standing, tasks } in groups.iter().take(most) {
+        for TaskGroup { status, tasks } in groups.iter().take(most) {
             self.lines.push(match &tasks[..] {
-                [only] => format!("{only} {standing}"),
-                [first, others @ ..] => format!("{first}, like {}, {standing}", counted(others.len() as u64, "other")),
+                [only] => format!("{only} {status}"),
+                [first, others @ ..] => format!("{first}, like {}, {status}", counted(others.len() as u64, "other")),
                 [] => continue,
             });
         }
@@ -83,9 +83,9 @@ impl Page {
     }
 }
 
-impl Answer {
+impl Explanation {
     pub fn text(&self, shows_all: bool) -> String {
-        let mut page = Page { lines: Vec::new(), shows_all };
+        let mut page = TextPage { lines: Vec::new(), shows_all };
         match self {
             Self::Task(task) => page.task(task),
             Self::Tasks { groups, known_after } => page.groups(groups, known_after.as_deref()),

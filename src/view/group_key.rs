@@ -1,18 +1,16 @@
-//! Which failures are alike: those that differ only in their task, or in the numbers and paths of their message.
+//! Groups failures that differ only in their task, or in the numbers and paths of their message.
 
 const UNITS: &str = "b kb mb gb tb kib mib gib tib byte bytes";
-/// The number after one of these says what went wrong, and not where or how much.
+/// A number after one of these is an error code, which keeps failures apart. An amount or a position does not.
 const BEFORE_CODES: &str = "code errno http signal sqlstate status";
 const BEFORE_AMOUNTS: &str = "column line position record row size";
 const ABOUT_THE_WEB: &str = "download fetch http request response server url";
 
-/// The same for failures that are alike.
-pub fn likeness(name: &str, cause: &str, message: &str) -> String {
+/// Equal for failures that belong in one group. `name` is the task's, such as `align[liver]`.
+pub fn group_key(name: &str, cause: &str, message: &str) -> String {
     let (step, labels) = name.split_once('[').unwrap_or((name, ""));
     let labels: Vec<&str> = labels.trim_end_matches(']').split(',').filter(|label| !label.is_empty()).collect();
-    let is_exact = cause.starts_with("exit status") || cause.starts_with("killed");
-    let cause = if is_exact { cause.to_owned() } else { generalised(cause, &labels) };
-    format!("{step}\n{cause}\n{}", generalised(message, &labels))
+    format!("{step}\n{}\n{}", generalised(cause, &labels), generalised(message, &labels))
 }
 
 fn is_among(list: &str, word: &str) -> bool {
@@ -43,7 +41,7 @@ fn generalised(text: &str, labels: &[&str]) -> String {
         let after = words.get(index + 1).copied().unwrap_or_default();
         if is_code(before, word, after, is_about_web) {
             kept.push(bare(word).to_owned());
-        } else if !is_particular(word, labels) {
+        } else if !varies_by_task(word, labels) {
             // Samples are often numbered, so `S1` is like `S2`. `DESeq2` is still unlike `ggplot2`.
             kept.push(bare(word).replace(|c: char| c.is_ascii_digit(), ""));
         }
@@ -69,8 +67,8 @@ fn is_code(before: &str, word: &str, after: &str, is_about_web: bool) -> bool {
     is_named || follows_error || is_http_status
 }
 
-/// A path, an amount, an identifier or one of the task's labels.
-fn is_particular(word: &str, labels: &[&str]) -> bool {
+/// Whether it is a path, an amount, an identifier or one of the task's labels.
+fn varies_by_task(word: &str, labels: &[&str]) -> bool {
     let text = bare(word);
     let is_file_name = text.rsplit_once('.').is_some_and(|(_, ending)| ending.len() <= 5);
     let digits = text.chars().filter(char::is_ascii_digit).count();
@@ -86,7 +84,7 @@ fn is_particular(word: &str, labels: &[&str]) -> bool {
         || is_identifier
         || digits > 0 && is_file_name
         || is_among(UNITS, text)
-        // The article goes from every message, or a task labelled `a` would stand alone.
+        // A task labelled `a` loses that word from its message, so every other task must lose it too.
         || text.eq_ignore_ascii_case("a")
         || labels.iter().any(has_label)
 }
@@ -94,7 +92,8 @@ fn is_particular(word: &str, labels: &[&str]) -> bool {
 #[cfg(test)]
 mod tests {
     fn are_alike(first: &str, second: &str) -> bool {
-        super::likeness("x[a,404]", "exit status 1", first) == super::likeness("x[liver,503]", "exit status 1", second)
+        super::group_key("x[a,404]", "exit status 1", first)
+            == super::group_key("x[liver,503]", "exit status 1", second)
     }
 
     #[test]
@@ -114,6 +113,13 @@ mod tests {
         ] {
             assert!(!are_alike(&message.replace('◊', first), &message.replace('◊', second)), "{message}");
         }
+    }
+
+    #[test]
+    fn exit_statuses_and_signals_keep_failures_apart() {
+        let causes = ["exit status 1", "exit status 2", "exit status 137", "killed by signal 1", "killed by signal 2"];
+        let keys: std::collections::HashSet<_> = causes.map(|cause| super::group_key("x[1,2]", cause, "")).into();
+        assert_eq!(keys.len(), causes.len());
     }
 
     #[test]

@@ -1,0 +1,138 @@
+//! Reads the command line of a command that plans a workflow. The workflow is loaded first, since its params are options.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, ArgMatches, Command};
+
+use super::args::{option_named, parse};
+use super::exit::Stop;
+use super::params::{respelled, with_params};
+use super::run_options::read_run_options;
+use crate::lang::{Diagnostic, Setting, nearest};
+use crate::launch::{Launcher, RunRequest};
+use crate::record::as_path;
+use crate::supervisor;
+use crate::view::history::no_run_yet;
+use crate::view::{Verbosity, run_command};
+
+pub struct CommandLine {
+    /// For the command's own options. Those of the run are in the launcher's request.
+    pub matches: ArgMatches,
+    pub launcher: Launcher,
+}
+
+impl CommandLine {
+    /// For a command that names its workflow.
+    pub fn parse(command: Command, arguments: &[OsString]) -> Result<Self, Stop> {
+        let Some(file) = find_file(&command, arguments) else {
+            parse(command, arguments)?;
+            return Err(Diagnostic::new("no workflow file is named").help("name it before the options").into());
+        };
+        Self::read(command, arguments, load(RunRequest::new(Path::new(file)))?)
+    }
+
+    /// The last run's request, with `arguments` laid over it. `command` takes no file.
+    pub fn repeat(command: Command, arguments: &[OsString]) -> Result<Self, Stop> {
+        let Some(request) = supervisor::last_request()? else {
+            return Err(match parse(command, arguments) {
+                Err(help) if !help.use_stderr() => help.into(),
+                _ => no_run_yet().into(),
+            });
+        };
+        let mut launcher = load(request)?;
+        refuse_removed_params(&mut launcher);
+        Self::read(command, arguments, launcher)
+    }
+
+    fn read(command: Command, arguments: &[OsString], mut launcher: Launcher) -> Result<Self, Stop> {
+        let command = with_params(command, &launcher.workflow, &mut launcher.errors);
+        match parse(command.clone(), &respelled(&command, arguments)) {
+            Ok(matches) => {
+                read_run_options(&matches, &mut launcher);
+                Ok(Self { matches, launcher })
+            }
+            Err(error) => Err(match unknown_option(&command, arguments, &error) {
+                Some(unknown) => Stop::Refused([unknown].into_iter().chain(launcher.errors).collect()),
+                None => Stop::Usage(error, launcher.errors),
+            }),
+        }
+    }
+
+    pub fn verbosity(&self) -> Verbosity {
+        match (self.matches.get_flag("quiet"), self.matches.get_flag("verbose")) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Normal,
+        }
+    }
+}
+
+/// Picks the workflow out of the arguments before clap can: the first word that is no option or option's value, or
+/// else one that ends in `.flow`.
+fn find_file<'a>(command: &Command, arguments: &'a [OsString]) -> Option<&'a OsString> {
+    let is_option = |word: &OsString| word.as_bytes().starts_with(b"-");
+    let awaits_value = |word: &OsString| {
+        let has_value = word.as_bytes().contains(&b'=') || !word.as_bytes().starts_with(b"--") && word.len() > 2;
+        is_option(word) && !has_value && option_named(command, word).is_none_or(|arg| arg.get_action().takes_values())
+    };
+    let is_free = |(at, word): &(usize, &OsString)| !is_option(word) && (*at == 0 || !awaits_value(&arguments[at - 1]));
+    let first_free = arguments.iter().enumerate().find(is_free).map(|(_, word)| word);
+    let by_ending = arguments.iter().find(|word| !is_option(word) && word.as_bytes().ends_with(b".flow"));
+    first_free.filter(|word| Path::new(word).is_file() || by_ending.is_none()).or(by_ending)
+}
+
+fn load(request: RunRequest) -> Result<Launcher, Vec<Diagnostic>> {
+    let file = as_path(&request.file).to_owned();
+    Launcher::load(request).map_err(|errors| with_file_meant(&file, errors))
+}
+
+/// If `file` is not there, suggests a workflow with a similar name in its folder.
+fn with_file_meant(file: &Path, errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    let beside = file.with_file_name(".").read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let names: Vec<String> =
+        beside.filter_map(|name| name.into_string().ok().filter(|it| it.ends_with(".flow"))).collect();
+    let typed = file.with_extension("flow").file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let meant = names
+        .iter()
+        .map(String::as_str)
+        .find(|name| *name == typed)
+        .or(nearest(&typed, names.iter().map(String::as_str)));
+    let Some(meant) = meant.filter(|_| !file.exists()) else { return errors };
+    errors
+        .into_iter()
+        .map(|error| error.help(format!("did you mean {}?", file.with_file_name(meant).display())))
+        .collect()
+}
+
+/// The workflow may have been edited since the last run. To drop a value silently could change results, and no option
+/// of `flow resume` can drop it, so the error gives the command that does.
+fn refuse_removed_params(Launcher { request, workflow, errors, .. }: &mut Launcher) {
+    let is_removed = |name: &str| workflow.params.iter().all(|param| param.name != name);
+    let removed: Vec<_> = request.params.extract_if(.., |given| is_removed(&given.name)).collect();
+    for name in removed.into_iter().map(|given| given.name) {
+        let error =
+            Diagnostic::new(format!("the last run was given --{name}, but the workflow no longer has that param"));
+        errors.push(error.help(format!("to go on without it: {}", run_command(&request.words()))));
+    }
+}
+
+/// For an option that is neither flow's nor a param. It knows what other engines call the settings.
+fn unknown_option(command: &Command, arguments: &[OsString], error: &clap::Error) -> Option<Diagnostic> {
+    let typed = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument)?.to_string();
+    let known = || command.get_arguments().filter_map(Arg::get_long);
+    let Some(name) = typed.strip_prefix("--") else {
+        // Of `-mem`, clap names only `-m`.
+        let whole = arguments.iter().filter_map(|word| word.to_str()).find(|word| word.starts_with(&typed))?;
+        let meant = known().find(|long| whole.strip_prefix('-') == Some(long))?;
+        return Some(Diagnostic::new(format!("there is no option {whole}")).help(format!("did you mean --{meant}?")));
+    };
+    let completed = || known().find(|long| long.replace('-', "_").starts_with(&name.replace('-', "_")));
+    let help = match nearest(name, known()).or(Setting::meant_by(name)).or_else(completed) {
+        Some(meant) => format!("did you mean --{meant}?"),
+        None => format!("`flow {} FILE --help` lists the options and the workflow's params", command.get_name()),
+    };
+    Some(Diagnostic::new(format!("there is no option or param {typed}")).help(help))
+}

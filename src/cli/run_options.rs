@@ -1,0 +1,146 @@
+//! The options of a run, which every command that plans a workflow takes: how each is declared, and how it is read
+//! into the [`RunRequest`].
+
+use std::ffi::OsString;
+
+use bstr::{BString, ByteSlice};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+
+use super::args::{flag, spelled_both_ways, words_of};
+use super::params::{KEEP_RESULTS, read_params};
+use crate::lang::{Diagnostic, Setting, Type, Workflow};
+use crate::launch::{Launcher, OneRunOptions, RunRequest};
+
+fn valued(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name(value_name).value_parser(value_parser!(OsString)).help(help)
+}
+
+pub fn with_file(command: Command) -> Command {
+    let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(OsString));
+    command
+        .arg(file.value_hint(ValueHint::FilePath).help("The workflow. With --help after it, its params are listed too"))
+}
+
+fn limit(typed: &str) -> Result<Option<usize>, &'static str> {
+    if typed == "none" { Ok(None) } else { typed.parse().map(Some).map_err(|_| "write a whole number, or none") }
+}
+
+pub fn with_run_options(command: Command) -> Command {
+    let targets = Arg::new("targets").value_name("STEP or PATH").num_args(0..).value_parser(value_parser!(OsString));
+    let count = |name, short, help| valued(name, "N", help).short(short).value_parser(value_parser!(u32).range(1..));
+    let setting = |setting: Setting| {
+        let arg = valued(setting.name(), "VALUE", setting.help()).allow_hyphen_values(setting == Setting::Options);
+        let arg = spelled_both_ways(arg, setting.name())
+            .help_heading("Settings, for every step")
+            .allow_negative_numbers(true);
+        match setting {
+            Setting::NumThreads => arg.aliases(["num-threads", "num_threads"]),
+            _ if setting.is_flag() => arg.num_args(0..=1).require_equals(true).default_missing_value("true"),
+            _ => arg,
+        }
+    };
+    command
+        .args_override_self(true)
+        .arg(targets.help("What to make, with all that it needs [default: the workflow's `default`, or every step]"))
+        .args([
+            valued("set", "NAME=VALUE", "Set a param, or a setting for one step: --set align.mem=64G")
+                .action(ArgAction::Append),
+            valued("params", "FILE", "Read params from a YAML file")
+                .action(ArgAction::Append)
+                .value_hint(ValueHint::FilePath),
+            valued("config", "FILE", "The config file [default: config.yml]")
+                .short('c')
+                .value_hint(ValueHint::FilePath),
+            valued("host", "HOST", "Use this entry under `hosts:` in the config").short('q').long(None),
+            spelled_both_ways(
+                count("max_running_jobs", 'J', "The most jobs at once, queued or running"),
+                "max_running_jobs",
+            ),
+            count("cores", 'j', "The cores to use on this machine").long(None),
+            valued("limit", "N", "Run only the first N tasks of each step; `none` lifts the limit").value_parser(limit),
+            valued("force", "STEP", "Run a step again, even if it is up to date").action(ArgAction::Append),
+            valued("keep", "STEP", "Keep the results of a step's finished tasks, even though the step has changed")
+                .alias(KEEP_RESULTS)
+                .num_args(1..)
+                .action(ArgAction::Append),
+            flag("overwrite", "Replace files that flow did not write, or that were edited since"),
+            flag("adopt", "Accept files that flow did not write as the results of their tasks")
+                .conflicts_with("overwrite"),
+            valued("signatures", "MODE", "For users of SoS: `force` runs every step again, and `build` is --adopt")
+                .short('s')
+                .long(None)
+                .value_parser(["default", "force", "build"]),
+            spelled_both_ways(flag("fail-fast", "Stop everything at the first failure"), "fail-fast"),
+            flag("verbose", "Show what the tasks print").short('v'),
+            flag("quiet", "Show only errors").conflicts_with("verbose"),
+        ])
+        .args(Setting::all().map(setting))
+}
+
+/// Lays a command line over the launcher's request, which for `flow resume` is the last run's.
+pub fn read_run_options(matches: &ArgMatches, Launcher { request, workflow, errors, .. }: &mut Launcher) {
+    let all = |id: &str| words_of(matches, id).unwrap_or_default();
+    let last = |id: &str| all(id).pop();
+    let count = |id: &str| matches.get_one::<u32>(id).copied();
+    if let Some(targets) = words_of(matches, "targets") {
+        request.targets = targets;
+    }
+    request.config = last("config").or(request.config.take());
+    request.host = last("host").map(|host| host.to_string()).or(request.host.take());
+    request.max_running_jobs = count("max_running_jobs").or(request.max_running_jobs);
+    request.local_cores = count("cores").or(request.local_cores);
+    request.limit = matches.get_one::<Option<usize>>("limit").copied().unwrap_or(request.limit);
+    request.fail_fast |= matches.get_flag("fail-fast");
+    request.once = one_run_options(matches, workflow);
+
+    all("params").into_iter().for_each(|file| request.add_params_file(file));
+    read_params(matches, workflow, request);
+    for name in Setting::all().map(Setting::name) {
+        let set = last(name).map_or(Ok(()), |value| request.set_setting(name, &value));
+        errors.extend(set.err().map(|error| error.note(format!("after --{name}"))));
+    }
+    errors.extend(all("set").iter().filter_map(|assignment| read_set(assignment, workflow, request).err()));
+}
+
+fn one_run_options(matches: &ArgMatches, workflow: &Workflow) -> OneRunOptions {
+    let all = |id: &str| words_of(matches, id).unwrap_or_default();
+    let signatures = matches.get_one::<String>("signatures").map(String::as_str);
+    let (kept_paths, kept_steps): (Vec<_>, Vec<_>) = all("keep").into_iter().partition(|word| word.contains(&b'/'));
+    OneRunOptions {
+        forced_steps: all("force").iter().flat_map(|typed| steps_meant(workflow, typed)).collect(),
+        force_all: signatures == Some("force"),
+        kept: kept_steps.iter().flat_map(|it| steps_meant(workflow, it)).map(BString::from).chain(kept_paths).collect(),
+        overwrite: matches.get_flag("overwrite"),
+        adopt: matches.get_flag("adopt") || signatures == Some("build"),
+    }
+}
+
+/// The steps in a list with commas. A name that fits none is kept, to be refused later.
+fn steps_meant(workflow: &Workflow, typed: &[u8]) -> Vec<String> {
+    let is_task = typed.contains(&b'[');
+    let mut names = Vec::new();
+    for name in typed.split(|byte| *byte == b',' && !is_task) {
+        let known = names.len();
+        names.extend(workflow.steps.iter().filter(|step| step.goes_by(name)).map(|step| step.name.clone()));
+        if names.len() == known {
+            names.push(name.to_str_lossy().into_owned());
+        }
+    }
+    names
+}
+
+/// One `--set`, which names a setting, a step's setting or a param.
+fn read_set(assignment: &[u8], workflow: &Workflow, request: &mut RunRequest) -> Result<(), Diagnostic> {
+    let Some((name, value)) = assignment.split_once_str("=") else {
+        let error = Diagnostic::new(format!("--set {} has no value", assignment.as_bstr()));
+        return Err(error.help("write --set name=value, or --set step.setting=value"));
+    };
+    let name = name.to_str_lossy().replace('-', "_");
+    if name.contains('.') || Setting::named(&name).is_some() {
+        return request.set_setting(&name, value).map_err(|error| error.note(format!("in --set {name}")));
+    }
+    let is_list = workflow.params.iter().any(|param| param.name == name && matches!(param.value_type, Type::List(_)));
+    let words = shlex::bytes::split(value).filter(|_| is_list).unwrap_or(vec![value.to_vec()]);
+    request.set_param(&name, words.into_iter().map(BString::from).collect());
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! The one path from a request to a launch: load the workflow, plan it, and compare the plan with the ledger.
+
+use std::cell::LazyCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+use flow_executors::Executor;
+
+use super::request::step_and_setting;
+use super::{Launch, Options, RunRequest};
+use crate::config::{Config, Overrides, Pools, StepSettings, bind_params};
+use crate::lang::{Diagnostic, MOST_MISTAKES, Workflow, tidy_errors};
+use crate::plan::{Archive, Plan, Request};
+use crate::record::as_path;
+use crate::state::{Ledger, Policy};
+
+/// A request with its workflow, and what belongs to the run but can't be stored.
+pub struct Launcher {
+    pub request: RunRequest,
+    pub workflow: Rc<Workflow>,
+    /// Mistakes found so far. Planning goes on in spite of them, so that the user hears of all at once.
+    pub errors: Vec<Diagnostic>,
+    /// A library user's own, which serves as the executor `custom`.
+    pub executor: Option<Arc<dyn Executor>>,
+    /// For a manager job: the first run of its submission. Tasks that have failed since then are not tried again.
+    pub first_run: Option<u32>,
+}
+
+impl Launcher {
+    /// Fails only if the workflow can't be read at all.
+    pub fn load(request: RunRequest) -> Result<Self, Vec<Diagnostic>> {
+        let (workflow, errors) = Workflow::load_despite_errors(as_path(&request.file))?;
+        Ok(Self { request, workflow: Rc::new(workflow), errors, executor: None, first_run: None })
+    }
+
+    /// `load_ledger` is called once there is a plan, since it may wait for another manager.
+    pub fn launch(&self, load_ledger: impl FnOnce() -> Result<Ledger, Diagnostic>) -> Result<Launch, Vec<Diagnostic>> {
+        let plan = self.plan()?;
+        Ok(self.check(plan, load_ledger()?)?)
+    }
+
+    /// The tasks, whatever has run before. The error has every mistake in the workflow, the config and the request.
+    pub fn plan(&self) -> Result<Plan, Vec<Diagnostic>> {
+        let mut errors = self.errors.clone();
+        if errors.len() > MOST_MISTAKES {
+            return Err(errors);
+        }
+        match self.resolve(&mut errors).map(Plan::new) {
+            Some(Ok(plan)) if errors.is_empty() => return Ok(plan),
+            Some(Err(found)) => errors.extend(found),
+            _ => {}
+        }
+        tidy_errors(&mut errors);
+        Err(errors)
+    }
+
+    /// Finds what is up to date. Files that are in the run's way are no error yet: see [`Launch::obstacles`].
+    pub fn check(&self, plan: Plan, ledger: Ledger) -> Result<Launch, Diagnostic> {
+        let policy = self.policy(&plan);
+        Launch::new(plan, ledger, policy, Options::for_request(&self.request))
+    }
+
+    /// Turns the request's names and text into what the planner takes. A wrong param leaves nothing to plan, but a
+    /// mistake in the config or in an option need not hide a missing input.
+    fn resolve(&self, errors: &mut Vec<Diagnostic>) -> Option<Request> {
+        let (request, workflow, known) = (&self.request, &self.workflow, errors.len());
+        let params = bind_params(workflow, &request.params_files, &request.params, errors);
+        let can_be_planned = errors.len() == known && !workflow.steps.is_empty();
+
+        let config = Config::load(request.config.as_ref().map(|file| as_path(file)), request.host.as_deref());
+        let config = config.map_err(|found| errors.extend(found)).unwrap_or_default();
+        let overrides = overrides(&request.settings, errors);
+        let settings = StepSettings::choose(workflow, &config, &overrides, errors);
+        self.check_step_names(errors);
+
+        let mut pools = Pools::new(config, overrides.executor());
+        (pools.max_running_jobs, pools.local_cores) = (request.max_running_jobs, request.local_cores);
+        pools.registered = self.executor.clone();
+        can_be_planned.then(|| Request {
+            workflow: workflow.clone(),
+            params,
+            settings,
+            pools: Rc::new(pools),
+            targets: request.targets.iter().map(|target| target.to_vec()).collect(),
+            limit: request.limit,
+            archive: archive(),
+        })
+    }
+
+    fn kept_steps(&self) -> impl Iterator<Item = String> {
+        self.request.once.kept.iter().filter(|word| !word.contains(&b'/')).map(|name| name.to_str_lossy().into_owned())
+    }
+
+    fn check_step_names(&self, errors: &mut Vec<Diagnostic>) {
+        let forced = &self.request.once.forced_steps;
+        let unknown = |name: &str, note: &str| Some(self.workflow.step_named(name).err()?.note(note));
+        errors.extend(forced.iter().filter_map(|name| unknown(name, "after --force")));
+        for name in self.kept_steps() {
+            if forced.contains(&name) {
+                errors.push(Diagnostic::new(format!("`{name}` can't be both forced and kept")));
+            }
+            errors.extend(unknown(&name, "after --keep, where a path needs a slash"));
+        }
+    }
+
+    /// The options that the staleness check acts on, with steps by their index.
+    fn policy(&self, plan: &Plan) -> Policy {
+        let (once, workflow) = (&self.request.once, &self.workflow);
+        let index = |name: &str| workflow.step_named(name).ok();
+        let kept_paths = once.kept.iter().filter(|word| word.contains(&b'/'));
+        let has_keep_param = workflow.params.iter().any(|param| param.name == "keep");
+        Policy {
+            forced_steps: match once.force_all {
+                true => (0..workflow.steps.len()).collect(),
+                false => once.forced_steps.iter().filter_map(|name| index(name)).collect(),
+            },
+            kept_steps: self.kept_steps().filter_map(|name| index(&name)).collect(),
+            kept_paths: kept_paths.map(|path| plan.root().normal(&path.as_slice().into())).collect(),
+            overwrite: once.overwrite,
+            adopt: once.adopt,
+            failures_stand_from: self.first_run,
+            arguments: self.request.words(),
+            keep_option: if has_keep_param { "--keep-results" } else { "--keep" },
+        }
+    }
+}
+
+fn overrides(settings: &[(String, BString)], errors: &mut Vec<Diagnostic>) -> Overrides {
+    let mut overrides = Overrides::default();
+    for (name, value) in settings {
+        let set = step_and_setting(name).and_then(|(step, it)| overrides.set(step.map(str::to_owned), it, value));
+        errors.extend(set.err().map(|error| error.note(format!("in --set {name}"))));
+    }
+    overrides
+}
+
+/// The sizes of source files that have been archived. The ledger is read only if some source turns out to be missing.
+fn archive() -> Archive {
+    let versions = LazyCell::new(|| Ledger::load().map(|ledger| ledger.versions).unwrap_or_default());
+    Box::new(move |path| versions.seen(path).map(|stamp| stamp.stat.size))
+}
+
+// MERGE: delete this and `RunRequest::executor`. In simulation/login.rs, `Session::check` becomes:
+//     let mut launcher = Launcher::load(RunRequest::new(Path::new("w.flow"))).unwrap();
+//     launcher.executor = Some(Arc::new(Scheduler));
+//     match launcher.check(launcher.plan().unwrap(), ledger).and_then(...
+#[cfg(test)]
+impl RunRequest {
+    pub fn plan(&self, workflow: Workflow, errors: Vec<Diagnostic>) -> Result<Plan, Vec<Diagnostic>> {
+        let (request, executor) = (self.clone(), self.executor.clone());
+        Launcher { request, workflow: Rc::new(workflow), errors, executor, first_run: None }.plan()
+    }
+
+    pub fn check(&self, plan: Plan, ledger: Ledger) -> Result<Launch, Diagnostic> {
+        Launch::new(plan, ledger, Policy::default(), Options::default())
+    }
+}

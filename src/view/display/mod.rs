@@ -1,0 +1,206 @@
+//! Shows a run as it goes: live bars on a terminal, and a few plain lines anywhere else.
+
+mod advice;
+mod closing;
+mod plain;
+
+use std::time::Instant;
+
+use bstr::ByteSlice;
+use console::{Style, Term};
+use flow_executors::units;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::group_key::group_key;
+use super::lowered::lowered_settings;
+use super::{counted, failure, is_coloured, painted, print, progress, roughly, tell};
+use crate::config::Needs;
+use crate::manager::{Event, Observer};
+use crate::plan::{Plan, State};
+use crate::record::{Outcome, TaskResult};
+use crate::state::{Conclusion, JobCounts, Run, StepProgress};
+use closing::Closing;
+use plain::PlainProgress;
+
+const MOST_FAILURES_IN_FULL: usize = 5;
+const MOST_RETRIES_TOLD: u32 = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verbosity {
+    Quiet,
+    #[default]
+    Normal,
+    /// With what the tasks print.
+    Verbose,
+}
+
+pub struct Display {
+    verbosity: Verbosity,
+    /// The bars on a terminal. Without them, `plain` shows the progress.
+    live: Option<ProgressBar>,
+    plain: PlainProgress,
+    closing: Closing,
+    began: Instant,
+    used_queue: bool,
+    /// What has been said already, by which repeats are left out.
+    failure_groups_told: FxHashSet<String>,
+    remarks_told: FxHashSet<String>,
+    retries_told: u32,
+    /// What each task has printed since its last line break.
+    unfinished_lines: FxHashMap<String, Vec<u8>>,
+}
+
+impl Display {
+    pub fn new(verbosity: Verbosity) -> Self {
+        let target = ProgressDrawTarget::stderr();
+        let live = (verbosity != Verbosity::Quiet && !target.is_hidden()).then(|| {
+            let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+            ProgressBar::with_draw_target(None, target).with_style(style)
+        });
+        Self {
+            verbosity,
+            live,
+            plain: PlainProgress::new(),
+            closing: Closing::default(),
+            began: Instant::now(),
+            used_queue: false,
+            failure_groups_told: FxHashSet::default(),
+            remarks_told: FxHashSet::default(),
+            retries_told: 0,
+            unfinished_lines: FxHashMap::default(),
+        }
+    }
+
+    fn above_bars(&self, write: impl FnOnce()) {
+        match &self.live {
+            Some(live) => live.suspend(write),
+            None => write(),
+        }
+    }
+
+    fn say(&self, line: &str) {
+        if self.verbosity != Verbosity::Quiet {
+            self.above_bars(|| tell(line));
+        }
+    }
+
+    fn say_once(&mut self, label: &str, style: Style, remark: &str) {
+        if self.remarks_told.insert(remark.to_owned()) {
+            self.say(&format!("{}: {remark}", painted(label, style.bold())));
+        }
+    }
+
+    fn begin(&mut self, plan: &Plan) {
+        self.closing = Closing::new(plan);
+        lowered_settings(plan).into_iter().for_each(|line| self.observe(Event::Note(&line)));
+        let census = plan.dag().census.clone();
+        let (total, done) =
+            census.iter().fold((0, 0), |(total, done), it| (total + it.total(), done + it.count(State::Done)));
+        let is_growing = census.iter().any(|census| census.unexpanded > 0);
+        if total > done || is_growing {
+            let known = format!("{}{}", counted(total, "task"), if is_growing { " so far" } else { "" });
+            let file = plan.workflow.sources.first().map_or("", |source| &source.path);
+            let fresh = if done > 0 { format!(", {done} up to date") } else { String::new() };
+            self.say(&format!("{file}: {known}{fresh}, on {}", plan.pools.main));
+        }
+    }
+
+    fn show_progress(&mut self, steps: &[StepProgress], jobs: &JobCounts) {
+        let elapsed = self.began.elapsed().as_secs_f64();
+        self.used_queue |= jobs.limit > 0;
+        if let Some(live) = &self.live {
+            let (height, width) = Term::stderr().size();
+            return live.set_message(progress::bars(steps, jobs, elapsed, height.into(), width.into()));
+        }
+        self.plain.lines(steps, jobs, elapsed).iter().for_each(|line| self.say(line));
+    }
+
+    fn show_output(&mut self, name: &str, bytes: &[u8], is_last: bool) {
+        let pending = self.unfinished_lines.entry(name.to_owned()).or_default();
+        pending.extend_from_slice(bytes);
+        let end = if is_last { pending.len() } else { pending.rfind_byte(b'\n').map_or(0, |end| end + 1) };
+        let lines: Vec<u8> =
+            pending[..end].lines().flat_map(|line| [name.as_bytes(), b"| ", line, b"\n"].concat()).collect();
+        pending.drain(..end);
+        if pending.is_empty() {
+            self.unfinished_lines.remove(name);
+        }
+        self.above_bars(|| print(lines));
+    }
+
+    fn end_output_of(&mut self, result: &TaskResult) {
+        if self.unfinished_lines.contains_key(&result.name) {
+            self.show_output(&result.name, b"", true);
+        }
+    }
+
+    fn show_retry(&mut self, result: &TaskResult, needs: &Needs) {
+        self.retries_told += 1;
+        let more = match result.ended.outcome {
+            Outcome::OutOfMemory => needs.resources.total_mem().map(|mem| format!(" with {}", units::size(mem))),
+            Outcome::OutOfTime => needs.resources.walltime.map(|time| format!(" with {}", units::duration(time))),
+            _ => None,
+        };
+        match result.ended.outcome {
+            _ if self.retries_told > MOST_RETRIES_TOLD => {}
+            Outcome::Continues => self.say(&format!("{}: goes on from its checkpoint", result.name)),
+            _ => self.say(&format!(
+                "{}: {}; it runs again{}",
+                result.name,
+                failure::cause(result),
+                more.unwrap_or_default()
+            )),
+        }
+    }
+
+    fn show_failure(&mut self, result: &TaskResult) {
+        let key = group_key(&result.name, &result.ended.outcome.to_string(), &failure::message(result));
+        if self.failure_groups_told.len() < MOST_FAILURES_IN_FULL && self.failure_groups_told.insert(key) {
+            self.above_bars(|| tell(&failure::in_full(result)));
+        }
+    }
+
+    fn conclude(&mut self, run: &Run) {
+        if let Some(live) = self.live.take() {
+            live.finish_and_clear();
+            if run.has_news() {
+                self.say(progress::table(&run.steps).trim_end());
+            }
+        }
+        // Even `--quiet` shows a failure.
+        let has_failed = run.end.is_some_and(|end| end.conclusion == Conclusion::Failed);
+        for line in self.closing.lines(run, &roughly(self.began.elapsed().as_secs_f64()), self.used_queue) {
+            if has_failed { tell(&line) } else { self.say(&line) }
+        }
+    }
+}
+
+impl Observer for Display {
+    fn observe(&mut self, event: Event) {
+        if let Event::Succeeded(result) | Event::Retrying(result, _) | Event::Failed(result) = event {
+            self.end_output_of(result);
+        }
+        match event {
+            Event::Began(plan) => self.begin(plan),
+            Event::Note(note) => self.say_once("note", Style::new().cyan(), note),
+            Event::Warning(warning) => self.say_once("warning", Style::new().yellow(), warning),
+            Event::Error(error) => self.above_bars(|| tell(&error.render(is_coloured()))),
+            Event::Succeeded(_) => {}
+            Event::Retrying(result, needs) => self.show_retry(result, needs),
+            Event::Failed(result) => self.show_failure(result),
+            Event::Output(name, bytes) => self.show_output(name, bytes, false),
+            Event::Progress(steps, jobs) => self.show_progress(steps, jobs),
+            Event::Ended(run) => self.conclude(run),
+            Event::Abandoned => self.live.take().into_iter().for_each(|live| live.finish_and_clear()),
+        }
+    }
+
+    fn wants_output(&self) -> bool {
+        self.verbosity == Verbosity::Verbose
+    }
+
+    fn is_last_run(&self) -> bool {
+        true
+    }
+}
