@@ -112,6 +112,10 @@ fn with_file_meant(file: &Path, errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
 fn refuse_removed_params(Launcher { request, workflow, errors, .. }: &mut Launcher) {
     let is_removed = |name: &str| workflow.params.iter().all(|param| param.name != name);
     let removed: Vec<_> = request.params.extract_if(.., |given| is_removed(&given.name)).collect();
+    // A workflow with mistakes is refused anyway, and one of them may only hide the param.
+    if !errors.is_empty() {
+        return;
+    }
     for name in removed.into_iter().map(|given| given.name) {
         let error =
             Diagnostic::new(format!("the last run was given --{name}, but the workflow no longer has that param"));

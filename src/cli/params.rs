@@ -88,6 +88,7 @@ fn args_for(param: &Param) -> Vec<Arg> {
             let negation =
                 if param.name.contains('_') { negation.alias(format!("no-{}", param.name)) } else { negation };
             let arg = arg.num_args(0..=1).require_equals(true).default_missing_value("true");
+            let negation = negation.help(format!("Sets {} to false", param.option()));
             vec![arg.overrides_with(negation_id(param)), negation.help_heading("Params of this workflow")]
         }
         // An option with no words usually comes from an empty shell variable. For an empty list there is `--set name=`.

@@ -52,7 +52,10 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     let content = if format == "csv" { report.csv() } else { report.html().into_bytes() };
     let output = out_path(matches).map_or_else(|| format!("flow-report.{format}").into(), Path::to_owned);
     if format == "csv" && holds_other_table(&output, &content) {
-        let error = Diagnostic::new(format!("{} exists, and is no trace", output.display()));
+        let error = Diagnostic::new(format!(
+            "{} already exists and is no trace of a run, so it is not replaced",
+            output.display()
+        ));
         return Err(error.help("give another name, or remove that file").into());
     }
     write_out(Some(&output), &content)?;

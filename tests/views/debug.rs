@@ -1,29 +1,95 @@
-use crate::common::{Project, wait_until};
+use snapbox::str;
+
+use crate::common::{Project, Ran, Running, wait_until};
+use crate::snapshot::Shows;
 use crate::{failed_pipeline, finished_pipeline, live_run};
 
 #[test]
 fn it_prints_the_exact_script_and_nothing_else() {
     let project = failed_pipeline();
-    let printed = project.flow("debug summary").succeeds().says("bash -euo pipefail");
-    assert_eq!(printed.stdout, "cat out/a.bam out/b.bam out/c.bam > out/total.txt\n");
-    project.flow("debug out/a.bam --greeting 'good day'").succeeds().says("echo 'good day' |");
-    project.flow("debug align").refuses().says("flow debug 'align[a]'");
-    project.flow("debug summary --run").refuses().says("needs out/b.bam, which is not there");
+    project.flow("debug summary").succeeds().shows(str![[r#"
+cat out/a.bam out/b.bam out/c.bam > out/total.txt
+--- stderr
+# summary runs with bash -euo pipefail, and OMP_NUM_THREADS=1
+
+"#]]);
+    project.flow("debug out/a.bam --greeting 'good day'").succeeds().shows(str![[r#"
+echo attempt 1 at a
+echo 'good day' | cat - out/index.txt > out/a.bam
+[ 'a' != b ] || [ -e mended ] || { echo "sample a is bad" >&2; exit 3; }
+--- stderr
+# align[a] runs with bash -euo pipefail, and OMP_NUM_THREADS=1
+
+"#]]);
+    project.flow("debug align").refuses().shows(str![[r#"
+--- stderr
+error: `align` could be any of 3 tasks
+ |
+ = help: name one: flow debug 'align[a]'
+
+
+"#]]);
+    project.flow("debug summary --run").refuses().shows(str![[r#"
+--- stderr
+error: summary needs out/b.bam, which is not there
+ |
+ = help: `flow why out/b.bam` says what makes it
+
+
+"#]]);
 }
 
 #[test]
-fn a_trial_never_counts_as_a_result() {
+fn a_debug_run_never_counts_as_a_result() {
     let project = failed_pipeline();
-    project.flow("debug align:b -x").fails().says("+ exit 3").says("sample b is bad");
-    project.write("mended", "").flow("debug align:b --run").succeeds().says(".flow/debug/out/b.bam.debug.2");
+    // The two sides of a pipe are traced in either order.
+    let pipe = [(r"\+ (echo hello|cat - out/index.txt)", "+ [ONE SIDE OF THE PIPE]")];
+    project.flow("debug align:b -x").fails().shows_after(
+        &pipe,
+        str![[r#"
+attempt 1 at b
+--- stderr
++ echo attempt 1 at b
++ [ONE SIDE OF THE PIPE]
++ [ONE SIDE OF THE PIPE]
++ '[' b '!=' b ']'
++ '[' -e mended ']'
++ echo 'sample b is bad'
+sample b is bad
++ exit 3
+# what it wrote is in .flow/debug/out/b.bam.debug
+# align[b]: exit status 3. This was a debug run, so the task's outputs and record are unchanged.
+
+"#]],
+    );
+    project.write("mended", "").flow("debug align:b --run").succeeds().shows(str![[r#"
+attempt 1 at b
+--- stderr
+# what it wrote is in .flow/debug/out/b.bam.debug.2
+# align[b]: succeeded. This was a debug run, so the task's outputs and record are unchanged.
+
+"#]]);
     assert!(!project.exists("out/b.bam"));
     assert_eq!(project.read(".flow/debug/out/b.bam.debug.2"), "hello\nnotes\n");
-    project.flow("status").succeeds().says("run 1: failed");
+    project.flow("status").succeeds().shows(str![[r#"
+run 1: failed: flow run w.flow
+step     tasks  done  running  queued  waiting  failed
+index        1     1        -       -        -       -
+align        3     2        -       -        -       1
+summary      1     -        -       -        1       -
+It started at [DATE] and took [TIME].
+Failed:
+  align[b]: exit status 3
+    | sample b is bad
+See more with `flow status --failed`, or `flow logs 'align[b]'`.
+Go on with `flow resume`.
+
+"#]]);
     project.flow("resume").succeeds().says("2 tasks ran");
 }
 
 #[test]
-fn a_trial_leaves_a_result_as_it_was() {
+fn a_debug_run_leaves_a_result_as_it_was() {
     let project = finished_pipeline();
     project.flow("debug align:a --run --greeting changed").succeeds();
     assert_eq!(
@@ -31,7 +97,14 @@ fn a_trial_leaves_a_result_as_it_was() {
         ["hello\nnotes\n", "changed\nnotes\n"]
     );
     project.flow("resume").succeeds().says("nothing ran").never_says("edited");
-    project.flow("logs align a").succeeds().says("attempt 1 at a").never_says("attempts");
+    project
+        .flow("logs align a")
+        .succeeds()
+        .shows(str![[r#"
+attempt 1 at a
+
+"#]])
+        .never_says("attempts");
 }
 
 #[test]
@@ -49,7 +122,7 @@ fn an_output_inside_another_is_put_back_too() {
 }
 
 #[test]
-fn a_trial_has_the_tasks_environment_lists_and_scratch_space() {
+fn a_debug_run_has_the_tasks_environment_lists_and_scratch_space() {
     let project = Project::new(
         r#"
         step show:
@@ -64,7 +137,7 @@ fn a_trial_has_the_tasks_environment_lists_and_scratch_space() {
     assert!(!project.exists(".flow/checkpoints"));
 }
 
-fn with_a_slow_trial() -> (Project, crate::common::Running) {
+fn with_a_slow_debug_run() -> (Project, Running) {
     let project = Project::new(
         r#"
         step write:
@@ -77,34 +150,48 @@ fn with_a_slow_trial() -> (Project, crate::common::Running) {
         "#,
     );
     project.flow("run w.flow").succeeds();
-    let trial = project.write("slow", "").start("debug write --run");
-    wait_until("the trial runs", || project.exists("started"));
-    (project, trial)
+    let debug_run = project.write("slow", "").start("debug write --run");
+    wait_until("the task runs", || project.exists("started"));
+    (project, debug_run)
 }
 
 #[test]
-fn an_interrupted_trial_puts_the_outputs_back() {
-    let (project, trial) = with_a_slow_trial();
+fn an_interrupted_debug_run_puts_the_outputs_back() {
+    let (project, debug_run) = with_a_slow_debug_run();
     project.flow("resume").refuses().says("is going on in this folder");
-    trial.signal(libc::SIGTERM);
-    trial.wait().exits(130);
+    debug_run.signal(libc::SIGTERM);
+    debug_run.wait().exits(130);
     assert_eq!(project.read("text.txt"), "whole\n");
     project.flow("resume").succeeds().says("nothing ran");
 }
 
+fn notes_of(ran: Ran) -> Ran {
+    let stderr = ran.stderr.split_inclusive('\n').filter(|line| line.starts_with("note: ")).collect();
+    Ran { stdout: String::new(), stderr, ..ran }
+}
+
 #[test]
-fn a_killed_trial_is_undone_by_the_next_command_that_changes_files() {
+fn a_killed_debug_run_is_undone_by_the_next_command_that_changes_files() {
     for command in ["resume", "clean --yes", "debug other --run"] {
-        let (project, trial) = with_a_slow_trial();
-        trial.kill();
+        let (project, debug_run) = with_a_slow_debug_run();
+        debug_run.kill();
         for view in ["status", "plan w.flow", "why write", "clean"] {
-            project.flow(view).says("`flow resume` puts them back");
+            notes_of(project.flow(view)).shows(str![[r#"
+--- stderr
+note: `flow debug --run` has set the outputs of write aside; if it was killed, `flow resume` puts them back
+
+"#]]);
         }
         assert_eq!(project.read("text.txt.before-debug"), "whole\n");
-        project.flow(command).succeeds().says("was killed").says("what it wrote is in .flow/debug/text.txt.debug");
+        notes_of(project.flow(command).succeeds()).shows(str![[r#"
+--- stderr
+note: `flow debug --run` was killed; the outputs of write have been put back
+note: what it wrote is in .flow/debug/text.txt.debug
+
+"#]]);
         assert_eq!([project.read("text.txt"), project.read(".flow/debug/text.txt.debug")], ["whole\n", "half\n"]);
         assert!(!project.exists("text.txt.before-debug"));
-        // The trial's script held this until it was ended.
+        // The debug run's script held this until it was ended.
         project.bash("flock held true").succeeds();
         project.flow("resume").succeeds().says("nothing ran").never_says("note:");
     }
@@ -112,18 +199,33 @@ fn a_killed_trial_is_undone_by_the_next_command_that_changes_files() {
 
 #[test]
 fn an_output_that_was_moved_back_by_hand_stays() {
-    let (project, trial) = with_a_slow_trial();
-    trial.kill();
+    let (project, debug_run) = with_a_slow_debug_run();
+    debug_run.kill();
     project.bash("mv text.txt.before-debug text.txt").succeeds();
     project.flow("resume").succeeds().says("nothing ran");
     assert_eq!((project.read("text.txt").as_str(), project.exists(".flow/debug/text.txt.debug")), ("whole\n", false));
 }
 
 #[test]
-fn a_live_runs_task_is_not_tried() {
+fn a_live_runs_task_gets_no_debug_run() {
     let (project, run) = live_run();
-    project.flow("debug slow").succeeds().says("echo before");
-    project.flow("debug slow --run").refuses().says("a run is going on");
+    project.flow("debug slow").succeeds().shows(str![[r#"
+echo before
+touch started
+until [ -e go ]; do sleep 0.05; done
+echo after | tee slow.txt
+--- stderr
+# slow runs with bash -euo pipefail, and OMP_NUM_THREADS=1
+
+"#]]);
+    project.flow("debug slow --run").refuses().shows(str![[r#"
+--- stderr
+error: a run is going on in this folder, and may use the files of slow
+ |
+ = help: wait for it, or stop it with `flow cancel`. Only a task that has failed in it can be run now
+
+
+"#]]);
     project.write("go", "");
     run.wait().succeeds();
 }

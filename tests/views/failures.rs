@@ -3,7 +3,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
+use snapbox::str;
+
 use crate::common::{Project, dedent};
+use crate::snapshot::Shows;
 
 /// The groups that end the run's output, which `flow status` must show too.
 #[track_caller]
@@ -34,7 +37,23 @@ fn failures_that_only_end_alike_stay_apart_and_a_group_says_whose_message_it_sho
         a[4]: exit status 1
           | ERROR no ggplot2";
     assert_eq!(summary(&project), dedent(expected));
-    project.flow("status --failed").succeeds().says("a[1]: exit status 1: ERROR bad line 90");
+    project.flow("status --failed").succeeds().shows(str![[r#"
+failed: a[0]: exit status 1
+  | ERROR bad line 7
+  | Exiting.
+  = all its output: flow logs 'a[0]'
+failed: a[1]: exit status 1: ERROR bad line 90
+failed: a[2]: exit status 1
+  | ERROR no DESeq2
+  | Exiting.
+  = all its output: flow logs 'a[2]'
+failed: a[3]: exit status 1: ERROR no DESeq2
+failed: a[4]: exit status 1
+  | ERROR no ggplot2
+  | Exiting.
+  = all its output: flow logs 'a[4]'
+
+"#]]);
 }
 
 #[test]
@@ -46,7 +65,25 @@ fn an_error_is_shown_however_long_its_stack_trace() {
         ",
     );
     assert_eq!(summary(&project), "a: exit status 1\n  | a.BadInputException: no index\n");
-    project.flow("status --failed").succeeds().says("  | a.BadInputException: no index\n  | ...\n");
+    project.flow("status --failed").succeeds().shows(str![[r#"
+failed: a: exit status 1
+  | a.BadInputException: no index
+  | ...
+  | 	at org.example.Walker.next(Walker.java:289)
+  | 	at org.example.Walker.next(Walker.java:290)
+  | 	at org.example.Walker.next(Walker.java:291)
+  | 	at org.example.Walker.next(Walker.java:292)
+  | 	at org.example.Walker.next(Walker.java:293)
+  | 	at org.example.Walker.next(Walker.java:294)
+  | 	at org.example.Walker.next(Walker.java:295)
+  | 	at org.example.Walker.next(Walker.java:296)
+  | 	at org.example.Walker.next(Walker.java:297)
+  | 	at org.example.Walker.next(Walker.java:298)
+  | 	at org.example.Walker.next(Walker.java:299)
+  | 	at org.example.Walker.next(Walker.java:300)
+  = all its output: flow logs a
+
+"#]]);
 }
 
 #[test]

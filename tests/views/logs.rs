@@ -1,4 +1,7 @@
+use snapbox::str;
+
 use crate::common::{Project, wait_until};
+use crate::snapshot::Shows;
 use crate::{failed_pipeline, live_run};
 
 #[test]
@@ -7,13 +10,59 @@ fn a_task_is_found_by_name_roughly_by_name_or_by_path() {
     for typed in ["'align[a]'", "align a", "ALIGN:A", "out/a.bam", "./out//a.bam"] {
         assert_eq!(project.flow(&format!("logs {typed}")).succeeds().stdout, "attempt 1 at a\n", "{typed}");
     }
-    for typed in ["", "b", "out/b.bam", ".flow/partial/out/b.bam.partial"] {
-        project.flow(&format!("logs {typed}")).succeeds().says("sample b is bad").never_says("at a");
+    // What may match several tasks gets a heading.
+    for typed in ["", "b"] {
+        project.flow(&format!("logs {typed}")).succeeds().shows(str![[r#"
+==> align[b] <==
+attempt 2 at b
+sample b is bad
+--- stderr
+(the last of 2 attempts; --all shows each)
+
+"#]]);
     }
-    project.flow("logs align").succeeds().says("==> align[a] <==\nattempt 1 at a\n").says("==> align[c] <==");
-    project.flow("logs index").succeeds().says("index printed nothing");
-    project.flow("logs algin").refuses().says("did you mean `align`?");
-    project.flow("logs summary").refuses().says("flow why summary");
+    for typed in ["out/b.bam", ".flow/partial/out/b.bam.partial"] {
+        project.flow(&format!("logs {typed}")).succeeds().shows(str![[r#"
+attempt 2 at b
+sample b is bad
+--- stderr
+(the last of 2 attempts; --all shows each)
+
+"#]]);
+    }
+    project.flow("logs align").succeeds().shows(str![[r#"
+==> align[a] <==
+attempt 1 at a
+==> align[b] <==
+attempt 2 at b
+sample b is bad
+==> align[c] <==
+attempt 1 at c
+
+"#]]);
+    project.flow("logs index").succeeds().shows(str![[r#"
+--- stderr
+index printed nothing
+
+"#]]);
+    project.flow("logs algin").refuses().shows(str![[r#"
+--- stderr
+error: no task has run here that is called `algin`, or writes that path
+ |
+ = note: if it has yet to run, `flow why algin` says why
+ = help: did you mean `align`?
+
+
+"#]]);
+    project.flow("logs summary").refuses().shows(str![[r#"
+--- stderr
+error: no task has run here that is called `summary`, or writes that path
+ |
+ = note: if it has yet to run, `flow why summary` says why
+ = help: choose from: align, align[a], align[b], align[c], index
+
+
+"#]]);
 }
 
 #[test]
@@ -28,10 +77,32 @@ fn a_name_is_not_taken_for_a_longer_one() {
 fn earlier_attempts_are_kept() {
     let project = failed_pipeline();
     project.write("mended", "").flow("resume").succeeds();
-    assert_eq!(project.flow("logs align b").succeeds().says("last of 3 attempts").stdout, "attempt 1 at b\n");
+    project.flow("logs align b").succeeds().shows(str![[r#"
+attempt 1 at b
+--- stderr
+(the last of 3 attempts; --all shows each)
+
+"#]]);
     assert_eq!(project.flow("logs align b --attempt 2").succeeds().stdout, "attempt 2 at b\nsample b is bad\n");
-    project.flow("logs align b --all").succeeds().says("attempt 1 (run 1): exit status 3").says("(run 2): succeeded");
-    project.flow("logs align b --attempt 4").refuses().says("3 attempts on record");
+    project.flow("logs align b --all").succeeds().shows(str![[r#"
+==> align[b], attempt 1 (run 1): exit status 3 <==
+attempt 1 at b
+sample b is bad
+==> align[b], attempt 2 (run 1): exit status 3, at attempt 2 <==
+attempt 2 at b
+sample b is bad
+==> align[b], attempt 3 (run 2): succeeded <==
+attempt 1 at b
+
+"#]]);
+    project.flow("logs align b --attempt 4").refuses().shows(str![[r#"
+--- stderr
+error: there is no such attempt: 3 attempts on record
+ |
+ = help: --all shows each
+
+
+"#]]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What users see of a run: progress, plan, status, logs, why, debug, graph, report and clean.
+//! What users see of a run: progress, plan, status, logs, why, debug, graph, report, clean and help.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -7,14 +7,19 @@ mod clean;
 mod debug;
 mod failures;
 mod graph;
+mod help;
 mod logs;
 mod plan;
 mod progress;
 mod report;
+mod resume;
+mod snapshot;
 mod status;
 mod why;
 
 use common::{Project, Ran, Running, wait_until};
+use snapbox::str;
+use snapshot::Shows;
 
 /// `align[b]` fails, twice a run, until there is a file `mended`.
 const PIPELINE: &str = r#"
@@ -82,7 +87,14 @@ fn live_run() -> (Project, Running) {
 fn views_say_when_there_has_been_no_run() {
     let project = pipeline();
     for command in ["status", "status --runs", "logs x", "logs -f x", "why x", "debug x", "graph", "report", "clean"] {
-        project.flow(command).refuses().says("there has been no run in this folder");
+        project.flow(command).refuses().shows(str![[r#"
+--- stderr
+error: there has been no run in this folder
+ |
+ = help: start one with `flow run FILE`, or go to the folder where it was started
+
+
+"#]]);
     }
     assert!(!project.exists(".flow"));
 }
@@ -91,7 +103,12 @@ fn views_say_when_there_has_been_no_run() {
 fn output_that_is_lost_is_an_error_unless_its_reader_has_left() {
     let project = finished_pipeline();
     for command in ["status --json", "plan w.flow", "logs align", "report -o -"] {
-        project.bash(&format!("flow {command} > /dev/full")).refuses().says("can't write to standard output");
+        project.bash(&format!("flow {command} > /dev/full")).refuses().shows(str![[r#"
+--- stderr
+error: can't write to standard output: no space left on device
+
+
+"#]]);
         assert_eq!(without_reader(&project, command).succeeds().stderr, "");
     }
 }

@@ -1,7 +1,10 @@
 use std::process::Command;
 
+use snapbox::str;
+
 use crate::common::{Project, Ran, wait_until};
 use crate::pipeline;
+use crate::snapshot::Shows;
 
 /// But for the lines about the whole run, of which a slow machine gets more.
 fn lines_in(ran: &Ran) -> usize {
@@ -19,11 +22,26 @@ fn a_batch_log_gets_a_few_plain_lines() {
 
 #[test]
 fn a_failure_gives_the_task_the_cause_its_output_and_the_way_on() {
-    let ran = pipeline().flow("run w.flow").fails();
-    ran.says("failed: align[b]: exit status 3")
-        .says("| sample b is bad")
-        .says("flow logs 'align[b]'")
-        .says("flow resume");
+    // Which lines about progress come, and when, depends on how fast the machine is.
+    let without_progress = [(r"(?m)^.* \d+/\d+ done.*\n", "")];
+    pipeline().flow("run w.flow -j 1").fails().shows_after(
+        &without_progress,
+        str![[r#"
+--- stderr
+w.flow: 5 tasks, on local
+align[b]: exit status 3; it runs again
+failed: align[b]: exit status 3, at attempt 2
+  | attempt 2 at b
+  | sample b is bad
+  = what it wrote is in .flow/partial/out/b.bam.partial
+  = all its output: flow logs 'align[b]'
+failed: 1 task failed, 3 done, 1 not run, in [TIME]
+  align[b]: exit status 3
+    | sample b is bad
+Fix the cause, then go on with `flow resume`. What is done stays done.
+
+"#]],
+    );
 }
 
 #[test]

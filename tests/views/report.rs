@@ -1,6 +1,9 @@
 use std::collections::HashMap;
 
+use snapbox::str;
+
 use crate::common::{Project, Running};
+use crate::snapshot::Shows;
 use crate::{failed_pipeline, live_run};
 
 const MARKUP: &str = "</script><img src=x onerror=alert(1)><!--";
@@ -65,8 +68,20 @@ fn a_live_run_is_reported_as_far_as_it_has_come() {
 #[test]
 fn a_report_takes_the_place_of_no_other_kind_of_file() {
     let project = failed_pipeline();
-    project.flow("report -o w.flow").refuses().says("end it in .html or .csv");
-    project.flow("report -o nowhere/r.html").refuses().says("can't write nowhere/r.html");
+    project.flow("report -o w.flow").refuses().shows(str![[r#"
+--- stderr
+error: the name w.flow doesn't say which format to write
+ |
+ = help: end it in .html or .csv, or give --format
+
+
+"#]]);
+    project.flow("report -o nowhere/r.html").refuses().shows(str![[r#"
+--- stderr
+error: can't write nowhere/r.html: no such file or directory
+
+
+"#]]);
 }
 
 /// What the page shows in a browser, after a script has acted on it.
