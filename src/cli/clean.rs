@@ -33,8 +33,9 @@ pub fn command() -> Command {
             flag("json", "Print the paths as JSON"),
         ])
         .after_help(
-            "With no options, it removes only what failed attempts left behind. It never removes a file that flow did \
-             not write, or that was edited since. It uses the last run's workflow and params, unless others are given.\n\n\
+            "With no options, it removes only what failed attempts left behind. It never removes a file that flow \
+             did not write, or that was edited since. It uses the last run's workflow and params, unless others are \
+             given.\n\n\
              Examples:\n  flow clean --unused\n  flow clean --unused workflow.flow --samples a b\n  flow clean align --yes",
         )
 }

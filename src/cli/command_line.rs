@@ -1,4 +1,4 @@
-//! Reads the command line of a command that plans a workflow. The workflow is loaded first, since its params are options.
+//! Reads the command line of a command that plans a workflow. That is loaded first, since its params are options.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;

@@ -58,9 +58,8 @@ fn write_example(folder: &Path) -> Exit {
     };
     if let Some((name, _)) = EXAMPLE.iter().find(|(name, text)| is_foreign(name, text)) {
         tell_kept(&folder.join(name));
-        view::tell(
-            "note: the example has a file of that name, so it was not written; `flow init example` puts it in a folder of its own",
-        );
+        view::tell("note: the example has a file of that name, so it was not written");
+        view::tell("`flow init example` puts it in a folder of its own.");
         return Ok(0);
     }
     for (name, text) in EXAMPLE {

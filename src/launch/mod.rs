@@ -1,6 +1,6 @@
 //! From what the user asked for to a run that is ready to start. Nothing here changes a file.
 //!
-//! A [`RunRequest`] is what was asked for. A [`Launcher`] plans and checks it, which gives a [`Launch`] for the manager.
+//! A [`RunRequest`] is what was asked for. A [`Launcher`] plans and checks it, which gives the manager a [`Launch`].
 
 mod launcher;
 mod request;
@@ -58,7 +58,7 @@ impl Options {
     pub fn run_start(&self, number: u32, summary: Vec<(String, String)>) -> RunStart {
         let words = self.request.as_ref().map(RunRequest::words).unwrap_or_default();
         // MERGE: once `RunStart` has the field (see state/entry.rs), this becomes
-        //     RunStart { request: self.request.as_ref().map(RunRequest::to_json), ..RunStart::here(number, words, summary) }
+        // RunStart { request: self.request.as_ref().map(RunRequest::to_json), ..RunStart::here(number, words, summary) }
         RunStart::here(number, words, summary)
     }
 }

@@ -16,7 +16,8 @@ use crate::record::{
 };
 use crate::state::{Entry, Ledger, folder, trouble};
 
-/// What a debug run has set aside. It is saved before anything is moved, and can be undone from any point, any number of times.
+/// What a debug run has set aside. It is saved before anything is moved, and can be undone from any point, any number
+/// of times.
 #[derive(Encode, Decode, Deserialize)]
 pub struct DebugRun {
     #[n(0)]

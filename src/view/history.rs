@@ -146,7 +146,8 @@ impl History {
         self.ledger.last_run().is_some_and(|last| last.start.number == run.start.number)
     }
 
-    /// The run with this number, or else the last. If that has lost its manager, it includes what its jobs have done since.
+    /// The run with this number, or else the last. If that has lost its manager, it includes what its jobs have done
+    /// since.
     pub fn run(&self, number: Option<u32>) -> Result<Run, Diagnostic> {
         let last = self.ledger.last_run().ok_or_else(no_run_yet)?;
         let number = number.unwrap_or(last.start.number);

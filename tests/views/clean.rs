@@ -2,7 +2,7 @@ use snapbox::str;
 
 use crate::common::Project;
 use crate::snapshot::Shows;
-use crate::{failed_pipeline, finished_pipeline, live_run, pipeline};
+use crate::{assert_status_of_failed_pipeline, failed_pipeline, finished_pipeline, live_run, pipeline};
 
 #[test]
 fn by_itself_it_takes_only_what_failed_attempts_left_and_only_when_told() {
@@ -25,20 +25,7 @@ Removed 1 path, 12B.
 
 "#]]);
     assert!(!project.exists(".flow/partial/out/b.bam.partial") && project.exists("out/a.bam"));
-    project.flow("status").succeeds().shows(str![[r#"
-run 1: failed: flow run w.flow
-step     tasks  done  running  queued  waiting  failed
-index        1     1        -       -        -       -
-align        3     2        -       -        -       1
-summary      1     -        -       -        1       -
-It started at [DATE] and took [TIME].
-Failed:
-  align[b]: exit status 3
-    | sample b is bad
-See more with `flow status --failed`, or `flow logs 'align[b]'`.
-Go on with `flow resume`.
-
-"#]]);
+    assert_status_of_failed_pipeline(&project);
     project.write("mended", "").flow("resume").succeeds().says("2 tasks ran");
 }
 

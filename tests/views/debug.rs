@@ -2,7 +2,7 @@ use snapbox::str;
 
 use crate::common::{Project, Ran, Running, wait_until};
 use crate::snapshot::Shows;
-use crate::{failed_pipeline, finished_pipeline, live_run};
+use crate::{assert_status_of_failed_pipeline, failed_pipeline, finished_pipeline, live_run};
 
 #[test]
 fn it_prints_the_exact_script_and_nothing_else() {
@@ -71,20 +71,7 @@ attempt 1 at b
 "#]]);
     assert!(!project.exists("out/b.bam"));
     assert_eq!(project.read(".flow/debug/out/b.bam.debug.2"), "hello\nnotes\n");
-    project.flow("status").succeeds().shows(str![[r#"
-run 1: failed: flow run w.flow
-step     tasks  done  running  queued  waiting  failed
-index        1     1        -       -        -       -
-align        3     2        -       -        -       1
-summary      1     -        -       -        1       -
-It started at [DATE] and took [TIME].
-Failed:
-  align[b]: exit status 3
-    | sample b is bad
-See more with `flow status --failed`, or `flow logs 'align[b]'`.
-Go on with `flow resume`.
-
-"#]]);
+    assert_status_of_failed_pipeline(&project);
     project.flow("resume").succeeds().says("2 tasks ran");
 }
 

@@ -70,6 +70,23 @@ fn failed_pipeline() -> Project {
     project
 }
 
+fn assert_status_of_failed_pipeline(project: &Project) {
+    project.flow("status").succeeds().shows(str![[r#"
+run 1: failed: flow run w.flow
+step     tasks  done  running  queued  waiting  failed
+index        1     1        -       -        -       -
+align        3     2        -       -        -       1
+summary      1     -        -       -        1       -
+It started at [DATE] and took [TIME].
+Failed:
+  align[b]: exit status 3
+    | sample b is bad
+See more with `flow status --failed`, or `flow logs 'align[b]'`.
+Go on with `flow resume`.
+
+"#]]);
+}
+
 fn finished_pipeline() -> Project {
     let project = pipeline();
     project.write("mended", "").flow("run w.flow").succeeds();

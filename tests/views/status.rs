@@ -2,7 +2,7 @@ use snapbox::str;
 
 use crate::common::{Project, Running, wait_until};
 use crate::snapshot::Shows;
-use crate::{failed_pipeline, live_run};
+use crate::{assert_status_of_failed_pipeline, failed_pipeline, live_run};
 
 /// For tables of measurements, whose columns are as wide as those happen to be.
 const MEASURED: &[(&str, &str)] = &[(r"\] +[\d.]+[BKMG]? +[\d.]+ of", "] [MEMORY] [CORES] of"), (" +", " ")];
@@ -10,20 +10,7 @@ const MEASURED: &[(&str, &str)] = &[(r"\] +[\d.]+[BKMG]? +[\d.]+ of", "] [MEMORY
 #[test]
 fn status_says_which_task_failed_why_and_what_to_type() {
     let project = failed_pipeline();
-    project.flow("status").succeeds().shows(str![[r#"
-run 1: failed: flow run w.flow
-step     tasks  done  running  queued  waiting  failed
-index        1     1        -       -        -       -
-align        3     2        -       -        -       1
-summary      1     -        -       -        1       -
-It started at [DATE] and took [TIME].
-Failed:
-  align[b]: exit status 3
-    | sample b is bad
-See more with `flow status --failed`, or `flow logs 'align[b]'`.
-Go on with `flow resume`.
-
-"#]]);
+    assert_status_of_failed_pipeline(&project);
     project.flow("status --failed").succeeds().shows(str![[r#"
 failed: align[b]: exit status 3, at attempt 2
   | attempt 2 at b

@@ -82,7 +82,8 @@ fn separate_checkpoint(spec: &mut TaskSpec) -> io::Result<tempfile::TempDir> {
     Ok(checkpoint)
 }
 
-/// Returns whether a run is going on. That is allowed only if the task has failed in it, so that the run is done with it.
+/// Returns whether a run is going on. That is allowed only if the task has failed in it, so that the run is done with
+/// it.
 fn check_is_free(launch: &Launch, spec: &TaskSpec) -> Result<bool, Diagnostic> {
     let ledger = &launch.staleness.ledger;
     let live_run = ledger.runs.last().filter(|run| is_live(run));

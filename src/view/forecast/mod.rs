@@ -130,7 +130,8 @@ impl<'a> Forecast<'a> {
         bundled + shared.iter().map(|(_, jobs)| jobs).sum::<u32>()
     }
 
-    /// From each step's past durations, or else its walltime. If any walltime was used, the flag says it is an upper bound.
+    /// From each step's past durations, or else its walltime. If any walltime was used, the flag says it is an upper
+    /// bound.
     fn core_hours(&self) -> Option<(f64, bool)> {
         let mut sum = (0.0, false);
         for step in self.steps.iter().filter(|step| !step.to_run.is_empty()) {

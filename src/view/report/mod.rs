@@ -57,8 +57,8 @@ impl AttemptRow {
 }
 
 impl<'a> RunReport<'a> {
-    /// `with_earlier` adds the results that earlier runs made for its tasks. `plan` must then have those that are up to date
-    /// marked as done.
+    /// `with_earlier` adds the results that earlier runs made for its tasks. `plan` must then have those that are up to
+    /// date marked as done.
     pub fn new(history: &'a History, run: Run, plan: Option<&Plan>, with_earlier: bool) -> Result<Self, Diagnostic> {
         let membership = plan.map(Membership::of);
         let steps: FxHashMap<&str, _> = run.steps.iter().map(|step| (step.name.as_str(), step)).collect();
