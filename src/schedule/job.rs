@@ -1,244 +1,321 @@
-//! A job, as far as scheduling knows it: what it has, and what it holds.
+//! The jobs, as far as scheduling knows them: what each has, and which tasks it holds.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use flow_executors::{Kind, Resources};
+use flow_executors::Kind;
 use rustc_hash::FxHashMap;
 
-use super::ready_queue::{QueuedTask, ReadyQueue};
-use super::{Seconds, have_same_place};
+use super::provisioning::Provisioning;
+use super::queue::{QueuedTask, ReadyQueue};
+use super::{JobShape, Seconds};
 use crate::config::Needs;
 use crate::lang::Id;
+use crate::record::{JobNumber, fits_in_time};
 
-/// A task that starts this soon after its job has had all of the job's time.
-const FRESH: Seconds = 60.0;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Shape {
-    pub executor: Kind,
-    pub resources: Resources,
-    /// How many tasks run at once.
-    pub slots: u32,
-    /// Its walltime was cut to the longest allowed.
-    pub at_ceiling: bool,
-}
-
-impl Shape {
-    /// Whether such a job is large enough for the task, and in the right place.
-    pub(super) fn could_be_for(&self, needs: &Needs) -> bool {
-        let (has, asked) = (&self.resources, &needs.resources);
-        let is_large_enough = asked.cores <= has.cores
-            && asked.mem <= has.mem
-            && needs.resources.gpus_per_node() <= self.resources.gpus_per_node();
-        self.executor == needs.executor
-            && (self.executor == Kind::Local
-                || is_large_enough && asked.walltime <= has.walltime && have_same_place(has, asked))
-    }
-
-    /// Whether an open job of this shape should take such tasks: they fit, and would not leave most of it idle.
-    pub(super) fn suits(&self, needs: &Needs) -> bool {
-        if self.executor == Kind::Local {
-            return needs.executor == Kind::Local;
-        }
-        let (has, asked, slots) = (&self.resources, &needs.resources, u64::from(self.slots));
-        needs.job_size.is_none()
-            && self.slots <= needs.trunk_workers
-            && u64::from(has.cores) <= 2 * slots * u64::from(asked.cores)
-            && has.mem.zip(asked.mem).is_none_or(|(has, asked)| has <= (4 * slots).saturating_mul(asked))
-            && self.could_be_for(needs)
-    }
-
-    pub(super) fn suits_lane(&self, lane: &ReadyQueue) -> bool {
-        lane.job_size().is_none() && self.suits(&lane.needs)
-    }
-}
+/// For this long after its start, a job takes its first tasks without checking the time that it has left.
+const START_GRACE: Seconds = 20.0;
+/// A task that starts this soon after its job counts as having had all of the job's time.
+const EARLY_START: Seconds = 60.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum JobPhase {
     /// The scheduler may or may not have it yet.
     Submitting,
     Queued,
     Running,
-    /// It runs nothing more, but counts against the limits until the scheduler lets it go.
+    /// It runs nothing more, but counts against the limits until the scheduler stops listing it.
     Drained,
 }
 
-pub struct Held {
-    pub ticket: QueuedTask,
-    pub started: Option<Seconds>,
-    pub is_recalled: bool,
-    /// It counts towards `max_parallel` by itself, and not through its job.
-    pub occupies: bool,
-    /// It was among the first that this manager saw the job start.
-    is_first: bool,
-    /// How much of the job's time it is expected to take.
+/// Where a job came from.
+pub struct JobOrigin {
+    /// The step that it was submitted for.
+    pub step: u32,
+    /// `None` if an earlier manager submitted it.
+    pub submitted_at: Option<Seconds>,
+    /// It was sized before the tasks' duration or the wait in the queue was known.
+    pub is_sized_by_guess: bool,
+    /// How many rounds of the step's jobs had died without starting a task.
+    pub unproductive_rounds: u32,
+}
+
+pub struct Job {
+    pub shape: Rc<JobShape>,
+    pub provisioning: Provisioning,
+    pub origin: JobOrigin,
+    pub phase: JobPhase,
+    /// It can be given more tasks.
+    pub is_open: bool,
+    /// What a job with a fixed bundle counts towards its step's `max_parallel`. An open job's tasks count one by one.
+    pub parallel_share: u32,
+    pub node: String,
+    pub started_at: Seconds,
+    idle_since: Seconds,
+    /// Since when it has been queued with no work in sight.
+    surplus_since: Option<Seconds>,
+    tasks: FxHashMap<Id, AssignedTask>,
+    /// Oldest first.
+    running: Vec<RunningTask>,
+    tasks_given: u32,
+    tasks_started: u32,
+    /// The expected time of the tasks that it has not started.
+    backlog: Seconds,
+    /// How many of those tasks have no expected time.
+    unestimated: u32,
+    reserved: Reserved,
+}
+
+pub struct AssignedTask {
+    pub queued: QueuedTask,
+    pub started_at: Option<Seconds>,
+    /// It went to an open job, and is not part of a fixed bundle.
+    pub is_unbundled: bool,
+    is_recalled: bool,
+    /// It was among the first tasks that this manager saw the job start.
+    is_among_first: bool,
+    /// How much of the job's time it is expected to take. Zero if that is not known.
     load: Seconds,
 }
 
-pub struct Running {
+pub struct RunningTask {
     task: Id,
     pub step: u32,
     pub since: Seconds,
 }
 
+/// What a job's tasks need together, whether or not they have started.
 #[derive(Default)]
-struct Claimed {
-    tasks: u32,
+struct Reserved {
+    slots: u32,
     cores: u64,
     mem: u128,
     gpus: u64,
 }
 
-pub struct Job {
-    pub shape: Rc<Shape>,
-    /// The step that it was submitted for.
-    pub step: u32,
-    pub phase: Phase,
-    pub is_open: bool,
-    pub node: String,
-    /// `None` if it was inherited.
-    pub submitted: Option<Seconds>,
-    pub started: Seconds,
-    pub idle_since: Seconds,
-    /// Since when it has been queued with no work in sight for it.
-    pub surplus_since: Option<Seconds>,
-    /// It was sized before it was known how long its tasks take and its queue is.
-    pub is_provisional: bool,
-    /// How many barren rounds came before it.
-    pub round: u32,
-    /// What it counts towards its step's `max_parallel`.
-    pub charge: u32,
-    pub held: FxHashMap<Id, Held>,
-    pub given_tasks: u32,
-    pub started_tasks: u32,
-    /// Oldest first.
-    pub running: Vec<Running>,
-    /// The expected time of the tasks that it has not started.
-    pub backlog: Seconds,
-    /// Those among them whose time is not known.
-    pub unguessed: u32,
-    claimed: Claimed,
-}
-
 impl Job {
-    pub fn new(shape: Rc<Shape>, step: u32, is_open: bool, submitted: Option<Seconds>) -> Self {
+    pub fn new(shape: Rc<JobShape>, origin: JobOrigin, phase: JobPhase, is_open: bool) -> Self {
         Self {
+            provisioning: Provisioning::of(shape.executor),
             shape,
-            step,
-            phase: Phase::Submitting,
+            origin,
+            phase,
             is_open,
+            parallel_share: 0,
             node: String::new(),
-            submitted,
-            started: 0.0,
+            started_at: 0.0,
             idle_since: 0.0,
             surplus_since: None,
-            is_provisional: false,
-            round: 0,
-            charge: 0,
-            held: FxHashMap::default(),
-            given_tasks: 0,
-            started_tasks: 0,
+            tasks: FxHashMap::default(),
             running: Vec::new(),
+            tasks_given: 0,
+            tasks_started: 0,
             backlog: 0.0,
-            unguessed: 0,
-            claimed: Claimed::default(),
+            unestimated: 0,
+            reserved: Reserved::default(),
         }
     }
 
-    pub fn is_local(&self) -> bool {
-        self.shape.executor == Kind::Local
+    pub fn start(&mut self, node: &str, now: Seconds) {
+        (self.phase, self.started_at, self.idle_since, self.node) = (JobPhase::Running, now, now, node.to_owned());
+    }
+
+    pub fn add_task(&mut self, queued: QueuedTask, load: Seconds) {
+        self.reserve(&queued.needs, 1);
+        self.backlog += load;
+        self.unestimated += u32::from(load == 0.0);
+        self.tasks_given += 1;
+        let is_unbundled = self.is_open;
+        let task =
+            AssignedTask { queued, started_at: None, is_unbundled, is_recalled: false, is_among_first: false, load };
+        self.tasks.insert(task.queued.task, task);
+    }
+
+    /// Gives the task's step, unless the task had started already.
+    pub fn start_task(&mut self, id: Id, now: Seconds) -> Option<u32> {
+        let task = self.tasks.get_mut(&id).filter(|task| task.started_at.is_none())?;
+        (task.started_at, task.is_among_first) = (Some(now), self.tasks_started < self.shape.slots);
+        self.tasks_started += 1;
+        self.backlog -= task.load;
+        self.unestimated -= u32::from(task.load == 0.0);
+        self.running.push(RunningTask { task: id, step: task.queued.step, since: now });
+        Some(task.queued.step)
+    }
+
+    pub fn remove_task(&mut self, id: Id, now: Seconds) -> Option<AssignedTask> {
+        let task = self.tasks.remove(&id)?;
+        self.reserve(&task.queued.needs, -1);
+        if task.started_at.is_some() {
+            self.running.retain(|running| running.task != id);
+        } else {
+            self.backlog -= task.load;
+            self.unestimated -= u32::from(task.load == 0.0);
+        }
+        if self.tasks.is_empty() {
+            (self.idle_since, self.backlog) = (now, 0.0);
+        }
+        Some(task)
+    }
+
+    pub fn mark_recalled(&mut self, id: Id) {
+        self.tasks.entry(id).and_modify(|task| task.is_recalled = true);
+    }
+
+    /// Notes whether work is in sight for this queued job. If none is, gives for how long that has been so.
+    pub fn note_surplus(&mut self, is_surplus: bool, now: Seconds) -> Option<Seconds> {
+        self.surplus_since = is_surplus.then(|| self.surplus_since.unwrap_or(now));
+        self.surplus_since.map(|since| now - since)
+    }
+
+    fn reserve(&mut self, needs: &Needs, sign: i8) {
+        let (asked, is_counted) = (&needs.resources, self.counts(needs));
+        let reserved = &mut self.reserved;
+        reserved.gpus = reserved.gpus.wrapping_add_signed(i64::from(sign) * i64::from(asked.gpus_per_node()));
+        if is_counted {
+            reserved.slots = reserved.slots.wrapping_add_signed(sign.into());
+            reserved.cores = reserved.cores.wrapping_add_signed(i64::from(sign) * i64::from(asked.cores));
+            reserved.mem = reserved.mem.wrapping_add_signed(i128::from(sign) * i128::from(asked.mem.unwrap_or(0)));
+        }
+    }
+
+    fn counts(&self, needs: &Needs) -> bool {
+        !needs.is_service || self.provisioning.counts_services()
+    }
+
+    pub fn task(&self, id: Id) -> Option<&QueuedTask> {
+        self.tasks.get(&id).map(|task| &task.queued)
+    }
+
+    pub fn task_mut(&mut self, id: Id) -> Option<&mut QueuedTask> {
+        self.tasks.get_mut(&id).map(|task| &mut task.queued)
+    }
+
+    /// In no particular order.
+    pub fn tasks(&self) -> impl ExactSizeIterator<Item = &QueuedTask> {
+        self.tasks.values().map(|task| &task.queued)
+    }
+
+    /// The tasks that have neither started nor been recalled.
+    pub fn recallable(&self) -> impl Iterator<Item = &AssignedTask> {
+        self.tasks.values().filter(|task| task.started_at.is_none() && !task.is_recalled)
     }
 
     pub fn is_being_recalled(&self) -> bool {
-        self.held.values().any(|held| held.is_recalled && held.started.is_none())
+        self.tasks.values().any(|task| task.is_recalled && task.started_at.is_none())
     }
 
-    /// Whether the task has had all of the job's time, so that another job like it would do no better.
-    pub fn was_all_for(&self, task: Id) -> bool {
-        let is_early = |started: Seconds| started - self.started < FRESH;
-        self.held
-            .get(&task)
-            .is_some_and(|held| held.ticket.is_solo || held.is_first && held.started.is_some_and(is_early))
+    pub fn running(&self) -> &[RunningTask] {
+        &self.running
     }
 
     pub fn unstarted(&self) -> u32 {
-        (self.held.len() - self.running.len()) as u32
+        (self.tasks.len() - self.running.len()) as u32
+    }
+
+    pub fn backlog(&self) -> Seconds {
+        self.backlog
+    }
+
+    pub fn unestimated(&self) -> u32 {
+        self.unestimated
+    }
+
+    pub fn has_started_a_task(&self) -> bool {
+        self.tasks_started > 0
+    }
+
+    /// For how long it has had no task. `None` if it has one.
+    pub fn idle_for(&self, now: Seconds) -> Option<Seconds> {
+        self.tasks.is_empty().then_some(now - self.idle_since)
+    }
+
+    pub fn takes_tasks(&self) -> bool {
+        self.is_open && self.phase == JobPhase::Running
+    }
+
+    pub fn suits(&self, queue: &ReadyQueue) -> bool {
+        queue.bundle_size.is_none() && self.provisioning.suits(&self.shape, &queue.needs)
     }
 
     pub fn has_free_slot(&self) -> bool {
-        self.claimed.tasks < self.shape.slots
+        self.reserved.slots < self.shape.slots
     }
 
     /// Whether the task could start at once, beside all that the job holds.
     pub fn has_room_for(&self, needs: &Needs) -> bool {
-        let (has, asked, claimed) = (&self.shape.resources, &needs.resources, &self.claimed);
+        let (has, asked, reserved) = (&self.shape.resources, &needs.resources, &self.reserved);
         let has_slot = self.has_free_slot()
-            && claimed.cores + u64::from(asked.cores) <= has.cores.into()
-            && has.mem.is_none_or(|has| claimed.mem + u128::from(asked.mem.unwrap_or(0)) <= has.into());
-        let has_gpus = needs.resources.gpus_per_node() == 0
-            || claimed.gpus + u64::from(needs.resources.gpus_per_node()) <= self.shape.resources.gpus_per_node().into();
-        has_gpus && (has_slot || self.is_weightless(needs))
+            && reserved.cores + u64::from(asked.cores) <= has.cores.into()
+            && has.mem.is_none_or(|has| reserved.mem + u128::from(asked.mem.unwrap_or(0)) <= has.into());
+        let gpus = u64::from(asked.gpus_per_node());
+        (gpus == 0 || reserved.gpus + gpus <= has.gpus_per_node().into()) && (has_slot || !self.counts(needs))
     }
 
-    /// A local service mostly waits for its users, and counting it could keep them from ever starting.
-    /// Its GPUs are its own all the same.
-    fn is_weightless(&self, needs: &Needs) -> bool {
-        needs.is_service && self.shape.executor == Kind::Local
+    /// Whether it would have time for such a task after those that it holds. `longest` is the longest seen so far.
+    pub fn has_time_for(&self, needs: &Needs, longest: Option<Seconds>, now: Seconds) -> bool {
+        let walltime = self.shape.resources.walltime.filter(|_| self.phase == JobPhase::Running);
+        let Some(walltime) = walltime else { return true };
+        let age = now - self.started_at;
+        // A job whose walltime was cut to the ceiling has no margin, but must take the tasks that it was submitted for.
+        let is_starting = self.tasks_given < self.shape.slots && age < START_GRACE;
+        let remaining = walltime as f64 - age - self.backlog;
+        is_starting || fits_in_time(remaining, needs.resources.walltime, self.shape.at_ceiling, longest)
     }
 
-    fn claim(&mut self, needs: &Needs, sign: i8) {
-        self.claimed.gpus =
-            self.claimed.gpus.wrapping_add_signed(i64::from(sign) * i64::from(needs.resources.gpus_per_node()));
-        if !self.is_weightless(needs) {
-            let claimed = &mut self.claimed;
-            claimed.tasks = claimed.tasks.wrapping_add_signed(sign.into());
-            claimed.cores = claimed.cores.wrapping_add_signed(i64::from(sign) * i64::from(needs.resources.cores));
-            claimed.mem =
-                claimed.mem.wrapping_add_signed(i128::from(sign) * i128::from(needs.resources.mem.unwrap_or(0)));
-        }
+    /// Whether the task has had all of the job's time, so that it would do no better in another job like it.
+    pub fn gave_all_its_time_to(&self, id: Id) -> bool {
+        let is_early = |started_at: Seconds| started_at - self.started_at < EARLY_START;
+        let task = self.tasks.get(&id);
+        task.is_some_and(|it| it.queued.retry.runs_alone || it.is_among_first && it.started_at.is_some_and(is_early))
+    }
+}
+
+/// Every job that counts against a limit, by number.
+pub struct Jobs {
+    by_number: BTreeMap<JobNumber, Job>,
+    next_number: JobNumber,
+}
+
+impl Jobs {
+    pub fn new(next_number: JobNumber) -> Self {
+        Self { by_number: BTreeMap::new(), next_number }
     }
 
-    /// How much of this job's time a task of `duration` takes, given that others run beside it.
-    pub fn load_of(&self, needs: &Needs, duration: Seconds) -> Seconds {
-        let has = &self.shape.resources;
-        let by_mem = needs.resources.mem.zip(has.mem).map_or(0.0, |(asked, has)| asked as f64 / has as f64);
-        let by_cores = f64::from(needs.resources.cores) / f64::from(has.cores.max(1));
-        duration * by_cores.max(by_mem).max(1.0 / f64::from(self.shape.slots))
+    pub fn take_numbers(&mut self, count: u32) -> std::ops::Range<JobNumber> {
+        self.next_number += count;
+        self.next_number - count..self.next_number
     }
 
-    pub fn add(&mut self, ticket: QueuedTask, load: Seconds) {
-        self.claim(&ticket.needs, 1);
-        self.backlog += load;
-        self.unguessed += u32::from(load == 0.0);
-        self.given_tasks += 1;
-        let held = Held { ticket, started: None, is_recalled: false, occupies: self.is_open, is_first: false, load };
-        self.held.insert(held.ticket.task, held);
+    pub fn insert(&mut self, number: JobNumber, job: Job) {
+        self.by_number.insert(number, job);
     }
 
-    /// Gives the task's step, unless it was known to have started.
-    pub fn start(&mut self, task: Id, now: Seconds) -> Option<u32> {
-        let held = self.held.get_mut(&task).filter(|held| held.started.is_none())?;
-        (held.started, held.is_first) = (Some(now), self.started_tasks < self.shape.slots);
-        self.started_tasks += 1;
-        self.backlog -= held.load;
-        self.unguessed -= u32::from(held.load == 0.0);
-        self.running.push(Running { task, step: held.ticket.step, since: now });
-        Some(held.ticket.step)
+    pub fn remove(&mut self, number: JobNumber) -> Option<Job> {
+        self.by_number.remove(&number)
     }
 
-    pub fn remove(&mut self, task: Id, now: Seconds) -> Option<Held> {
-        let held = self.held.remove(&task)?;
-        self.claim(&held.ticket.needs, -1);
-        match held.started {
-            Some(_) => self.running.retain(|running| running.task != task),
-            None => {
-                self.backlog -= held.load;
-                self.unguessed -= u32::from(held.load == 0.0);
-            }
-        }
-        if self.held.is_empty() {
-            (self.idle_since, self.backlog) = (now, 0.0);
-        }
-        Some(held)
+    pub fn get(&self, number: JobNumber) -> Option<&Job> {
+        self.by_number.get(&number)
+    }
+
+    pub fn get_mut(&mut self, number: JobNumber) -> Option<&mut Job> {
+        self.by_number.get_mut(&number)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (JobNumber, &Job)> {
+        self.by_number.iter().map(|(number, job)| (*number, job))
+    }
+
+    /// The jobs that share out work among themselves.
+    pub fn with_peers(&self) -> impl Iterator<Item = (JobNumber, &Job)> {
+        self.all().filter(|(_, job)| job.provisioning.has_peers())
+    }
+
+    pub fn on(&self, executor: Kind) -> impl Iterator<Item = (JobNumber, &Job)> {
+        self.all().filter(move |(_, job)| job.shape.executor == executor)
+    }
+
+    pub fn on_mut(&mut self, executor: Kind) -> impl Iterator<Item = (JobNumber, &mut Job)> {
+        self.by_number.iter_mut().map(|(number, job)| (*number, job)).filter(move |it| it.1.shape.executor == executor)
     }
 }

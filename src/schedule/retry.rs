@@ -1,120 +1,108 @@
-//! What follows the end of an attempt, and who is to blame when a whole job is killed.
+//! How a failed task is retried.
+//!
+//! A worker reports how an attempt ended, and the manager passes that outcome to `Dispatcher::task_ended`, which asks
+//! [`after_attempt`]. A task that is to run again goes back into a ready queue, and from there to any job that suits it.
+//!
+//! | The attempt | Uses one of `retries` | The next attempt |
+//! | --- | --- | --- |
+//! | failed, did not write an output, or had its job cancelled | yes | asks for the same |
+//! | ran out of memory, or of time | yes | asks for double of that, up to the ceiling |
+//! | lost its node, or was pre-empted | every third time | asks for the same |
+//! | was interrupted, or found the disk full | no | asks for the same |
+//! | ended a link of its `chain` | no | is the next link, if one is left |
+//! | could not set up its software | | none, and its step halts |
+//! | was a service | | none |
+//!
+//! A job that is killed reports nothing, so [`blame`] first works out an outcome for each task that it was running.
+//! When a new manager goes on with a submitted run, [`QueuedTask::carry_on`] restores the count of tries.
 
 use std::rc::Rc;
 
 use flow_executors::Ending;
+use rustc_hash::FxHashMap;
 
-use super::ready_queue::QueuedTask;
-use super::{Dispatcher, FAILURES_THAT_HALT, Seconds};
+use super::job::Job;
+use super::{QueuedTask, Seconds};
 use crate::lang::Id;
-use crate::record::{JobNumber, Outcome, TaskResult, Usage};
+use crate::record::{Outcome, TaskResult, Usage};
 
-/// This many lost nodes or pre-emptions count as one failure, lest a task that crashes nodes go on for ever.
+/// This many lost nodes or pre-emptions count as one failure, so that a task that crashes nodes does not run for ever.
 const LOSSES_PER_FAILURE: u8 = 3;
+/// New jobs avoid a node that has lost this many.
+const LOSSES_TO_AVOID_A_NODE: u32 = 2;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fate {
+/// What a task's earlier attempts mean for its next one, besides its `try_number`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RetryState {
+    /// How many links of its chain it has been through.
+    links: u32,
+    /// Lost nodes and pre-emptions since it last used a retry.
+    losses: u8,
+    /// It gets a job to itself, so that the cause is clear if that job is killed.
+    pub runs_alone: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryDecision {
     Done,
-    /// It is queued again, with these needs.
-    Again(Rc<crate::config::Needs>),
-    Failed,
-    /// It was inherited, or is not known.
-    Released,
+    RunAgain,
+    Fail,
+    /// The other tasks of its step would fail in the same way.
+    FailAndHaltStep,
 }
 
-/// A task that was running when its job was killed.
-#[derive(Clone, Copy, Debug)]
-pub struct Casualty {
-    pub task: Id,
-    pub peak_mem: u64,
+/// Decides what follows an attempt, and prepares `task` for the next one.
+pub fn after_attempt(task: &mut QueuedTask, outcome: &Outcome, usage: &Usage) -> RetryDecision {
+    use RetryDecision::*;
+    match outcome {
+        Outcome::Succeeded => Done,
+        _ if task.needs.is_service => Fail,
+        Outcome::NoSoftware(_) => FailAndHaltStep,
+        Outcome::Interrupted | Outcome::DiskFull => RunAgain,
+        Outcome::Continues => {
+            task.retry.links += 1;
+            if task.needs.chain.is_some_and(|most| task.retry.links < most) { RunAgain } else { Fail }
+        }
+        Outcome::NodeLost | Outcome::Preempted if task.retry.losses + 1 < LOSSES_PER_FAILURE => {
+            task.retry.losses += 1;
+            RunAgain
+        }
+        _ if task.try_number > task.needs.retries => Fail,
+        _ => {
+            use_retry(task, outcome, usage);
+            RunAgain
+        }
+    }
 }
 
-impl Dispatcher {
-    /// What each of the tasks that the job was running died of.
-    pub fn blame(&mut self, number: JobNumber, ending: &Ending, casualties: &[Casualty], now: Seconds) -> Vec<Outcome> {
-        let Some(job) = self.jobs.get_mut(&number) else { return vec![Outcome::Interrupted; casualties.len()] };
-        let is_overdue = job.shape.resources.walltime.is_some_and(|walltime| now - job.started >= walltime as f64);
-        let ending = if *ending == Ending::Unknown && is_overdue { &Ending::OutOfTime } else { ending };
-        let is_over = |casualty: &Casualty| {
-            let asked = job.held.get(&casualty.task).and_then(|held| held.ticket.needs.resources.mem);
-            casualties.len() == 1 || asked.is_some_and(|asked| casualty.peak_mem > asked)
-        };
-        let culprits: Vec<bool> = casualties.iter().map(is_over).collect();
-        let mut outcomes = Vec::new();
-        for (casualty, is_culprit) in casualties.iter().zip(&culprits) {
-            let had_all_time = job.was_all_for(casualty.task);
-            let held = job.held.get_mut(&casualty.task);
-            let is_chained = held.as_ref().is_some_and(|held| held.ticket.needs.chain.is_some());
-            let outcome = match ending {
-                Ending::OutOfMemory if *is_culprit => Outcome::OutOfMemory,
-                Ending::OutOfTime if is_chained => Outcome::Continues,
-                Ending::OutOfTime if had_all_time => Outcome::OutOfTime,
-                Ending::OutOfMemory | Ending::OutOfTime => Outcome::Interrupted,
-                Ending::Cancelled => Outcome::Cancelled,
-                Ending::Preempted => Outcome::Preempted,
-                _ => Outcome::NodeLost,
-            };
-            if let Some(held) = held.filter(|_| outcome == Outcome::Interrupted) {
-                held.ticket.is_solo |= *ending == Ending::OutOfTime || !culprits.contains(&true);
-            }
-            outcomes.push(outcome);
+/// Counts one more try, and doubles what the last one ran out of.
+fn use_retry(task: &mut QueuedTask, outcome: &Outcome, usage: &Usage) {
+    (task.try_number, task.retry.losses) = (task.try_number + 1, 0);
+    let ceiling = task.needs.ceiling;
+    match outcome {
+        Outcome::OutOfMemory => {
+            let mem = &mut Rc::make_mut(&mut task.needs).resources.mem;
+            *mem = doubled(*mem, usage.peak_mem.next_multiple_of(1 << 30), ceiling.mem);
         }
-        if outcomes.contains(&Outcome::NodeLost) && job.shape.executor != flow_executors::Kind::Local {
-            *self.losses_by_node.entry(job.node.clone()).or_default() += 1;
+        Outcome::OutOfTime => {
+            let walltime = &mut Rc::make_mut(&mut task.needs).resources.walltime;
+            *walltime = doubled(*walltime, usage.wall_us.div_ceil(1_000_000), ceiling.walltime);
         }
-        outcomes
+        _ => {}
     }
+}
 
-    pub fn task_ended(&mut self, number: JobNumber, task: Id, outcome: &Outcome, usage: &Usage, now: Seconds) -> Fate {
-        self.task_started(number, task, now);
-        let Some(mut ticket) = self.withdraw(number, task, now) else { return Fate::Released };
-        let step = &mut self.steps[ticket.step as usize];
-        if *outcome == Outcome::Succeeded {
-            let duration = usage.wall_us as f64 / 1e6;
-            (step.finished, step.total_time, step.is_proven) = (step.finished + 1, step.total_time + duration, true);
-            step.longest = Some(step.longest.unwrap_or(0.0).max(duration));
-        }
-        let goes_on = match outcome {
-            _ if ticket.is_inherited => return Fate::Released,
-            Outcome::Succeeded => return Fate::Done,
-            _ if ticket.needs.is_service => false,
-            Outcome::NoSoftware(_) => {
-                (step.is_proven, step.failures) = (false, FAILURES_THAT_HALT);
-                false
-            }
-            Outcome::Interrupted | Outcome::DiskFull => true,
-            Outcome::Continues => {
-                ticket.links += 1;
-                Some(ticket.links) < ticket.needs.chain
-            }
-            Outcome::NodeLost | Outcome::Preempted if ticket.losses + 1 < LOSSES_PER_FAILURE => {
-                ticket.losses += 1;
-                true
-            }
-            _ => retry(&mut ticket, outcome, usage),
-        };
-        if !goes_on {
-            step.failures += 1;
-            return Fate::Failed;
-        }
-        let needs = ticket.needs.clone();
-        self.enqueue(ticket);
-        Fate::Again(needs)
-    }
+/// A task that asked for nothing ran into the site's default. What it `used` shows how much that is.
+fn doubled(asked: Option<u64>, used: u64, ceiling: Option<u64>) -> Option<u64> {
+    let had = asked.or(Some(used).filter(|used| *used > 0))?;
+    Some(had.saturating_mul(2).min(ceiling.unwrap_or(u64::MAX)).max(asked.unwrap_or(1)))
 }
 
 impl QueuedTask {
-    /// Counts the links that a chained task went through under earlier managers of the same run.
-    /// False if it has none left.
-    pub fn carry_on_chain(&mut self, links: u32) -> bool {
-        self.links = links;
-        self.needs.chain.is_none_or(|most| links < most)
-    }
-
     /// Goes on from an attempt under an earlier manager of the same run, with the tries and the requests that it had.
     pub fn carry_on(&mut self, earlier: &TaskResult) {
         let outcome = &earlier.ended.outcome;
-        // After a last try, the task runs only if it has changed, and then it starts afresh.
+        // A task that has used its last try runs again only if it has changed, and then it starts afresh.
         if earlier.succeeded() || outcome.is_blamed() && earlier.try_number > self.needs.retries {
             return;
         }
@@ -125,32 +113,65 @@ impl QueuedTask {
             needs.resources.mem = needs.resources.mem.max(within(earlier.mem, needs.ceiling.mem));
             needs.resources.walltime = needs.resources.walltime.max(within(earlier.walltime, needs.ceiling.walltime));
         }
-        if outcome.is_blamed() {
-            retry(self, outcome, &earlier.ended.usage);
+        if outcome.is_blamed() && self.try_number <= self.needs.retries {
+            use_retry(self, outcome, &earlier.ended.usage);
         }
+    }
+
+    /// Counts the links that a chained task went through under earlier managers. Gives whether any is left.
+    pub fn carry_on_chain(&mut self, links: u32) -> bool {
+        self.retry.links = links;
+        self.needs.chain.is_none_or(|most| links < most)
     }
 }
 
-/// Uses up one of the ticket's `retries`, and doubles what it ran out of. False if there is none left.
-fn retry(ticket: &mut QueuedTask, outcome: &Outcome, usage: &Usage) -> bool {
-    if ticket.try_number > ticket.needs.retries {
-        return false;
-    }
-    (ticket.try_number, ticket.losses) = (ticket.try_number + 1, 0);
-    // Where nothing was asked for, the site's default ran out, and what was used shows what that is.
-    let doubled = |asked: Option<u64>, used: u64, ceiling: Option<u64>| {
-        let had = asked.or(Some(used).filter(|used| *used > 0))?;
-        Some(had.saturating_mul(2).min(ceiling.unwrap_or(u64::MAX)).max(asked.unwrap_or(1)))
+/// A task that was running when its job was killed.
+#[derive(Clone, Copy, Debug)]
+pub struct KilledTask {
+    pub task: Id,
+    pub peak_mem: u64,
+}
+
+/// Gives each of a killed job's tasks an outcome. Only a task that caused the kill is blamed for it, and the others
+/// count as interrupted. Tasks that may have caused it are marked to run alone next time.
+pub fn blame(job: &mut Job, ending: &Ending, killed: &[KilledTask], now: Seconds) -> Vec<Outcome> {
+    let is_overdue = job.shape.resources.walltime.is_some_and(|walltime| now - job.started_at >= walltime as f64);
+    let ending = if *ending == Ending::Unknown && is_overdue { &Ending::OutOfTime } else { ending };
+    let used_too_much = |job: &Job, it: &KilledTask| {
+        let asked = job.task(it.task).and_then(|task| task.needs.resources.mem);
+        killed.len() == 1 || asked.is_some_and(|asked| it.peak_mem > asked)
     };
-    let (asked, ceiling) = (&ticket.needs.resources, ticket.needs.ceiling);
-    let (mem, walltime) = match outcome {
-        Outcome::OutOfMemory => {
-            (doubled(asked.mem, usage.peak_mem.next_multiple_of(1 << 30), ceiling.mem), asked.walltime)
+    let is_cause_known = *ending == Ending::OutOfMemory && killed.iter().any(|it| used_too_much(job, it));
+    let outcome_of = |it: &KilledTask| match ending {
+        Ending::OutOfMemory if used_too_much(job, it) => Outcome::OutOfMemory,
+        Ending::OutOfTime if job.task(it.task).is_some_and(|task| task.needs.chain.is_some()) => Outcome::Continues,
+        Ending::OutOfTime if job.gave_all_its_time_to(it.task) => Outcome::OutOfTime,
+        Ending::OutOfMemory | Ending::OutOfTime => {
+            if let Some(task) = job.task_mut(it.task) {
+                task.retry.runs_alone |= !is_cause_known;
+            }
+            Outcome::Interrupted
         }
-        Outcome::OutOfTime => (asked.mem, doubled(asked.walltime, usage.wall_us.div_ceil(1_000_000), ceiling.walltime)),
-        _ => return true,
+        Ending::Cancelled => Outcome::Cancelled,
+        Ending::Preempted => Outcome::Preempted,
+        _ => Outcome::NodeLost,
     };
-    let asked = &mut Rc::make_mut(&mut ticket.needs).resources;
-    (asked.mem, asked.walltime) = (mem, walltime);
-    true
+    killed.iter().map(outcome_of).collect()
+}
+
+/// How many jobs each node has lost.
+#[derive(Default)]
+pub struct NodeLosses(FxHashMap<String, u32>);
+
+impl NodeLosses {
+    pub fn record(&mut self, node: &str) {
+        *self.0.entry(node.to_owned()).or_default() += 1;
+    }
+
+    pub fn nodes_to_avoid(&self) -> Vec<String> {
+        let unreliable = self.0.iter().filter(|(_, losses)| **losses >= LOSSES_TO_AVOID_A_NODE);
+        let mut nodes: Vec<String> = unreliable.map(|(node, _)| node.clone()).collect();
+        nodes.sort_unstable();
+        nodes
+    }
 }

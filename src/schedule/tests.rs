@@ -1,10 +1,13 @@
 //! The dispatcher's rules, one small case each.
 
-use flow_executors::{Ending, NodeKind};
+use std::collections::BTreeMap;
 
+use flow_executors::{Ending, Kind, NodeKind, Resources};
+
+use super::retry::{RetryDecision, after_attempt};
 use super::simulation::quota;
 use super::*;
-use crate::config::Ceiling;
+use crate::config::{Ceiling, Needs};
 use crate::record::Usage;
 
 const GIB: u64 = 1 << 30;
@@ -21,9 +24,9 @@ struct Bench {
     now: Seconds,
     next_task: Id,
     /// By job number.
-    shapes: Vec<Rc<Shape>>,
+    shapes: Vec<Rc<JobShape>>,
     /// The job that each task was last given to.
-    places: BTreeMap<Id, JobNumber>,
+    assigned: BTreeMap<Id, JobNumber>,
     cancelled: Vec<JobNumber>,
     recalled: Vec<Id>,
 }
@@ -32,8 +35,8 @@ impl Bench {
     fn new(quota: Quota) -> Self {
         let mut dispatcher = Dispatcher::new(2, 0);
         dispatcher.allow(quota, []);
-        let (shapes, places, cancelled, recalled) = Default::default();
-        Self { dispatcher, now: 0.0, next_task: 0, shapes, places, cancelled, recalled }
+        let (shapes, assigned, cancelled, recalled) = Default::default();
+        Self { dispatcher, now: 0.0, next_task: 0, shapes, assigned, cancelled, recalled }
     }
 
     fn add(&mut self, step: u32, count: u32, needs: &Needs) {
@@ -53,7 +56,7 @@ impl Bench {
                         self.shapes.extend(std::iter::repeat_n(shape, count as usize));
                         self.dispatcher.submitted(first, count);
                     }
-                    Action::Assign { job, ticket, .. } => _ = self.places.insert(ticket.task, job),
+                    Action::Assign { job, ticket: task, .. } => _ = self.assigned.insert(task.task, job),
                     Action::Cancel(job) => self.cancelled.push(job),
                     Action::Recall { task, .. } => self.recalled.push(task),
                     Action::Close(_) | Action::Fail { .. } => {}
@@ -68,38 +71,93 @@ impl Bench {
         let job = self.shapes.len() as JobNumber - 1;
         self.dispatcher.job_started(job, node, self.now);
         self.decide();
-        let held = self.places.keys().filter(|task| self.dispatcher.jobs[&job].held.contains_key(task));
-        let tasks: Vec<Id> = held.copied().take(self.shapes[job as usize].slots as usize).collect();
+        let held = self.assigned.iter().filter(|(_, holder)| **holder == job).map(|(task, _)| *task);
+        let tasks: Vec<Id> = held.take(self.shapes[job as usize].slots as usize).collect();
         tasks.iter().for_each(|task| self.dispatcher.task_started(job, *task, self.now));
         (job, tasks)
     }
 
-    fn end(&mut self, task: Id, outcome: Outcome) -> Fate {
+    fn end(&mut self, task: Id, outcome: Outcome) -> FollowUp {
         let usage = Usage { wall_us: 10_000_000, ..Usage::default() };
-        self.dispatcher.task_ended(self.places[&task], task, &outcome, &usage, self.now)
+        self.dispatcher.task_ended(self.assigned[&task], task, &outcome, &usage, self.now)
     }
 
     /// Runs the one task in a job of its own. Gives what that job asked for, in GiB and whole hours.
-    fn attempt(&mut self, outcome: Outcome) -> ((u64, u64), Fate) {
+    fn attempt(&mut self, outcome: Outcome) -> ((u64, u64), FollowUp) {
         let (job, tasks) = self.start("n1");
-        let fate = self.end(tasks[0], outcome);
+        let follow_up = self.end(tasks[0], outcome);
         self.dispatcher.job_gone(job, self.now);
         let asked = &self.shapes[job as usize].resources;
-        ((asked.mem.unwrap() / GIB, asked.walltime.unwrap() / HOUR), fate)
+        ((asked.mem.unwrap() / GIB, asked.walltime.unwrap() / HOUR), follow_up)
     }
 
     /// Kills the job, whose tasks have reached these peaks in GiB. Gives what each is said to have died of.
     fn kill(&mut self, job: JobNumber, ending: Ending, peaks: &[(Id, u64)]) -> Vec<Outcome> {
-        let casualties: Vec<_> =
-            peaks.iter().map(|(task, peak)| Casualty { task: *task, peak_mem: peak * GIB }).collect();
-        let outcomes = self.dispatcher.blame(job, &ending, &casualties, self.now);
-        casualties.iter().zip(&outcomes).for_each(|(it, outcome)| _ = self.end(it.task, outcome.clone()));
+        let killed: Vec<_> =
+            peaks.iter().map(|(task, peak)| KilledTask { task: *task, peak_mem: peak * GIB }).collect();
+        let outcomes = self.dispatcher.blame(job, &ending, &killed, self.now);
+        killed.iter().zip(&outcomes).for_each(|(it, outcome)| _ = self.end(it.task, outcome.clone()));
         self.dispatcher.job_gone(job, self.now);
         outcomes
     }
 
     fn asked<T>(&self, part: impl Fn(&Resources) -> Option<T>) -> Vec<T> {
         self.shapes.iter().filter_map(|shape| part(&shape.resources)).collect()
+    }
+}
+
+/// The outcomes of a task's attempts, and what must follow the last: the decision, the try number, and the GiB and
+/// hours that the task then asks for.
+#[test]
+fn the_retry_policy() {
+    use Outcome::*;
+    use RetryDecision::*;
+    let ceiling = Ceiling { mem: Some(12 * GIB), walltime: Some(3 * HOUR), ..Ceiling::default() };
+    let retries = |retries| Needs { retries, ceiling, ..needs(4, HOUR) };
+    let unsized_task = Needs { retries: 1, ..Needs::of(Kind::Slurm, Resources::default()) };
+    let (chained, service) = (Needs { chain: Some(2), ..retries(1) }, Needs { is_service: true, ..retries(1) });
+    let table = [
+        (retries(0), vec![Succeeded], (Done, 1, 4, 1)),
+        (retries(0), vec![Exited(1)], (Fail, 1, 4, 1)),
+        (retries(0), vec![OutOfMemory], (Fail, 1, 4, 1)),
+        (retries(1), vec![Exited(1)], (RunAgain, 2, 4, 1)),
+        (retries(1), vec![Signalled(9)], (RunAgain, 2, 4, 1)),
+        (retries(1), vec![MissingOutput("out".into())], (RunAgain, 2, 4, 1)),
+        (retries(1), vec![Unrunnable(String::new())], (RunAgain, 2, 4, 1)),
+        (retries(1), vec![Cancelled], (RunAgain, 2, 4, 1)),
+        (retries(1), vec![Exited(1), Exited(1)], (Fail, 2, 4, 1)),
+        (retries(1), vec![Exited(1), Succeeded], (Done, 2, 4, 1)),
+        // Only what ran out is doubled, up to the ceiling.
+        (retries(2), vec![OutOfMemory], (RunAgain, 2, 8, 1)),
+        (retries(2), vec![OutOfMemory, OutOfMemory], (RunAgain, 3, 12, 1)),
+        (retries(2), vec![OutOfTime], (RunAgain, 2, 4, 2)),
+        (retries(2), vec![OutOfTime, OutOfTime], (RunAgain, 3, 4, 3)),
+        // If nothing was asked for, what was used is doubled: 2.5 GiB rounded up, or 5 hours.
+        (unsized_task.clone(), vec![OutOfMemory], (RunAgain, 2, 6, 0)),
+        (unsized_task, vec![OutOfTime], (RunAgain, 2, 0, 10)),
+        // Every third loss uses a retry, and any retry starts that count again.
+        (retries(0), vec![NodeLost, Preempted], (RunAgain, 1, 4, 1)),
+        (retries(0), vec![NodeLost, Preempted, NodeLost], (Fail, 1, 4, 1)),
+        (retries(1), vec![NodeLost; 3], (RunAgain, 2, 4, 1)),
+        (retries(1), vec![NodeLost; 6], (Fail, 2, 4, 1)),
+        (retries(1), vec![NodeLost, NodeLost, Exited(1), NodeLost, NodeLost], (RunAgain, 2, 4, 1)),
+        (retries(0), vec![Interrupted; 9], (RunAgain, 1, 4, 1)),
+        (retries(0), vec![DiskFull; 9], (RunAgain, 1, 4, 1)),
+        (chained.clone(), vec![Continues], (RunAgain, 1, 4, 1)),
+        (chained, vec![Continues, Continues], (Fail, 1, 4, 1)),
+        (retries(1), vec![NoSoftware(String::new())], (FailAndHaltStep, 1, 4, 1)),
+        (service.clone(), vec![Succeeded], (Done, 1, 4, 1)),
+        (service.clone(), vec![Exited(1)], (Fail, 1, 4, 1)),
+        (service, vec![Interrupted], (Fail, 1, 4, 1)),
+    ];
+    let usage = Usage { peak_mem: 5 * GIB / 2, wall_us: 5 * HOUR * 1_000_000, ..Usage::default() };
+    for (needs, outcomes, expected) in table {
+        let mut task = QueuedTask::new(0, 0, 0.0, Rc::new(needs));
+        let mut decisions: Vec<_> = outcomes.iter().map(|outcome| after_attempt(&mut task, outcome, &usage)).collect();
+        let (last, asked) = (decisions.pop().unwrap(), &task.needs.resources);
+        let (gibibytes, hours) = (asked.mem.unwrap_or(0) / GIB, asked.walltime.unwrap_or(0) / HOUR);
+        assert_eq!((last, task.try_number, gibibytes, hours), expected, "after {outcomes:?}");
+        assert!(decisions.iter().all(|earlier| *earlier == RunAgain), "before the last of {outcomes:?}");
     }
 }
 
@@ -111,17 +169,17 @@ fn a_retry_doubles_only_what_ran_out_and_only_up_to_the_ceiling() {
     let causes =
         [Outcome::OutOfMemory, Outcome::Exited(1), Outcome::OutOfTime, Outcome::OutOfMemory, Outcome::OutOfTime];
     assert_eq!(causes.map(|cause| bench.attempt(cause).0), [(4, 1), (8, 1), (8, 1), (8, 2), (12, 2)]);
-    assert_eq!(bench.attempt(Outcome::Exited(1)), ((12, 3), Fate::Failed));
+    assert_eq!(bench.attempt(Outcome::Exited(1)), ((12, 3), FollowUp::Failed));
 }
 
 #[test]
 fn a_chain_ends_after_its_links_however_many_managers_saw_them() {
-    let mut ticket = QueuedTask::new(0, 0, 0.0, Rc::new(Needs { chain: Some(3), ..needs(1, HOUR) }));
-    assert!(!ticket.carry_on_chain(3) && ticket.carry_on_chain(1));
+    let mut task = QueuedTask::new(0, 0, 0.0, Rc::new(Needs { chain: Some(3), ..needs(1, HOUR) }));
+    assert!(!task.carry_on_chain(3) && task.carry_on_chain(1));
     let mut bench = Bench::new(quota(8));
-    bench.dispatcher.enqueue(ticket);
-    assert!(matches!(bench.attempt(Outcome::Continues).1, Fate::Again(_)));
-    assert_eq!(bench.attempt(Outcome::Continues).1, Fate::Failed);
+    bench.dispatcher.enqueue(task);
+    assert!(matches!(bench.attempt(Outcome::Continues).1, FollowUp::Again(_)));
+    assert_eq!(bench.attempt(Outcome::Continues).1, FollowUp::Failed);
 }
 
 #[test]
@@ -129,9 +187,9 @@ fn only_a_third_loss_counts_as_a_failure() {
     let mut bench = Bench::new(quota(8));
     bench.add(0, 1, &needs(1, HOUR));
     for free in [Outcome::NodeLost, Outcome::Interrupted, Outcome::DiskFull, Outcome::Preempted] {
-        assert!(matches!(bench.attempt(free).1, Fate::Again(_)));
+        assert!(matches!(bench.attempt(free).1, FollowUp::Again(_)));
     }
-    assert_eq!(bench.attempt(Outcome::NodeLost).1, Fate::Failed);
+    assert_eq!(bench.attempt(Outcome::NodeLost).1, FollowUp::Failed);
 }
 
 #[test]
@@ -145,13 +203,13 @@ fn the_neighbours_of_a_task_that_gets_its_job_killed_are_not_blamed() {
 }
 
 #[test]
-fn where_the_culprit_is_unknown_each_task_runs_again_alone() {
+fn where_the_cause_is_unknown_each_task_runs_again_alone() {
     let mut bench = Bench::new(quota(8));
     bench.add(0, 2, &Needs { trunk_workers: 2, ..needs(2, HOUR) });
     let (job, _) = bench.start("n1");
     assert_eq!(bench.kill(job, Ending::OutOfMemory, &[(0, 1), (1, 1)]), [Outcome::Interrupted, Outcome::Interrupted]);
     let (job, tasks) = bench.start("n1");
-    assert_ne!(bench.places[&0], bench.places[&1]);
+    assert_ne!(bench.assigned[&0], bench.assigned[&1]);
     assert_eq!(bench.kill(job, Ending::OutOfMemory, &[(tasks[0], 1)]), [Outcome::OutOfMemory]);
 }
 
@@ -189,14 +247,14 @@ fn twenty_failures_halt_a_step_until_a_task_in_flight_succeeds() {
     bench.dispatcher.job_started(0, "n2", 0.0);
     for task in 1..=FAILURES_THAT_HALT {
         bench.decide();
-        assert_eq!(bench.end(task, Outcome::Exited(1)), Fate::Failed);
+        assert_eq!(bench.end(task, Outcome::Exited(1)), FollowUp::Failed);
     }
     bench.add(1, 1, &needs(1, 60));
     bench.decide();
-    assert_eq!(bench.places.keys().skip(21).collect::<Vec<_>>(), [&100], "only the other step goes on");
+    assert_eq!(bench.assigned.keys().skip(21).collect::<Vec<_>>(), [&100], "only the other step goes on");
     bench.end(0, Outcome::Succeeded);
     bench.decide();
-    assert!(bench.places.contains_key(&21));
+    assert!(bench.assigned.contains_key(&21));
 }
 
 #[test]
@@ -231,10 +289,10 @@ fn one_large_task_does_not_make_every_job_large() {
     assert_eq!(bench.asked(|it| it.mem), [32, 8, 8, 8].map(|size| size * GIB));
     bench.dispatcher.job_started(0, "n1", 0.0);
     bench.decide();
-    assert_eq!(bench.places.keys().collect::<Vec<_>>(), [&100]);
+    assert_eq!(bench.assigned.keys().collect::<Vec<_>>(), [&100]);
     bench.end(100, Outcome::Succeeded);
     bench.decide();
-    assert_eq!(bench.places[&0], 0, "the large job goes on with smaller tasks");
+    assert_eq!(bench.assigned[&0], 0, "the large job goes on with smaller tasks");
 }
 
 #[test]
@@ -269,7 +327,7 @@ fn a_bundle_that_nothing_can_fill_goes_as_it_is() {
     bench.dispatcher.steps[0].coming = 5;
     bench.add(0, 2, &Needs { job_size: Some(100), ..needs(1, 60) });
     bench.decide();
-    assert_eq!((bench.shapes.len(), bench.places.len()), (1, 2));
+    assert_eq!((bench.shapes.len(), bench.assigned.len()), (1, 2));
 }
 
 #[test]
@@ -291,10 +349,10 @@ fn tasks_behind_an_unexpectedly_long_one_are_taken_back() {
     (bench.dispatcher.steps[0].remembered, bench.dispatcher.steps[0].is_proven) = (Some(10.0), true);
     bench.add(0, 4, &needs(1, HOUR));
     bench.start("n1");
-    assert!(bench.places.len() > 1 && bench.recalled.is_empty());
+    assert!(bench.assigned.len() > 1 && bench.recalled.is_empty());
     bench.now = 600.0;
     bench.decide();
-    assert_eq!(bench.recalled.len(), bench.places.len() - 1);
+    assert_eq!(bench.recalled.len(), bench.assigned.len() - 1);
 }
 
 #[test]

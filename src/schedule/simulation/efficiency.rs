@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use flow_executors::{Kind, Resources};
 
-use super::{Figures, HOUR, MINUTE, Queue, Scenario, Task, quota};
+use super::{Figures, HOUR, MINUTE, SimTask, WaitModel, Workload, quota};
 use crate::config::Needs;
 use crate::schedule::Seconds;
 use crate::simulation::number_from;
@@ -60,8 +60,8 @@ const MIXES: [Mix; 9] = [
 const WAITS: [(&str, Seconds); 4] =
     [("10 s", 10.0), ("2 min", 2.0 * MINUTE), ("20 min", 20.0 * MINUTE), ("3 h", 3.0 * HOUR)];
 
-fn queue(wait: Seconds) -> Queue {
-    Queue { wait, spread: 0.5, backfill: 0.0 }
+fn queue(wait: Seconds) -> WaitModel {
+    WaitModel { wait, spread: 0.5, backfill: 0.0 }
 }
 
 fn seed() -> u64 {
@@ -75,17 +75,17 @@ impl Mix {
     }
 }
 
-fn run(mix: &Mix, queue: Queue, job_size: Option<u32>, deadline: Seconds) -> Option<Figures> {
+fn run(mix: &Mix, queue: WaitModel, job_size: Option<u32>, deadline: Seconds) -> Option<Figures> {
     let resources = Resources { cores: 1, walltime: Some(mix.walltime as u64), ..Resources::default() };
     let steps = vec![Rc::new(Needs { job_size, ..Needs::of(Kind::Slurm, resources) })];
-    let tasks = mix.durations().map(|duration| Task { duration, ..Task::default() }).collect();
+    let tasks = mix.durations().map(|duration| SimTask { duration, ..SimTask::default() }).collect();
     let (seed, quota) = (seed(), quota(MAX_JOBS));
-    Scenario { seed, steps, tasks, quota, queue, faults: 0, fault_period: 0.0, rejections: 0.0 }.run(deadline)
+    Workload { seed, steps, tasks, quota, queue, faults: 0, fault_period: 0.0, rejections: 0.0 }.run(deadline)
 }
 
 /// Tries the sizes that fill 1, 2, 3, 4, 6, 9... rounds of jobs, down to 1, and twice the first.
 /// No ceiling limits these jobs, however long they are.
-fn best_fixed(mix: &Mix, queue: Queue) -> (u32, Seconds) {
+fn best_fixed(mix: &Mix, queue: WaitModel) -> (u32, Seconds) {
     let one_round = mix.tasks.div_ceil(MAX_JOBS);
     let rounds =
         std::iter::successors(Some(1), |rounds| (*rounds < one_round).then_some((rounds + 1).max(rounds * 3 / 2)));
@@ -108,7 +108,7 @@ fn best_fixed(mix: &Mix, queue: Queue) -> (u32, Seconds) {
 }
 
 /// Prints a row of the table, and gives whether `auto` is as good as it should be.
-fn compare(mix: &Mix, label: &str, queue: Queue) -> bool {
+fn compare(mix: &Mix, label: &str, queue: WaitModel) -> bool {
     let (auto, (size, best)) = (run(mix, queue, None, f64::MAX).unwrap(), best_fixed(mix, queue));
     let (minutes, ratio, idle) = (auto.makespan / MINUTE, auto.makespan / best, 100.0 * auto.idle);
     println!(
@@ -119,7 +119,7 @@ fn compare(mix: &Mix, label: &str, queue: Queue) -> bool {
 }
 
 /// How many rows fall short. `FLOW_MIX` picks the mixes whose name contains it.
-fn table(queue: impl Fn(Seconds) -> Queue) -> usize {
+fn table(queue: impl Fn(Seconds) -> WaitModel) -> usize {
     let part = std::env::var("FLOW_MIX").unwrap_or_default();
     println!("| Mix | Tasks | Wait | `auto`, minutes | Best size | `auto` / best | Idle | Jobs |");
     let rows = MIXES.iter().filter(|mix| mix.name.contains(&part)).flat_map(|mix| WAITS.map(|wait| (mix, wait)));
@@ -146,7 +146,7 @@ fn a_hundred_thousand_one_minute_tasks_take_at_most_550_minutes() {
 fn auto_is_close_to_the_best_fixed_size_in_every_mix() {
     let percent = |name, default| number_from(name).unwrap_or(default) as f64 / 100.0;
     assert_eq!(
-        table(|wait| Queue { wait, spread: percent("FLOW_SPREAD", 50), backfill: percent("FLOW_BACKFILL", 0) }),
+        table(|wait| WaitModel { wait, spread: percent("FLOW_SPREAD", 50), backfill: percent("FLOW_BACKFILL", 0) }),
         0
     );
 }

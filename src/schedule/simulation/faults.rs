@@ -1,4 +1,5 @@
-//! Random graphs, settings and limits, with faults. The cluster checks the invariants as a run goes; this, its end.
+//! Random graphs, settings and limits, with faults. The cluster checks the invariants during a run, and
+//! this file checks how the run ends.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use flow_executors::{Kind, Resources};
 
-use super::{Flaw, HOUR, Queue, Scenario, Task, quota};
+use super::{Flaw, HOUR, SimTask, WaitModel, Workload, quota};
 use crate::config::{Ceiling, Needs, Rate};
 use crate::lang::Id;
 use crate::plan::State;
@@ -34,7 +35,7 @@ fn random_step(random: &mut Rng, ceiling: Ceiling) -> Needs {
     }
 }
 
-fn add_tasks(random: &mut Rng, step: u32, needs: &Needs, tasks: &mut Vec<Task>) {
+fn add_tasks(random: &mut Rng, step: u32, needs: &Needs, tasks: &mut Vec<SimTask>) {
     let (first, walltime) = (tasks.len() as Id, needs.resources.walltime.unwrap_or(0) as f64);
     let (typical, is_broken) = (walltime * pick(random, &[0.001, 0.05, 0.5]), random.u32(..20) == 0);
     // Some steps depend on their own tasks too.
@@ -53,11 +54,11 @@ fn add_tasks(random: &mut Rng, step: u32, needs: &Needs, tasks: &mut Vec<Task>) 
             1 => Flaw::NeedsMem(2 * needs.resources.mem.unwrap_or(0)),
             _ => Flaw::None,
         };
-        tasks.push(Task { step, duration, after, flaw });
+        tasks.push(SimTask { step, duration, after, flaw });
     }
 }
 
-fn random_scenario(seed: u64) -> Scenario {
+fn random_workload(seed: u64) -> Workload {
     let random = &mut Rng::with_seed(!seed);
     let walltime = pick(random, &[None, Some(3600), Some(7200)]);
     let ceiling = Ceiling { cores: Some(8), mem: Some(16 * GIB), gpus: None, walltime };
@@ -70,40 +71,40 @@ fn random_scenario(seed: u64) -> Scenario {
         rate: pick(random, &[None, Some(Rate { count: 2, per: Duration::from_secs(60) })]),
         ..quota(pick(random, &[1, 3, 8, 50]))
     };
-    Scenario {
+    Workload {
         seed,
         steps,
         tasks,
         quota,
-        queue: Queue { wait: pick(random, &[1.0, 30.0, 600.0]), spread: 0.9, backfill: 0.0 },
+        queue: WaitModel { wait: pick(random, &[1.0, 30.0, 600.0]), spread: 0.9, backfill: 0.0 },
         faults: pick(random, &[0, 5, 40]),
         fault_period: pick(random, &[200.0, HOUR, 6.0 * HOUR]),
         rejections: pick(random, &[0.0, 0.3]),
     }
 }
 
-fn check(scenario: &Scenario) {
-    let figures = scenario.run(DEADLINE).expect("the run does not end");
-    for (id, task) in scenario.tasks.iter().enumerate() {
-        let (state, truth) = (figures.states[id], &figures.truth[id]);
+fn check(workload: &Workload) {
+    let figures = workload.run(DEADLINE).expect("the run does not end");
+    for (id, task) in workload.tasks.iter().enumerate() {
+        let (state, history) = (figures.states[id], &figures.history[id]);
         let is_any_input =
             |wanted: &[State]| task.after.iter().any(|it| wanted.contains(&figures.states[*it as usize]));
         let is_explained = match state {
-            State::Done => truth.has_succeeded,
-            _ if truth.has_succeeded => false,
+            State::Done => history.has_succeeded,
+            _ if history.has_succeeded => false,
             State::Failed => {
-                truth.failures + truth.overruns + truth.losses / 3 > scenario.steps[task.step as usize].retries
-                    || truth.had_no_job
+                history.failures + history.overruns + history.losses / 3 > workload.steps[task.step as usize].retries
+                    || history.had_no_job
             }
             State::Blocked => is_any_input(&[State::Failed, State::Blocked]),
             State::Active => figures.is_halted[task.step as usize],
             State::Waiting => is_any_input(&[State::Active, State::Waiting]),
         };
-        assert!(is_explained && !truth.is_running, "task {id} ends as {state:?}: {task:?}, {truth:?}");
+        assert!(is_explained && !history.is_running, "task {id} ends as {state:?}: {task:?}, {history:?}");
     }
 }
 
 #[test]
 fn the_invariants_hold_through_random_graphs_and_faults() {
-    for_each_seed(|seed| check(&random_scenario(seed)));
+    for_each_seed(|seed| check(&random_workload(seed)));
 }

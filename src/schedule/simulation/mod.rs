@@ -19,8 +19,8 @@ use crate::config::Needs;
 use crate::lang::Id;
 use crate::plan::State;
 use crate::record::JobNumber;
-use cluster::Cluster;
-use manager::{Disk, Manager};
+use cluster::SimCluster;
+use manager::{SavedState, SimManager};
 
 const MINUTE: Seconds = 60.0;
 const HOUR: Seconds = 3600.0;
@@ -36,16 +36,16 @@ enum Flaw {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Task {
+struct SimTask {
     step: u32,
     duration: Seconds,
-    /// Earlier tasks.
+    /// The earlier tasks that it depends on.
     after: Vec<Id>,
     flaw: Flaw,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Queue {
+struct WaitModel {
     /// The mean wait.
     wait: Seconds,
     /// A job waits evenly between `1 - spread` and `1 + spread` times that.
@@ -55,12 +55,12 @@ struct Queue {
 }
 
 #[derive(Clone, Debug)]
-struct Scenario {
+struct Workload {
     seed: u64,
     steps: Vec<Rc<Needs>>,
-    tasks: Vec<Task>,
+    tasks: Vec<SimTask>,
     quota: Quota,
-    queue: Queue,
+    queue: WaitModel,
     /// How many managers, nodes and jobs are killed, and how often the scheduler stalls, within `fault_period`.
     faults: u32,
     fault_period: Seconds,
@@ -74,7 +74,7 @@ pub(super) fn quota(max_jobs: u32) -> Quota {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+enum Occurrence {
     JobStarts(JobNumber),
     /// The worker reads its inbox.
     WorkerLooks(JobNumber),
@@ -88,14 +88,14 @@ enum Event {
 #[derive(Default)]
 struct Clock {
     now: Seconds,
-    /// By their time, whose bits sort as it does.
-    events: BinaryHeap<Reverse<(u64, Event)>>,
+    /// By time. The bits of a positive float sort as the float does.
+    events: BinaryHeap<Reverse<(u64, Occurrence)>>,
     /// When the manager is already due to look.
     looks: std::collections::BTreeSet<u64>,
 }
 
 impl Clock {
-    fn after(&mut self, delay: Seconds, event: Event) {
+    fn after(&mut self, delay: Seconds, event: Occurrence) {
         self.events.push(Reverse(((self.now + delay).to_bits(), event)));
     }
 
@@ -106,14 +106,14 @@ impl Clock {
 
     fn wake_manager_at(&mut self, time: Seconds) {
         if self.looks.insert(time.to_bits()) {
-            self.events.push(Reverse((time.to_bits(), Event::ManagerLooks)));
+            self.events.push(Reverse((time.to_bits(), Occurrence::ManagerLooks)));
         }
     }
 
-    fn advance(&mut self) -> Option<Event> {
+    fn advance(&mut self) -> Option<Occurrence> {
         let Reverse((time, event)) = self.events.pop()?;
         self.now = f64::from_bits(time);
-        if event == Event::ManagerLooks {
+        if event == Occurrence::ManagerLooks {
             self.looks.remove(&time);
         }
         Some(event)
@@ -129,38 +129,38 @@ struct Figures {
     jobs: usize,
     /// By task.
     states: Vec<State>,
-    truth: Vec<cluster::Truth>,
+    history: Vec<cluster::TaskHistory>,
     /// By step.
     is_halted: Vec<bool>,
 }
 
-impl Scenario {
+impl Workload {
     /// `None` if the run is not over by `deadline`.
     fn run(&self, deadline: Seconds) -> Option<Figures> {
-        let (mut cluster, mut disk) = (Cluster::new(self), Disk::default());
+        let (mut cluster, mut disk) = (SimCluster::new(self), SavedState::default());
         let mut manager = None;
-        cluster.clock.after(0.0, Event::ManagerStarts);
+        cluster.clock.after(0.0, Occurrence::ManagerStarts);
         for _ in 0..self.faults {
             let delay = cluster.random.f64() * self.fault_period;
-            cluster.clock.after(delay, Event::Fault);
+            cluster.clock.after(delay, Occurrence::Fault);
         }
         let mut manager = loop {
             let event = cluster.clock.advance().filter(|_| cluster.clock.now <= deadline)?;
             match event {
-                Event::ManagerStarts => {
-                    manager = Some(Manager::start(self, std::mem::take(&mut disk), cluster.clock.now));
+                Occurrence::ManagerStarts => {
+                    manager = Some(SimManager::start(self, std::mem::take(&mut disk), cluster.clock.now));
                     cluster.clock.wake_manager(0.25);
                 }
-                Event::ManagerLooks => {
+                Occurrence::ManagerLooks => {
                     if let Some(finished) = manager.take_if(|manager| manager.look(&mut cluster)) {
                         break finished;
                     }
                 }
-                Event::Fault if cluster.random.u32(..3) == 0 => {
+                Occurrence::Fault if cluster.random.u32(..3) == 0 => {
                     if let Some(killed) = manager.take() {
                         disk = killed.disk;
                         let downtime = [1.0, 30.0, HOUR][cluster.random.usize(..3)];
-                        cluster.clock.after(downtime, Event::ManagerStarts);
+                        cluster.clock.after(downtime, Occurrence::ManagerStarts);
                     }
                 }
                 other => cluster.handle(other),
@@ -175,7 +175,7 @@ impl Scenario {
             jobs: cluster.jobs.len(),
             states: manager.states(),
             is_halted: manager.halted_steps(),
-            truth: cluster.truth,
+            history: cluster.history,
         })
     }
 }

@@ -1,0 +1,118 @@
+//! One round of decisions: asks `assign` and `request` what to do, applies it, and lists it as actions.
+
+use std::rc::Rc;
+
+use super::Dispatcher;
+use crate::lang::Id;
+use crate::record::JobNumber;
+use crate::schedule::job::{Job, JobOrigin, JobPhase};
+use crate::schedule::queue::QueueIndex;
+use crate::schedule::request::{self, JobRequest};
+use crate::schedule::snapshot::Snapshot;
+use crate::schedule::{Action, Seconds, assign};
+
+impl Dispatcher {
+    /// Works out what to do now.
+    pub fn decide(&mut self, now: Seconds) -> Vec<Action> {
+        self.queues.drop_empty();
+        self.recall_barred_tasks(now);
+        self.fill_jobs(now);
+        for (number, task) in assign::surplus_tasks(self.snapshot(now)) {
+            self.recall(number, task);
+        }
+        for account in 0..self.accounts.len() {
+            self.adjust_jobs(account, now);
+        }
+        for number in assign::jobs_to_close(self.snapshot(now), &self.accounts) {
+            self.close(number);
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    fn snapshot(&self, now: Seconds) -> Snapshot<'_> {
+        Snapshot { steps: &self.steps, queues: self.queues.all(), jobs: &self.jobs, now }
+    }
+
+    fn recall_barred_tasks(&mut self, now: Seconds) {
+        for (number, tasks) in assign::barred_tasks(self.snapshot(now)) {
+            tasks.into_iter().for_each(|task| self.recall(number, task));
+            if self.jobs.get(number).is_some_and(|job| matches!(job.phase, JobPhase::Submitting | JobPhase::Queued)) {
+                self.actions.push(Action::Cancel(number));
+            }
+        }
+    }
+
+    fn recall(&mut self, number: JobNumber, task: Id) {
+        if let Some(job) = self.jobs.get_mut(number) {
+            job.mark_recalled(task);
+            self.actions.push(Action::Recall { job: number, task });
+        }
+    }
+
+    /// Every running job gets the tasks that it can start before any job gets tasks that must wait.
+    fn fill_jobs(&mut self, now: Seconds) {
+        let takers: Vec<_> = self.jobs.all().filter(|(_, job)| job.takes_tasks()).map(|(number, _)| number).collect();
+        let open_peers = self.jobs.with_peers().filter(|(_, job)| job.is_open).count() as u32;
+        for &number in &takers {
+            self.fill(number, now, assign::next_to_start);
+        }
+        for &number in &takers {
+            self.fill(number, now, |state, job| assign::next_to_prefetch(state, job, open_peers));
+        }
+    }
+
+    fn fill(&mut self, number: JobNumber, now: Seconds, choose: impl Fn(Snapshot, &Job) -> Option<QueueIndex>) {
+        while let Some(job) = self.jobs.get(number)
+            && let Some(queue) = choose(self.snapshot(now), job)
+            && let Some(task) = self.queues.pop(queue)
+        {
+            let mean = self.steps[task.step as usize].mean_duration();
+            let load = mean.map_or(0.0, |mean| job.shape.load_of(&task.needs, mean));
+            self.actions.push(Action::Assign { job: number, ticket: task.clone(), is_unproven: false });
+            self.add_task(number, task, load);
+        }
+    }
+
+    /// Cancels the executor's queued jobs that are not needed, and makes at most one submission.
+    fn adjust_jobs(&mut self, account: usize, now: Seconds) {
+        let (request, unneeded) = request::next_request(self.snapshot(now), &self.accounts[account]);
+        let account = &mut self.accounts[account];
+        for (number, job) in self.jobs.on_mut(account.quota().executor) {
+            if job.is_open && job.phase == JobPhase::Queued && unneeded.should_cancel(number, job, now) {
+                job.is_open = false;
+                self.actions.push(Action::Cancel(number));
+            }
+        }
+        if let Some(request) = request.filter(|_| account.may_submit(&self.jobs, now)) {
+            account.note_submission(now);
+            let knows_queue_wait = account.queue_wait().is_some();
+            self.submit(request, knows_queue_wait, now);
+        }
+    }
+
+    fn submit(&mut self, request: JobRequest, knows_queue_wait: bool, now: Seconds) {
+        let JobRequest { queue, mut shape, count, bundle_size } = request;
+        let step = self.queues.all()[queue].step;
+        let state = &self.steps[step as usize];
+        let (unproductive_rounds, is_unproven) = (state.unproductive_rounds, !state.is_proven);
+        let is_sized_by_guess = state.mean_duration().is_none() || !knows_queue_wait;
+        // After an unproductive round no node is avoided, because the cluster may have no others.
+        if unproductive_rounds == 0 && shape.resources.nodelist.is_empty() {
+            shape.resources.avoid_nodes = self.node_losses.nodes_to_avoid();
+        }
+        let (numbers, shape) = (self.jobs.take_numbers(count), Rc::new(shape));
+        self.actions.push(Action::Submit { first: numbers.start, count, shape: shape.clone(), step });
+        for number in numbers {
+            let origin = JobOrigin { step, submitted_at: Some(now), is_sized_by_guess, unproductive_rounds };
+            let job = Job::new(shape.clone(), origin, JobPhase::Submitting, bundle_size.is_none());
+            self.add_job(number, job, bundle_size.unwrap_or(0));
+            let Some(bundle_size) = bundle_size else { continue };
+            for _ in 0..bundle_size {
+                let Some(task) = self.queues.pop(queue) else { break };
+                self.actions.push(Action::Assign { job: number, ticket: task.clone(), is_unproven });
+                self.add_task(number, task, 0.0);
+            }
+            self.actions.push(Action::Close(number));
+        }
+    }
+}
