@@ -1,6 +1,17 @@
 //! From `config.yml` and options to limits, params, and each step's settings.
+//!
+//! A **key** holds for the whole run, as `max_running_jobs` does. To add one, give [`Config`] or [`Limits`] a field, and
+//! add a row to the table in `keys.rs`. Layers, hosts and spelling suggestions then work for it.
+//!
+//! A **setting** describes a step's tasks, as `mem` does. To add one, add it to the enum and the table in
+//! `lang/setting.rs`. It can then be written in a step, under `defaults:` and `steps:`, and as an option. `settings.rs`
+//! picks the strongest of these, and code reads the result from [`SettingValues`]. If scheduling depends on the setting,
+//! give [`Needs`] a field and fill it in `Needs::asked`.
+//!
+//! docs/config.md lists both kinds for users.
 
 mod file;
+mod keys;
 mod needs;
 mod params;
 mod pools;
@@ -22,7 +33,7 @@ pub use settings::{Chosen, Origin, Overrides, SettingValues, StepSettings};
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub limits: Limits,
-    /// Put in front of every task's own activation, as bash.
+    /// Bash that runs before each task's software is activated.
     pub setup: Option<String>,
     /// The site's own way to start an MPI program.
     pub mpirun: Option<String>,
@@ -32,10 +43,11 @@ pub struct Config {
     pub steps: Vec<StepEntry>,
 }
 
+/// One step's settings under `steps:`.
 #[derive(Clone, Debug)]
 pub struct StepEntry {
     name: String,
-    /// `None` in the user's own config, which serves many workflows.
+    /// `None` in the user's own config. That file serves many workflows, so an unknown step is no error there.
     span: Option<Span>,
     settings: Vec<(Setting, Value)>,
 }

@@ -14,9 +14,9 @@ const DEFAULT_MAX_RUNNING_JOBS: u32 = 100;
 pub struct Pool {
     pub kind: Kind,
     pub limits: Limits,
-    /// From `-j`. Unlike `max_cores` it refuses nothing.
+    /// From `-j`. Unlike with `max_cores`, a task that asks for more is not refused.
     local_cores: Option<u32>,
-    /// Its absence is an error only once there is something to run, so that a workflow can be checked anywhere.
+    /// A missing scheduler is reported only when a task must run on it, so that a workflow can be checked anywhere.
     pub executor: Result<Arc<dyn Executor>, String>,
     site: OnceCell<Site>,
 }
@@ -26,16 +26,16 @@ impl Pool {
         self.site.get_or_init(|| self.executor.as_ref().map(|executor| executor.site()).unwrap_or_default())
     }
 
-    /// What the local executor shares out.
+    /// What there is to share out, if the jobs run on this machine.
     pub fn machine(&self) -> NodeKind {
         let found = self.site().queues.iter().flat_map(|queue| &queue.nodes).next().cloned().unwrap_or_default();
         let cores = self.local_cores.or(self.limits.max_cores).unwrap_or(found.cores).max(1);
         NodeKind { cores, mem: self.limits.max_mem.or(found.mem), ..found }
     }
 
-    /// On the local executor, the most tasks at once.
+    /// Where one job has the whole machine, this is the most tasks at once.
     pub fn max_running_jobs(&self) -> u32 {
-        let default = if self.kind == Kind::Local { u32::MAX } else { DEFAULT_MAX_RUNNING_JOBS };
+        let default = if self.kind.capabilities().has_queue { DEFAULT_MAX_RUNNING_JOBS } else { u32::MAX };
         self.limits.max_running_jobs.unwrap_or(default)
     }
 }
@@ -47,7 +47,7 @@ pub struct Pools {
     pub local: Arc<Local>,
     pub max_running_jobs: Option<u32>,
     pub local_cores: Option<u32>,
-    /// Takes the place of `custom`.
+    /// An executor from the library's caller, which takes the place of `custom`.
     pub registered: Option<Arc<dyn Executor>>,
     opened: RefCell<Vec<Rc<Pool>>>,
 }
@@ -63,18 +63,24 @@ impl Pools {
         if let Some(known) = self.opened.borrow().iter().find(|pool| pool.kind == kind) {
             return known.clone();
         }
-        let mut limits = self.config.limits.clone();
-        // Limits that were written for a cluster say nothing about this machine.
-        if kind == Kind::Local && (self.main != Kind::Local || self.config.executor() != Kind::Local) {
-            limits = Limits { max_silence: limits.max_silence, ..Limits::default() };
-        }
-        if kind != Kind::Local || self.main == Kind::Local {
-            limits.max_running_jobs = self.max_running_jobs.or(limits.max_running_jobs);
-        }
+        let limits = self.limits_for(kind);
         let executor = self.open(kind, &self.config.executors);
         let pool = Rc::new(Pool { kind, limits, local_cores: self.local_cores, executor, site: OnceCell::new() });
         self.opened.borrow_mut().push(pool.clone());
         pool
+    }
+
+    /// Limits that were meant for a cluster, in the config or with `-J`, do not apply to tasks on this machine.
+    fn limits_for(&self, kind: Kind) -> Limits {
+        let is_meant_for_it = |main: Kind| kind.capabilities().has_queue || !main.capabilities().has_queue;
+        let mut limits = Limits { max_silence: self.config.limits.max_silence, ..Limits::default() };
+        if is_meant_for_it(self.main) {
+            if is_meant_for_it(self.config.executor()) {
+                limits = self.config.limits.clone();
+            }
+            limits.max_running_jobs = self.max_running_jobs.or(limits.max_running_jobs);
+        }
+        limits
     }
 
     pub fn open(&self, kind: Kind, options: &flow_executors::Options) -> Result<Arc<dyn Executor>, String> {

@@ -1,4 +1,4 @@
-//! Which of its sources decides each setting of a step.
+//! Picks the strongest source of each of a step's settings, and works out a task's values from them.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use crate::lang::eval::{Answer, Evaluator};
 use crate::lang::{Diagnostic, Expr, Id, RuntimeVariable, Setting, Span, Value, Workflow};
 use crate::record::TMP_PLACEHOLDER;
 
-/// Weakest first.
+/// Where a setting was given. Weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     ConfigDefaults,
@@ -68,15 +68,16 @@ pub(super) fn kind_of(value: &Value) -> Option<Kind> {
     value.to_string().parse().ok()
 }
 
+/// A setting, from the strongest source that gives it.
 #[derive(Clone, Debug)]
 pub struct Chosen {
     pub setting: Setting,
     pub origin: Origin,
-    given: Given,
+    source: SettingSource,
 }
 
 #[derive(Clone, Debug)]
-enum Given {
+enum SettingSource {
     Value(Value),
     Expr(Expr),
 }
@@ -126,7 +127,7 @@ impl SettingValues {
         self.items(setting).iter().map(Value::to_string).collect()
     }
 
-    /// As an expression sees it: with the default, where there is one.
+    /// The value, or else the setting's default if it has one.
     pub fn or_default(&self, setting: Setting) -> Value {
         use Setting::*;
         match (self.get(setting), setting) {
@@ -146,35 +147,35 @@ impl StepSettings {
         errors: &mut Vec<Diagnostic>,
     ) -> Vec<Self> {
         let mut all = vec![Self::default(); workflow.steps.len()];
-        let mut offer = |step: usize, setting: Setting, origin: Origin, given: Given| {
-            all[step].offer(Chosen { setting, origin, given });
+        let mut offer = |step: usize, setting: Setting, origin: Origin, source: SettingSource| {
+            all[step].offer(Chosen { setting, origin, source });
         };
         for (index, step) in workflow.steps.iter().enumerate() {
             for (setting, value) in &config.defaults {
-                offer(index, *setting, Origin::ConfigDefaults, Given::Value(value.clone()));
+                offer(index, *setting, Origin::ConfigDefaults, SettingSource::Value(value.clone()));
             }
             for written in &step.settings {
                 let origin = if written.is_own { Origin::Step } else { Origin::TopLevel };
-                offer(index, written.setting, origin, Given::Expr(written.expr.clone()));
+                offer(index, written.setting, origin, SettingSource::Expr(written.expr.clone()));
             }
         }
         for entry in &config.steps {
             match (workflow.step_named(&entry.name), &entry.span) {
                 (Ok(step), _) => entry.settings.iter().for_each(|(setting, value)| {
-                    offer(step, *setting, Origin::ConfigSteps, Given::Value(value.clone()));
+                    offer(step, *setting, Origin::ConfigSteps, SettingSource::Value(value.clone()));
                 }),
                 (Err(error), span) => errors.extend(span.as_ref().map(|span| error.at(span))),
             }
         }
         for step in 0..workflow.steps.len() {
             for Override { setting, value, .. } in overrides.0.iter().filter(|given| given.step.is_none()) {
-                offer(step, *setting, Origin::Option, Given::Value(value.clone()));
+                offer(step, *setting, Origin::Option, SettingSource::Value(value.clone()));
             }
         }
         for Override { step, setting, value, .. } in &overrides.0 {
             let Some(name) = step else { continue };
             match workflow.step_named(name) {
-                Ok(step) => offer(step, *setting, Origin::Set, Given::Value(value.clone())),
+                Ok(step) => offer(step, *setting, Origin::Set, SettingSource::Value(value.clone())),
                 Err(error) => errors.push(error.note(format!("in --set {name}.{}", setting.name()))),
             }
         }
@@ -185,23 +186,25 @@ impl StepSettings {
         all
     }
 
-    /// Offers come weakest first.
+    /// Must be called for the weakest source first.
     fn offer(&mut self, stronger: Chosen) {
         let Some(known) = self.chosen.iter_mut().find(|chosen| chosen.setting == stronger.setting) else {
             return self.chosen.push(stronger);
         };
         if stronger.origin == Origin::Option && matches!(known.origin, Origin::Step | Origin::ConfigSteps) {
-            // `--executor slurm` chooses the cluster; it does not send a step there that was kept beside the manager.
-            if known.setting == Setting::Executor && known.literal().and_then(kind_of) == Some(Kind::Local) {
+            // `--executor slurm` chooses the cluster. It does not move a step that was told to stay on this machine.
+            let executor = known.literal().filter(|_| known.setting == Setting::Executor).and_then(kind_of);
+            if executor.is_some_and(|kind| kind.capabilities().shares_machine) {
                 return;
             }
-            if let Given::Expr(own) = &known.given {
+            if let SettingSource::Expr(own) = &known.source {
                 self.overridden.push((known.setting, own.clone()));
             }
         }
         *known = stronger;
     }
 
+    /// `mem` and `mem_per_rank` say the same thing in two ways, so only the stronger is kept.
     fn choose_between_memories(&mut self) -> Result<(), Diagnostic> {
         let (Some(total), Some(each)) = (self.origin(Setting::Mem), self.origin(Setting::MemPerRank)) else {
             return Ok(());
@@ -218,10 +221,10 @@ impl StepSettings {
         self.chosen.iter().find(|chosen| chosen.setting == setting).map(|chosen| chosen.origin)
     }
 
-    /// Where the workflow sets it, if that is what counts.
+    /// Where the workflow sets it, unless a stronger source does.
     pub fn span(&self, setting: Setting) -> Option<&Span> {
-        self.chosen.iter().find_map(|chosen| match &chosen.given {
-            Given::Expr(expr) if chosen.setting == setting => Some(&expr.span),
+        self.chosen.iter().find_map(|chosen| match &chosen.source {
+            SettingSource::Expr(expr) if chosen.setting == setting => Some(&expr.span),
             _ => None,
         })
     }
@@ -234,14 +237,14 @@ impl StepSettings {
     /// `row` may be `None` if they [are uniform](StepSettings::are_uniform).
     pub fn values(&self, evaluator: &Evaluator, row: Option<Id>) -> Answer<SettingValues> {
         let mut values = SettingValues::default();
-        for Chosen { setting, given, .. } in &self.chosen {
-            let value = match given {
-                Given::Value(value) if *setting == Setting::Workdir && value.to_string() == "tmp" => {
+        for Chosen { setting, source, .. } in &self.chosen {
+            let value = match source {
+                SettingSource::Value(value) if *setting == Setting::Workdir && value.to_string() == "tmp" => {
                     Value::phrase(TMP_PLACEHOLDER, Vec::new())
                 }
-                Given::Value(value) => value.clone(),
-                Given::Expr(expr) => {
-                    let earlier = |fact| match fact {
+                SettingSource::Value(value) => value.clone(),
+                SettingSource::Expr(expr) => {
+                    let earlier = |variable| match variable {
                         RuntimeVariable::Setting(setting) => values.or_default(setting),
                         _ => Value::phrase(TMP_PLACEHOLDER, Vec::new()),
                     };
@@ -256,14 +259,16 @@ impl StepSettings {
 
 impl Chosen {
     fn literal(&self) -> Option<&Value> {
-        match &self.given {
-            Given::Value(value) | Given::Expr(Expr { op: crate::lang::Op::Literal(value), .. }) => Some(value),
-            Given::Expr(_) => None,
+        match &self.source {
+            SettingSource::Value(value) | SettingSource::Expr(Expr { op: crate::lang::Op::Literal(value), .. }) => {
+                Some(value)
+            }
+            SettingSource::Expr(_) => None,
         }
     }
 
     /// Whether it depends on the task.
     pub fn varies(&self) -> bool {
-        matches!(&self.given, Given::Expr(expr) if expr.any(&mut |op| matches!(op, crate::lang::Op::Column(_))))
+        matches!(&self.source, SettingSource::Expr(expr) if expr.any(&mut |op| matches!(op, crate::lang::Op::Column(_))))
     }
 }

@@ -5,15 +5,15 @@ use flow_executors::{Layout, NodeKind, Resources, units};
 use crate::lang::Diagnostic;
 
 /// What an MPI task asks for, in total.
-pub(super) struct Demand {
+pub(super) struct MpiTask {
     pub ranks: u32,
-    /// For each rank.
+    /// Threads of each rank.
     pub threads: u32,
     pub mem: Option<u64>,
     pub gpus: u32,
 }
 
-impl Demand {
+impl MpiTask {
     fn mem_per_rank(&self) -> Option<u64> {
         self.mem.map(|total| total.div_ceil(self.ranks.into()))
     }
@@ -25,7 +25,7 @@ impl Demand {
         [by_mem, by_gpus].into_iter().flatten().fold(by_cores.into(), u64::min) as u32
     }
 
-    /// Every node of a job is asked for the same, so large ones count only as far as there are enough of them.
+    /// A job asks the same of each of its nodes, so large nodes help only if there are enough for the whole task.
     fn fewest_among(&self, kinds: &[NodeKind]) -> Option<u32> {
         let possible = kinds.iter().filter_map(|smallest| {
             let held = Some(self.ranks_held_by(smallest)).filter(|held| *held > 0)?;
@@ -36,7 +36,7 @@ impl Demand {
         possible.min()
     }
 
-    /// `queues`: the nodes of each queue that the job could go to. If none are known, it takes one node.
+    /// `queues` has the nodes of each queue that the job could go to. If none are known, the task gets one node.
     pub fn fewest_nodes(&self, queues: &[Vec<NodeKind>]) -> Result<u32, Diagnostic> {
         if queues.is_empty() {
             return Ok(1);
@@ -59,7 +59,7 @@ impl Demand {
         })
     }
 
-    /// Makes `resources` what each of `nodes` nodes is asked for.
+    /// Sets `resources` to what the job asks of each of its `nodes` nodes.
     pub fn spread(&self, nodes: u32, resources: &mut Resources) -> Result<(), Diagnostic> {
         let Self { ranks, threads, .. } = *self;
         if nodes > ranks {
@@ -88,53 +88,53 @@ mod tests {
         NodeKind { count, cores, mem: Some(gibibytes * G), gpus: Some(0) }
     }
 
-    fn demand(ranks: u32, threads: u32, gibibytes: u64) -> Demand {
-        Demand { ranks, threads, mem: Some(gibibytes * G), gpus: 0 }
+    fn task(ranks: u32, threads: u32, gibibytes: u64) -> MpiTask {
+        MpiTask { ranks, threads, mem: Some(gibibytes * G), gpus: 0 }
     }
 
     /// Nodes, and the ranks and gibibytes of each.
-    fn laid_out(demand: Demand, queue: &[NodeKind]) -> (u32, u32, u64) {
+    fn laid_out(task: MpiTask, queue: &[NodeKind]) -> (u32, u32, u64) {
         let mut resources = Resources::default();
-        demand.spread(demand.fewest_nodes(&[queue.to_vec()]).unwrap(), &mut resources).unwrap();
+        task.spread(task.fewest_nodes(&[queue.to_vec()]).unwrap(), &mut resources).unwrap();
         let layout = resources.layout.unwrap();
         (layout.nodes, layout.ranks_per_node, resources.mem.unwrap() / G)
     }
 
     #[test]
     fn memory_or_cores_decide_whichever_runs_out_first() {
-        assert_eq!(laid_out(demand(16, 1, 8), &[nodes(10, 16, 4)]), (2, 8, 4));
-        assert_eq!(laid_out(demand(16, 1, 4), &[nodes(10, 16, 4)]), (1, 16, 4));
-        assert_eq!(laid_out(demand(48, 2, 192), &[nodes(10, 16, 64)]), (6, 8, 32));
+        assert_eq!(laid_out(task(16, 1, 8), &[nodes(10, 16, 4)]), (2, 8, 4));
+        assert_eq!(laid_out(task(16, 1, 4), &[nodes(10, 16, 4)]), (1, 16, 4));
+        assert_eq!(laid_out(task(48, 2, 192), &[nodes(10, 16, 64)]), (6, 8, 32));
     }
 
     #[test]
     fn the_fullest_node_sets_the_request_where_ranks_do_not_divide() {
-        assert_eq!(laid_out(demand(17, 1, 17), &[nodes(10, 16, 64)]), (2, 9, 9));
+        assert_eq!(laid_out(task(17, 1, 17), &[nodes(10, 16, 64)]), (2, 9, 9));
     }
 
     #[test]
     fn large_nodes_count_only_if_there_are_enough() {
         let mixed = [nodes(2, 64, 256), nodes(20, 16, 64)];
-        assert_eq!(laid_out(demand(128, 1, 128), &mixed), (2, 64, 64));
-        assert_eq!(laid_out(demand(160, 1, 160), &mixed), (10, 16, 16));
+        assert_eq!(laid_out(task(128, 1, 128), &mixed), (2, 64, 64));
+        assert_eq!(laid_out(task(160, 1, 160), &mixed), (10, 16, 16));
     }
 
     #[test]
     fn a_small_queue_of_large_nodes_is_not_overlooked() {
         let queues = [vec![nodes(100, 16, 64)], vec![nodes(2, 16, 1024)]];
-        assert_eq!(demand(4, 1, 2048).fewest_nodes(&queues).unwrap(), 2);
+        assert_eq!(task(4, 1, 2048).fewest_nodes(&queues).unwrap(), 2);
     }
 
     #[test]
     fn gpus_can_decide() {
         let queue = vec![nodes(8, 16, 64), NodeKind { gpus: Some(2), ..nodes(4, 16, 64) }];
-        assert_eq!(Demand { gpus: 6, ..demand(6, 1, 6) }.fewest_nodes(&[queue]).unwrap(), 3);
+        assert_eq!(MpiTask { gpus: 6, ..task(6, 1, 6) }.fewest_nodes(&[queue]).unwrap(), 3);
     }
 
     #[test]
     fn what_no_nodes_hold_is_refused() {
-        let error = demand(33, 1, 1).fewest_nodes(&[vec![nodes(2, 16, 4)]]).unwrap_err();
+        let error = task(33, 1, 1).fewest_nodes(&[vec![nodes(2, 16, 4)]]).unwrap_err();
         assert!(error.message.starts_with("33 ranks of 1 core and "), "{}", error.message);
-        assert!(demand(2, 1, 1).spread(3, &mut Resources::default()).is_err());
+        assert!(task(2, 1, 1).spread(3, &mut Resources::default()).is_err());
     }
 }

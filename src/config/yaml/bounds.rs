@@ -1,4 +1,4 @@
-//! Refuses YAML that would cost the parser far more than its length suggests.
+//! Refuses YAML that would take far more time or memory to read than its length suggests.
 
 use std::cell::Cell;
 use std::fmt;
@@ -90,7 +90,7 @@ impl<'de> de::Visitor<'de> for Measure<'_> {
         Ok(())
     }
 
-    /// A value with a tag.
+    /// serde_yaml presents a value with a tag as an enum.
     fn visit_enum<A: de::EnumAccess<'de>>(self, tagged: A) -> Result<(), A::Error> {
         tagged.variant_seed(self)?.1.newtype_variant_seed(self)
     }

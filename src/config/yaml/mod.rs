@@ -1,16 +1,20 @@
-//! YAML as a tree whose scalars stay as they were typed, so that `1.10` and `007` survive.
+//! Reads YAML into a tree whose scalars stay as they were typed, so that `1.10` and `007` survive.
 
 mod bounds;
+mod positions;
+#[cfg(test)]
+mod tests;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer};
-use serde_yaml::Value as Shape;
 
 use crate::lang::{Diagnostic, Fields, Source, Span, Value, read_source};
+use positions::Positions;
 
 #[derive(Clone, Debug)]
 pub enum Node {
@@ -23,41 +27,49 @@ pub enum Node {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub key: String,
-    /// Of the key.
+    /// Where the key is written.
     pub span: Span,
     pub value: Node,
 }
 
 /// Reads a file whose top level is a map, or is empty.
 pub fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
-    let source = read_source(path)?;
-    bounds::check(&source)?;
-    let failure = |error: serde_yaml::Error| {
-        let text = error.to_string();
-        let message = format!("this is not valid YAML: {}", text.split(" at line ").next().unwrap_or_default());
-        let start = error.location().map_or(0, |location| source.text.floor_char_boundary(location.index()));
-        let line = source.text[..start].rfind('\n').map_or(0, |end| end + 1);
-        let help = match () {
-            _ if source.text[line..].trim_start_matches(' ').starts_with('\t') => {
-                "YAML is indented with spaces, not tabs"
-            }
-            _ if source.text.contains('\u{a0}') => {
-                "the file has non-breaking spaces, as pasted text may: use plain ones"
-            }
-            _ => "each line is `key: value`",
-        };
-        Span::new(&source, start, start).error(message).help(help)
-    };
-    // The parser gives a scalar's own text only to a reader that knows that a scalar comes next: hence two passes.
-    let shape = Shape::deserialize(serde_yaml::Deserializer::from_str(&source.text)).map_err(failure)?;
-    if shape.is_null() {
+    parse(&read_source(path)?)
+}
+
+fn parse(source: &Rc<Source>) -> Result<Vec<Entry>, Diagnostic> {
+    bounds::check(source)?;
+    let document = || serde_yaml::Deserializer::from_str(&source.text);
+    // serde_yaml gives a scalar's own text only if asked for a string. A first pass finds out where the scalars are.
+    let typed = serde_yaml::Value::deserialize(document()).map_err(|error| syntax_error(source, &error))?;
+    if typed.is_null() {
         return Ok(Vec::new());
     }
-    let reader = Reader { shape: &shape, keys: &Keys::of(&source), from: 0 };
-    match reader.deserialize(serde_yaml::Deserializer::from_str(&source.text)).map_err(failure)? {
+    let positions = Positions::of(&source.text);
+    let reader = NodeReader { source, typed: &typed, positions: positions.as_deref(), last_key_end: 0 };
+    match reader.deserialize(document()).map_err(|error| syntax_error(source, &error))? {
         Node::Map(entries) => Ok(entries),
-        _ => Err(Span::new(&source, 0, 0).error("expected lines of `key: value`").help("put a space after each colon")),
+        _ => Err(Span::new(source, 0, 0).error("expected lines of `key: value`").help("put a space after each colon")),
     }
+}
+
+fn syntax_error(source: &Rc<Source>, error: &serde_yaml::Error) -> Diagnostic {
+    let text = error.to_string();
+    let message = format!("this is not valid YAML: {}", text.split(" at line ").next().unwrap_or_default());
+    let start = error.location().map_or(0, |location| source.text.floor_char_boundary(location.index()));
+    let line = source.text[..start].rfind('\n').map_or(0, |end| end + 1);
+    let help = if source.text[line..].trim_start_matches(' ').starts_with('\t') {
+        "YAML is indented with spaces, not tabs"
+    } else if source.text.contains('\u{a0}') {
+        "the file has non-breaking spaces, which can come from pasting; replace them with plain spaces"
+    } else {
+        "each line is `key: value`"
+    };
+    Span::new(source, start, start).error(message).help(help)
+}
+
+pub fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
+    entries.iter().find(|entry| entry.key == key)
 }
 
 /// Lays `stronger` over `base`. Maps are merged key by key.
@@ -71,7 +83,7 @@ pub fn overlay(base: &mut Vec<Entry>, stronger: Vec<Entry>) {
     }
 }
 
-/// At any depth of maps.
+/// Counts the keys of nested maps too.
 pub fn count_keys(entries: &[Entry]) -> usize {
     entries.iter().map(|entry| 1 + if let Node::Map(inner) = &entry.value { count_keys(inner) } else { 0 }).sum()
 }
@@ -94,7 +106,7 @@ impl Entry {
 }
 
 impl Node {
-    /// With every scalar as text.
+    /// Every scalar becomes text.
     pub fn to_value(&self) -> Value {
         match self {
             Self::Null => Value::None,
@@ -108,62 +120,53 @@ impl Node {
     }
 }
 
+/// Reads one node, given what the first pass made of it.
 #[derive(Clone, Copy)]
-struct Reader<'a> {
-    shape: &'a Shape,
-    keys: &'a Keys<'a>,
-    /// Where in the text its parent's key is.
-    from: usize,
-}
-
-/// The parser keeps no positions, so this has all that looks like a key: where each ends, by its last word.
-struct Keys<'a> {
+struct NodeReader<'a> {
     source: &'a Rc<Source>,
-    ends: FxHashMap<&'a str, Vec<usize>>,
+    typed: &'a serde_yaml::Value,
+    positions: Option<&'a Positions>,
+    last_key_end: usize,
 }
 
-fn last_word(text: &str) -> &str {
-    text.rsplit([' ', '{', ',', ':', '"', '\'']).next().unwrap_or_default()
-}
+/// serde_yaml lends a key that has no escapes straight from the file's text.
+#[derive(serde::Deserialize, Default)]
+#[serde(transparent)]
+struct MapKey<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'a> Keys<'a> {
-    fn of(source: &'a Rc<Source>) -> Self {
-        let (mut ends, mut start) = (FxHashMap::<_, Vec<_>>::default(), 0);
-        for line in source.text.split_inclusive('\n') {
-            let code = line.split('#').next().unwrap_or_default();
-            for (colon, _) in code.match_indices(':') {
-                let before = code[..colon].trim_end_matches(['"', '\'', ' ']);
-                ends.entry(last_word(before)).or_default().push(start + before.len());
-            }
-            start += line.len();
-        }
-        Keys { source, ends }
+impl<'a> NodeReader<'a> {
+    fn child(self, index: usize, typed: &'a serde_yaml::Value) -> Self {
+        Self { typed, positions: self.positions.and_then(|positions| positions.child(index)), ..self }
     }
 
-    /// The first after `from`.
-    fn find(&self, key: &str, from: usize) -> Span {
-        let ends = self.ends.get(last_word(key)).map_or(&[][..], Vec::as_slice);
-        match ends.get(ends.partition_point(|end| *end <= from)) {
-            Some(&end) if self.source.text[..end].ends_with(key) => Span::new(self.source, end - key.len(), end),
-            _ => Span::new(self.source, from, from),
-        }
+    /// The span of the key that is this map's child number `index`. A file that has no [`Positions`] still shows where
+    /// a lent key is, by its address.
+    fn key_span(self, index: usize, key: &str) -> Span {
+        let text = &self.source.text;
+        let by_address = || {
+            let start = key.as_ptr().addr().checked_sub(text.as_ptr().addr()).filter(|start| *start < text.len())?;
+            Some(start..start + key.len())
+        };
+        let parsed = self.positions.and_then(|positions| positions.child(index)).map(Positions::range);
+        let range = parsed.or_else(by_address).unwrap_or(self.last_key_end..self.last_key_end);
+        Span::new(self.source, range.start, range.end)
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
+impl<'de> DeserializeSeed<'de> for NodeReader<'_> {
     type Value = Node;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        match self.shape {
-            Shape::Null => de::IgnoredAny::deserialize(deserializer).map(|_| Node::Null),
-            Shape::Sequence(_) => deserializer.deserialize_seq(self),
-            Shape::Mapping(_) => deserializer.deserialize_map(self),
+        match self.typed {
+            serde_yaml::Value::Null => de::IgnoredAny::deserialize(deserializer).map(|_| Node::Null),
+            serde_yaml::Value::Sequence(_) => deserializer.deserialize_seq(self),
+            serde_yaml::Value::Mapping(_) => deserializer.deserialize_map(self),
             _ => String::deserialize(deserializer).map(Node::Text),
         }
     }
 }
 
-impl<'de> de::Visitor<'de> for Reader<'_> {
+impl<'de> de::Visitor<'de> for NodeReader<'_> {
     type Value = Node;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -172,21 +175,21 @@ impl<'de> de::Visitor<'de> for Reader<'_> {
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
         let mut nodes = Vec::new();
-        for shape in self.shape.as_sequence().into_iter().flatten() {
-            nodes.extend(items.next_element_seed(Reader { shape, ..self })?);
+        for (index, typed) in self.typed.as_sequence().into_iter().flatten().enumerate() {
+            nodes.extend(items.next_element_seed(self.child(index, typed))?);
         }
         Ok(Node::List(nodes))
     }
 
-    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let (mut inherited, mut own, mut from) = (Vec::new(), Vec::new(), self.from);
-        for shape in self.shape.as_mapping().into_iter().flat_map(|mapping| mapping.values()) {
-            let key: String = map.next_key()?.unwrap_or_default();
-            let span = self.keys.find(&key, from);
-            from = span.end as usize;
-            match (key.as_str(), map.next_value_seed(Reader { shape, from, ..self })?) {
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Node, A::Error> {
+        let (mut inherited, mut own) = (Vec::new(), Vec::new());
+        for (index, typed) in self.typed.as_mapping().into_iter().flat_map(|mapping| mapping.values()).enumerate() {
+            let MapKey(key) = map.next_key()?.unwrap_or_default();
+            let span = self.key_span(2 * index, &key);
+            self.last_key_end = span.end as usize;
+            match (&*key, map.next_value_seed(self.child(2 * index + 1, typed))?) {
                 ("<<", Node::Map(entries)) => inherited = entries,
-                (_, value) => own.push(Entry { key, span, value }),
+                (_, value) => own.push(Entry { key: key.into_owned(), span, value }),
             }
         }
         if !inherited.is_empty() {
