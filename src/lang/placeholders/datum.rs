@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Shape, Unsafe, is_name_byte};
+use super::{PlaceholderType, Unsafe, is_name_byte};
 
 /// R's parser gives up at 50 open brackets, and the script needs some of its own.
 const MAX_DEPTH: usize = 32;
@@ -45,11 +45,11 @@ impl Datum<'_> {
     }
 
     /// Text is `Unknown`, because a size arrives as text too.
-    pub(super) fn shape(&self) -> Shape {
+    pub(super) fn value_type(&self) -> PlaceholderType {
         match self {
-            Datum::List(_) => Shape::List,
-            Datum::Record(_) => Shape::Record,
-            _ => Shape::Unknown,
+            Datum::List(_) => PlaceholderType::List,
+            Datum::Record(_) => PlaceholderType::Record,
+            _ => PlaceholderType::Unknown,
         }
     }
 
@@ -77,7 +77,7 @@ pub(super) fn is_harmless(byte: u8) -> bool {
     is_name_byte(byte) || matches!(byte, b'.' | b'/' | b'+' | b'-')
 }
 
-/// Nobody reads a comment's value but a person, so one that could end the comment is left out.
+/// A value in a comment has no effect, so one that could end the comment is left out.
 pub(super) fn write_in_comment(value: &Datum, script: &mut Vec<u8>) {
     script.extend_from_slice(value.number_text().as_deref().unwrap_or(b"..."));
 }

@@ -1,6 +1,6 @@
 //! Hands a value to a script's interpreter as data.
 //!
-//! [`places`] reads a script once and tells where each placeholder stands. A [`Place`] then writes each task's value so
+//! [`places`] reads a script once and tells where each placeholder stands. A [`PlaceholderContext`] then writes each task's value so
 //! that it arrives exactly, or refuses it.
 
 mod bash;
@@ -13,13 +13,15 @@ mod tests;
 pub use bash::{NearMiss, Unclosed};
 pub use datum::Datum;
 pub use language::Language;
+// MERGE: in lang/workflow.rs and lang/check/, write PlaceholderContext and PlaceholderType for these; then delete this.
+pub use {PlaceholderContext as Place, PlaceholderType as Shape};
 
 /// Stands for a placeholder in the text that the lexers read.
 const PLACEHOLDER: u8 = 0;
 
 /// A placeholder's static type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum PlaceholderType {
     /// An int, float, bool, size or duration.
     Number,
     Text,
@@ -44,30 +46,36 @@ impl Unsafe {
 
 /// Where a placeholder stands in its script.
 #[derive(Clone, Debug)]
-pub struct Place(Site);
+pub struct PlaceholderContext(LanguageContext);
 
 #[derive(Clone, Debug)]
-enum Site {
-    Shell(bash::Spot),
-    Native(native::Spot),
+enum LanguageContext {
+    Shell(bash::ShellContext),
+    Native(native::NativeContext),
     UnknownLanguage,
 }
 
-/// Finds the place of each placeholder. `code` is the script's text around them: n+1 pieces for n placeholders.
-pub fn places(language: Language, code: &[&str]) -> Vec<Place> {
+/// Finds the context of each placeholder. `code` is the script's text around them: n+1 pieces for n placeholders.
+pub fn places(language: Language, code: &[&str]) -> Vec<PlaceholderContext> {
     let source = joined(code);
-    let native = |dialect| native::spots(dialect, &source).into_iter().map(|spot| Place(Site::Native(spot))).collect();
+    let native = |syntax| {
+        native::contexts(syntax, &source)
+            .into_iter()
+            .map(|context| PlaceholderContext(LanguageContext::Native(context)))
+            .collect()
+    };
     match language {
-        Language::Bash | Language::Shell => {
-            bash::spots(language, &source).into_iter().map(|spot| Place(Site::Shell(spot))).collect()
-        }
+        Language::Bash | Language::Shell => bash::contexts(language, &source)
+            .into_iter()
+            .map(|context| PlaceholderContext(LanguageContext::Shell(context)))
+            .collect(),
         Language::Python => native(&native::PYTHON),
         Language::R => native(&native::R),
         Language::Julia => native(&native::JULIA),
         Language::Perl => native(&native::PERL),
         Language::Ruby => native(&native::RUBY),
         Language::JavaScript => native(&native::JAVASCRIPT),
-        Language::Other => vec![Place(Site::UnknownLanguage); code.len().saturating_sub(1)],
+        Language::Other => vec![PlaceholderContext(LanguageContext::UnknownLanguage); code.len().saturating_sub(1)],
     }
 }
 
@@ -82,14 +90,18 @@ fn joined(code: &[&str]) -> Vec<u8> {
     pieces.join("\0").into_bytes()
 }
 
-impl Place {
-    /// What can be refused before the run. `Shape::Unknown` passes unless nothing at all can stand here.
-    pub fn check(&self, shape: Shape) -> Result<(), Unsafe> {
+impl PlaceholderContext {
+    /// Refuses, before the run, a type that can't stand here. `PlaceholderType::Unknown` passes unless nothing at all can stand here.
+    pub fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
         match &self.0 {
-            Site::Shell(spot) => spot.check(shape),
-            Site::Native(spot) => spot.check(shape),
-            Site::UnknownLanguage if matches!(shape, Shape::List | Shape::Record) => Err(unknown_language()),
-            Site::UnknownLanguage => Ok(()),
+            LanguageContext::Shell(context) => context.check(value_type),
+            LanguageContext::Native(context) => context.check(value_type),
+            LanguageContext::UnknownLanguage
+                if matches!(value_type, PlaceholderType::List | PlaceholderType::Record) =>
+            {
+                Err(unknown_language())
+            }
+            LanguageContext::UnknownLanguage => Ok(()),
         }
     }
 
@@ -100,9 +112,9 @@ impl Place {
         value.check_depth()?;
         let start = script.len();
         let written = match &self.0 {
-            Site::Shell(spot) => spot.write(value, script),
-            Site::Native(spot) => spot.write(value, script),
-            Site::UnknownLanguage => {
+            LanguageContext::Shell(context) => context.write(value, script),
+            LanguageContext::Native(context) => context.write(value, script),
+            LanguageContext::UnknownLanguage => {
                 value.harmless_text().map(|text| script.extend_from_slice(&text)).ok_or_else(unknown_language)
             }
         };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::super::Language;
 use super::Hazard;
-use super::words::Word;
+use super::word::Word;
 
 pub(super) const DECLARATIONS: &[&str] = &["declare", "local", "readonly", "typeset"];
 
@@ -17,8 +17,9 @@ const WRAPPERS: &[&str] = &[
 const TEXT_TOOLS: &[&str] = &["echo", "grep", "in", "printf", "which"];
 const SSH_OPTIONS_WITH_VALUE: &str = "BbcDEeFIiJLlmOopQRSWw";
 
+/// What a command reads as code.
 #[derive(Default)]
-pub(super) struct Reading {
+pub(super) struct CodeArguments {
     pub hazards: Vec<(Range<usize>, Hazard)>,
     /// The command runs its standard input as a shell script.
     pub runs_input: bool,
@@ -30,22 +31,22 @@ pub(super) fn effective(words: &[Word]) -> &[Word] {
     &words[words.iter().take_while(is_prefix).count()..]
 }
 
-pub(super) fn reading(words: &[Word]) -> Reading {
-    let mut reading = Reading::default();
-    let Some((name, arguments)) = words.split_first() else { return reading };
-    reading.builtin(name.program(), arguments);
+pub(super) fn code_arguments(words: &[Word]) -> CodeArguments {
+    let mut code = CodeArguments::default();
+    let Some((name, arguments)) = words.split_first() else { return code };
+    code.builtin(name.program(), arguments);
     if TEXT_TOOLS.contains(&name.program()) {
-        return reading;
+        return code;
     }
     let wraps = WRAPPERS.contains(&name.program()) || name.is_one_placeholder();
     for (index, word) in words.iter().enumerate() {
         if is_shell(word.program()) {
-            reading.shell(&words[index + 1..]);
+            code.shell(&words[index + 1..]);
         } else if index == 0 || wraps {
-            reading.program(word.program(), &words[index + 1..]);
+            code.program(word.program(), &words[index + 1..]);
         }
     }
-    reading
+    code
 }
 
 fn is_shell(program: &str) -> bool {
@@ -65,7 +66,7 @@ fn values_of<'a>(options: &'a [&str], arguments: &'a [Word]) -> impl Iterator<It
     })
 }
 
-impl Reading {
+impl CodeArguments {
     fn mark<'a>(&mut self, words: impl IntoIterator<Item = &'a Word>, hazard: Hazard) {
         self.hazards.extend(words.into_iter().map(|word| (word.span.clone(), hazard)));
     }
@@ -139,7 +140,7 @@ impl Reading {
             // A placeholder that gives no word leaves the next one as the script.
             self.mark(words.next().filter(|_| operand.is_some_and(Word::is_one_placeholder)), Hazard::ShellCommand);
         } else if operand.is_some_and(Word::is_one_placeholder) && words.next().is_some_and(|next| next.text == "-c") {
-            // The placeholder holds a script's name or options. Only what reads like a command is taken for one.
+            // The placeholder may be a script's name or the shell's options, so only a word with a space counts as code.
             self.mark(words.next().filter(|word| word.text.contains(' ')), Hazard::ShellCommand);
         } else {
             self.runs_input |= reads_input || operand.is_none_or(|file| file.text == "/dev/stdin");

@@ -28,7 +28,7 @@ pub(super) enum Allows {
     Nothing,
     Integers,
     Numbers,
-    /// Text passes the check, and each value is judged when it is written.
+    /// Text passes the check, and each value is checked when it is written.
     HarmlessText,
 }
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 use bstr::ByteSlice;
 
 use super::super::{Language, PLACEHOLDER, Unsafe};
-use super::lexer::Lexer;
-use super::words::{Position, Word, touches_text};
-use super::{Hazard, Quoting};
+use super::Quoting;
+use super::cursor::Cursor;
+use super::table::PlaceholderTable;
+use super::word::touches_text;
 
 /// Expands to nothing, and keeps the text around it from being read together.
 const BREAK: &[u8] = b"${0:+}";
@@ -19,112 +20,25 @@ pub(super) struct HereDocument {
     pub is_closed: bool,
     pub level: usize,
     pub fed_to_shell: bool,
-    pub form: Form,
+    pub form: HereDocumentForm,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Form {
+pub(super) struct HereDocumentForm {
     pub delimiter: Vec<u8>,
     /// The delimiter is unquoted, so `$`, `\` and backticks are special.
     pub expands: bool,
     /// `<<-`
     pub strips_tabs: bool,
-    /// The shell may be dash.
-    is_foreign: bool,
+    may_be_dash: bool,
 }
 
 /// The line of a here-document on which a placeholder stands.
 #[derive(Clone, Debug)]
-pub(super) struct Line {
-    form: Form,
+pub(super) struct HereDocumentLine {
+    form: HereDocumentForm,
     /// The text after the placeholder, or `None` if a later placeholder will see the whole line.
     rest: Option<Vec<u8>>,
-}
-
-impl Lexer<'_> {
-    /// Reads what follows `<<`, and returns the new document's index.
-    pub fn announce_here_document(&mut self) -> usize {
-        let start = self.at - "<<".len();
-        let strips_tabs = self.eat("-");
-        let word = self.word(Position::Input);
-        let written = &self.source[word.span.clone()];
-        let expands = written.find_byteset(b"'\"\\").is_none();
-        let form = Form {
-            delimiter: without_quotes(written),
-            expands,
-            strips_tabs,
-            is_foreign: self.language != Language::Bash,
-        };
-        self.restrict_all(word.span, Hazard::Delimiter);
-        let index = self.here_documents.len();
-        self.here_documents.push(HereDocument {
-            opening: start..self.at,
-            body: 0..0,
-            is_closed: false,
-            level: self.level,
-            fed_to_shell: false,
-            form,
-        });
-        self.pending.push(index);
-        index
-    }
-
-    /// Steps over a newline and the bodies that follow it.
-    pub fn newline(&mut self) {
-        self.advance(1);
-        for index in std::mem::take(&mut self.pending) {
-            let form = self.here_documents[index].form.clone();
-            let (end, resume) = self.find_delimiter(&form);
-            self.here_documents[index].body = self.at..end;
-            self.here_documents[index].is_closed = end < self.source.len();
-            self.up_to(end, |lexer| lexer.body(&form));
-            self.at = resume;
-        }
-    }
-
-    /// Where the body ends, and where commands go on.
-    fn find_delimiter(&self, form: &Form) -> (usize, usize) {
-        let mut start = self.at;
-        let mut continued = false;
-        for line in self.rest().split_inclusive(|&byte| byte == b'\n') {
-            let text = line.strip_suffix(b"\n").unwrap_or(line);
-            match form.after_delimiter(text).filter(|_| !continued) {
-                Some([]) => return (start, start + line.len()),
-                Some(rest @ [b')', ..]) if self.level > 0 => return (start, start + text.len() - rest.len()),
-                _ => {}
-            }
-            continued = form.expands && text.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-            start += line.len();
-        }
-        (start, start)
-    }
-
-    fn body(&mut self, form: &Form) {
-        let start = self.at;
-        let mut word = Word::default();
-        let quoting = Quoting::HereDocument(Line { form: form.clone(), rest: None });
-        while let Some(byte) = self.peek() {
-            if !((form.expands || byte == PLACEHOLDER) && self.expanding_part(&quoting, &mut word)) {
-                self.advance(1);
-            }
-        }
-        let source = self.source;
-        for at in (start..self.at).filter(|&at| source[at] == PLACEHOLDER) {
-            let (before, after) = (&source[start..at], &source[at + 1..]);
-            let rest = &after[..after.find_byteset(b"\n\0").unwrap_or(after.len())];
-            let rest = (after.get(rest.len()) != Some(&PLACEHOLDER)).then(|| rest.to_vec());
-            let line = Line { form: form.clone(), rest };
-            for spot in self.spots_in(at..at + 1) {
-                if word.placeholders.binary_search(&at).is_err() {
-                    spot.enclosing.push(line.clone());
-                    continue;
-                }
-                spot.quoting = Quoting::HereDocument(line.clone());
-                spot.glued = touches_text(before, after);
-                spot.needs_break |= form.expands && form.could_join_into_delimiter(before, after);
-            }
-        }
-    }
 }
 
 fn without_quotes(word: &[u8]) -> Vec<u8> {
@@ -141,7 +55,54 @@ fn without_quotes(word: &[u8]) -> Vec<u8> {
     text
 }
 
-impl Form {
+impl HereDocumentForm {
+    /// `written` is the word after `<<` or `<<-`.
+    pub fn new(written: &[u8], strips_tabs: bool, language: Language) -> Self {
+        let expands = written.find_byteset(b"'\"\\").is_none();
+        Self { delimiter: without_quotes(written), expands, strips_tabs, may_be_dash: language != Language::Bash }
+    }
+
+    /// For a body that starts at the cursor, gives where it ends and where the commands go on.
+    pub fn find_end(&self, cursor: &Cursor, is_in_substitution: bool) -> (usize, usize) {
+        let mut start = cursor.at;
+        let mut continued = false;
+        for line in cursor.rest().split_inclusive(|&byte| byte == b'\n') {
+            let text = line.strip_suffix(b"\n").unwrap_or(line);
+            match self.after_delimiter(text).filter(|_| !continued) {
+                Some([]) => return (start, start + line.len()),
+                Some(rest @ [b')', ..]) if is_in_substitution => return (start, start + text.len() - rest.len()),
+                _ => {}
+            }
+            continued = self.expands && text.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+            start += line.len();
+        }
+        (start, start)
+    }
+
+    /// The quoting of a placeholder in the body, until `describe_placeholders` has seen its line.
+    pub fn quoting(&self) -> Quoting {
+        Quoting::HereDocument(HereDocumentLine { form: self.clone(), rest: None })
+    }
+
+    /// Records the line of each placeholder in the body, which is `source[start..]`. `own` has the offsets of those that
+    /// stand in the text itself, and not in a `$( )` or `${ }` within it.
+    pub fn describe_placeholders(&self, source: &[u8], start: usize, own: &[usize], table: &mut PlaceholderTable) {
+        for at in (start..source.len()).filter(|&at| source[at] == PLACEHOLDER) {
+            let Some(context) = table.context_at(at) else { continue };
+            let (before, after) = (&source[start..at], &source[at + 1..]);
+            let rest = &after[..after.find_byteset(b"\n\0").unwrap_or(after.len())];
+            let rest = (after.get(rest.len()) != Some(&PLACEHOLDER)).then(|| rest.to_vec());
+            let line = HereDocumentLine { form: self.clone(), rest };
+            if own.binary_search(&at).is_err() {
+                context.enclosing.push(line);
+                continue;
+            }
+            context.quoting = Quoting::HereDocument(line);
+            context.glued = touches_text(before, after);
+            context.needs_break |= self.expands && self.could_join_into_delimiter(before, after);
+        }
+    }
+
     pub fn unindented<'a>(&self, line: &'a [u8]) -> &'a [u8] {
         &line[line.iter().take_while(|&&byte| self.strips_tabs && byte == b'\t').count()..]
     }
@@ -154,7 +115,7 @@ impl Form {
     fn could_lose_a_byte(&self, line: &[u8]) -> bool {
         let line = self.unindented(line);
         let alike = line.iter().zip(&self.delimiter).take_while(|(ours, theirs)| ours == theirs).count();
-        self.is_foreign && alike > 0 && line.get(alike).is_some_and(|byte| !byte.is_ascii())
+        self.may_be_dash && alike > 0 && line.get(alike).is_some_and(|byte| !byte.is_ascii())
     }
 
     /// Within `$( )`, bash also stops at a line that starts with the delimiter and holds a `)`.
@@ -170,7 +131,7 @@ impl Form {
     }
 }
 
-impl Line {
+impl HereDocumentLine {
     pub fn write(&self, text: &[u8], needs_break: bool, script: &mut Vec<u8>) -> Result<(), Unsafe> {
         let start = script.len();
         self.append(text, needs_break, script);
@@ -197,7 +158,7 @@ impl Line {
         }
     }
 
-    /// Bash reads the document's lines before any `$( )` in them, whose quotes therefore hide nothing from it.
+    /// Checks a value in a `$( )` within the document. Bash looks for the delimiter first, so quotes there don't help.
     pub fn check_enclosed(&self, start: usize, script: &[u8]) -> Result<(), Unsafe> {
         let text = &script[start..];
         if text.contains(&b'\n') || (text.ends_with(b"\\") && self.rest.as_ref().is_some_and(Vec::is_empty)) {
@@ -209,7 +170,7 @@ impl Line {
         self.check_lines(text, start, script)
     }
 
-    /// Looks at the lines that `text`, written from `start` on, has a part in.
+    /// Checks every line that holds a part of `text`, which was written from `start` on.
     fn check_lines(&self, text: &[u8], start: usize, script: &[u8]) -> Result<(), Unsafe> {
         let line_start = script[..start].rfind_byte(b'\n').map_or(0, |at| at + 1);
         if self.form.strips_tabs {
@@ -226,7 +187,7 @@ impl Line {
         if lines.chain(last.as_deref()).any(|line| self.form.could_end_at(line) || self.form.could_lose_a_byte(line)) {
             return Err(Unsafe::new(
                 format!(
-                    "a line of this value is too like `{}`, and could end the here-document",
+                    "a line of this value looks too much like `{}`, and could end the here-document",
                     self.form.delimiter.as_bstr()
                 ),
                 "choose another delimiter, or leave it unquoted",

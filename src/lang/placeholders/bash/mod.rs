@@ -1,35 +1,37 @@
 //! Placeholders in bash, and in the shells that quote like it.
+//!
+//! `lexer` reads the script once and gives each placeholder a [`ShellContext`]. `write` uses that to quote a value or refuse it.
 
 mod commands;
-mod grammar;
+mod cursor;
 mod hazard;
 mod here_document;
 mod lexer;
-mod quotes;
+mod table;
 mod unclosed;
-mod words;
+mod word;
 mod write;
 
 use hazard::Hazard;
-use here_document::Line;
-pub(super) use lexer::spots;
+use here_document::HereDocumentLine;
+pub(super) use lexer::contexts;
 pub(super) use unclosed::unclosed;
 pub use unclosed::{NearMiss, Unclosed};
 
 /// All that decides how a value is written at one placeholder.
 #[derive(Clone, Debug)]
-pub(super) struct Spot {
+pub(super) struct ShellContext {
     quoting: Quoting,
-    role: Role,
+    role: WordRole,
     unquoted: Unquoted,
     hazard: Option<Hazard>,
     /// Other text touches the placeholder.
     glued: bool,
     starts_word: bool,
-    /// What stands before would take in the value's first characters, as `$name` and `\x4` do.
+    /// The text before it would swallow the value's first characters, as `$name` and `\x4` do.
     needs_break: bool,
     /// The here-documents in whose `$( )` or `${ }` the placeholder stands.
-    enclosing: Vec<Line>,
+    enclosing: Vec<HereDocumentLine>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,14 +45,14 @@ enum Quoting {
     QuotedOperand {
         in_quotes: bool,
     },
-    HereDocument(Line),
+    HereDocument(HereDocumentLine),
     Arithmetic,
     Comment,
 }
 
 /// What the placeholder's word is to the command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Role {
+enum WordRole {
     /// Any number of words can stand here.
     Argument,
     /// Exactly one word: an assignment's value, a pattern, an operand of a test.
@@ -71,11 +73,11 @@ enum Unquoted {
     Words,
 }
 
-impl Spot {
+impl ShellContext {
     fn new(quoting: Quoting) -> Self {
-        Spot {
+        ShellContext {
             quoting,
-            role: Role::Value,
+            role: WordRole::Value,
             unquoted: Unquoted::Nothing,
             hazard: None,
             glued: false,

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::super::{Language, PLACEHOLDER};
 use super::here_document::HereDocument;
-use super::lexer::Lexer;
+use super::lexer::here_documents;
 
 /// Offsets count one byte for each placeholder.
 #[derive(Debug)]
@@ -31,14 +31,10 @@ pub enum NearMiss {
     Misspelt,
 }
 
-/// The first one, since it swallows any others.
+/// Gives only the first, because the rest of the script is its text.
 pub(in super::super) fn unclosed(language: Language, source: &[u8]) -> Option<Unclosed> {
-    let mut lexer = Lexer::new(language, source);
-    lexer.script();
-    if lexer.has_given_up {
-        return None;
-    }
-    let document = lexer.here_documents.iter().find(|document| is_surely_open(document, source))?;
+    let documents = here_documents(language, source)?;
+    let document = documents.iter().find(|document| is_surely_open(document, source))?;
     let mut start = document.body.start;
     let mut near_misses = Vec::new();
     for line in source[document.body.clone()].split(|&byte| byte == b'\n') {
@@ -53,7 +49,7 @@ pub(in super::super) fn unclosed(language: Language, source: &[u8]) -> Option<Un
 
 fn is_surely_open(document: &HereDocument, source: &[u8]) -> bool {
     let (form, written) = (&document.form, &source[document.opening.clone()]);
-    // The shell's own reading of these markers takes more than the removal of quotes.
+    // The shell does more to such a marker than remove its quotes, so flow can't be sure what ends the document.
     let is_unusual = written.contains(&PLACEHOLDER)
         || ["$'", "$\"", "\\\n", "\\\\"].iter().any(|text| written.contains_str(text))
         || written.contains(&b'"') && written.contains(&b'\\');
@@ -65,7 +61,7 @@ fn is_surely_open(document: &HereDocument, source: &[u8]) -> bool {
     (!document.is_closed || is_closed_by_the_next(document, source)) && has_marker && !is_unusual && !ends_once_joined()
 }
 
-/// Whether its own end is mistyped, so that it goes on to the end of the next one with that marker.
+/// Whether its last line is mistyped, so that it runs on to the end of the next document with the same marker.
 fn is_closed_by_the_next(document: &HereDocument, source: &[u8]) -> bool {
     let opens_another = |line: &&[u8]| {
         let marker = line.split_once_str("<<").map(|(_, rest)| rest.trim_start_with(|c| "-'\"\\ ".contains(c)));

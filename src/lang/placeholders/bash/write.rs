@@ -1,13 +1,13 @@
-//! Checks and quotes a value for its spot in a shell script.
+//! Checks and quotes a value for its place in a shell script.
 
 use std::borrow::Cow;
 
 use bstr::ByteSlice;
 
 use super::super::datum::{is_harmless, write_in_comment};
-use super::super::{Datum, Shape, Unsafe};
+use super::super::{Datum, PlaceholderType, Unsafe};
 use super::hazard::Allows;
-use super::{Hazard, Quoting, Role, Spot, Unquoted};
+use super::{Hazard, Quoting, ShellContext, Unquoted, WordRole};
 
 /// The keywords of bash, ksh and zsh that are spelled with harmless characters.
 const KEYWORDS: &[&str] = &[
@@ -34,40 +34,44 @@ const KEYWORDS: &[&str] = &[
     "while",
 ];
 
-impl Spot {
-    pub fn check(&self, shape: Shape) -> Result<(), Unsafe> {
+impl ShellContext {
+    pub fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
         if matches!(self.quoting, Quoting::Comment) {
             return Ok(());
         }
         if let Some(hazard) = self.hazard {
             let refused = match hazard.allows() {
                 Allows::Nothing => true,
-                Allows::Integers | Allows::Numbers => matches!(shape, Shape::Text | Shape::List),
+                Allows::Integers | Allows::Numbers => {
+                    matches!(value_type, PlaceholderType::Text | PlaceholderType::List)
+                }
                 Allows::HarmlessText => false,
             };
             if refused {
                 return Err(hazard.refusal());
             }
         }
-        match shape {
-            Shape::Record => Err(record()),
-            Shape::List if matches!(self.quoting, Quoting::Bare) => self.check_bare_list(),
+        match value_type {
+            PlaceholderType::Record => Err(record()),
+            PlaceholderType::List if matches!(self.quoting, Quoting::Bare) => self.check_bare_list(),
             _ => Ok(()),
         }
     }
 
     fn check_bare_list(&self) -> Result<(), Unsafe> {
         let (problem, help) = match self.role {
-            Role::Target => ("a redirection takes one file, not a list", "pick one item, or write `cat {{xs}} | ...`"),
+            WordRole::Target => {
+                ("a redirection takes one file, not a list", "pick one item, or write `cat {{xs}} | ...`")
+            }
             _ if self.glued => (
                 "a list can't be joined to other text in one word",
-                r#"for one word write {{join(xs, ",")}}; for a word an item write {{["--opt=" + x for x in xs]}}"#,
+                r#"for one word write {{join(xs, ",")}}; for one word per item write {{["--opt=" + x for x in xs]}}"#,
             ),
-            Role::Value => (
+            WordRole::Value => (
                 "only one word can stand here, not a list",
                 r#"write "{{xs}}" to join the items with spaces, or `name=({{xs}})` for an array"#,
             ),
-            Role::Argument => return Ok(()),
+            WordRole::Argument => return Ok(()),
         };
         Err(Unsafe::new(problem, help))
     }
@@ -77,7 +81,7 @@ impl Spot {
             write_in_comment(value, script);
             return Ok(());
         }
-        self.check(value.shape())?;
+        self.check(value.value_type())?;
         if matches!(value, Datum::None) {
             self.check_none()?;
         }
@@ -87,7 +91,7 @@ impl Spot {
     }
 
     fn write_items(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
-        if matches!(self.quoting, Quoting::Bare) && self.role == Role::Argument {
+        if matches!(self.quoting, Quoting::Bare) && self.role == WordRole::Argument {
             let mut first = true;
             return self.each_item(value, &mut |item| {
                 if !std::mem::take(&mut first) {
@@ -107,7 +111,7 @@ impl Spot {
     fn check_none(&self) -> Result<(), Unsafe> {
         let problem = match self.hazard {
             Some(hazard) if hazard.allows() < Allows::HarmlessText => "this value is none, where a number is needed",
-            _ if self.role == Role::Target => "this value is none, so the redirection has no file",
+            _ if self.role == WordRole::Target => "this value is none, so the redirection has no file",
             _ if self.glued => "this value is none, and the text joined to it would mean something else alone",
             _ => return Ok(()),
         };
@@ -196,7 +200,7 @@ fn is_integer(text: &[u8]) -> bool {
     !digits.is_empty() && digits.iter().all(u8::is_ascii_digit)
 }
 
-/// Whether a single value means the same after the shell has read it once more.
+/// Whether a single value keeps its meaning when a shell reads it a second time.
 fn survives(hazard: Hazard, value: &Datum) -> bool {
     match hazard.allows() {
         Allows::Nothing => false,

@@ -1,17 +1,17 @@
-//! Writes a value as a literal of a dialect.
+//! Writes a value as a literal of the script's language.
 
 use bstr::{ByteSlice, ByteVec};
 
 use super::super::datum::is_harmless;
 use super::super::{Datum, Unsafe};
-use super::dialects::{Dialect, Strings};
+use super::languages::{LiteralSyntax, Strings};
 
 const LARGEST_EXACT_DOUBLE: u64 = 1 << 53;
-/// Where lines are kept short: a name and a string of this length, all escaped, still fit after `LONG_LINE`.
+/// For R, whose lines must be short. A fully escaped name and string of this length still fit after `LONG_LINE`.
 const LONG_STRING: usize = 200;
 const LONG_LINE: usize = 2000;
 
-impl Dialect {
+impl LiteralSyntax {
     pub(super) fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
         let start = script.len();
         self.literal(value, script)?;

@@ -1,24 +1,24 @@
 //! Placeholders in languages that have literals of their own.
 
-mod dialects;
+mod languages;
 mod literal;
 mod quotes;
 mod scan;
 
-use dialects::Dialect;
-pub(super) use dialects::{JAVASCRIPT, JULIA, PERL, PYTHON, R, RUBY};
+use languages::LiteralSyntax;
+pub(super) use languages::{JAVASCRIPT, JULIA, PERL, PYTHON, R, RUBY};
 
 use super::datum::write_in_comment;
-use super::{Datum, Shape, Unsafe};
+use super::{Datum, PlaceholderType, Unsafe};
 
 #[derive(Clone, Debug)]
-pub(super) struct Spot {
-    dialect: &'static Dialect,
-    context: Context,
+pub(super) struct NativeContext {
+    syntax: &'static LiteralSyntax,
+    state: LexicalState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Context {
+enum LexicalState {
     Code,
     /// Next to a name, a quote or another placeholder, which would change how a literal is read: `f"..."`, `"""`.
     Glued,
@@ -27,41 +27,45 @@ enum Context {
     Comment,
 }
 
-pub(super) fn spots(dialect: &'static Dialect, source: &[u8]) -> Vec<Spot> {
-    scan::contexts(dialect, source).into_iter().map(|context| Spot { dialect, context }).collect()
+pub(super) fn contexts(syntax: &'static LiteralSyntax, source: &[u8]) -> Vec<NativeContext> {
+    scan::states(syntax, source).into_iter().map(|state| NativeContext { syntax, state }).collect()
 }
 
-impl Spot {
-    pub fn check(&self, shape: Shape) -> Result<(), Unsafe> {
-        match self.context {
-            Context::Code | Context::Comment => Ok(()),
-            Context::Glued | Context::String if matches!(shape, Shape::Number | Shape::Unknown) => Ok(()),
+impl NativeContext {
+    pub fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
+        match self.state {
+            LexicalState::Code | LexicalState::Comment => Ok(()),
+            LexicalState::Glued | LexicalState::String
+                if matches!(value_type, PlaceholderType::Number | PlaceholderType::Unknown) =>
+            {
+                Ok(())
+            }
             _ => Err(self.refusal()),
         }
     }
 
     pub fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
-        let text = match self.context {
-            Context::Code => return self.dialect.write(value, script),
-            Context::Comment => {
+        let text = match self.state {
+            LexicalState::Code => return self.syntax.write(value, script),
+            LexicalState::Comment => {
                 write_in_comment(value, script);
                 return Ok(());
             }
-            Context::String => value.number_text(),
-            Context::Glued => value.number_text().filter(|_| matches!(value, Datum::Int(_) | Datum::Float(_))),
-            Context::AfterBackslash => None,
+            LexicalState::String => value.number_text(),
+            LexicalState::Glued => value.number_text().filter(|_| matches!(value, Datum::Int(_) | Datum::Float(_))),
+            LexicalState::AfterBackslash => None,
         };
         text.map(|text| script.extend_from_slice(&text)).ok_or_else(|| self.refusal())
     }
 
     fn refusal(&self) -> Unsafe {
-        let Dialect { name, joining, .. } = self.dialect;
-        match self.context {
-            Context::AfterBackslash => Unsafe::new(
+        let LiteralSyntax { name, joining, .. } = self.syntax;
+        match self.state {
+            LexicalState::AfterBackslash => Unsafe::new(
                 "the backslash before this placeholder would escape the start of its value",
                 r"remove the backslash, or write \\ for a literal one",
             ),
-            Context::Glued => Unsafe::new(
+            LexicalState::Glued => Unsafe::new(
                 format!("only a number can touch a name, a quote or another placeholder in {name}"),
                 format!("a placeholder is a whole {name} value: set it apart with a space, or write {joining}"),
             ),

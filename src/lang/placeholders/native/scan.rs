@@ -3,51 +3,51 @@
 use bstr::ByteSlice;
 
 use super::super::{PLACEHOLDER, is_name_byte};
-use super::Context;
-use super::dialects::Dialect;
+use super::LexicalState;
+use super::languages::LiteralSyntax;
 use super::quotes::{Quote, closing};
 
-enum Open {
+enum OpenToken {
     Quote(Quote),
     /// A bracket of the code inside a string.
     Bracket(u8),
 }
 
 struct Scanner<'a> {
-    dialect: &'a Dialect,
+    syntax: &'a LiteralSyntax,
     source: &'a [u8],
-    open: Vec<Open>,
+    open: Vec<OpenToken>,
 }
 
-pub(super) fn contexts(dialect: &Dialect, source: &[u8]) -> Vec<Context> {
-    let mut scanner = Scanner { dialect, source, open: Vec::new() };
-    let mut contexts = Vec::new();
+pub(super) fn states(syntax: &LiteralSyntax, source: &[u8]) -> Vec<LexicalState> {
+    let mut scanner = Scanner { syntax, source, open: Vec::new() };
+    let mut states = Vec::new();
     let mut at = 0;
     while at < source.len() {
         let length = if source[at] == PLACEHOLDER { 1 } else { scanner.step(at) };
         if source[at] == PLACEHOLDER {
-            contexts.push(scanner.context(at));
+            states.push(scanner.state(at));
         } else if source[at] == b'\\' && length == 2 && source.get(at + 1) == Some(&PLACEHOLDER) {
-            contexts.push(Context::AfterBackslash);
+            states.push(LexicalState::AfterBackslash);
         } else {
             let skipped = source[at..].iter().take(length).filter(|&&byte| byte == PLACEHOLDER);
-            contexts.extend(skipped.map(|_| Context::String));
+            states.extend(skipped.map(|_| LexicalState::String));
         }
         at += length;
     }
-    contexts
+    states
 }
 
 impl Scanner<'_> {
-    fn context(&self, at: usize) -> Context {
+    fn state(&self, at: usize) -> LexicalState {
         let glues = |byte: &u8| is_name_byte(*byte) || !byte.is_ascii() || b"\"'`\0".contains(byte);
         match self.open.first() {
-            Some(Open::Quote(quote)) if quote.is_comment => Context::Comment,
-            Some(_) => Context::String,
+            Some(OpenToken::Quote(quote)) if quote.is_comment => LexicalState::Comment,
+            Some(_) => LexicalState::String,
             None if self.source[..at].last().is_some_and(glues) || self.source.get(at + 1).is_some_and(glues) => {
-                Context::Glued
+                LexicalState::Glued
             }
-            None => Context::Code,
+            None => LexicalState::Code,
         }
     }
 
@@ -55,8 +55,8 @@ impl Scanner<'_> {
     fn step(&mut self, at: usize) -> usize {
         let (before, rest) = self.source.split_at(at);
         let bracket = match self.open.last() {
-            Some(Open::Quote(_)) => return self.step_in_quote(rest),
-            Some(Open::Bracket(bracket)) => Some(*bracket),
+            Some(OpenToken::Quote(_)) => return self.step_in_quote(rest),
+            Some(OpenToken::Bracket(bracket)) => Some(*bracket),
             None => None,
         };
         // Inside a string's code, a lone `'` or a `#` is part of a format, as in f"{n:#x}".
@@ -64,13 +64,13 @@ impl Scanner<'_> {
             let line = || rest[quote.opening_length..].lines().next().unwrap_or_default();
             bracket.is_none() || (!quote.is_comment && line().contains_str(&quote.close))
         };
-        if let Some(quote) = (self.dialect.quote_at)(before, rest).filter(is_real) {
+        if let Some(quote) = (self.syntax.quote_at)(before, rest).filter(is_real) {
             let length = quote.opening_length;
-            self.open.push(Open::Quote(quote));
+            self.open.push(OpenToken::Quote(quote));
             return length;
         }
         if bracket == Some(rest[0]) {
-            self.open.push(Open::Bracket(rest[0]));
+            self.open.push(OpenToken::Bracket(rest[0]));
         } else if bracket.map(closing) == Some(rest[0]) {
             self.open.pop();
         }
@@ -78,7 +78,7 @@ impl Scanner<'_> {
     }
 
     fn step_in_quote(&mut self, rest: &[u8]) -> usize {
-        let Some(Open::Quote(quote)) = self.open.last() else { return 1 };
+        let Some(OpenToken::Quote(quote)) = self.open.last() else { return 1 };
         // In an f-string, a brace is escaped by doubling it and not by a backslash.
         let doubles_braces = quote.interpolation == Some(b"{");
         if doubles_braces && rest.starts_with(b"\\{") {
@@ -88,11 +88,11 @@ impl Scanner<'_> {
         } else if rest.starts_with(&quote.close) {
             self.close_quote(rest)
         } else if let Some(opening) = quote.interpolation.filter(|opening| rest.starts_with(opening)) {
-            self.open.push(Open::Bracket(opening[opening.len() - 1]));
+            self.open.push(OpenToken::Bracket(opening[opening.len() - 1]));
             opening.len()
         } else if let Some(opening) = quote.nests.as_ref().filter(|opening| rest.starts_with(opening)) {
             let length = opening.len();
-            self.open.push(Open::Quote(Quote { has_replacement: false, ..quote.clone() }));
+            self.open.push(OpenToken::Quote(Quote { has_replacement: false, ..quote.clone() }));
             length
         } else {
             1
@@ -100,13 +100,13 @@ impl Scanner<'_> {
     }
 
     fn close_quote(&mut self, rest: &[u8]) -> usize {
-        let Some(Open::Quote(quote)) = self.open.pop() else { return 1 };
+        let Some(OpenToken::Quote(quote)) = self.open.pop() else { return 1 };
         if !quote.has_replacement {
             return quote.close.len();
         }
         // The replacement of `s{a}{b}` has an opening of its own; that of `s/a/b/` doesn't.
         let opening = if quote.nests.is_some() { rest[1..].trim_ascii_start() } else { rest };
-        self.open.extend(opening.first().map(|&mark| Open::Quote(Quote::delimited(0, mark))));
+        self.open.extend(opening.first().map(|&mark| OpenToken::Quote(Quote::delimited(0, mark))));
         rest.len() - opening.len() + 1
     }
 }

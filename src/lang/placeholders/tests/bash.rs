@@ -4,8 +4,8 @@ fn bash(script: &str, value: Datum) -> Result<String, Unsafe> {
     fill(Language::Bash, script, value)
 }
 
-fn check(script: &str, shape: Shape) -> Result<(), Unsafe> {
-    Template::new(Language::Bash, script).check(shape)
+fn check(script: &str, value_type: PlaceholderType) -> Result<(), Unsafe> {
+    Template::new(Language::Bash, script).check(value_type)
 }
 
 #[test]
@@ -119,8 +119,11 @@ fn text_is_refused_where_it_would_be_code() {
         "echo cat ◊ | bash",
         "cmd >& ◊",
     ] {
-        assert!(check(script, Shape::Text).is_err(), "{script}");
-        assert!(check(script, Shape::Number).is_ok() && check(script, Shape::Unknown).is_ok(), "{script}");
+        assert!(check(script, PlaceholderType::Text).is_err(), "{script}");
+        assert!(
+            check(script, PlaceholderType::Number).is_ok() && check(script, PlaceholderType::Unknown).is_ok(),
+            "{script}"
+        );
         assert!(bash(script, text("a;b")).is_err(), "{script}");
         assert!(bash(script, Datum::None).is_err(), "{script}");
         assert_eq!(bash(script, Datum::Int(3)).unwrap().matches('3').count(), 1, "{script}");
@@ -150,7 +153,7 @@ fn what_pipelines_need_is_accepted() {
         "diff <(sort ◊) <(sort ◊) 2>&1 | tee ◊",
         "cat <<EOF\n◊\nEOF\nsh -c true",
     ] {
-        assert!(check(script, Shape::Text).is_ok() && bash(script, text("it's a $b")).is_ok(), "{script}");
+        assert!(check(script, PlaceholderType::Text).is_ok() && bash(script, text("it's a $b")).is_ok(), "{script}");
     }
 }
 
@@ -159,7 +162,7 @@ fn some_places_take_nothing() {
     for script in
         [r"echo \◊", "echo $◊", "echo \"$◊\"", r"echo $'\◊'", r"echo $'\c◊'", "cat <<◊\n", "◊=1", "cat <<A\n\\◊\nA"]
     {
-        assert!(check(script, Shape::Unknown).is_err(), "{script}");
+        assert!(check(script, PlaceholderType::Unknown).is_err(), "{script}");
     }
 }
 
@@ -167,7 +170,7 @@ fn some_places_take_nothing() {
 fn some_places_take_only_harmless_text() {
     for script in ["ssh ◊ ls", "parallel 'cat ◊ {}' ::: a", "eval \"$(tool ◊)\"", "unset ◊", "declare ◊=1", "read ◊"]
     {
-        assert!(check(script, Shape::Text).is_ok() && bash(script, text("abc")).is_ok(), "{script}");
+        assert!(check(script, PlaceholderType::Text).is_ok() && bash(script, text("abc")).is_ok(), "{script}");
         assert!(bash(script, text("a[$(b)]")).is_err(), "{script}");
     }
 }
@@ -175,7 +178,7 @@ fn some_places_take_only_harmless_text() {
 #[test]
 fn a_list_needs_a_place_for_many_words() {
     for script in ["p --in=◊", "p ◊.bai", "x=◊", "p > ◊", "[[ -f ◊ ]]", "p <<< ◊"] {
-        assert!(check(script, Shape::List).is_err() && bash(script, list([text("a")])).is_err(), "{script}");
+        assert!(check(script, PlaceholderType::List).is_err() && bash(script, list([text("a")])).is_err(), "{script}");
     }
 }
 

@@ -5,14 +5,14 @@ mod real_shells;
 mod samples;
 mod unclosed;
 
-use super::{Datum, Language, Place, Shape, Unsafe, places};
+use super::{Datum, Language, PlaceholderContext, PlaceholderType, Unsafe, places};
 
 /// Marks a placeholder in the tests' scripts.
 const MARK: &str = "◊";
 
 struct Template<'a> {
     code: Vec<&'a str>,
-    places: Vec<Place>,
+    places: Vec<PlaceholderContext>,
 }
 
 impl<'a> Template<'a> {
@@ -23,8 +23,8 @@ impl<'a> Template<'a> {
         Template { code, places }
     }
 
-    fn check(&self, shape: Shape) -> Result<(), Unsafe> {
-        self.places.iter().try_for_each(|place| place.check(shape))
+    fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
+        self.places.iter().try_for_each(|place| place.check(value_type))
     }
 
     /// The script with `values` in its placeholders, over and over if there are fewer.
@@ -93,7 +93,7 @@ fn a_refused_value_leaves_the_script_as_it_was() {
 fn deep_nesting_is_refused_without_overflow() {
     for opening in ["$(", "(", "\"${a:-", "$((", "a=(", "<(", "cat <<A\n$(", "$[", "${a["] {
         let script = format!("{} ◊", opening.repeat(5_000));
-        assert!(Template::new(Language::Bash, &script).check(Shape::Text).is_err(), "{opening}");
+        assert!(Template::new(Language::Bash, &script).check(PlaceholderType::Text).is_err(), "{opening}");
     }
     let deep = (0..100).fold(Datum::Int(1), |inner, _| list([inner]));
     assert!(fill(Language::Python, "◊", deep).unwrap_err().problem.contains("nested"));
@@ -113,7 +113,7 @@ fn any_script_gets_a_place_for_each_placeholder() {
         super::unclosed_here_document(Language::Bash, &script.split(MARK).collect::<Vec<_>>());
         for command in ["bash", "python", "R", "julia", "perl", "ruby", "node"] {
             let template = Template::new(Language::of_interpreter(command), &script);
-            if template.check(Shape::Unknown).is_err() {
+            if template.check(PlaceholderType::Unknown).is_err() {
                 assert!(template.fill(&[Datum::Int(1)]).is_err(), "{command}: {script:?}");
             }
         }

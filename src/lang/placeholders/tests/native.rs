@@ -61,12 +61,15 @@ fn only_numbers_stand_in_strings_or_next_to_names() {
         (JavaScript, "x = / ◊ /"),
     ] {
         let template = Template::new(language, script);
-        assert!(template.check(Shape::Text).is_err() && template.check(Shape::Number).is_ok(), "{script}");
+        assert!(
+            template.check(PlaceholderType::Text).is_err() && template.check(PlaceholderType::Number).is_ok(),
+            "{script}"
+        );
         assert!(template.fill(&[text("a'b")]).is_err(), "{script}");
         assert_eq!(fill(language, script, Datum::Int(5)).unwrap(), script.replace(MARK, "5"));
     }
     assert_eq!(fill(Python, "'-Xmx◊'", text("40G")).unwrap(), "'-Xmx40G'");
-    assert!(Template::new(Python, r"'\◊'").check(Shape::Unknown).is_err());
+    assert!(Template::new(Python, r"'\◊'").check(PlaceholderType::Unknown).is_err());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::quotes::{self, Quote};
 
 #[derive(Debug)]
-pub(in super::super) struct Dialect {
+pub(in super::super) struct LiteralSyntax {
     pub name: &'static str,
     /// How to join a placeholder to other text, for messages.
     pub joining: &'static str,
@@ -17,8 +17,8 @@ pub(in super::super) struct Dialect {
     /// Every number is a double, so integers past 2^53 lose digits.
     pub only_doubles: bool,
     pub strings: Strings,
-    /// Punctuation left unescaped in a string. Where strings are found by rule of thumb, it is too little to make
-    /// code of, even if a literal lands inside another string.
+    /// Punctuation left unescaped in a string. It is empty for languages whose strings the scanner can only guess at,
+    /// so that a literal that lands inside another string can't become code.
     pub readable: &'static [u8],
     pub list: [&'static str; 2],
     pub vectors: Option<Vectors>,
@@ -48,7 +48,7 @@ pub(in super::super) struct Vectors {
 
 const MOST_PUNCTUATION: &[u8] = b" !#%&'()*,:;<=>?@[]^{|}~";
 
-pub(in super::super) static PYTHON: Dialect = Dialect {
+pub(in super::super) static PYTHON: LiteralSyntax = LiteralSyntax {
     name: "Python",
     joining: r#""prefix " + {{x}}, or `x = {{x}}` first and then f"prefix {x}""#,
     quote_at: quotes::python,
@@ -67,7 +67,7 @@ pub(in super::super) static PYTHON: Dialect = Dialect {
     key: ["", ": "],
 };
 
-pub(in super::super) static R: Dialect = Dialect {
+pub(in super::super) static R: LiteralSyntax = LiteralSyntax {
     name: "R",
     joining: r#"paste0("prefix ", {{x}})"#,
     quote_at: quotes::r,
@@ -86,7 +86,7 @@ pub(in super::super) static R: Dialect = Dialect {
     key: ["", " = "],
 };
 
-pub(in super::super) static JULIA: Dialect = Dialect {
+pub(in super::super) static JULIA: LiteralSyntax = LiteralSyntax {
     name: "Julia",
     joining: r#"string("prefix ", {{x}})"#,
     quote_at: quotes::julia,
@@ -105,7 +105,7 @@ pub(in super::super) static JULIA: Dialect = Dialect {
     key: ["", " => "],
 };
 
-pub(in super::super) static PERL: Dialect = Dialect {
+pub(in super::super) static PERL: LiteralSyntax = LiteralSyntax {
     name: "Perl",
     joining: r#""prefix " . {{x}}"#,
     quote_at: quotes::perl,
@@ -124,7 +124,7 @@ pub(in super::super) static PERL: Dialect = Dialect {
     key: ["", " => "],
 };
 
-pub(in super::super) static RUBY: Dialect = Dialect {
+pub(in super::super) static RUBY: LiteralSyntax = LiteralSyntax {
     name: "Ruby",
     joining: r#""prefix " + {{x}}"#,
     quote_at: quotes::ruby,
@@ -143,7 +143,7 @@ pub(in super::super) static RUBY: Dialect = Dialect {
     key: ["", " => "],
 };
 
-pub(in super::super) static JAVASCRIPT: Dialect = Dialect {
+pub(in super::super) static JAVASCRIPT: LiteralSyntax = LiteralSyntax {
     name: "JavaScript",
     joining: r#""prefix " + {{x}}"#,
     quote_at: quotes::javascript,
