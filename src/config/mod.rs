@@ -1,11 +1,11 @@
 //! From `config.yml` and options to limits, params, and each step's settings.
 //!
-//! A **key** holds for the whole run, as `max_running_jobs` does. To add one, give [`Config`] or [`Limits`] a field, and
-//! add a row to the table in `keys.rs`. Layers, hosts and spelling suggestions then work for it.
+//! A **key** holds for the whole run, as `max_running_jobs` does. To add one, give [`Config`] or [`Limits`] a field,
+//! and add a row to the table in `keys.rs`. Layers, hosts and spelling suggestions then work for it.
 //!
 //! A **setting** describes a step's tasks, as `mem` does. To add one, add it to the enum and the table in
 //! `lang/setting.rs`. It can then be written in a step, under `defaults:` and `steps:`, and as an option. `settings.rs`
-//! picks the strongest of these, and code reads the result from [`SettingValues`]. If scheduling depends on the setting,
+//! picks the strongest of these, and code reads the result from [`SettingValues`]. If scheduling depends on it,
 //! give [`Needs`] a field and fill it in `Needs::asked`.
 //!
 //! docs/config.md lists both kinds for users.

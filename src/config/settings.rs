@@ -6,7 +6,7 @@ use flow_executors::Kind;
 
 use super::Config;
 use crate::lang::eval::{Answer, Evaluator};
-use crate::lang::{Diagnostic, Expr, Id, RuntimeVariable, Setting, Span, Value, Workflow};
+use crate::lang::{Diagnostic, Expr, Id, Op, RuntimeVariable, Setting, Span, Value, Workflow};
 use crate::record::TMP_PLACEHOLDER;
 
 /// Where a setting was given. Weakest first.
@@ -260,15 +260,13 @@ impl StepSettings {
 impl Chosen {
     fn literal(&self) -> Option<&Value> {
         match &self.source {
-            SettingSource::Value(value) | SettingSource::Expr(Expr { op: crate::lang::Op::Literal(value), .. }) => {
-                Some(value)
-            }
+            SettingSource::Value(value) | SettingSource::Expr(Expr { op: Op::Literal(value), .. }) => Some(value),
             SettingSource::Expr(_) => None,
         }
     }
 
     /// Whether it depends on the task.
     pub fn varies(&self) -> bool {
-        matches!(&self.source, SettingSource::Expr(expr) if expr.any(&mut |op| matches!(op, crate::lang::Op::Column(_))))
+        matches!(&self.source, SettingSource::Expr(expr) if expr.any(&mut |op| matches!(op, Op::Column(_))))
     }
 }

@@ -51,8 +51,13 @@ impl Dispatcher {
 
     /// Every running job gets the tasks that it can start before any job gets tasks that must wait.
     fn fill_jobs(&mut self, now: Seconds) {
-        let takers: Vec<_> = self.jobs.all().filter(|(_, job)| job.takes_tasks()).map(|(number, _)| number).collect();
-        let open_peers = self.jobs.with_peers().filter(|(_, job)| job.is_open).count() as u32;
+        let (mut takers, mut open_peers) = (Vec::new(), 0);
+        for (number, job) in self.jobs.all() {
+            open_peers += u32::from(job.is_open && job.provisioning.has_peers());
+            if job.takes_tasks() {
+                takers.push(number);
+            }
+        }
         for &number in &takers {
             self.fill(number, now, assign::next_to_start);
         }

@@ -140,7 +140,7 @@ impl CodeArguments {
             // A placeholder that gives no word leaves the next one as the script.
             self.mark(words.next().filter(|_| operand.is_some_and(Word::is_one_placeholder)), Hazard::ShellCommand);
         } else if operand.is_some_and(Word::is_one_placeholder) && words.next().is_some_and(|next| next.text == "-c") {
-            // The placeholder may be a script's name or the shell's options, so only a word with a space counts as code.
+            // The placeholder may be a script's name or options, so only a word with a space counts as code.
             self.mark(words.next().filter(|word| word.text.contains(' ')), Hazard::ShellCommand);
         } else {
             self.runs_input |= reads_input || operand.is_none_or(|file| file.text == "/dev/stdin");
