@@ -122,7 +122,8 @@ struct SpareSlots<'a> {
 }
 
 /// The jobs for queues with `job_size = auto`. It goes from the largest tasks down. Each queue uses the slots that
-/// larger ones leave over, and asks for jobs of its own size for the rest, so one large task doesn't make all jobs large.
+/// larger ones leave over, and asks for jobs of its own size for the rest, so one large task doesn't make all jobs
+/// large.
 fn open_jobs(
     state: Snapshot,
     account: &Account,

@@ -1,7 +1,8 @@
 //! How a failed task is retried.
 //!
 //! A worker reports how an attempt ended, and the manager passes that outcome to `Dispatcher::task_ended`, which asks
-//! [`after_attempt`]. A task that is to run again goes back into a ready queue, and from there to any job that suits it.
+//! [`after_attempt`]. A task that is to run again goes back into a ready queue, and from there to any job that suits
+//! it.
 //!
 //! | The attempt | Uses one of `retries` | The next attempt |
 //! | --- | --- | --- |

@@ -1,7 +1,7 @@
 //! Hands a value to a script's interpreter as data.
 //!
-//! [`places`] reads a script once and tells where each placeholder stands. A [`PlaceholderContext`] then writes each task's value so
-//! that it arrives exactly, or refuses it.
+//! [`places`] reads a script once and tells where each placeholder stands. A [`PlaceholderContext`] then writes each
+//! task's value so that it arrives exactly, or refuses it.
 
 mod bash;
 mod datum;
@@ -91,7 +91,8 @@ fn joined(code: &[&str]) -> Vec<u8> {
 }
 
 impl PlaceholderContext {
-    /// Refuses, before the run, a type that can't stand here. `PlaceholderType::Unknown` passes unless nothing at all can stand here.
+    /// Refuses, before the run, a type that can't stand here. `PlaceholderType::Unknown` passes unless nothing at all
+    /// can stand here.
     pub fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
         match &self.0 {
             LanguageContext::Shell(context) => context.check(value_type),

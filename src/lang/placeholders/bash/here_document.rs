@@ -84,8 +84,8 @@ impl HereDocumentForm {
         Quoting::HereDocument(HereDocumentLine { form: self.clone(), rest: None })
     }
 
-    /// Records the line of each placeholder in the body, which is `source[start..]`. `own` has the offsets of those that
-    /// stand in the text itself, and not in a `$( )` or `${ }` within it.
+    /// Records the line of each placeholder in the body, which is `source[start..]`. `own` has the offsets of those
+    /// that stand in the text itself, and not in a `$( )` or `${ }` within it.
     pub fn describe_placeholders(&self, source: &[u8], start: usize, own: &[usize], table: &mut PlaceholderTable) {
         for at in (start..source.len()).filter(|&at| source[at] == PLACEHOLDER) {
             let Some(context) = table.context_at(at) else { continue };

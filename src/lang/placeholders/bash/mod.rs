@@ -1,6 +1,7 @@
 //! Placeholders in bash, and in the shells that quote like it.
 //!
-//! `lexer` reads the script once and gives each placeholder a [`ShellContext`]. `write` uses that to quote a value or refuse it.
+//! `lexer` reads the script once and gives each placeholder a [`ShellContext`]. `write` uses that to quote a value or
+//! refuse it.
 
 mod commands;
 mod cursor;
