@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from measure import REPOSITORY, Cost, measure, print_header, print_row, scratch
 from work import ENGINES, Work
 
+# Stands for any short task. Every engine starts a shell for it.
 ECHO = ("echo NUMBER > OUT",)
 CATS = ("cat IN > OUT",) * 3
 # A measurement is repeated, and the best kept, until it has had this long.
@@ -24,14 +25,8 @@ class Row:
 
 
 ROWS = {
-    "echo": Row(
-        "10,000 x `echo i > file`, gather",
-        Work(10_000, ECHO),
-        "run",
-        ("make", "ninja", "xargs", "HyperQueue", "Snakemake"),
-    ),
     "shell": Row(
-        "The same, with a script that needs a shell",
+        "10,000 short shell scripts, gather",
         Work(10_000, ("n=$((NUMBER + 0)); echo $n > OUT",)),
         "run",
         ("make", "ninja", "xargs", "HyperQueue"),

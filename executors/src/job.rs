@@ -38,7 +38,7 @@ pub struct Resources {
     pub options: Vec<String>,
     /// Nodes to stay away from, where the scheduler has a way to say so.
     pub avoid_nodes: Vec<String>,
-    /// Start only once this job has ended, however it ended. One that is over or forgotten holds nothing up.
+    /// Start only once this job has ended, however it ended. If it has ended already or is unknown, start at once.
     /// It must not be an element of an array. The local and custom executors refuse it.
     pub after: Option<JobId>,
 }
@@ -144,7 +144,7 @@ pub enum JobState {
     Unfamiliar(String),
     /// Listed as finished.
     Ended,
-    /// A sound reply did not list it.
+    /// A complete reply from the scheduler did not list it.
     Absent,
 }
 
@@ -177,7 +177,7 @@ impl Ending {
     }
 }
 
-/// Each holds the scheduler's own words.
+/// Why a submission failed. Each variant has the scheduler's own words.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SubmitError {
     /// Trying again can't help.

@@ -1,4 +1,4 @@
-//! The executors that there are, and how to get one.
+//! The built-in executors, and how to open one.
 
 use std::os::unix::fs::PermissionsExt;
 use std::str::FromStr;
@@ -75,13 +75,13 @@ pub struct Options {
 pub fn open(kind: Kind, options: &Options) -> Result<Arc<dyn Executor>, String> {
     let (submit_command, batch) = match kind {
         Kind::Local => return Ok(Arc::new(Local::default())),
-        Kind::Slurm => (Some("sbatch".into()), driving(Slurm::default())?),
-        Kind::Sge => (Some("qsub".into()), driving(Sge::new(options.sge.clone()))?),
+        Kind::Slurm => (Some("sbatch".into()), batch_of(Slurm::default())?),
+        Kind::Sge => (Some("qsub".into()), batch_of(Sge::new(options.sge.clone()))?),
         Kind::Pbs => (Some("qsub".into()), pbs::executor(&options.pbs, Processes::from_environment()?)),
         Kind::Custom => {
             let missing = "the custom executor needs `task_template` and `submit_cmd` in config.yml";
             let templates = options.custom.clone().ok_or(missing)?;
-            (templates.submit_program(), driving(Custom::new(templates)?)?)
+            (templates.submit_program(), batch_of(Custom::new(templates)?)?)
         }
     };
     match submit_command {
@@ -93,7 +93,7 @@ pub fn open(kind: Kind, options: &Options) -> Result<Arc<dyn Executor>, String> 
     }
 }
 
-fn driving(scheduler: impl Scheduler + 'static) -> Result<Batch, String> {
+fn batch_of(scheduler: impl Scheduler + 'static) -> Result<Batch, String> {
     Ok(Batch::new(scheduler, Processes::from_environment()?))
 }
 

@@ -1,5 +1,7 @@
 //! Runs jobs, on this machine or through a batch scheduler. Nothing here knows of workflows or tasks.
 
+#![deny(unsafe_code)]
+
 pub mod batch;
 pub mod custom;
 mod job;
@@ -12,6 +14,8 @@ pub mod sge;
 mod shell;
 mod site;
 pub mod slurm;
+#[allow(unsafe_code)]
+mod sys;
 pub mod units;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -27,7 +31,7 @@ pub use site::{NodeKind, Queue, Site};
 
 /// A place where jobs run. Every call blocks, ends within a time limit, and may come from any thread.
 pub trait Executor: Send + Sync {
-    /// What the site has and allows. Whatever can't be found out is left open, so that it refuses nothing.
+    /// What the site has and allows. Whatever can't be found out counts as unlimited.
     fn site(&self) -> Site;
 
     /// The script that [`Executor::submit`] would hand over, header included. Changes nothing.
@@ -58,7 +62,7 @@ pub trait Executor: Send + Sync {
 #[doc = include_str!("../../docs/adding-a-scheduler.md")]
 struct AddingAScheduler;
 
-/// What executors keep behind a lock is sound after every change, so another thread's panic is no reason to stop.
+/// Ignores poisoning: each change to an executor's locked data leaves it consistent.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -25,7 +25,7 @@ pub struct Queue {
     pub gpu_models: Option<BTreeMap<String, u32>>,
 }
 
-/// Nodes that are alike, cut down to what their queue lets a job use.
+/// Nodes that are alike, with only the resources that their queue lets a job use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeKind {
     pub count: u32,

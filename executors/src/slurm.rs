@@ -11,7 +11,7 @@ use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, S
 use crate::batch::{cached, is_number, remark_in, variables};
 use crate::units::{MEBIBYTE, clock, parse_clock, whole_size};
 use crate::{Ending, JobId, JobRef, JobState, Layout, NodeKind, Queue, Resources, Site, Submission, SubmitError};
-use crate::{Unanswered, process, shell};
+use crate::{Unanswered, shell, sys};
 
 pub(crate) const REFUSALS: Refusals = Refusals {
     array_too_large: &["Invalid job array specification"],
@@ -72,7 +72,7 @@ impl Slurm {
         Ok(value.map(|(_, value)| value.trim()).filter(|value| !["(null)", "none"].contains(value)))
     }
 
-    /// Without a plugin each rank takes itself for the only one. A default that the site has set is left alone.
+    /// Without an MPI plugin, each rank believes that it is the only one. A site's own default is left alone.
     fn find_mpi_plugin(&self, runner: &dyn Runner) -> Result<Option<&'static str>, Unanswered> {
         if self.setting(runner, "MpiDefault").is_ok_and(|default| default.is_some()) {
             return Ok(None);
@@ -91,7 +91,7 @@ impl Slurm {
         } else {
             Call::new("sbatch --parsable").with(&resources.options).with(["-J", name, "-o"]).with([log])
         };
-        // These variables beat the header. Only those that say who pays and where are left to fill a gap in it.
+        // These variables override the header. Those for the account and the place to run stay, unless it sets them.
         call.withheld = variables(|variable| match variable.strip_prefix("SBATCH_") {
             Some("ACCOUNT") => resources.account.is_some(),
             Some("PARTITION") => resources.queue.is_some(),
@@ -147,7 +147,7 @@ impl Scheduler for Slurm {
         script.optional("--", placement(runner, resources)?);
         script.directive("--export=ALL --no-requeue --open-mode=append");
         if resources.layout.is_some_and(|layout| layout.ranks != ranks.saturating_mul(layout.nodes)) {
-            // Or srun warns that the last node has fewer ranks.
+            // Otherwise srun warns that the last node has fewer ranks.
             script.setup("unset SLURM_NTASKS_PER_NODE".into());
         }
         script.finish("$SLURM_ARRAY_TASK_ID", self.submit_call(submission))
@@ -317,11 +317,12 @@ struct Row {
 
 fn squeue(runner: &dyn Runner, names: BTreeSet<&str>) -> Result<Vec<Row>, Unanswered> {
     let format = "--Format=JobArrayID:|,State:|,Reason:|,exit_code:|,NodeList:|,Partition:|,Name:";
-    let call = query("squeue --all --array --states=all").with([format, &format!("--user={}", process::user_id())]);
+    let call =
+        query("squeue --all --array --states=all").with([format, &format!("--user={}", sys::process::user_id())]);
     // Linux allows 128K for one argument.
     let names = Some(format!("--name={}", Vec::from_iter(names).join(","))).filter(|names| names.len() < 100_000);
     let reply = runner.run(&call.with(names))?;
-    // The heading tells "no jobs" from no reply, and the last newline a whole reply from a cut one.
+    // A reply without the heading is no reply at all, and one without a final newline was cut short.
     let mut lines = reply.output()?.lines().skip_while(|line| !line.starts_with("JOBID|"));
     let is_whole = lines.next().is_some() && reply.stdout.ends_with('\n');
     lines.map(Row::parse).collect::<Option<_>>().filter(|_| is_whole).ok_or_else(|| reply.unreadable())

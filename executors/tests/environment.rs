@@ -30,8 +30,8 @@ fn a_job_gets_the_submitters_environment_but_not_its_enclosing_job() {
             .chain(&dropped)
             .chain(&[("SBATCH_MEM_PER_NODE", "1")])
             .for_each(|(name, value)| env::set_var(name, value));
-        libc::umask(0o002);
     }
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o002));
     let templates = Templates {
         task_template: "#!/bin/sh\n{command}".into(),
         submit_cmd: "sbatch {job_file}".into(),

@@ -1,6 +1,6 @@
 //! Picks the line that says why a task failed out of what it printed.
 //!
-//! That is the last line, once those are passed over that many different errors end with.
+//! That is usually the last line. Lines that follow any error, such as stack frames and "Exiting.", are skipped.
 
 mod reports;
 #[cfg(test)]
@@ -11,13 +11,24 @@ use bstr::ByteSlice;
 
 use wording::{is_complaint, is_trailer, mentions_error, only_announces_failure, says_it_exits};
 
+/// Marks a line that flow has added to a task's output. Such a line is never the task's error.
+const REMARK_MARK: &str = "[flow: ";
 const LONGEST: usize = 300;
 /// How far before a line such as "Exiting." its reason is looked for.
 const NEARBY: usize = 6;
 /// After this many further lines, a program has evidently survived the error that it reported.
 const LONGEST_AFTERMATH: usize = 20;
 
-/// Empty if nothing was printed. It holds nothing that a terminal would act on.
+/// A line for flow to add to a task's output.
+pub fn remark(text: &str) -> String {
+    format!("{REMARK_MARK}{text}]\n")
+}
+
+fn is_remark(line: &str) -> bool {
+    line.starts_with(REMARK_MARK)
+}
+
+/// Empty if nothing was printed. It has no escape codes or control characters.
 pub fn error_line(printed: &[u8]) -> String {
     let text = printed.to_str_lossy();
     let shown: Vec<String> = text.lines().map(as_shown).filter(|line| !line.is_empty()).collect();
@@ -26,7 +37,7 @@ pub fn error_line(printed: &[u8]) -> String {
     console::truncate_str(found.trim(), LONGEST, "...").into_owned()
 }
 
-/// What a terminal would be left showing of a line.
+/// The line as a terminal would show it: without colours, and only what follows the last carriage return.
 fn as_shown(line: &str) -> String {
     let last_state = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
     console::strip_ansi_codes(last_state).trim_end().chars().filter(|c| !c.is_control() || *c == '\t').collect()
@@ -43,7 +54,7 @@ fn last_report(lines: &[&str]) -> Option<String> {
 fn last_statement<'a>(lines: &[&'a str]) -> &'a str {
     let statements = lines.iter().rev().copied().filter(|line| !is_trailer(line));
     let Some(last) = statements.clone().next() else {
-        return lines.iter().rfind(|line| !wording::is_flows_own(line)).copied().unwrap_or_default();
+        return lines.iter().rfind(|line| !is_remark(line)).copied().unwrap_or_default();
     };
     if !only_announces_failure(last) {
         return last;

@@ -1,6 +1,6 @@
 //! Tells from one line's wording whether it may say what went wrong.
 
-/// How lines start that interpreters and launchers add after any error.
+/// The beginnings of lines that interpreters and launchers add after any error.
 const TRAILERS: &[&str] = &[
     "Execution halted",
     "Calls: ",
@@ -24,7 +24,7 @@ const TRAILERS: &[&str] = &[
 const EXIT_WORDS: &str = "abort aborted aborting bye exit exited exiting halted halting quit quitting stopping \
     terminated terminating";
 const ERROR_WORDS: &str = "cannot can't couldn't denied error exception failed failure fatal invalid missing unable";
-/// With those above, all that a line such as "Exiting due to previous errors" is made of.
+/// The other words of lines that give no reason, such as "Exiting due to previous errors".
 const FILLERS: &str = "a above an because by caused command critical details due encountered errors execution for \
     has info job log now occurred of on pipeline previous process program run see the to warn warning was will with";
 const DATE_WORDS: &str = "jan feb mar apr may jun jul aug sep oct nov dec mon tue wed thu fri sat sun am pm utc t z";
@@ -35,10 +35,6 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
 
 fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known.eq_ignore_ascii_case(word))
-}
-
-pub fn is_flows_own(line: &str) -> bool {
-    line.starts_with("[flow: ")
 }
 
 /// A line of a stack trace of Java, Node or Rust.
@@ -55,7 +51,7 @@ pub fn is_trailer(line: &str) -> bool {
         && [": *** [", ": *** Waiting", ": *** Deleting", ": Leaving directory"].iter().any(|it| text.contains(it));
     is_makes
         || is_frame(line)
-        || is_flows_own(line)
+        || super::is_remark(line)
         || TRAILERS.iter().any(|start| text.starts_with(start))
         || text.starts_with("srun: error: ") && (text.contains("Exited with exit code") || text.ends_with("Terminated"))
         || text.starts_with("Try '") && text.contains("--help")

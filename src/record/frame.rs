@@ -36,7 +36,7 @@ pub fn frame_at(bytes: &[u8]) -> Option<(&[u8], usize)> {
     whole.then_some((payload, HEADER + payload.len()))
 }
 
-/// The one writer of a file. By default it has none yet, and only collects records.
+/// The only writer of a file. The default has no file yet, and collects records in memory.
 #[derive(Default)]
 pub struct Appender {
     file: Option<File>,
@@ -129,7 +129,7 @@ impl Appender {
         Ok(())
     }
 
-    /// A handle on which the caller can sync what was flushed, without holding up further records.
+    /// A handle on which the caller can sync what was flushed, without blocking further writes.
     pub fn take_unsynced(&mut self) -> Option<File> {
         std::mem::take(&mut self.unsynced).then(|| self.file.as_ref()?.try_clone().ok()).flatten()
     }
@@ -175,7 +175,7 @@ impl Follower {
         Ok(Some(length))
     }
 
-    /// As [`Follower::scan`], but goes on after a record that the disk has spoiled, so that it costs no others.
+    /// As [`Follower::scan`], but skips a damaged record, so that those after it are not lost.
     pub fn scan_past_damage(&mut self, mut visit: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<Option<u64>> {
         loop {
             let length = self.scan(&mut visit)?;

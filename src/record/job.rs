@@ -11,7 +11,7 @@ use super::{Attempt, Digest, Hashed, InputSpec, STATE_FOLDER, TaskResult, TaskSp
 /// Counts a project's jobs, across runs.
 pub type JobNumber = u32;
 
-/// What a job has, and how it should behave.
+/// A job's resources, and how its worker should behave.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct JobConfig {
     #[n(0)]
@@ -30,10 +30,10 @@ pub struct JobConfig {
     /// The walltime was cut to the longest that is allowed.
     #[n(6)]
     pub at_ceiling: bool,
-    /// Runs beside its manager: it is woken through a pipe, and ends when that closes.
+    /// The worker is a child of its manager: it is woken through a pipe, and ends when that closes.
     #[n(7)]
     pub is_attached: bool,
-    /// How long another machine's silence, or its files' absence, is put up with.
+    /// `max_silence`: how long to wait for news from another machine, or for its files to appear.
     #[n(8)]
     pub timeout_ms: u64,
 }
@@ -57,16 +57,16 @@ pub enum WorkerCommand {
     /// Give this task back, unless it has started.
     #[n(3)]
     Recall(#[n(0)] Attempt),
-    /// End this task, which is a service or has lost one.
+    /// End this task: it is a service that is no longer needed, or its service has died.
     #[n(4)]
     Stop(#[n(0)] Attempt),
     /// No more tasks will come.
     #[n(5)]
     Close,
-    /// End all tasks and leave.
+    /// End all tasks and exit.
     #[n(6)]
     Cancel,
-    /// The job has been given up: leave at once, and touch no file.
+    /// The manager has given up on the job: exit at once, and touch no file.
     #[n(7)]
     Revoke,
 }
@@ -102,7 +102,7 @@ pub enum WorkerEvent {
         #[n(1)]
         for_time: bool,
     },
-    /// A sign of life, with the peak memory of the running tasks.
+    /// A heartbeat, with the peak memory of the running tasks.
     #[n(5)]
     Beat(#[n(0)] Vec<(Attempt, u64)>),
     /// Always the last. `signalled`: it was told to end from outside, and only the scheduler knows why.
@@ -120,7 +120,7 @@ pub enum WorkerEvent {
     InputChanged {
         #[cbor(n(0), with = "by_serde")]
         path: BString,
-        /// Each by its key.
+        /// Each attempt with its task's key.
         #[n(1)]
         attempts: Vec<(Digest, Attempt)>,
     },

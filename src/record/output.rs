@@ -1,6 +1,5 @@
 //! A task's outputs: as declared, and as written.
 
-use std::ffi::CString;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -11,7 +10,8 @@ use bstr::BString;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, FileKind, Seen, Stamp, Stat, Status, as_path, by_serde};
+use super::{Digest, FileKind, FileMetadata, Seen, Stamp, Stat, as_path, by_serde};
+use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum OutputKind {
@@ -29,18 +29,18 @@ pub struct OutputSpec {
     pub kind: OutputKind,
     #[n(2)]
     pub optional: bool,
-    /// What the manager found there and allows to be replaced, as a [`OutputSpec::survey`]. Anything else stays.
+    /// The [`OutputSpec::survey`] of what the manager found at the path. The worker may remove that and nothing else.
     #[n(3)]
     pub replaces: Option<Digest>,
 }
 
 impl OutputSpec {
-    /// Sums up the names, sizes and times of what is at `path`, or gives `None` if nothing is.
+    /// A digest of the names, sizes and times of what is at `path`. `None` if nothing is there.
     pub fn survey(path: &[u8]) -> io::Result<Option<Digest>> {
         let summary = |name: &[u8], stat: Stat| {
             super::Digester::default().bytes(name).number(stat.size).number(stat.mtime as u64).finish()
         };
-        let own = match Status::own(path) {
+        let own = match FileMetadata::own(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             found => found?,
         };
@@ -66,16 +66,20 @@ pub struct Written {
 }
 
 impl Written {
-    /// Hashes what is at `path`. A link to a file is a source in all but name, and is stamped as one.
+    /// Hashes what is at `path`. The task did not write a link's target, so that is stamped like a source.
     pub fn stamp(path: &[u8], as_source: bool) -> io::Result<Self> {
-        let stamp_one = |path: &[u8], own: Status| {
-            let status = own.followed(path);
-            if status.is_broken_link() {
+        let stamp_one = |path: &[u8], own: FileMetadata| {
+            let metadata = own.followed(path);
+            if metadata.is_broken_link() {
                 return Err(broken_link(path));
             }
-            if as_source || own.is_symlink { Stamp::of_source(path, &status) } else { Stamp::by_content(path, &status) }
+            if as_source || own.is_symlink {
+                Stamp::of_source(path, &metadata)
+            } else {
+                Stamp::by_content(path, &metadata)
+            }
         };
-        let own = Status::own(path)?;
+        let own = FileMetadata::own(path)?;
         if !own.is_folder() {
             return Ok(Self { path: path.into(), stamp: stamp_one(path, own)?, entries: None });
         }
@@ -96,7 +100,7 @@ impl Written {
         stamp
     }
 
-    /// Itself or, for a folder, its entries, by their whole paths.
+    /// The file itself or, for a folder, each of its entries, with its full path.
     pub fn files(&self) -> impl Iterator<Item = (BString, Stamp)> {
         let inside = self.entries.iter().flatten();
         let inside = inside.map(|entry| ([self.path.as_slice(), &entry.path].join(&b'/').into(), entry.stamp));
@@ -104,7 +108,7 @@ impl Written {
     }
 }
 
-/// An output that is, or holds, a link that leads nowhere.
+/// An output that is a broken symlink, or a folder that contains one.
 #[derive(Debug, thiserror::Error)]
 #[error("its output {link} is a broken symlink to {target}; copy the data, link with `ln -sr`, or remove the link")]
 pub struct BrokenLink {
@@ -118,9 +122,9 @@ fn broken_link(path: &[u8]) -> io::Error {
 }
 
 /// The files, links and empty folders at any depth in `folder`, sorted, by their path within. Links are not followed.
-pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, Status)>> {
+pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, FileMetadata)>> {
     let mut entries = Vec::new();
-    let mut unlisted: Vec<Option<(BString, Status)>> = vec![None];
+    let mut unlisted: Vec<Option<(BString, FileMetadata)>> = vec![None];
     while let Some(inner) = unlisted.pop() {
         let within = inner.as_ref().map_or(Vec::new(), |(name, _)| [name, b"/".as_slice()].concat());
         let mut names = Vec::new();
@@ -132,8 +136,8 @@ pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, Status)>> {
             }
         }
         entries.extend(inner.filter(|_| names.is_empty()));
-        let statuses = super::in_parallel(&names, |name| Status::own(&[folder, name].join(&b'/')));
-        for (name, own) in names.into_iter().zip(statuses) {
+        let found = super::in_parallel(&names, |name| FileMetadata::own(&[folder, name].join(&b'/')));
+        for (name, own) in names.into_iter().zip(found) {
             let own = own?;
             if own.is_folder() { unlisted.push(Some((name, own))) } else { entries.push((name, own)) }
         }
@@ -144,12 +148,12 @@ pub fn entries_of(folder: &[u8]) -> io::Result<Vec<(BString, Status)>> {
 
 /// The size of a file, or of all files in a folder. A link counts as the file that it leads to.
 pub fn size_of(path: &[u8]) -> io::Result<u64> {
-    let status = Status::fresh(path).filter(|it| !it.is_broken_link()).ok_or(ErrorKind::NotFound)?;
-    if !status.is_folder() {
-        return Ok(status.stat.size);
+    let metadata = FileMetadata::fresh(path).filter(|it| !it.is_broken_link()).ok_or(ErrorKind::NotFound)?;
+    if !metadata.is_folder() {
+        return Ok(metadata.stat.size);
     }
     let followed = entries_of(path)?.into_iter().map(|(name, own)| own.followed(&[path, &name].join(&b'/')));
-    Ok(followed.filter(Status::is_file).map(|file| file.stat.size).sum())
+    Ok(followed.filter(FileMetadata::is_file).map(|file| file.stat.size).sum())
 }
 
 pub fn is_for_want_of_room(error: &io::Error) -> bool {
@@ -166,24 +170,20 @@ pub fn remove_tree(path: &[u8]) -> io::Result<()> {
     }
 }
 
-/// Tools such as Go, and `cp -r` of read-only data, leave folders that can't be written to. Those are opened up, unless
-/// the folder above is read-only too: then somebody has locked it in.
+/// Tools such as Go, and `cp -r` of read-only data, leave read-only folders. Those are made writable first.
+/// If the parent folder is read-only too, the user has protected it on purpose, and nothing is removed.
 fn remove_folder(folder: &Path) -> io::Result<()> {
-    let above = CString::new(folder.with_file_name(".").as_os_str().as_bytes())?;
-    // SAFETY: the pointer is to a live C string.
-    if unsafe { libc::access(above.as_ptr(), libc::W_OK) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
+    sys::file::check_writable(&folder.with_file_name("."))?;
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
         removed => return removed,
     }
-    let mut closed = vec![folder.to_owned()];
-    while let Some(next) = closed.pop() {
-        // One that is somebody else's may be open already.
+    let mut read_only = vec![folder.to_owned()];
+    while let Some(next) = read_only.pop() {
+        // This fails on another user's folder, which may be writable anyway.
         let _ = fs::set_permissions(&next, fs::Permissions::from_mode(0o700));
         let inside = fs::read_dir(next)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        closed.extend(inside.map(|entry| entry.path()));
+        read_only.extend(inside.map(|entry| entry.path()));
     }
     fs::remove_dir_all(folder)
 }

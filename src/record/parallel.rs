@@ -1,12 +1,12 @@
-//! Keeps many calls to the file system under way at once.
+//! Makes many calls to the file system in parallel.
 
-/// On a network file system each call is a round trip, so many are kept under way at once.
+/// On a network file system each call is a round trip, so many threads pay off.
 const MOST_THREADS: usize = 32;
 const PATHS_PER_THREAD: usize = 64;
 /// Calls that take less than this are answered from memory, and gain only from further cores.
 const SLOW_CALL: std::time::Duration = std::time::Duration::from_micros(100);
 
-/// Applies a function that calls the file system to each item, on as many threads as pay.
+/// Applies a function that calls the file system to each item, on as many threads as speed it up.
 pub fn in_parallel<T: Sync, U: Send>(items: &[T], call: impl Fn(&T) -> U + Sync) -> Vec<U> {
     let (sample, rest) = items.split_at(items.len().min(8));
     let started = std::time::Instant::now();
@@ -25,7 +25,7 @@ pub fn in_parallel<T: Sync, U: Send>(items: &[T], call: impl Fn(&T) -> U + Sync)
         let others: Vec<_> = shares.map(start).collect();
         results.extend(work(own));
         for (share, thread) in others {
-            // Login nodes limit threads; what found none is done here.
+            // Login nodes limit threads. A share whose thread could not start is done on this one.
             results.extend(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| work(share)));
         }
     });

@@ -1,4 +1,4 @@
-//! A finished script, and what its text alone shows of how it uses a file.
+//! A rendered script, and what its text shows about how it uses a file.
 
 use bstr::{BString, ByteSlice};
 use minicbor::{Decode, Encode};
@@ -21,20 +21,20 @@ pub struct Script {
 }
 
 impl Script {
-    /// The commands that name the file, each with its offset, and as far as that name.
+    /// For each mention of the file's name: where its command starts, and that command's text before the name.
     fn commands_up_to<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
         let name = as_path(path).file_name().unwrap_or_default().as_encoded_bytes();
         let command = |at: usize| self.text[..at].rsplit(|byte| b"\n;|&".contains(byte)).next().unwrap_or_default();
         self.text.find_iter(name).map(move |at| (at - command(at).len(), command(at)))
     }
 
-    /// As one does with an index, to make it newer than its data.
+    /// Whether it runs `touch` on the file, as people do to make an index newer than its data.
     pub fn touches(&self, path: &[u8]) -> bool {
         self.commands_up_to(path).any(|(_, command)| command.fields().next() == Some(b"touch"))
     }
 
-    /// Whether it names the file once, as a program or for its first command to read. What a later command reads, an
-    /// earlier one may have written.
+    /// Whether it names the file only once, either as a program or as something that its first command reads.
+    /// Later commands don't count, since an earlier one may have written the file.
     pub fn only_reads(&self, path: &[u8]) -> bool {
         let [(start, command)] = Vec::from_iter(self.commands_up_to(path).take(2))[..] else { return false };
         let ending = as_path(path).extension().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! How a file is recognised.
+//! Stamps: what is recorded of a file, to tell later whether it has changed.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -10,7 +10,7 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Digest, Digester, Status, as_path, by_serde};
+use super::{Digest, Digester, FileMetadata, as_path, by_serde};
 
 /// Of a larger source only a sample is read at first, so that no run starts by reading terabytes.
 const LARGEST_HASHED_SOURCE: u64 = 64 << 20;
@@ -73,12 +73,12 @@ pub enum FileKind {
 }
 
 impl FileKind {
-    pub fn of(status: &Status) -> Self {
-        match (status.is_symlink, status.is_folder()) {
+    pub fn of(metadata: &FileMetadata) -> Self {
+        match (metadata.is_symlink, metadata.is_folder()) {
             (true, true) => Self::SymlinkToFolder,
             (true, false) => Self::Symlink,
             (false, true) => Self::Folder,
-            (false, false) if status.has_other_names => Self::HardLink,
+            (false, false) if metadata.has_other_names => Self::HardLink,
             (false, false) => Self::Plain,
         }
     }
@@ -92,7 +92,7 @@ impl FileKind {
 pub struct Stamp {
     #[n(0)]
     pub stat: Stat,
-    /// What fingerprints know it by: the hash of its bytes, unless it `is_sampled`.
+    /// The value that goes into fingerprints: the hash of its bytes, unless it `is_sampled`.
     #[n(1)]
     pub content: Digest,
     #[n(2)]
@@ -102,7 +102,7 @@ pub struct Stamp {
     #[n(3)]
     #[serde(skip)]
     pub sample: u32,
-    /// `content` only names this version of the file. The ledger may come to know the hash for that name.
+    /// `content` is no hash, but an id for this version of the file. The ledger may later map it to the hash.
     #[n(4)]
     #[serde(skip)]
     pub is_sampled: bool,
@@ -131,8 +131,8 @@ pub struct Hashed {
 
 impl Stamp {
     /// Reads the whole file.
-    pub fn by_content(path: &[u8], status: &Status) -> io::Result<Self> {
-        let stamp = Self::of_source(path, status)?;
+    pub fn by_content(path: &[u8], metadata: &FileMetadata) -> io::Result<Self> {
+        let stamp = Self::of_source(path, metadata)?;
         if !stamp.is_sampled {
             return Ok(stamp);
         }
@@ -140,12 +140,12 @@ impl Stamp {
     }
 
     /// Reads a small file, and samples a large one.
-    pub fn of_source(path: &[u8], status: &Status) -> io::Result<Self> {
-        let (stat, kind) = (status.stat, FileKind::of(status));
+    pub fn of_source(path: &[u8], metadata: &FileMetadata) -> io::Result<Self> {
+        let (stat, kind) = (metadata.stat, FileKind::of(metadata));
         let mut stamp = Self { stat, kind, ..Self::default() };
         if kind == FileKind::Folder {
             stamp.stat = Stat::default();
-        } else if !status.is_file() {
+        } else if !metadata.is_file() {
             // Opening a pipe or a device could wait for ever.
             stamp.content = Digest::of(fs::read_link(as_path(path)).unwrap_or_default().as_os_str().as_bytes());
         } else if stat.is_small() {
@@ -170,7 +170,7 @@ impl Stamp {
         !self.stat.is_small() && self.content == Digester::default().number(self.stat.size).number(second).finish()
     }
 
-    /// Whether `now` shows the same file without a look inside.
+    /// Whether `now` alone shows that the file is unchanged, so that it need not be read.
     pub fn vouches_for(&self, now: &Stat) -> bool {
         let is_same_inode = self.stat.inode == now.inode || self.stat.inode == 0;
         let lacks_sample = self.sample == 0 && self.is_by_time();
@@ -179,7 +179,7 @@ impl Stamp {
 
     /// Whether its task made it as a link, and it is one still. Its data then belongs to the other name, and may change
     /// through that.
-    pub fn is_tasks_link(&self, now: &Status) -> bool {
+    pub fn is_tasks_link(&self, now: &FileMetadata) -> bool {
         match self.kind {
             FileKind::Symlink | FileKind::SymlinkToFolder | FileKind::Unknown => now.is_symlink,
             FileKind::HardLink => now.has_other_names && now.stat.inode == self.stat.inode,
@@ -198,8 +198,8 @@ fn sample_file(path: &[u8], size: u64) -> io::Result<Digest> {
     Ok(Digest::of(&sample))
 }
 
-/// Fails as soon as `goes_on` does not hold.
-pub fn hash_file(path: &[u8], size: u64, goes_on: impl Fn() -> bool) -> io::Result<Digest> {
+/// Fails as soon as `should_continue` gives false.
+pub fn hash_file(path: &[u8], size: u64, should_continue: impl Fn() -> bool) -> io::Result<Digest> {
     if size == 0 {
         return Ok(Digest::of(&[]));
     }
@@ -210,7 +210,7 @@ pub fn hash_file(path: &[u8], size: u64, goes_on: impl Fn() -> bool) -> io::Resu
         return Ok(Digest::of(&buffer));
     }
     let mut hasher = Xxh3Default::new();
-    while goes_on() {
+    while should_continue() {
         match file.read(&mut buffer)? {
             0 => return Ok(hasher.digest128().into()),
             count => hasher.update(&buffer[..count]),

@@ -8,8 +8,9 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, JobNumber, OutputSpec, Script, Seen, Stat, Written, by_serde};
+use crate::sys::signal;
 
-/// Names one handing of a task to a job. Later ones compare greater.
+/// Identifies one attempt: each time a task is given to a job, it gets a new one. Later attempts compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode, Serialize, Deserialize)]
 pub struct Attempt {
     #[n(0)]
@@ -26,7 +27,7 @@ pub struct Fingerprint {
     /// Four bytes for each part, in the order of the walk that made it: enough to say which one changed.
     #[cbor(n(1), with = "by_serde")]
     pub parts: BString,
-    /// Likewise, for the parts that format 1 left out. `None` in a result of that format.
+    /// The same for the parts that format 1 did not have. `None` in a result of that format.
     #[n(2)]
     #[serde(skip)]
     pub further_parts: Option<Vec<u32>>,
@@ -71,6 +72,7 @@ pub struct InputSpec {
     pub content: Option<Digest>,
 }
 
+/// All that a worker needs to run one attempt.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct TaskSpec {
     #[n(0)]
@@ -118,19 +120,19 @@ pub struct TaskSpec {
     pub input_sets: Vec<Digest>,
     #[n(19)]
     pub outputs: Vec<OutputSpec>,
-    /// What an earlier attempt set aside.
+    /// The partial outputs of an earlier attempt, each with its [`OutputSpec::survey`]. This attempt removes them.
     #[cbor(n(20), with = "by_serde")]
     pub leftovers: Vec<(BString, Digest)>,
     /// Words of the script that might name files, each ended by a NUL.
     #[cbor(n(21), with = "by_serde")]
     pub words: BString,
-    /// Those that named files which the task left unchanged last time.
+    /// The `words` that named files which the task's last run left unchanged.
     #[cbor(n(22), with = "by_serde")]
     pub relied_on: Vec<BString>,
-    /// Created before the task starts. Its siblings belong to other fingerprints, and are removed.
+    /// A folder, created before the task starts. Those beside it belong to other fingerprints, and are removed.
     #[cbor(n(23), with = "by_serde")]
     pub checkpoint: Option<BString>,
-    /// As in its result.
+    /// Copied to [`TaskResult::workflows`].
     #[n(24)]
     #[serde(skip)]
     pub workflows: Vec<String>,
@@ -142,7 +144,7 @@ pub struct TaskSpec {
     #[n(26)]
     #[serde(skip)]
     pub hashed: Vec<Digest>,
-    /// It is forced, or a file that its script names has changed since its checkpoint was written.
+    /// The task is forced, or a file that its script names has changed since its checkpoint was written.
     #[n(27)]
     #[serde(skip)]
     pub discards_checkpoint: bool,
@@ -150,7 +152,7 @@ pub struct TaskSpec {
     #[cbor(n(28), with = "by_serde")]
     #[serde(skip)]
     pub changed_input: Option<BString>,
-    /// As in its result.
+    /// Copied to [`TaskResult::sources`].
     #[cbor(n(29), with = "by_serde")]
     #[serde(skip)]
     pub sources: Vec<BString>,
@@ -169,7 +171,7 @@ pub enum Outcome {
     /// It could not be started, or its outputs could not be read.
     #[n(4)]
     Unrunnable(#[n(0)] String),
-    /// Its modules, environment or container could not be set up, which holds for its whole step.
+    /// Its modules, environment or container could not be set up, so no task of its step can run.
     #[n(5)]
     NoSoftware(#[n(0)] String),
     #[n(6)]
@@ -220,15 +222,15 @@ impl fmt::Display for Outcome {
     }
 }
 
-fn signal_name(signal: i32) -> &'static str {
-    match signal {
-        libc::SIGABRT => " (SIGABRT)",
-        libc::SIGBUS => " (SIGBUS)",
-        libc::SIGILL => " (SIGILL)",
-        libc::SIGKILL => " (SIGKILL)",
-        libc::SIGPIPE => " (SIGPIPE)",
-        libc::SIGSEGV => " (SIGSEGV)",
-        libc::SIGTERM => " (SIGTERM)",
+fn signal_name(number: i32) -> &'static str {
+    match number {
+        signal::SIGABRT => " (SIGABRT)",
+        signal::SIGBUS => " (SIGBUS)",
+        signal::SIGILL => " (SIGILL)",
+        signal::SIGKILL => " (SIGKILL)",
+        signal::SIGPIPE => " (SIGPIPE)",
+        signal::SIGSEGV => " (SIGSEGV)",
+        signal::SIGTERM => " (SIGTERM)",
         _ => "",
     }
 }
@@ -249,7 +251,7 @@ impl fmt::Display for Usage {
     }
 }
 
-/// What happened in an attempt, as far as its spec doesn't say.
+/// What the worker observed of an attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Ended {
     #[n(0)]
@@ -264,9 +266,10 @@ pub struct Ended {
     /// Files that words of the script named, and that the task left unchanged.
     #[n(4)]
     pub undeclared: Vec<Seen>,
-    /// An input that was not as the fingerprint has it, before or after.
+    /// An input that differed from the version in the fingerprint, before or after the script ran.
     #[cbor(n(5), with = "by_serde")]
     pub changed_input: Option<BString>,
+    /// After a failure: where its partial outputs were moved, each with its [`OutputSpec::survey`].
     #[cbor(n(6), with = "by_serde")]
     pub leftovers: Vec<(BString, Digest)>,
     /// Where its output starts in the job's log, if it printed any.
@@ -329,7 +332,7 @@ pub struct TaskResult {
     #[n(11)]
     #[serde(skip)]
     pub workflows: Vec<String>,
-    /// Its outputs are the user's data, which flow neither refuses to gather nor cleans away.
+    /// Its outputs are the user's data, so patterns may gather them and `flow clean` leaves them.
     #[n(12)]
     #[serde(skip)]
     pub is_source: bool,
@@ -342,7 +345,7 @@ pub struct TaskResult {
     pub sources: Vec<BString>,
 }
 
-/// `--keep` has let a result stand for a task that had changed.
+/// Notes that `--keep` accepted a result although its task had changed.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Kept {
     #[n(0)]
@@ -359,7 +362,7 @@ fn step_of(task_name: &str) -> &str {
 }
 
 impl TaskSpec {
-    /// The key of a spec that is no task of the workflow: its worker only hashes what it has as `unhashed`.
+    /// The key of a spec that has no script. The worker only hashes the files in its `unhashed`.
     pub const ONLY_HASHES: Digest = Digest::MAX;
 
     pub fn step(&self) -> &str {

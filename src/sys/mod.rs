@@ -1,7 +1,16 @@
-//! The clock, the process's identity, and the three file calls that journals rest on. Manager and worker reach them
-//! through here, so that the simulation can stand in for them.
+//! All that flow asks of the operating system beyond the standard library. No other module may use `unsafe`, `libc`
+//! or a feature that only Linux has.
+//!
+//! The functions at this level are the clock, the process's identity and the three file calls that journals use.
+//! In tests, the simulation can replace them.
 
+pub mod file;
+pub mod machine;
+pub mod pipe;
+pub mod process;
+pub mod procfs;
 mod real;
+pub mod signal;
 #[cfg(test)]
 mod simulated;
 

@@ -1,3 +1,5 @@
+//! The real clock, process identity and journal file calls.
+
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,4 @@
-//! As `real`, except on a thread that has been given [`SimulatedEnvironment`].
+//! The same functions as `real`. On a thread that has a [`SimulatedEnvironment`], they ask that instead.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -26,8 +26,8 @@ thread_local! {
     static ENVIRONMENT: RefCell<Option<Rc<dyn SimulatedEnvironment>>> = const { RefCell::new(None) };
 }
 
-pub fn surround(surroundings: Option<Rc<dyn SimulatedEnvironment>>) {
-    ENVIRONMENT.set(surroundings);
+pub fn surround(environment: Option<Rc<dyn SimulatedEnvironment>>) {
+    ENVIRONMENT.set(environment);
 }
 
 fn current() -> Option<Rc<dyn SimulatedEnvironment>> {

@@ -1,4 +1,4 @@
-//! Follows a job's inbox, from one manager's segment to the next.
+//! Reads a job's inbox. Each manager that takes the job over writes a new file, called a segment.
 
 use std::io;
 use std::time::Duration;
@@ -7,25 +7,26 @@ use crate::record::{Attempt, Follower, JobConfig, JobFiles, WorkerCommand};
 use crate::state::run_file;
 use crate::sys::Instant;
 
-/// A shared file system may take a while to show a new file. If the job was given up, it never will.
-const ARRIVAL_LIMIT: Duration = Duration::from_secs(70);
-/// Longer than the worker waits between two looks.
-const STALENESS: Duration = Duration::from_secs(1);
+/// A shared file system may take a while to show a new file. The inbox of a revoked job never appears.
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(70);
+/// Longer than the main thread ever waits between two reads.
+const STALE_AFTER: Duration = Duration::from_secs(1);
 const SUCCESSOR_CHECK: Duration = Duration::from_millis(500);
 
 pub struct Inbox {
-    pub files: JobFiles,
+    files: JobFiles,
     segment: u32,
     follower: Follower,
     last_check: Instant,
     last_read: Instant,
 }
 
-/// Takes back the tasks among new `orders` whose manager has been replaced. It may have written them late, after
-/// standing still, so that its successor doesn't know of them.
-pub fn recalls_for(orders: &[WorkerCommand]) -> Vec<WorkerCommand> {
-    let attempts =
-        orders.iter().filter_map(|order| if let WorkerCommand::Run(spec) = order { Some(spec.attempt) } else { None });
+/// Recalls the tasks among new `commands` whose manager has been replaced. That manager may have been paused, and have
+/// written them so late that its successor doesn't know of them.
+pub fn recalls_for(commands: &[WorkerCommand]) -> Vec<WorkerCommand> {
+    let attempts = commands
+        .iter()
+        .filter_map(|command| if let WorkerCommand::Run(spec) = command { Some(spec.attempt) } else { None });
     let attempts: Vec<Attempt> = attempts.collect();
     let by_run = attempts.chunk_by(|a, b| a.run == b.run).filter(|given| run_file(given[0].run + 1, "run").exists());
     by_run.flatten().copied().map(WorkerCommand::Recall).collect()
@@ -37,15 +38,19 @@ impl Inbox {
         Self { segment: 0, follower: Follower::new(files.inbox(0)), files, last_check: now, last_read: now }
     }
 
-    /// The job's terms and the orders so far. `None`: not yet.
+    pub fn files(&self) -> &JobFiles {
+        &self.files
+    }
+
+    /// The job's config and the commands so far. `None` while the inbox has not appeared on this node.
     pub fn open(&mut self) -> io::Result<Option<(JobConfig, Vec<WorkerCommand>)>> {
-        let mut orders: Vec<WorkerCommand> = self.follower.read()?.unwrap_or_default();
-        if let Some(WorkerCommand::Open(job_config)) = orders.first().cloned() {
+        let mut commands: Vec<WorkerCommand> = self.follower.read()?.unwrap_or_default();
+        if let Some(WorkerCommand::Open(config)) = commands.first().cloned() {
             // A later manager may have withdrawn what the first one gave.
-            orders.extend(self.read_on(true));
-            return Ok(Some((job_config, orders)));
+            commands.extend(self.read_new(true));
+            return Ok(Some((config, commands)));
         }
-        if self.last_read.elapsed() > ARRIVAL_LIMIT {
+        if self.last_read.elapsed() > ARRIVAL_TIMEOUT {
             let path = std::env::current_dir()?.join(&self.follower.path);
             let problem = format!("{} is not there: is the folder shared with this node?", path.display());
             return Err(io::Error::other(problem));
@@ -53,37 +58,37 @@ impl Inbox {
         Ok(None)
     }
 
-    /// The orders that have come since the last call.
+    /// The commands that have come since the last call.
     pub fn poll(&mut self) -> Vec<WorkerCommand> {
         let is_check_due = self.last_check.elapsed() >= SUCCESSOR_CHECK;
-        self.read_on(is_check_due)
+        self.read_new(is_check_due)
     }
 
-    /// Whether the job may have been given up since it was last read, as when the node has stood still.
+    /// Whether the last read is so long ago that the job may have been revoked since, as after a pause of the node.
     pub fn is_stale(&self) -> bool {
-        self.last_read.elapsed() > STALENESS
+        self.last_read.elapsed() > STALE_AFTER
     }
 
-    fn read_on(&mut self, looks_for_successor: bool) -> Vec<WorkerCommand> {
-        let mut orders = Vec::new();
+    fn read_new(&mut self, looks_for_successor: bool) -> Vec<WorkerCommand> {
+        let mut commands = Vec::new();
         loop {
-            // Looked for first, so that all of this segment is read before it is left.
+            // The next segment is looked for first, so that nothing written to this one before then is missed.
             let next = self.files.inbox(self.segment + 1);
             let has_successor = looks_for_successor && next.exists();
             let now = Instant::now();
             match self.follower.read() {
-                Ok(Some(read)) => orders.extend(read),
-                // The job has been written off, or the project's state removed.
+                Ok(Some(read)) => commands.extend(read),
+                // The manager has given up on the job and removed its files, or `.flow/` is gone.
                 Ok(None) => return vec![WorkerCommand::Revoke],
-                Err(_) if self.last_read.elapsed() > ARRIVAL_LIMIT => return vec![WorkerCommand::Revoke],
-                Err(_) => return orders,
+                Err(_) if self.last_read.elapsed() > ARRIVAL_TIMEOUT => return vec![WorkerCommand::Revoke],
+                Err(_) => return commands,
             }
             self.last_read = now;
             if looks_for_successor {
                 self.last_check = Instant::now();
             }
             if !has_successor {
-                return orders;
+                return commands;
             }
             (self.segment, self.follower) = (self.segment + 1, Follower::new(next));
         }

@@ -1,208 +1,184 @@
 //! What runs inside every job: it starts, limits, measures and records the tasks in its inbox.
+//!
+//! [`Worker`] keeps the books, and starts no thread or process, so the simulation can run it. `main_loop` and `threads`
+//! drive it in a real job. `task` is the life of one attempt, and the place to start reading.
 
-mod board;
-mod capture;
-mod hasher;
-mod inbox;
-mod input_sets;
+mod connection;
+mod control;
+mod guard;
+pub(crate) mod inbox;
 mod inputs;
+mod journal;
 mod launch;
-mod limits;
-mod orphans;
-mod outcome;
-mod process;
-mod shortcut;
-mod signals;
-mod software;
-mod stragglers;
-mod task;
+mod log;
+mod main_loop;
+pub(crate) mod monitor;
+#[cfg(test)]
+pub(crate) mod parts;
+pub(crate) mod table;
+pub(crate) mod task;
 mod threads;
-mod watch;
 
-use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use flow_executors::process::hostname;
 
-use crate::record::{Appender, Attempt, Ended, JobConfig, TaskSpec, WorkerCommand, WorkerEvent, now_ms};
+use crate::record::{Attempt, Ended, JobConfig, TaskSpec, WorkerCommand, WorkerEvent, now_ms};
 use crate::sys::{Instant, sleep};
-use board::{Board, Halt};
+use connection::Connection;
 use inbox::Inbox;
+use inputs::InputChecker;
+use journal::Journal;
+use log::JobLog;
+use table::{Shutdown, TaskTable};
 
+pub use crate::sys::pipe::set_raw_nonblocking as set_nonblocking;
+pub use guard::guard;
 pub use launch::command_for;
-pub use signals::set_nonblocking;
-pub use threads::run;
-pub use watch::guard;
+pub use main_loop::run;
 
 /// Marks every process of a task, so that even one that leaves its process group can be found.
 const TASK_VARIABLE: &str = "FLOW_TASK_ID";
-/// Likewise for all tasks of one worker.
+/// Marks every process of all the tasks of one worker.
 const WORKER_VARIABLE: &str = "FLOW_WORKER_ID";
+/// The longest that the main thread sleeps.
+pub(crate) const TICK: Duration = Duration::from_millis(500);
+/// A scheduler signals a job's processes one by one, so a child can die this long before the worker is signalled.
+const SIGNAL_LAG: Duration = Duration::from_millis(200);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Takes commands from the inbox into the task table, and writes what becomes of the tasks to the journal.
 pub(crate) struct Worker {
-    /// The job's name and index.
-    id: String,
-    job_config: JobConfig,
+    config: JobConfig,
+    connection: Connection,
     inbox: Mutex<Inbox>,
-    board: Mutex<Board>,
-    /// Tells the tasks' threads that the board has changed.
-    changed: Condvar,
-    journal: Mutex<Appender>,
-    /// The journal can't be written, so nothing more may start.
-    is_mute: AtomicBool,
-    log: capture::Log,
-    files: inputs::Files,
-    hasher: hasher::Hasher,
-    environments: software::Environments,
-    machine: launch::Machine,
-    shortcut: shortcut::Shortcut,
-    /// A program was started by the shortcut.
-    has_started_directly: AtomicBool,
+    table: Mutex<TaskTable>,
+    journal: Journal,
+    log: JobLog,
+    inputs: InputChecker,
 }
 
 impl Worker {
-    /// Begins the journal, and takes the `orders` with which the inbox was opened. `began` is when the job did.
-    /// `None`: the job was given up, or the scheduler has started it twice.
+    /// Creates the journal, and takes the `commands` that the inbox had when opened. `began` is when the job started.
+    /// `None` if the job has been revoked, or the scheduler has started it twice.
     pub fn begin(
         inbox: Inbox,
-        job_config: JobConfig,
-        orders: Vec<WorkerCommand>,
+        config: JobConfig,
+        commands: Vec<WorkerCommand>,
         began: Instant,
     ) -> io::Result<Option<Self>> {
-        if orders.contains(&WorkerCommand::Revoke) {
+        if commands.contains(&WorkerCommand::Revoke) {
             return Ok(None);
         }
-        let journal = match Appender::create(&inbox.files.journal()) {
+        let journal = match Journal::create(&inbox.files().journal()) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
             created => created?,
         };
-        let id = inbox.files.stem.clone();
+        let connection = Connection::of(&config);
         let worker = Worker {
             inbox: Mutex::new(inbox),
-            board: Mutex::new(Board::new(&job_config, began)),
-            changed: Condvar::new(),
-            journal: Mutex::new(journal),
-            is_mute: AtomicBool::new(false),
-            log: capture::Log::new(job_config.number),
-            files: inputs::Files::default(),
-            hasher: hasher::Hasher::default(),
-            environments: software::Environments::default(),
-            machine: launch::Machine::new(&id, &job_config),
-            shortcut: shortcut::Shortcut::new(),
-            has_started_directly: AtomicBool::new(false),
-            id,
-            job_config,
+            table: Mutex::new(TaskTable::new(config.clone(), connection, began)),
+            journal,
+            log: JobLog::new(config.number),
+            inputs: InputChecker::new(connection.input_timeout),
+            connection,
+            config,
         };
-        worker.report(&WorkerEvent::Hello { node: hostname(), at_ms: now_ms() });
-        worker.take_orders(orders);
+        worker.journal.write(&WorkerEvent::Hello { node: hostname(), at_ms: now_ms() });
+        worker.apply(commands);
         Ok(Some(worker))
     }
 
-    pub fn board(&self) -> MutexGuard<'_, Board> {
-        lock(&self.board)
-    }
-
-    /// Whether it was written.
-    fn report(&self, report: &WorkerEvent) -> bool {
-        let written = lock(&self.journal).append(report);
-        if let Err(error) = &written
-            && !self.is_mute.swap(true, Ordering::Relaxed)
-        {
-            let _ = writeln!(io::stderr(), "flow worker: can't write its journal: {error}");
-        }
-        written.is_ok()
-    }
-
-    fn report_hashes(&self) {
-        self.hasher.take_done().into_iter().for_each(|hashed| _ = self.report(&WorkerEvent::Hashed(hashed)));
-    }
-
-    fn wake_manager(&self) {
-        if self.job_config.is_attached {
-            signals::nudge(libc::STDOUT_FILENO);
-        }
+    pub fn table(&self) -> MutexGuard<'_, TaskTable> {
+        lock(&self.table)
     }
 
     pub fn follow_inbox(&self) {
-        // Held throughout, so that orders are taken in the order in which they came.
+        // The lock is held throughout, so that commands are applied in the order in which they came.
         let mut inbox = lock(&self.inbox);
-        let mut orders = inbox.poll();
-        if !self.job_config.is_attached {
-            orders.extend(inbox::recalls_for(&orders));
+        let mut commands = inbox.poll();
+        if self.connection.outlives_manager {
+            commands.extend(inbox::recalls_for(&commands));
         }
-        self.take_orders(orders);
+        self.apply(commands);
     }
 
-    /// Whether the job has been given up, so that it may touch no output: another attempt may be writing it.
+    fn apply(&self, commands: Vec<WorkerCommand>) {
+        let (mut table, mut recalled) = (self.table(), Vec::new());
+        for command in commands {
+            match command {
+                WorkerCommand::InputSet(digest, files) => self.inputs.sets.add(digest, files),
+                other => recalled.extend(table.apply(other)),
+            }
+        }
+        drop(table);
+        for attempt in recalled {
+            self.journal.write(&WorkerEvent::Returned { attempt, for_time: false });
+        }
+    }
+
+    /// Whether the manager has given up on this job. If so, another attempt may be writing its tasks' outputs.
+    /// A worker that was paused may have missed that, so this waits until the inbox has been read recently.
     fn is_revoked(&self) -> bool {
-        let is_known = || self.board().halted == Some(Halt::Revoked);
-        let is_in_doubt = || !self.job_config.is_attached && !is_known() && lock(&self.inbox).is_stale();
-        while is_in_doubt() {
+        let is_known = || self.table().shutdown() == Some(Shutdown::Revoked);
+        let is_uncertain = || self.connection.outlives_manager && !is_known() && lock(&self.inbox).is_stale();
+        while is_uncertain() {
             self.follow_inbox();
-            if is_in_doubt() {
-                sleep(watch::PERIOD);
+            if is_uncertain() {
+                sleep(TICK);
             }
         }
         is_known()
     }
 
-    fn take_orders(&self, orders: Vec<WorkerCommand>) {
-        let (mut board, mut returned) = (self.board(), Vec::new());
-        for order in orders {
-            match order {
-                WorkerCommand::InputSet(digest, files) => self.files.sets.add(digest, files),
-                other => returned.extend(board.take_order(other)),
-            }
-        }
-        drop(board);
-        returned.into_iter().for_each(|attempt| _ = self.report(&WorkerEvent::Returned { attempt, for_time: false }));
+    /// Whether the task has been told to end.
+    fn is_stopped(&self, attempt: Attempt) -> bool {
+        self.table().is_stopped(attempt)
     }
 
-    /// Gives back a task that the board has handed over but may not start.
+    /// Tells the manager that a service has written its outputs. Gives whether that was recorded.
+    pub fn report_serving(&self, attempt: Attempt) -> bool {
+        let is_recorded = self.journal.write(&WorkerEvent::Serving(attempt));
+        self.connection.wake_manager();
+        is_recorded
+    }
+
+    /// Gives a task back to the manager without starting it.
     pub fn hand_back(&self, attempt: Attempt, for_time: bool) {
-        self.report(&WorkerEvent::Returned { attempt, for_time });
-        self.board().release(attempt, None);
+        self.journal.write(&WorkerEvent::Returned { attempt, for_time });
+        self.table().release(attempt, None);
     }
 
-    /// Records how a task ended, if that may be recorded, and frees its place.
+    /// Records how a task ended, unless `ended` is `None`, and frees its slot.
     pub fn finish(&self, spec: &TaskSpec, ended: Option<Ended>) {
         let measured = ended.as_ref().map(|ended| (ended.outcome.clone(), ended.usage));
         if let Some(ended) = ended {
-            self.report(&WorkerEvent::Finished(Box::new(spec.result(Some(self.job_config.number), ended))));
+            self.journal.write(&WorkerEvent::Finished(Box::new(spec.result(Some(self.config.number), ended))));
         }
-        self.board().release(spec.attempt, measured);
+        self.table().release(spec.attempt, measured);
     }
 
-    /// Ends the journal, once no task has a process left.
-    pub fn sign_off(&self) -> io::Result<()> {
-        let halt = self.board().halted;
-        if halt == Some(Halt::Revoked) {
+    /// Ends the journal. Call it once no task has a process left.
+    pub fn close(&self) -> io::Result<()> {
+        let shutdown = self.table().shutdown();
+        if shutdown == Some(Shutdown::Revoked) {
             return Ok(());
         }
-        self.files.sets.check_rest(|report| _ = self.report(report));
-        if halt.is_none() {
-            self.hasher.finish();
+        self.inputs.sets.check_remaining(&self.journal);
+        if shutdown.is_none() {
+            self.inputs.hasher.finish();
         }
-        self.report_hashes();
-        self.report(&WorkerEvent::Goodbye { signalled: halt == Some(Halt::Signalled) });
-        if self.job_config.is_attached {
+        self.inputs.hasher.report(&self.journal);
+        self.journal.write(&WorkerEvent::Goodbye { signalled: shutdown == Some(Shutdown::Signalled) });
+        if !self.connection.needs_sync_to_publish {
             return Ok(());
         }
         self.log.sync();
-        lock(&self.journal).sync()
+        self.journal.sync()
     }
-}
-
-/// For the simulation, which takes the place of `threads` and of the tasks' processes.
-#[cfg(test)]
-pub(crate) mod parts {
-    pub use super::board::{Halt, Next};
-    pub use super::inbox::Inbox;
-    pub use super::task::Underway;
-    pub use super::watch::{PERIOD, Watch};
 }

@@ -1,4 +1,4 @@
-//! A cluster job's worker, given its orders by hand, so that they or it can be made late.
+//! A cluster job's worker, given its commands by the test, which can delay either the commands or the worker.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -27,7 +27,7 @@ fn at_work(further: &[WorkerCommand]) -> (Project, JobFiles, Appender, Running) 
     let mut inbox = Appender::create(&project.path(files.inbox(0))).unwrap();
     inbox.push(&WorkerCommand::Open(JobConfig { slots: 1, cores: 1, timeout_ms: 300_000, ..JobConfig::default() }));
     inbox.push(&task(1, "touch began; until [ -d go ]; do sleep 0.02; done; touch ended; exit 1"));
-    further.iter().for_each(|order| inbox.push(order));
+    further.iter().for_each(|command| inbox.push(command));
     inbox.flush().unwrap();
     let worker = project.start(&format!("worker {name}"));
     wait_until("the first task runs", || project.exists("began"));
@@ -42,8 +42,8 @@ fn a_task_from_a_manager_that_has_a_successor_is_handed_back() {
     inbox.append(&WorkerCommand::Close).unwrap();
     project.write("go/now", "");
     worker.wait().succeeds();
-    let reports: Vec<WorkerEvent> = Follower::new(project.path(files.journal())).read().unwrap().unwrap();
-    assert!(reports.contains(&WorkerEvent::Returned { attempt: Attempt { run: 1, serial: 2 }, for_time: false }));
+    let events: Vec<WorkerEvent> = Follower::new(project.path(files.journal())).read().unwrap().unwrap();
+    assert!(events.contains(&WorkerEvent::Returned { attempt: Attempt { run: 1, serial: 2 }, for_time: false }));
     assert!(!project.exists("out2"));
 }
 

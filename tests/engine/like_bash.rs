@@ -6,10 +6,8 @@ use crate::is_alive;
 /// Each may read the input `in`, and must write the output `OUT` if it is to succeed.
 const SCRIPTS: &[&str] = &[
     // Those that need no shell.
-    "echo one  'two  words' '' > OUT",
-    "echo > OUT",
-    "echo -n plain > OUT",
-    r"echo 'a\tb' > OUT",
+    "expr substr  'two  words' 1 7 > OUT",
+    "seq -s '' 3 > OUT",
     "cat in in > OUT",
     "sort -r < in > OUT",
     "cp in OUT",
@@ -25,7 +23,8 @@ const SCRIPTS: &[&str] = &[
     "ls /proc/self/fd > OUT",
     "cat /proc/self/cmdline > OUT",
     "basename overridden > OUT",
-    // Those that do.
+    // Those that do. The program `echo` would print its version here, unlike the builtin.
+    "echo --version > OUT",
     "[ $$ = $BASHPID ] && [ $$ != $PPID ] && echo $BASH_SUBSHELL $0 $- $# > OUT",
     "echo $RANDOM $RANDOM $RANDOM $RANDOM >> draws; touch OUT",
     "echo $RANDOM $RANDOM $RANDOM $RANDOM >> draws; touch OUT",

@@ -1,4 +1,4 @@
-//! The manager dies, leaves or is told to stop, with work in flight.
+//! The manager dies, leaves or is told to stop, while tasks are running.
 
 use crate::common::{Running, wait_until};
 use crate::trial::{Trial, assert_each_ran_once, tasks, workers};

@@ -39,7 +39,7 @@ pub fn unattended() -> &'static str {
     if ["local", "custom"].contains(&executor().as_str()) { "run --detach" } else { "submit" }
 }
 
-/// `STEP[0]` and on, sorted as [`DebugRun::ran`] is.
+/// `STEP[0]` and on, sorted as [`Trial::ran`] is.
 pub fn tasks(step: &str, count: usize) -> Vec<String> {
     let mut names: Vec<String> = (0..count).map(|index| format!("{step}[{index}]")).collect();
     names.sort();

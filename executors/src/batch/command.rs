@@ -3,14 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::environment;
-use crate::{Unanswered, process, shell};
+use crate::{Unanswered, shell, sys};
 
 const TIMEOUT_VARIABLE: &str = "FLOW_SCHEDULER_TIMEOUT";
 
@@ -23,7 +22,7 @@ pub struct Call {
     pub folder: Option<PathBuf>,
     /// A file for its standard input.
     pub input: Option<PathBuf>,
-    /// Variables to keep from it, beside those of an enclosing job.
+    /// Variables to remove from its environment. Those of an enclosing job are always removed.
     pub withheld: Vec<OsString>,
 }
 
@@ -56,7 +55,7 @@ impl Call {
     }
 }
 
-/// What a command said, decoded lossily.
+/// A command's exit status and output. Bytes that are not UTF-8 are replaced.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
     /// The command's name, for messages.
@@ -146,7 +145,7 @@ impl Runner for Processes {
         let mut child = spawn(call).map_err(|error| Unanswered(format!("can't run `{program}`: {error}")))?;
         self.collect(&mut child, &program).map_err(|error| {
             // Its group may be empty by now. A thread does the waiting, since a hung file system can outlast SIGKILL.
-            let _ = process::send(-child.id().cast_signed(), libc::SIGKILL);
+            let _ = sys::process::kill_group(child.id().cast_signed());
             let _ = std::thread::Builder::new().spawn(move || child.wait());
             Unanswered(format!("`{program}`: {error}"))
         })
@@ -164,19 +163,12 @@ fn spawn(call: &Call) -> io::Result<Child> {
     for name in environment::of_enclosing_job().iter().chain(&call.withheld) {
         command.env_remove(name);
     }
-    let umask = environment::guarded_umask();
-    // SAFETY: these three system calls are safe between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            // Ctrl-C at the terminal must not cut a submission in half.
-            libc::setsid();
-            // Nor may one go through after this process has died and its successor has looked for the job.
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            // Slurm creates a job's log with the umask that it was submitted under.
-            libc::umask(umask);
-            Ok(())
-        })
-    };
+    // Ctrl-C at the terminal must not interrupt a submission.
+    sys::child::start_in_new_session(&mut command);
+    // A submission must not go through after this process has died and the next one has looked for the job.
+    sys::child::kill_with_parent(&mut command);
+    // Slurm creates a job's log with the umask that it was submitted under.
+    sys::child::set_umask(&mut command, environment::guarded_umask());
     command.spawn()
 }
 
@@ -192,10 +184,7 @@ impl Stream {
 
     fn new(pipe: Option<impl Into<OwnedFd>>) -> Stream {
         let pipe = pipe.map(|pipe| File::from(pipe.into()));
-        if let Some(pipe) = &pipe {
-            // SAFETY: the descriptor is open, and ours.
-            unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) };
-        }
+        pipe.iter().for_each(sys::child::set_nonblocking);
         Stream { pipe, bytes: Vec::new() }
     }
 
@@ -212,13 +201,7 @@ impl Stream {
 
     /// Returns when there is something to read, or it is time to look at the child again.
     fn await_any(streams: &[Stream; 2]) {
-        let mut watched = streams.each_ref().map(|stream| libc::pollfd {
-            fd: stream.pipe.as_ref().map_or(-1, File::as_raw_fd),
-            events: libc::POLLIN,
-            revents: 0,
-        });
         let milliseconds = if streams.iter().all(|stream| stream.pipe.is_none()) { 1 } else { 50 };
-        // SAFETY: the pointer and the length are those of `watched`.
-        unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, milliseconds) };
+        sys::child::wait_readable(streams.iter().flat_map(|stream| &stream.pipe), Duration::from_millis(milliseconds));
     }
 }

@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 
 use crate::local::JOB_VARIABLE;
-use crate::{INDEX_VARIABLE, process, shell};
+use crate::{INDEX_VARIABLE, shell, sys};
 
 const SCHEDULER_PREFIXES: [&str; 5] = ["SLURM_", "SLURMD_", "PBS_", "SGE_", "PMIX_"];
 
@@ -25,7 +25,7 @@ pub fn variables(matches: impl Fn(&str) -> bool) -> Vec<OsString> {
     env::vars_os().map(|(name, _)| name).filter(|name| name.to_str().is_some_and(&matches)).collect()
 }
 
-/// Variables that would make a new job take itself for the one that we are in.
+/// Variables that describe the job that this process runs in. A new job must not inherit them.
 pub(super) fn of_enclosing_job() -> Vec<OsString> {
     let is_in_job = JOB_SIGNS.iter().any(|sign| env::var_os(sign).is_some());
     variables(|name| {
@@ -38,7 +38,8 @@ pub(super) fn of_enclosing_job() -> Vec<OsString> {
     })
 }
 
-/// Shell lines that put `PATH` and its kin back after a login profile. Nothing else is written down: it may be secret.
+/// Shell lines that restore `PATH`, `LD_LIBRARY_PATH` and the like after a login profile has changed them.
+/// No other variable is written into a script, since it may be secret.
 pub(crate) fn search_paths() -> Vec<String> {
     let withheld = of_enclosing_job();
     let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
@@ -52,18 +53,7 @@ pub(crate) fn search_paths() -> Vec<String> {
     names.into_iter().filter_map(export).collect()
 }
 
-pub(crate) fn umask() -> u32 {
-    let shown = process::field("/proc/self/status", "Umask:").and_then(|mask| u32::from_str_radix(&mask, 8).ok());
-    // Older kernels tell it only to a process that changes it, which other threads may notice.
-    // SAFETY: umask touches no memory.
-    shown.unwrap_or_else(|| unsafe {
-        let mask = libc::umask(0o077);
-        libc::umask(mask);
-        mask
-    })
-}
-
 /// The umask for a job's own files, which nobody else may write to.
 pub(crate) fn guarded_umask() -> u32 {
-    umask() | 0o022
+    sys::process::umask() | 0o022
 }

@@ -29,13 +29,13 @@ pub struct Batch {
     choose: Box<Choice>,
     scheduler: OnceLock<Arc<dyn Scheduler>>,
     site: OnceLock<Site>,
-    /// By name and index. Schedulers forget finished jobs, some of them at once.
-    sightings: Mutex<HashMap<(String, u32), Sighting>>,
+    /// By each job's name and index. They are kept here because schedulers forget finished jobs, some at once.
+    observations: Mutex<HashMap<(String, u32), Observation>>,
 }
 
 /// What the scheduler last said of a job.
 #[derive(Clone, Default)]
-struct Sighting {
+struct Observation {
     is_gone: bool,
     was_waiting: bool,
     ending: Option<Ending>,
@@ -56,14 +56,14 @@ impl Batch {
         runner: impl Runner + 'static,
     ) -> Batch {
         let (runner, choose) = (Box::new(runner), Box::new(choose));
-        Batch { runner, choose, scheduler: OnceLock::new(), site: OnceLock::new(), sightings: Mutex::default() }
+        Batch { runner, choose, scheduler: OnceLock::new(), site: OnceLock::new(), observations: Mutex::default() }
     }
 
     fn scheduler(&self) -> Result<&dyn Scheduler, SubmitError> {
         cached(&self.scheduler, || (self.choose)(&*self.runner)).map(|scheduler| &**scheduler)
     }
 
-    fn asked(&self) -> Result<&dyn Scheduler, Unanswered> {
+    fn scheduler_for_query(&self) -> Result<&dyn Scheduler, Unanswered> {
         self.scheduler().map_err(|error| Unanswered(error.to_string()))
     }
 
@@ -80,7 +80,7 @@ impl Batch {
             return Err(refusal(&reply, &scheduler.refusals(), submission.count));
         };
         let Submission { name, count, folder, resources, .. } = submission.clone();
-        lock(&self.sightings).extend((0..count).map(|index| ((name.clone(), index), Sighting::default())));
+        lock(&self.observations).extend((0..count).map(|index| ((name.clone(), index), Observation::default())));
         if let Some(id) = ids.last().cloned() {
             scheduler.await_listing(&*self.runner, &JobRef { id, name, index: count - 1, folder, resources });
         }
@@ -106,22 +106,22 @@ impl Batch {
         self.submit_once(&at_once)
     }
 
-    fn sighting(&self, job: &JobRef) -> Option<Sighting> {
-        lock(&self.sightings).get(&(job.name.clone(), job.index)).cloned()
+    fn observation(&self, job: &JobRef) -> Option<Observation> {
+        lock(&self.observations).get(&(job.name.clone(), job.index)).cloned()
     }
 
     fn note(&self, job: &JobRef, listed: Option<&Listed>) {
-        let mut sightings = lock(&self.sightings);
-        let sighting = sightings.entry((job.name.clone(), job.index)).or_default();
-        sighting.is_gone = listed.is_none_or(|listed| listed.state.is_gone());
+        let mut observations = lock(&self.observations);
+        let observation = observations.entry((job.name.clone(), job.index)).or_default();
+        observation.is_gone = listed.is_none_or(|listed| listed.state.is_gone());
         match listed {
             Some(Listed { state: JobState::Ended, ending: None, .. }) | None => {}
             Some(Listed { state: JobState::Stuck(reason), .. }) => {
-                sighting.ending = Some(Ending::NeverStarted(reason.clone()));
+                observation.ending = Some(Ending::NeverStarted(reason.clone()));
             }
             Some(Listed { state, ending, .. }) => {
-                sighting.was_waiting = matches!(state, JobState::Queued(_) | JobState::Held(_));
-                sighting.ending = ending.clone();
+                observation.was_waiting = matches!(state, JobState::Queued(_) | JobState::Held(_));
+                observation.ending = ending.clone();
             }
         }
     }
@@ -129,7 +129,7 @@ impl Batch {
 
 impl Executor for Batch {
     fn site(&self) -> Site {
-        cached(&self.site, || self.asked()?.site(&*self.runner)).cloned().unwrap_or_default()
+        cached(&self.site, || self.scheduler_for_query()?.site(&*self.runner)).cloned().unwrap_or_default()
     }
 
     fn script(&self, submission: &Submission) -> Result<String, SubmitError> {
@@ -148,7 +148,7 @@ impl Executor for Batch {
             return self.submit_after(submission, earlier);
         }
         match self.submit_once(submission) {
-            // Avoiding nodes is a wish. It may leave none, or use a name that the scheduler doesn't.
+            // Avoiding nodes is optional. The list may rule out every node, or have a name unknown to the scheduler.
             Err(SubmitError::Refused(_)) if !submission.resources.avoid_nodes.is_empty() => {
                 let mut anywhere = submission.clone();
                 anywhere.resources.avoid_nodes.clear();
@@ -159,14 +159,14 @@ impl Executor for Batch {
     }
 
     fn find(&self, name: &str, count: u32) -> Result<Option<Vec<JobId>>, Unanswered> {
-        self.asked()?.find(&*self.runner, name, count)
+        self.scheduler_for_query()?.find(&*self.runner, name, count)
     }
 
     fn status(&self, jobs: &[JobRef]) -> Result<Vec<JobState>, Unanswered> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
-        let listing = self.asked()?.list(&*self.runner, jobs)?;
+        let listing = self.scheduler_for_query()?.list(&*self.runner, jobs)?;
         let by_id: HashMap<_, _> = listing.iter().map(|job| ((job.id.as_str(), job.name.as_deref()), job)).collect();
         let state = |job: &JobRef| {
             let listed = [Some(job.name.as_str()), None].into_iter().find_map(|name| by_id.get(&(&job.id, name)));
@@ -178,11 +178,11 @@ impl Executor for Batch {
 
     fn ending(&self, job: &JobRef) -> Ending {
         let Ok(scheduler) = self.scheduler() else { return Ending::Unknown };
-        if !self.sighting(job).is_some_and(|sighting| sighting.is_gone) {
-            // Without an answer, the other sources still have their say.
+        if !self.observation(job).is_some_and(|observation| observation.is_gone) {
+            // If this fails, the accounting and the log may still tell.
             let _ = self.status(std::slice::from_ref(job));
         }
-        let Sighting { is_gone, was_waiting, ending } = self.sighting(job).unwrap_or_default();
+        let Observation { is_gone, was_waiting, ending } = self.observation(job).unwrap_or_default();
         let accounting = || scheduler.accounting(&*self.runner, job);
         let recorded = match ending {
             // A node that only seemed lost, as all do after some schedulers restart, may have finished the job.
@@ -205,16 +205,17 @@ impl Executor for Batch {
 
     fn cancel(&self, jobs: &[JobRef]) -> Result<(), Unanswered> {
         // An id from an earlier process may be somebody else's by now, so it is looked up first.
-        let unseen: Vec<JobRef> = jobs.iter().filter(|job| self.sighting(job).is_none()).cloned().collect();
+        let unseen: Vec<JobRef> = jobs.iter().filter(|job| self.observation(job).is_none()).cloned().collect();
         let looked_up = self.status(&unseen);
-        let live: Vec<&JobRef> = jobs.iter().filter(|job| self.sighting(job).is_some_and(|job| !job.is_gone)).collect();
-        // In portions that fit on a command line.
-        live.chunks(1000).try_for_each(|jobs| self.asked()?.cancel(&*self.runner, jobs))?;
+        let live: Vec<&JobRef> =
+            jobs.iter().filter(|job| self.observation(job).is_some_and(|job| !job.is_gone)).collect();
+        // In chunks that fit on a command line.
+        live.chunks(1000).try_for_each(|jobs| self.scheduler_for_query()?.cancel(&*self.runner, jobs))?;
         looked_up.map(drop)
     }
 }
 
-/// Keeps the first success.
+/// Calls `find_out` until it first succeeds, and then keeps that value.
 pub fn cached<T, E>(cell: &OnceLock<T>, find_out: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
     match cell.get() {
         Some(value) => Ok(value),
@@ -243,7 +244,7 @@ fn write_script(path: &Path, script: &str) -> Result<(), SubmitError> {
         let words = format!("can't write {}: {error}", path.display());
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::NotADirectory => SubmitError::Refused(words),
-            // A full disk, or a file server's bad moment, may pass.
+            // A full disk or a file server's error may be temporary, so a later try can succeed.
             _ => SubmitError::Uncertain(words),
         }
     })

@@ -5,7 +5,7 @@ use crate::{Ending, JobId, JobRef, JobState, Layout, Site, Submission, SubmitErr
 
 /// Builds commands and reads replies. [`super::Batch`] makes an executor of it.
 pub trait Scheduler: Send + Sync {
-    /// An error leaves everything open, and the question is asked again next time.
+    /// After an error no limits are assumed, and the site is asked again next time.
     fn site(&self, runner: &dyn Runner) -> Result<Site, Unanswered>;
 
     /// The script, from [`super::Script`], and the command that submits it. Refuses what the scheduler can't express.
@@ -24,7 +24,7 @@ pub trait Scheduler: Send + Sync {
     /// so a reply that may be incomplete must be an error.
     fn list(&self, runner: &dyn Runner, jobs: &[JobRef]) -> Result<Vec<Listed>, Unanswered>;
 
-    /// Ends jobs that were lately in the queue. `jobs` is never empty.
+    /// Ends jobs that were in the queue when it was last read. `jobs` is never empty.
     fn cancel(&self, runner: &dyn Runner, jobs: &[&JobRef]) -> Result<(), Unanswered>;
 
     /// Returns once the last job of a submission that was just accepted shows in listings, if that takes time.

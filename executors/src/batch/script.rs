@@ -48,7 +48,7 @@ impl<'a> Script<'a> {
             format!("export {INDEX_VARIABLE}={}", if *count > 1 { array_index } else { "0" }),
             format!("umask {:03o}", environment::guarded_umask()),
             format!("exec >>{log} 2>&1 || exit 1"),
-            format!("umask {:03o}", environment::umask()),
+            format!("umask {:03o}", crate::sys::process::umask()),
         ];
         // Bash, because dash drops exported functions such as `module` from the environment.
         let lines = [

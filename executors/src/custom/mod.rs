@@ -11,7 +11,7 @@ pub use templates::Templates;
 use crate::batch::{Listed, Prepared, Refusals, Reply, Runner, Scheduler, remark_in};
 use crate::{Ending, JobId, JobRef, JobState, Site, Submission, SubmitError, Unanswered, pbs, sge, slurm};
 
-/// LSF's words, and the shell's.
+/// The phrases that LSF and the shell use.
 const REFUSALS: Refusals = Refusals {
     array_too_large: &[],
     quota: &["job threshold reached"],
@@ -42,7 +42,7 @@ const NO_SUCH_JOB: [&str; 11] = [
     "job found",
 ];
 
-/// How schedulers, and what stands between us and them, say that they can't answer.
+/// How schedulers, and tools such as ssh that reach them, say that they can't answer.
 const OUTAGE: [&str; 13] = [
     "connect",
     "commlib",

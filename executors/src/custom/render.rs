@@ -1,4 +1,4 @@
-//! Fills in a template, so that values stay text and settings that are unset leave no trace.
+//! Fills in a template, quoting values and leaving out the options whose settings are unset.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use crate::units::GIBIBYTE;
 /// Stands where an unset value would have gone, until the option around it is removed.
 const GAP: char = '\u{1}';
 
-/// A bound on host keys that use each other, which only a circle reaches.
+/// How deeply host keys may refer to each other. Only a cycle reaches this.
 const MOST_NESTING: usize = 16;
 /// Keys that each use the next several times would otherwise multiply without bound.
 const MOST_PLACEHOLDERS: usize = 2_000;
@@ -35,16 +35,16 @@ pub(super) enum Given {
 
 pub(super) struct Scope<'a> {
     pub given: BTreeMap<&'static str, Given>,
-    /// The host's own keys. They also stand in for a job's variables that are unset.
+    /// The host's own keys. They also serve as defaults for a job's variables.
     pub host: &'a BTreeMap<String, String>,
     /// Where the submit command runs.
     pub workdir: PathBuf,
 }
 
-/// The most delicate thing that went into an expression's result.
+/// What an expression's result was made from, which decides how it must be quoted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Made {
-    Plainly,
+enum Provenance {
+    Plain,
     /// Words that are quoted already.
     FromWords,
     /// A name or path that needs quoting.
@@ -95,9 +95,9 @@ impl Filling<'_> {
             // A host's key is the author's own text, which may be several words or a whole line.
             (Some(Given::Unset) | None, Some(template)) => self.expand(template, text, depth + 1)?,
             _ => match self.compute(placeholder, depth)? {
-                Some((value, Made::FromText)) => self.push_value(OsStr::new(&value), text)?,
-                Some((value, Made::FromWords)) => self.push_words(&value, text)?,
-                Some((value, Made::Plainly)) => text.push_str(&value),
+                Some((value, Provenance::FromText)) => self.push_value(OsStr::new(&value), text)?,
+                Some((value, Provenance::FromWords)) => self.push_words(&value, text)?,
+                Some((value, Provenance::Plain)) => text.push_str(&value),
                 None => text.push(GAP),
             },
         }
@@ -105,23 +105,23 @@ impl Filling<'_> {
     }
 
     /// `None` if the placeholder needs a variable that is unset.
-    fn compute(&self, placeholder: &Placeholder, depth: usize) -> Result<Option<(String, Made)>, String> {
-        let (mut variables, mut made, mut has_unset) = (BTreeMap::new(), Made::Plainly, false);
+    fn compute(&self, placeholder: &Placeholder, depth: usize) -> Result<Option<(String, Provenance)>, String> {
+        let (mut variables, mut made, mut has_unset) = (BTreeMap::new(), Provenance::Plain, false);
         for name in placeholder.variables() {
             let value = match (self.scope.given.get(name.as_str()), self.scope.host.get(&name)) {
                 (Some(Given::Number(number)), _) => Value::from(*number),
                 (Some(Given::Shell(words)), _) => {
-                    made = made.max(if has_quotes(words) { Made::FromWords } else { Made::Plainly });
+                    made = made.max(if has_quotes(words) { Provenance::FromWords } else { Provenance::Plain });
                     Value::from(words)
                 }
                 (Some(Given::Text(value)), _) => {
-                    made = made.max(if is_bare(value) { Made::Plainly } else { Made::FromText });
+                    made = made.max(if is_bare(value) { Provenance::Plain } else { Provenance::FromText });
                     Value::from(value.to_string_lossy())
                 }
                 (_, Some(template)) => {
                     let (mut text, quoted) = (String::new(), self.quoted.get());
                     self.expand(template, &mut text, depth + 1)?;
-                    made = made.max(if self.quoted.get() > quoted { Made::FromWords } else { Made::Plainly });
+                    made = made.max(if self.quoted.get() > quoted { Provenance::FromWords } else { Provenance::Plain });
                     text.parse::<i64>().map(Value::from).or(text.parse::<f64>().map(Value::from)).unwrap_or(text.into())
                 }
                 (Some(Given::Unset), None) => {

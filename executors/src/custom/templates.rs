@@ -13,7 +13,7 @@ use crate::batch::{Call, Prepared, environment};
 use crate::units::{MEBIBYTE, clock};
 use crate::{INDEX_VARIABLE, JobRef, Resources, Submission, shell};
 
-/// The keys are SoS's, but for the last three.
+/// All keys but the last three are the same as in SoS.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Templates {
     pub task_template: String,
@@ -99,7 +99,7 @@ impl Templates {
         );
         let task =
             sos.map_or(self.task_template.as_str().into(), |sos| sos.replace(&self.task_template, "${1}{command} "));
-        // As the last thing to do it takes the shell's place, so that signals reach it.
+        // As the script's last command it replaces the shell, so that signals reach it.
         match task.trim_end().rsplit_once('\n') {
             Some((before, last))
                 if last.trim() == "{command}" && !before.ends_with('\\') && !before.contains("trap ") =>
@@ -110,7 +110,7 @@ impl Templates {
         }
     }
 
-    /// The program that `submit_cmd` starts with, where that is plain to see.
+    /// The program that `submit_cmd` starts with, if that is a plain word.
     pub(crate) fn submit_program(&self) -> Option<String> {
         let is_simple = !self.submit_cmd.trim().contains([';', '&', '|', '\n']);
         let program = shell::plain(self.submit_cmd.split_whitespace().next()?)?;
@@ -158,7 +158,7 @@ impl Templates {
         Ok(Call::shell(&self.scope(&placeholder(name), None).render(template)?))
     }
 
-    /// Dropping one of these without a word would run the job in the wrong place, or without what it needs.
+    /// Silently dropping one of these would run the job in the wrong place, or without what it needs.
     fn refuse_unused(&self, resources: &Resources) -> Result<(), String> {
         let settings = [
             ("gpus", resources.wanted_gpus().is_some()),
@@ -226,7 +226,7 @@ impl Templates {
 
 fn user_name() -> Option<String> {
     let from_passwd = || {
-        let uid = crate::process::user_id().to_string();
+        let uid = crate::sys::process::user_id().to_string();
         let users = std::fs::read_to_string("/etc/passwd").ok()?;
         Some(users.lines().find(|user| user.split(':').nth(2) == Some(&uid))?.split(':').next()?.into())
     };
@@ -241,7 +241,7 @@ fn placeholder(name: &str) -> Submission {
 
 /// One simple command, so that it can stand anywhere in a line of any shell.
 fn command(submission: &Submission) -> String {
-    let (guarded, umask) = (environment::guarded_umask(), environment::umask());
+    let (guarded, umask) = (environment::guarded_umask(), crate::sys::process::umask());
     let steps = format!(
         "umask {guarded:03o} && exec >>\"$1\" 2>&1 && umask {umask:03o} && cd \"$2\" && shift 2 && \
          {INDEX_VARIABLE}=0 exec \"$@\""

@@ -1,21 +1,17 @@
 //! The cores, memory and GPUs that this process may use.
 
-use std::path::Path;
 use std::{env, fs};
 
-use crate::units::{MEBIBYTE, parse_size};
-use crate::{NodeKind, process};
+use crate::units::MEBIBYTE;
+use crate::{NodeKind, sys};
 
 pub(super) fn node() -> NodeKind {
     // This follows both the affinity mask and a cgroup's quota.
     let usable = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    let installed = process::field("/proc/meminfo", "MemTotal:").and_then(|size| parse_size(&size.replace(' ', "")));
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = [installed, cgroup_memory(&groups, Path::new("/sys/fs/cgroup")), job_memory()];
     NodeKind {
         count: 1,
         cores: job_cores().map_or(usable, |granted| granted.clamp(1, usable.into()) as u32),
-        mem: limits.into_iter().flatten().min(),
+        mem: sys::memory::limit().into_iter().chain(job_memory()).min(),
         gpus: Some(gpu_ids().len() as u32),
     }
 }
@@ -54,39 +50,4 @@ fn job_memory() -> Option<u64> {
     env::var_os("SLURM_JOB_ID")?;
     let mebibytes = number("SLURM_MEM_PER_NODE").or_else(|| number("SLURM_MEM_PER_CPU")?.checked_mul(job_cores()?))?;
     mebibytes.checked_mul(MEBIBYTE).filter(|bytes| *bytes > 0)
-}
-
-/// The tightest limit on the process's cgroup and those above it, in version 1 or 2.
-fn cgroup_memory(groups: &str, mount: &Path) -> Option<u64> {
-    let tightest = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-        let (root, file) = match controllers {
-            "" => (mount.to_path_buf(), "memory.max"),
-            _ if controllers.split(',').any(|name| name == "memory") => (mount.join("memory"), "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        let limit = |group: &Path| fs::read_to_string(root.join(group).join(file)).ok()?.trim().parse::<u64>().ok();
-        Path::new(group).ancestors().filter_map(limit).min()
-    };
-    groups.lines().filter_map(tightest).min()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_tightest_cgroup_above_the_process_counts() {
-        let mount = tempfile::tempdir().unwrap();
-        for (file, limit) in
-            [("job/step/memory.max", "max\n"), ("job/memory.max", "4096\n"), ("memory/memory.limit_in_bytes", "8192\n")]
-        {
-            let path = mount.path().join(file);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, limit).unwrap();
-        }
-        assert_eq!(cgroup_memory("0::/job/step\n", mount.path()), Some(4096));
-        assert_eq!(cgroup_memory("5:cpu:/job\n4:memory:/docker/abc\n", mount.path()), Some(8192));
-        assert_eq!(cgroup_memory("0::/other\n", mount.path()), None);
-    }
 }

@@ -3,19 +3,19 @@
 mod machine;
 
 use std::collections::HashMap;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
 
 pub use machine::gpu_ids;
 
 use crate::process::{self, Identity};
+use crate::sys::{self, Errno, Signal};
 use crate::{
     Ending, Executor, INDEX_VARIABLE, JobId, JobRef, JobState, Layout, Queue, Site, Submission, SubmitError,
     Unanswered, lock, mpirun, shell,
 };
 
-/// Holds the job's name in every process that a local job starts, so that leftovers can be found.
+/// Holds the job's name in every process that a local job starts, so that those it leaves running can be found.
 pub const JOB_VARIABLE: &str = "FLOW_JOB";
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl Local {
     pub(crate) const CAPABILITIES: crate::Capabilities =
         crate::Capabilities { has_queue: false, outlives_submitter: false, shares_machine: true };
 
-    /// The job's standard input and output, once.
+    /// The pipes to the job's standard input and output. They can be taken only once.
     pub fn take_pipes(&self, id: &JobId) -> Option<(ChildStdin, ChildStdout)> {
         let mut jobs = lock(&self.jobs);
         let child = &mut jobs.get_mut(id)?.child;
@@ -105,17 +105,11 @@ impl Executor for Local {
             command.split_first().ok_or(SubmitError::Refused("the job has no command".into()))?;
         let mut command = Command::new(program);
         command.args(arguments).current_dir(workdir).env(JOB_VARIABLE, name).env(INDEX_VARIABLE, "0");
-        // SAFETY: setsid is safe between fork and exec.
-        unsafe {
-            command.pre_exec(|| {
-                libc::setsid();
-                Ok(())
-            })
-        };
+        sys::child::start_in_new_session(&mut command);
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(|error| {
             let words = format!("can't start {} in {}: {error}", program.display(), workdir.display());
-            match error.raw_os_error() {
-                Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ETXTBSY) => {
+            match Errno::from_io_error(&error) {
+                Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::TXTBSY) => {
                     SubmitError::Quota(words)
                 }
                 _ => SubmitError::Refused(words),
@@ -146,7 +140,9 @@ impl Executor for Local {
             }
             if let Some(main) = Identity::from_id(&job.id) {
                 // A stopped process acts on nothing until it is continued. Failure means that it has just gone.
-                let _ = process::send(main.pid, libc::SIGTERM).and_then(|()| process::send(main.pid, libc::SIGCONT));
+                let _ = [Signal::TERM, Signal::CONT]
+                    .into_iter()
+                    .try_for_each(|it| sys::process::signal(main.pid, Some(it)));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! PBS: two families that share their commands' names, and Slurm's imitation of them.
+//! OpenPBS and Torque, whose commands have the same names, and Slurm's imitation of those commands.
 
 mod request;
 mod site;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, is_number, remark_in};
 use crate::slurm::Slurm;
+use crate::sys::Signal;
 use crate::{Ending, JobId, JobRef, JobState, Layout, Site, Submission, SubmitError, Unanswered, mpirun};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +70,7 @@ pub(crate) const REMARKS: [(&str, Ending); 6] = [
 /// Torque 6.1 makes only this many waiting elements of an array, by default. The rest could not be seen or cancelled.
 const TORQUE_MAX_ARRAY: u32 = 300;
 
-/// The executor for whichever dialect the commands turn out to speak.
+/// The executor for the dialect that the installed commands belong to.
 pub fn executor(options: &PbsOptions, runner: impl Runner + 'static) -> Batch {
     let dialect = options.dialect;
     let choose = move |runner: &dyn Runner| -> Result<Arc<dyn Scheduler>, SubmitError> {
@@ -93,7 +94,7 @@ fn detect(runner: &dyn Runner) -> Result<Dialect, SubmitError> {
     let said = format!("`qstat --version` said: {}", reply.words());
     match signs.into_iter().find(|(sign, _)| reply.mentions(&[sign])) {
         Some((_, dialect)) => Ok(dialect),
-        // Slurm's `qstat` reaches for the controller before it reads its options.
+        // Slurm's `qstat` contacts the controller before it reads its options.
         None if reply.mentions(&["slurm"]) => Ok(Dialect::Slurm),
         None if reply.mentions(&["GE ", "SGE_ROOT"]) && reply.mentions(&["usage", "SGE_ROOT"]) => {
             Err(SubmitError::Refused(format!("this `qsub` is Grid Engine's, so use the executor `sge`. {said}")))
@@ -155,7 +156,7 @@ impl Pbs {
                 Ending::NeverStarted(format!("PBS could not start it (exit status {code}; {comment})"))
             }
             // 256 and more is a signal to the job's shell. Substate 91 is "terminated".
-            _ if code == 256 + libc::SIGTERM || job.get("substate") == Some(&"91") => Ending::Cancelled,
+            _ if code == 256 + Signal::TERM.as_raw() || job.get("substate") == Some(&"91") => Ending::Cancelled,
             (_, 256..) => Ending::Exited(128 + code % 128),
             _ => Ending::Exited(code),
         }
@@ -226,13 +227,13 @@ impl Scheduler for Pbs {
                 .collect()
         };
         let (finished, unknown) = (named_after("Job has finished"), named_after("Unknown Job Id"));
-        // A blank line ends each job, so a reply that was cut short shows.
+        // A blank line ends each job, which reveals a reply that was cut short.
         let is_whole = reply.stdout.ends_with("\n\n");
         let mut answers = Vec::new();
         for job in jobs {
             let (id, array) = (job.id.clone(), array_of(number_of(&job.id)));
             if let Some(listed) = by_number.get(number_of(&job.id)) {
-                // In OpenPBS, what holds an array back shows only on the array.
+                // In OpenPBS, only the array's own entry says why its elements wait.
                 let state = match (&listed.state, by_number.get(array.as_str()).map(|array| &array.state)) {
                     (JobState::Queued(_), Some(state @ (JobState::Held(_) | JobState::Stuck(_)))) => state,
                     (state, _) => state,
@@ -240,7 +241,7 @@ impl Scheduler for Pbs {
                 answers.push(Listed { id, state: state.clone(), ..(*listed).clone() });
             } else if finished.contains(array.as_str()) {
                 answers.push(Listed { id, name: None, state: JobState::Ended, ending: None });
-            // The exit status proves nothing. Torque drops the finished elements of a live array without a word.
+            // The exit status proves nothing. Torque silently omits the finished elements of a live array.
             } else if !(unknown.contains(array.as_str()) || (is_whole && arrays.contains(&array))) {
                 return Err(reply.output().err().unwrap_or_else(|| reply.unreadable()));
             }
@@ -337,7 +338,7 @@ fn records<'a>(text: &'a str, heading: &str) -> Vec<(&'a str, Record<'a>)> {
         if let Some(name) = line.strip_prefix(heading).filter(|_| !line.starts_with([' ', '\t'])) {
             records.push((name.trim(), Record::new()));
         } else if let (Some((key, value)), Some((_, record))) = (line.split_once(" = "), records.last_mut()) {
-            // The first counts: Torque prints a job's variables as they are, line breaks included.
+            // A key's first value counts, since Torque prints a job's variables as they are, line breaks included.
             record.entry(key.trim()).or_insert(value.trim());
         }
     }

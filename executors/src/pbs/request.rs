@@ -1,4 +1,4 @@
-//! A job's header, in each family's own terms.
+//! A job's header, for OpenPBS and for Torque.
 
 use super::{Pbs, TORQUE_MAX_ARRAY};
 use crate::batch::{Call, Prepared, Script};
@@ -32,8 +32,8 @@ pub(super) fn prepare(pbs: Pbs, submission: &Submission) -> Result<Prepared, Sub
     script.optional("-q ", resources.queue.as_ref());
     script.optional("-A ", resources.account.as_ref());
     script.optional("-W depend=afterany:", resources.after.as_ref());
-    // PBS copies this file back when the job ends, with its reason for a kill. An odd path loses it, and Torque adds
-    // the index by itself.
+    // PBS copies this file back when the job ends, with its reason for a kill. It is lost if the path is unusual.
+    // Torque adds the index by itself.
     let index = if is_array && pbs == Pbs::Open { "-^array_index^" } else { "" };
     let remarks = shell::plain(&submission.file("pbs")).map(|path| format!("{path}{index}"));
     script.directive(format_args!("-o {} -j oe", remarks.as_deref().unwrap_or("/dev/null")));

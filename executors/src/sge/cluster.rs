@@ -7,7 +7,7 @@ use crate::batch::{Call, Runner};
 use crate::units::{parse_clock, parse_size};
 use crate::{Gpus, NodeKind, Queue, Resources, Site, SubmitError, Unanswered, shell};
 
-/// A host's full amount of a resource takes a command of its own to learn, so larger clusters are not asked.
+/// Reading a host's total of a resource takes one command per host, so it is skipped on larger clusters.
 const MOST_HOSTS_TO_ASK: usize = 32;
 
 pub(super) struct Cluster {
@@ -79,11 +79,11 @@ impl Cluster {
         self.complex(name).is_some_and(|complex| complex.consumable != "NO")
     }
 
-    /// The first that the site books, since only that keeps two large jobs off one host.
+    /// The first that is consumable, since only a consumable resource keeps two large jobs off one host.
     pub(super) fn memory_resource(&self) -> &str {
         let usual = ["h_vmem", "m_mem_free", "mem_free", "virtual_free", "h_rss", "h_data", "mem", "memory"];
-        let booked = || usual.into_iter().find(|name| self.is_consumable(name)).unwrap_or("h_vmem");
-        self.options.memory_resource.as_deref().unwrap_or_else(|| booked())
+        let consumable = || usual.into_iter().find(|name| self.is_consumable(name)).unwrap_or("h_vmem");
+        self.options.memory_resource.as_deref().unwrap_or_else(|| consumable())
     }
 
     fn is_memory_a_limit(&self) -> bool {
@@ -173,7 +173,7 @@ impl Cluster {
                 let mut amounts = settings.as_ref()?.get("complex_values")?.split([',', ' ']);
                 amounts.find_map(|amount| parse_size(amount.strip_prefix(resource)?.strip_prefix('=')?))
             };
-            // What is free of a booked resource may be more than is installed.
+            // The free amount of a consumable resource may be more than is installed.
             let measured =
                 ["mem_total", self.memory_resource()].map(|name| named(*host, name)?.text().and_then(parse_size));
             let mem = capacity(self.memory_resource()).or(measured.into_iter().max().flatten());

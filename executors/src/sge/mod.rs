@@ -1,4 +1,4 @@
-//! Grid Engine: Sun's, Son of, and their kin.
+//! Grid Engine: Sun Grid Engine, Son of Grid Engine and their relatives.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, OnceLock};
@@ -8,6 +8,7 @@ use roxmltree::{Document, Node};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Call, Listed, Prepared, Refusals, Reply, Runner, Scheduler, Script, cached, check_word, is_number};
+use crate::sys::Signal;
 use crate::units::{clock, parse_clock, parse_size, whole_size};
 use crate::{
     Ending, INDEX_VARIABLE, JobId, JobRef, JobState, Resources, Site, Submission, SubmitError, Unanswered, lock, shell,
@@ -255,7 +256,7 @@ pub(crate) fn error_reason(details: &str) -> Option<String> {
     Some(reason.split_once("]: ").map_or(reason, |(_, words)| words).trim().into())
 }
 
-/// From `qstat -j`, where the site has the scheduler collect it. The lines on single queues come before the verdict.
+/// From `qstat -j`, where the site has the scheduler collect it. The lines on single queues come before the summary.
 fn scheduling_info(details: &str) -> Option<String> {
     let line = details.split_once("scheduling info:")?.1.lines().map(str::trim).rfind(|line| !line.is_empty())?;
     (!line.contains("turned off") && !line.contains("no messages")).then(|| line.into())
@@ -281,12 +282,12 @@ fn ending(record: &Record, asked: &Resources) -> Option<Ending> {
     let status = number("exit_status")?.cast_signed();
     Some(match number("failed")? {
         // `-notify` sends SIGUSR1 ahead of a suspension, and a worker takes that as its end.
-        0 | 100 if status == 128 + libc::SIGUSR1 => Ending::Preempted,
+        0 | 100 if status == 128 + Signal::USR1.as_raw() => Ending::Preempted,
         0 => Ending::Exited(status),
-        // One code stands for every limit.
+        // This code is the same whichever limit was exceeded.
         37 => limit_passed(record, asked)?,
         // Death by a signal that no limit caused. `qdel` leaves this, and so does any other SIGKILL or SIGUSR2.
-        100 if [128 + libc::SIGKILL, 128 + libc::SIGUSR2].contains(&status) => Ending::Cancelled,
+        100 if [128 + Signal::KILL.as_raw(), 128 + Signal::USR2.as_raw()].contains(&status) => Ending::Cancelled,
         100 => Ending::Exited(status),
         18 | 19 | 21 | 22 | 25 => Ending::NodeLost,
         24 => Ending::Preempted,

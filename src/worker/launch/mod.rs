@@ -1,8 +1,12 @@
 //! Turns a task's spec into a process: its command line, its environment and its scratch space.
 
+mod container;
+mod direct;
 mod scratch;
+mod software;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, PipeReader, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -12,13 +16,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
+use flow_executors::process::end_marked;
 
-use super::board::Grant;
-use super::software::{Environments, Variables, container, on_path, variable};
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
 use crate::lang::describe;
-use crate::record::{JobConfig, Outcome, TMP_PLACEHOLDER, TaskSpec, is_for_want_of_room, private_file};
+use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, is_for_want_of_room, private_file};
+use crate::sys::machine;
+use direct::DirectLauncher;
 use scratch::Scratch;
+use software::{IsCancelled, SoftwareCache, Variables, on_path, variable};
 
 pub(super) use scratch::remove_scratch_of;
 
@@ -34,51 +40,55 @@ const THREAD_VARIABLES: [&str; 7] = [
     "JULIA_NUM_THREADS",
 ];
 
-/// What is the same for all tasks of a worker.
-pub struct Machine {
-    id: String,
+/// Builds and starts the commands of a worker's tasks, and keeps what they share.
+pub struct Launcher {
+    worker_id: String,
+    software: SoftwareCache,
+    direct: DirectLauncher,
     gpu_ids: OnceLock<Vec<String>>,
-    /// Threads are pinned only where one task at a time has cores that were set aside for it.
+    /// The number of cores that the scheduler has confined the job to, if one task at a time has them all.
+    /// Only then are a task's threads pinned.
     confined_cores: Option<u32>,
     bash: OsString,
+    /// The worker's scratch folder, which is made when a task first needs one.
     scratch: Mutex<Scratch>,
-    has_launched: AtomicBool,
+    has_spawned: AtomicBool,
 }
 
-/// How many cores this process is confined to, if that is fewer than the machine has. A cgroup's quota doesn't count,
-/// since it sets no cores aside.
-fn confined_cores() -> Option<u32> {
-    // SAFETY: all zeros is an empty set, and the pointer and the size describe it.
-    let (allowed, online) = unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        (libc::CPU_COUNT(&set), libc::sysconf(libc::_SC_NPROCESSORS_ONLN))
-    };
-    (i64::from(allowed) < online).then_some(allowed as u32)
+/// A script that has been started.
+pub struct SpawnedScript {
+    /// The pid of its first process, which is also the id of its process group.
+    pub group: i32,
+    /// The value of [`TASK_VARIABLE`] in its processes.
+    pub marker: String,
+    /// Its standard output and standard error. `None` once that has been read to its end.
+    pub output: Option<PipeReader>,
 }
 
-impl Machine {
-    pub fn new(id: &str, job_config: &JobConfig) -> Self {
-        let is_alone = !job_config.is_attached && job_config.slots == 1;
-        let confined_cores = confined_cores().filter(|cores| is_alone && *cores == job_config.cores);
-        let bash = on_path("bash", None).map_or("bash".into(), PathBuf::into_os_string);
-        let (gpu_ids, scratch, has_launched) = Default::default();
-        Self { id: id.to_owned(), gpu_ids, confined_cores, bash, scratch, has_launched }
+impl Launcher {
+    /// `exclusive_cores`: how many cores were reserved for the job, if it runs one task at a time.
+    pub fn new(worker_id: &str, exclusive_cores: Option<u32>) -> Self {
+        Self {
+            worker_id: worker_id.to_owned(),
+            software: SoftwareCache::default(),
+            direct: DirectLauncher::new(),
+            gpu_ids: OnceLock::new(),
+            confined_cores: exclusive_cores.filter(|cores| machine::confined_cores() == Some(*cores)),
+            bash: on_path("bash", None).map_or("bash".into(), PathBuf::into_os_string),
+            scratch: Mutex::default(),
+            has_spawned: AtomicBool::new(false),
+        }
     }
 
-    pub fn may_have_strays(&self) -> bool {
-        self.has_launched.load(Ordering::Relaxed)
-    }
-
+    /// Kills any process that a task has left, and removes the scratch folder.
     pub fn clean_up(&self) {
+        if self.has_spawned.load(Ordering::Relaxed) {
+            end_marked(WORKER_VARIABLE, &self.worker_id);
+        }
         *lock(&self.scratch) = Scratch::default();
     }
 
-    pub fn marker(&self, spec: &TaskSpec) -> String {
-        format!("{}/{}.{}", self.id, spec.attempt.run, spec.attempt.serial)
-    }
-
-    /// None is made for a task that has no use for it.
+    /// No folder is made for a task that doesn't need one.
     fn scratch_for(&self, spec: &TaskSpec) -> io::Result<Scratch> {
         let settings = spec.software.env.iter().map(|(_, value)| value).chain(&spec.workdir);
         let names_tmp = settings.chain([&spec.script.text]).any(|text| text.contains_str(TMP_PLACEHOLDER));
@@ -87,41 +97,39 @@ impl Machine {
         }
         let mut own = lock(&self.scratch);
         if own.folder().is_none() {
-            *own = Scratch::for_worker(&self.id)?;
+            *own = Scratch::for_worker(&self.worker_id)?;
         }
         own.for_task(&format!("{}.{}", spec.attempt.run, spec.attempt.serial))
     }
 
-    /// Gives the process's id, which is also its group's, and the pipe with its output.
-    pub fn spawn(&self, spec: &TaskSpec, mut command: Command) -> Result<(i32, PipeReader), Outcome> {
-        let failure = |program: &OsStr, error: io::Error| {
-            let problem = format!("can't start {}: {}", program.display(), describe(&error));
-            if error.kind() == io::ErrorKind::NotFound {
-                Outcome::NoSoftware(problem)
-            } else {
-                Outcome::Unrunnable(problem)
-            }
+    /// Starts the command that [`Launcher::prepare`] gave, in a process group of its own.
+    pub fn spawn(&self, spec: &TaskSpec, mut command: Command) -> Result<SpawnedScript, Outcome> {
+        let marker = format!("{}/{}.{}", self.worker_id, spec.attempt.run, spec.attempt.serial);
+        command.env(TASK_VARIABLE, &marker).env(WORKER_VARIABLE, &self.worker_id);
+        self.has_spawned.store(true, Ordering::Relaxed);
+        let spawned = match self.direct.try_spawn(spec, &command) {
+            Some(spawned) => Ok(spawned),
+            None => spawn_in_group(&mut command, None, None),
         };
-        self.has_launched.store(true, Ordering::Relaxed);
-        command
-            .env(TASK_VARIABLE, self.marker(spec))
-            .env(WORKER_VARIABLE, &self.id)
-            .stdin(Stdio::null())
-            .process_group(0);
-        let spawned = io::pipe().and_then(|(output, writer)| {
-            let child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
-            Ok((child.id() as i32, output))
-        });
-        spawned.map_err(|error| failure(command.get_program(), error))
+        let (group, output) = spawned.map_err(|error| {
+            let problem = format!("can't start {}: {}", command.get_program().display(), describe(&error));
+            match error.kind() {
+                io::ErrorKind::NotFound => Outcome::NoSoftware(problem),
+                _ => Outcome::Unrunnable(problem),
+            }
+        })?;
+        Ok(SpawnedScript { group, marker, output: Some(output) })
     }
 
-    pub(super) fn command(
+    /// Sets up the task's software and scratch space, and builds its command. `gpus` are positions in the job's list.
+    /// Setting up can take long, and is abandoned once `is_cancelled`.
+    pub fn prepare(
         &self,
         spec: &TaskSpec,
-        grant: &Grant,
-        environments: &Environments,
+        gpus: &[u32],
+        is_cancelled: IsCancelled,
     ) -> Result<(Command, Scratch), Outcome> {
-        let activated = environments.get(&spec.software)?;
+        let activated = self.software.activate(&spec.software, is_cancelled)?;
         let failed_to =
             |doing: &'static str| move |error| Outcome::Unrunnable(format!("can't {doing}: {}", describe(&error)));
         let scratch = self.scratch_for(spec).map_err(failed_to("use scratch space"))?;
@@ -143,7 +151,7 @@ impl Machine {
 
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
-        self.set_environment(&mut command, spec, grant, activated);
+        self.set_environment(&mut command, spec, gpus, activated);
         command.envs(spec.software.env.iter().map(|(name, value)| (name, scratch.fill(value))));
         if image.is_some() {
             container::pass_on(&mut command, spec);
@@ -154,7 +162,7 @@ impl Machine {
         Ok((command, scratch))
     }
 
-    fn set_environment(&self, command: &mut Command, spec: &TaskSpec, grant: &Grant, activated: Option<Variables>) {
+    fn set_environment(&self, command: &mut Command, spec: &TaskSpec, gpus: &[u32], activated: Option<Variables>) {
         if let Some(variables) = &activated {
             command.env_clear().envs(variables.iter().map(|(name, value)| (name, value)));
         }
@@ -169,7 +177,7 @@ impl Machine {
             let ids = self.gpu_ids.get_or_init(flow_executors::local::gpu_ids);
             // Where the scheduler names none and no device shows, they are taken to count from 0.
             let id_at = |at: &u32| if ids.is_empty() { Some(at.to_string()) } else { ids.get(*at as usize).cloned() };
-            let given = grant.gpus.iter().filter_map(id_at);
+            let given = gpus.iter().filter_map(id_at);
             command.env("CUDA_VISIBLE_DEVICES", given.collect::<Vec<_>>().join(","));
         }
         if spec.script.extension == "py" {
@@ -180,6 +188,18 @@ impl Machine {
             command.env("PYTHONUNBUFFERED", "1");
         }
     }
+}
+
+/// Gives the process's pid and the pipe that it prints to. By default its standard input is empty.
+/// The command keeps the pipe's other end open, so drop it before waiting for the end of the output.
+fn spawn_in_group(command: &mut Command, stdin: Option<File>, stdout: Option<File>) -> io::Result<(i32, PipeReader)> {
+    let (printed, writer) = io::pipe()?;
+    match stdout {
+        Some(file) => command.stdout(file),
+        None => command.stdout(writer.try_clone()?),
+    };
+    let child = command.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stderr(writer).process_group(0).spawn()?;
+    Ok((child.id().cast_signed(), printed))
 }
 
 fn needs_file(spec: &TaskSpec) -> bool {
@@ -216,9 +236,7 @@ fn script_words(spec: &TaskSpec, bash: &OsStr, scratch: &Scratch) -> io::Result<
 
 /// The command that a worker would run for `spec` on this machine, and its scratch space, for running it by hand.
 pub fn command_for(spec: &TaskSpec) -> Result<(Command, impl Sized), Outcome> {
-    let id = format!("flow-debug-{}", std::process::id());
-    let machine = Machine::new(&id, &JobConfig { is_attached: true, ..JobConfig::default() });
-    let (command, task_scratch) =
-        machine.command(spec, &Grant { gpus: (0..spec.gpus).collect() }, &Environments::default())?;
-    Ok((command, (task_scratch, machine)))
+    let launcher = Launcher::new(&format!("flow-debug-{}", std::process::id()), None);
+    let (command, task_scratch) = launcher.prepare(spec, &Vec::from_iter(0..spec.gpus), &|| false)?;
+    Ok((command, (task_scratch, launcher)))
 }

@@ -10,19 +10,20 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use crate::record::{TMP_PLACEHOLDER, remove_tree};
+use crate::sys;
 
 /// A worker's folder, or a task's within that. The default is none.
 #[derive(Default)]
 pub struct Scratch(Option<PathBuf>);
 
 impl Scratch {
-    /// Anyone can see a job's name in the queue, so the folder's has a random ending that nobody can take first.
+    /// The folder's name has a random ending. The job's name alone is public, so another user could create it first.
     pub fn for_worker(worker_id: &str) -> io::Result<Self> {
         let (prefix, private) = (prefix_of(worker_id), Permissions::from_mode(0o700));
-        Ok(Self(Some(tempfile::Builder::new().prefix(&prefix).permissions(private).tempdir_in(top())?.keep())))
+        Ok(Self(Some(tempfile::Builder::new().prefix(&prefix).permissions(private).tempdir_in(scratch_root())?.keep())))
     }
 
-    /// With a folder for `{{tmp}}`, which starts empty even where the script lies in a file.
+    /// `{{tmp}}` is a folder within it, so that it starts empty even if the script is written to a file.
     pub fn for_task(&self, name: &str) -> io::Result<Self> {
         let scratch = Self(self.folder().map(|own| own.join(name)));
         if let Some(folder) = scratch.folder() {
@@ -51,14 +52,18 @@ impl Drop for Scratch {
     }
 }
 
-/// For a worker that was killed.
+/// Removes the scratch folder of a worker that was killed.
 pub fn remove_scratch_of(worker_id: &str) {
-    // SAFETY: touches no memory.
-    let (prefix, user) = (prefix_of(worker_id), unsafe { libc::geteuid() });
+    let (prefix, user) = (prefix_of(worker_id), sys::process::user_id());
     let is_its = |entry: &fs::DirEntry| {
         entry.file_name().as_bytes().starts_with(prefix.as_bytes()) && entry.metadata().is_ok_and(|it| it.uid() == user)
     };
-    fs::read_dir(top()).into_iter().flatten().flatten().filter(is_its).for_each(|it| drop(Scratch(Some(it.path()))));
+    fs::read_dir(scratch_root())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(is_its)
+        .for_each(|it| drop(Scratch(Some(it.path()))));
 }
 
 fn prefix_of(worker_id: &str) -> String {
@@ -66,7 +71,7 @@ fn prefix_of(worker_id: &str) -> String {
 }
 
 /// Where nodes keep scratch files. Its name goes into scripts unquoted, so it must be a plain one.
-fn top() -> PathBuf {
+fn scratch_root() -> PathBuf {
     let is_plain = |path: &PathBuf| {
         let is_safe = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-".contains(byte);
         path.is_absolute() && path.is_dir() && path.as_os_str().as_bytes().iter().all(is_safe)

@@ -1,4 +1,4 @@
-//! What a failed or debugged attempt wrote. It is kept for the user, where no task can take it for data.
+//! Partial outputs: what a failed or debugged attempt wrote. They are kept for the user where no task will read them.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -14,8 +14,8 @@ use super::{Digest, OutputSpec, STATE_FOLDER, as_path, folder_of, refresh_folder
 const LONGEST_STEM: usize = 230;
 const PARTIAL: &str = "partial";
 
-/// Moves what an unfinished attempt left out of the way.
-/// Gives each new path with its survey, by which the next attempt knows that it may remove it.
+/// Moves an unfinished attempt's outputs into `.flow/partial/`.
+/// Gives each new path with its survey. The next attempt removes it only if the survey is still the same.
 pub fn set_aside(outputs: &[OutputSpec]) -> Vec<(BString, Digest)> {
     let move_one = |output: &OutputSpec| {
         refresh_folder(as_path(folder_of(&output.path)));
@@ -29,8 +29,8 @@ pub fn set_aside(outputs: &[OutputSpec]) -> Vec<(BString, Digest)> {
 }
 
 /// Whether [`set_aside`] would move `output` to such a path.
-pub fn is_leftover_of(leftover: &[u8], output: &[u8]) -> bool {
-    let Some((moved, _)) = leftover.rsplit_once_str(&format!(".{PARTIAL}")) else { return false };
+pub fn is_leftover_of(partial: &[u8], output: &[u8]) -> bool {
+    let Some((moved, _)) = partial.rsplit_once_str(&format!(".{PARTIAL}")) else { return false };
     match moved.split_once_str(&format!("{STATE_FOLDER}/{PARTIAL}/")) {
         Some((top, rest)) => [top, rest].concat() == output.strip_prefix(b"/").unwrap_or(output),
         None => moved == output,
@@ -45,14 +45,14 @@ pub fn move_aside(path: &[u8], kind: &str) -> io::Result<BString> {
     let name = [&name[..name.len().min(LONGEST_STEM)], b".", kind.as_bytes()].concat();
     let device = |folder: &Path| fs::metadata(folder.join(".")).map(|found| found.dev()).ok();
     let is_plain = |part: &Component| matches!(part, Component::Normal(_));
-    // Outside the project, only the output's own folder is flow's to write in.
+    // Outside the project, flow may write only in the output's own folder.
     let is_inside = as_path(path).components().all(|part| is_plain(&part));
     let mut tops: Vec<&Path> = folder.ancestors().take(if is_inside { usize::MAX } else { 1 }).collect();
     tops.push(Path::new(""));
     for top in tops.into_iter().rev().filter(|top| device(top) == device(folder)) {
         let below: PathBuf = folder.strip_prefix(top).unwrap_or(folder).components().filter(is_plain).collect();
         let place = top.join(STATE_FOLDER).join(kind).join(below);
-        // Private, since the folder that it comes from may be. Another task may remove it, if that finds it empty.
+        // The new folder is private, since the old one may be. Another task may remove it while empty, so retry.
         let try_once = |_| {
             DirBuilder::new().recursive(true).mode(0o700).create(&place)?;
             rename_to_free_name(path, &place, &name)
@@ -62,7 +62,7 @@ pub fn move_aside(path: &[u8], kind: &str) -> io::Result<BString> {
             None => remove_empty_folders(&place),
         }
     }
-    // On a full disk no folder can be made, and a hidden name is the best that is left.
+    // On a full disk no folder can be made, so it gets a hidden name in its own folder.
     rename_to_free_name(path, folder, &[b".", &name[..]].concat())
 }
 
@@ -75,7 +75,7 @@ fn rename_to_free_name(path: &[u8], folder: &Path, name: &[u8]) -> io::Result<BS
     fs::rename(as_path(path), &free).map(|()| free.into_os_string().into_vec().into())
 }
 
-/// Also removes the folders that were made for it.
+/// Removes a partial output, and the folders that were made for it.
 pub fn remove_leftover(path: &[u8]) -> io::Result<()> {
     remove_tree(path).map(|()| remove_empty_folders(as_path(folder_of(path))))
 }

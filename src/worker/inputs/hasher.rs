@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use super::lock;
-use crate::record::{Digest, Hashed, Seen, Status, hash_file};
+use crate::record::{Digest, FileMetadata, Hashed, Seen, WorkerEvent, hash_file};
+use crate::worker::journal::Journal;
+use crate::worker::lock;
 
-/// The longest that a job stays for hashing, once its tasks are done.
+/// How long a job waits for the hashing once its tasks are done.
 const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-struct Queue {
+struct HashQueue {
     waiting: VecDeque<Seen>,
-    taken: FxHashSet<Digest>,
+    versions_added: FxHashSet<Digest>,
     done: Vec<Hashed>,
     has_thread: bool,
     is_abandoned: bool,
@@ -23,12 +24,12 @@ struct Queue {
 
 /// It has one thread, and that only while there is something to hash.
 #[derive(Clone, Default)]
-pub struct Hasher(Arc<(Mutex<Queue>, Condvar)>);
+pub struct Hasher(Arc<(Mutex<HashQueue>, Condvar)>);
 
 impl Hasher {
     pub fn add(&self, file: &Seen) {
         let mut queue = lock(&self.0.0);
-        if queue.taken.insert(file.stamp.content) {
+        if queue.versions_added.insert(file.stamp.content) {
             queue.waiting.push_back(file.clone());
             let hasher = self.clone();
             let start = || std::thread::Builder::new().stack_size(128 << 10).spawn(move || hasher.work()).is_ok();
@@ -36,9 +37,10 @@ impl Hasher {
         }
     }
 
-    /// What has been hashed since the last call.
-    pub fn take_done(&self) -> Vec<Hashed> {
-        std::mem::take(&mut lock(&self.0.0).done)
+    /// Records what has been hashed since the last call.
+    pub fn report(&self, journal: &Journal) {
+        let done = std::mem::take(&mut lock(&self.0.0).done);
+        done.into_iter().for_each(|hashed| _ = journal.write(&WorkerEvent::Hashed(hashed)));
     }
 
     /// Waits a moment for the rest, and gives up what takes longer.
@@ -60,10 +62,10 @@ impl Hasher {
     }
 }
 
-/// `None` unless the file is that version from start to end.
-pub fn hash(Seen { path, stamp }: Seen, goes_on: impl Fn() -> bool) -> Option<Hashed> {
-    let look = || Status::fresh(&path).map(|now| now.stat).filter(|now| now.looks_like(&stamp.stat));
+/// `None` if the file differs from its stamp, before or after it is read.
+pub fn hash(Seen { path, stamp }: Seen, should_continue: impl Fn() -> bool) -> Option<Hashed> {
+    let look = || FileMetadata::fresh(&path).map(|now| now.stat).filter(|now| now.looks_like(&stamp.stat));
     look()?;
-    let hash = hash_file(&path, stamp.stat.size, goes_on).ok()?;
+    let hash = hash_file(&path, stamp.stat.size, should_continue).ok()?;
     look().map(|_| Hashed { path: path.clone(), version: stamp.content, hash })
 }

@@ -1,7 +1,5 @@
 //! Sets up a task's modules and conda environment, and tries its container.
-//! That is paid once for each job, whatever its number of tasks.
-
-pub mod container;
+//! That is done once in each job, however many tasks it runs.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Seek};
@@ -9,49 +7,42 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 
-use super::process::SIGNAL_LAG;
-use super::{lock, signals};
+use super::container;
 use crate::lang::describe;
 use crate::record::{Outcome, Software};
+use crate::sys::signal;
+use crate::worker::{SIGNAL_LAG, lock};
 
 /// The whole environment, as activation left it.
 pub type Variables = Arc<Vec<(OsString, OsString)>>;
 
-/// `None` if the worker's own environment serves.
 type Activation = Result<Option<Variables>, String>;
 
 const ACTIVATE: &str = include_str!("../activate.bash");
 const MOST_LINES_QUOTED: usize = 4;
 
-static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
+/// Whether to abandon a setup that is in progress, because the worker is shutting down.
+pub type IsCancelled<'a> = &'a dyn Fn() -> bool;
 
-/// Ends every activation, now and later, since the worker is about to leave.
-pub fn abandon() {
-    IS_ABANDONED.store(true, Ordering::Relaxed);
-}
-
-fn is_abandoned() -> bool {
-    IS_ABANDONED.load(Ordering::Relaxed) || signals::was_signalled()
-}
-
+/// Each distinct environment is activated once. Tasks that need it meanwhile wait for that.
 #[derive(Default)]
-pub struct Environments(Mutex<FxHashMap<Software, Arc<OnceLock<Activation>>>>);
+pub struct SoftwareCache(Mutex<FxHashMap<Software, Arc<OnceLock<Activation>>>>);
 
-impl Environments {
-    pub fn get(&self, software: &Software) -> Result<Option<Variables>, Outcome> {
-        // One that was ended with its job says nothing about the software.
-        self.activated(software)
-            .map_err(|why| if is_abandoned() { Outcome::Interrupted } else { Outcome::NoSoftware(why) })
+impl SoftwareCache {
+    /// `None` if the worker's own environment serves.
+    pub fn activate(&self, software: &Software, is_cancelled: IsCancelled) -> Result<Option<Variables>, Outcome> {
+        // An activation that was killed with its job says nothing about the software.
+        self.activated(software, is_cancelled)
+            .map_err(|why| if is_cancelled() { Outcome::Interrupted } else { Outcome::NoSoftware(why) })
     }
 
-    fn activated(&self, software: &Software) -> Activation {
+    fn activated(&self, software: &Software, is_cancelled: IsCancelled) -> Activation {
         let Software { setup, modules, conda, container, env: _ } = software;
         if setup.is_none() && modules.is_empty() && conda.is_none() && container.is_none() {
             return Ok(None);
@@ -59,17 +50,17 @@ impl Environments {
         let key = Software { env: Vec::new(), ..software.clone() };
         let known = lock(&self.0).entry(key).or_default().clone();
         let prepare = || match container {
-            None => activate(software).map(Some),
+            None => run_activation(software, is_cancelled).map(Some),
             Some(image) => {
-                let activated = self.activated(&Software { container: None, ..software.clone() })?;
-                container::try_out(image, activated.as_ref()).map(|()| activated)
+                let activated = self.activated(&Software { container: None, ..software.clone() }, is_cancelled)?;
+                container::check_image(image, activated.as_ref(), is_cancelled).map(|()| activated)
             }
         };
         known.get_or_init(prepare).clone()
     }
 }
 
-/// As a task finds it, before its own `env`.
+/// A variable as a task inherits it, before the task's own `env` is applied.
 pub fn variable(name: &str, activated: Option<&Variables>) -> Option<OsString> {
     match activated {
         Some(variables) => variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.clone()),
@@ -82,30 +73,32 @@ pub fn on_path(program: &str, activated: Option<&Variables>) -> Option<PathBuf> 
     std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_absolute() && path.is_file())
 }
 
-fn activate(software: &Software) -> Result<Variables, String> {
+fn run_activation(software: &Software, is_cancelled: IsCancelled) -> Result<Variables, String> {
     let conda = OsString::from_vec(software.conda.clone().unwrap_or_default().into());
     let mut command = Command::new("bash");
     command.args(["-c", ACTIVATE, "flow", software.setup.as_deref().unwrap_or_default()]);
     command.arg(conda).arg("").args(&software.modules);
-    let printed = match run(command).map_err(|error| format!("can't set up its software: {}", describe(&error)))? {
-        Ok(printed) if !printed.is_empty() => printed,
-        Ok(_) => return Err("`setup` in the config ended the shell".to_owned()),
-        Err(mut lines) => {
-            let verdict = lines.pop().unwrap_or_else(|| "can't set up its software".to_owned());
-            return Err(with_details(&verdict, &lines));
-        }
-    };
+    let printed =
+        match run(command, is_cancelled).map_err(|error| format!("can't set up its software: {}", describe(&error)))? {
+            Ok(printed) if !printed.is_empty() => printed,
+            Ok(_) => return Err("`setup` in the config ended the shell".to_owned()),
+            Err(mut lines) => {
+                let summary = lines.pop().unwrap_or_else(|| "can't set up its software".to_owned());
+                return Err(with_details(&summary, &lines));
+            }
+        };
     let pairs = printed.split_str("\0").filter_map(|pair| pair.split_once_str("="));
     let own = |bytes: &[u8]| OsString::from_vec(bytes.to_vec());
     Ok(Arc::new(pairs.map(|(name, value)| (own(name), own(value))).collect()))
 }
 
-/// Its standard output if it succeeds, and otherwise the lines of its standard error.
+/// Gives the command's standard output if it succeeds, and otherwise the lines of its standard error.
 /// They go to files, since an agent that `setup` leaves running would keep a pipe open for ever.
-fn run(mut command: Command) -> io::Result<Result<Vec<u8>, Vec<String>>> {
+pub fn run(mut command: Command, is_cancelled: IsCancelled) -> io::Result<Result<Vec<u8>, Vec<String>>> {
     let unnamed_file = || tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"));
     let (stdout, stderr) = (unnamed_file()?, unnamed_file()?);
-    let status = wait_for(command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?))?;
+    let status =
+        wait_for(command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?), is_cancelled)?;
     let (mut file, mut bytes) = (if status.success() { stdout } else { stderr }, Vec::new());
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
@@ -118,21 +111,21 @@ fn run(mut command: Command) -> io::Result<Result<Vec<u8>, Vec<String>>> {
     Ok(Err(plain.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()))
 }
 
-fn wait_for(command: &mut Command) -> io::Result<ExitStatus> {
+fn wait_for(command: &mut Command, is_cancelled: IsCancelled) -> io::Result<ExitStatus> {
     let (mut child, since) = (command.process_group(0).spawn()?, Instant::now());
-    while !is_abandoned() {
+    while !is_cancelled() {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
         std::thread::sleep((since.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(100)));
     }
-    signals::send(-(child.id() as i32), libc::SIGKILL);
+    signal::send_to_group(child.id().cast_signed(), signal::SIGKILL);
     child.wait()
 }
 
-fn with_details(verdict: &str, lines: &[String]) -> String {
+pub fn with_details(summary: &str, lines: &[String]) -> String {
     match &lines[..lines.len().min(MOST_LINES_QUOTED)] {
-        [] => verdict.to_owned(),
-        quoted => format!("{verdict}: {}", quoted.join(" ")),
+        [] => summary.to_owned(),
+        quoted => format!("{summary}: {}", quoted.join(" ")),
     }
 }

@@ -1,9 +1,5 @@
 //! Finds the processes that a task's script left behind, also those that left its process group.
 
-use std::fs;
-use std::io::PipeReader;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,35 +7,40 @@ use bstr::BString;
 use flow_executors::process::{self, Process};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{TASK_VARIABLE, orphans, signals};
+use super::orphans::Orphans;
 use crate::record::{OutputSpec, as_path};
+use crate::sys::{self, procfs, signal};
+use crate::worker::TASK_VARIABLE;
+use crate::worker::launch::SpawnedScript;
 
 pub struct Stragglers<'a> {
+    orphans: &'a Orphans,
     group: i32,
     marker: String,
-    /// When the script started, in ticks after boot. Nothing older can be its own, such as an agent from `setup`.
+    /// When the script started, in ticks after boot. An older process, such as an agent from `setup`, is not its.
     since: u64,
     outputs: &'a [OutputSpec],
-    /// How `/proc` names the pipe that the task prints to, if something still holds that.
+    /// The name of the pipe that the task prints to, if a process still has that open.
     pipe: Option<PathBuf>,
-    /// By id and start. One that has been found stays the task's, even if it closes the file that gave it away.
+    /// By pid and start time. A process that was found stays the task's, even if it closes the file that identified it.
     known: FxHashSet<(i32, u64)>,
 }
 
 impl<'a> Stragglers<'a> {
-    pub fn new(group: i32, marker: String, since: u64, outputs: &'a [OutputSpec], pipe: Option<&PipeReader>) -> Self {
-        let pipe = pipe.and_then(|pipe| fs::read_link(format!("/proc/self/fd/{}", pipe.as_raw_fd())).ok());
-        Self { group, marker, since, outputs, pipe, known: FxHashSet::default() }
+    pub fn new(orphans: &'a Orphans, script: &SpawnedScript, since: u64, outputs: &'a [OutputSpec]) -> Self {
+        let (group, marker, pipe) =
+            (script.group, script.marker.clone(), script.output.as_ref().and_then(procfs::path_of));
+        Self { orphans, group, marker, since, outputs, pipe, known: FxHashSet::default() }
     }
 
-    /// Cheap, so that the usual task, which leaves nothing, needs no look at all the machine's processes.
+    /// A quick check. Most tasks leave nothing running, and so need no search through all the machine's processes.
     pub fn may_exist(&self) -> bool {
-        !self.possible_orphans().is_empty() || signals::send(-self.group, 0)
+        !self.possible_orphans().is_empty() || signal::group_exists(self.group)
     }
 
-    /// Those that are neither older than the script nor marked as another task's.
+    /// The orphans that are neither older than the script nor marked as another task's.
     fn possible_orphans(&self) -> Vec<i32> {
-        let mut recent = orphans::started_since(self.since);
+        let mut recent = self.orphans.started_since(self.since);
         recent.retain(|&pid| self.has_marker(pid) != Some(false));
         recent
     }
@@ -63,11 +64,11 @@ impl<'a> Stragglers<'a> {
         Vec::new()
     }
 
-    /// Each orphan's family belongs to the task as a whole or not at all.
+    /// If an orphan or any of its descendants belongs to the task, they all do.
     fn search(&mut self) -> Vec<Process> {
         let mut recent = process::all();
         recent.retain(|process| process.started >= self.since);
-        let worker = std::process::id().cast_signed();
+        let worker = sys::process::own_pid();
         let by_id: FxHashMap<i32, &Process> = recent.iter().map(|process| (process.pid, process)).collect();
         let orphan_above = |process: &Process| {
             let line = std::iter::successors(Some(process), |child| by_id.get(&child.parent).copied());
@@ -102,19 +103,15 @@ impl<'a> Stragglers<'a> {
     }
 
     fn writes_for_task(&self, pid: i32, outputs: &[PathBuf]) -> bool {
-        // A script that is just being started has copies of all the worker's descriptors, but not under these numbers.
-        let prints_here = |stream| fs::read_link(format!("/proc/{pid}/fd/{stream}")).ok() == self.pipe;
-        // The link's permissions are the mode in which the file was opened.
-        let is_for_writing =
-            |link: &PathBuf| link.symlink_metadata().is_ok_and(|it| it.permissions().mode() & 0o200 != 0);
         let is_output = |file: PathBuf| outputs.iter().any(|output| file.starts_with(output));
-        self.pipe.is_some() && [1, 2].into_iter().any(prints_here)
-            || descriptors(pid).filter(is_for_writing).flat_map(fs::read_link).any(is_output)
+        // Only its standard streams are compared: a script that is being started has copies of all the worker's pipes.
+        self.pipe.as_ref().is_some_and(|pipe| procfs::output_streams(pid).any(|stream| stream == *pipe))
+            || procfs::files_open_for_writing(pid).any(is_output)
     }
 
-    /// An output that one of them has open, itself or a file in it.
+    /// An output that a straggler has open, or in which it has a file open.
     pub fn open_output(&mut self) -> Option<BString> {
-        let open: Vec<_> = self.find().iter().flat_map(|it| descriptors(it.pid)).flat_map(fs::read_link).collect();
+        let open: Vec<_> = self.find().iter().flat_map(|it| procfs::open_files(it.pid)).collect();
         let is_open = |path: &&BString| {
             as_path(path).canonicalize().is_ok_and(|output| open.iter().any(|file| file.starts_with(&output)))
         };
@@ -127,16 +124,12 @@ impl<'a> Stragglers<'a> {
         for _ in 0..MOST_ROUNDS {
             // The search comes first, since a process may be known only by its parent.
             let found = if self.may_exist() { self.find() } else { Vec::new() };
-            signals::send(-self.group, libc::SIGKILL);
-            if found.iter().filter(|it| it.group != self.group && signals::send(it.pid, libc::SIGKILL)).count() == 0 {
+            signal::send_to_group(self.group, signal::SIGKILL);
+            if found.iter().filter(|it| it.group != self.group && signal::kill(it.pid)).count() == 0 {
                 break;
             }
             std::thread::sleep(Duration::from_millis(2));
         }
         process::end_marked(TASK_VARIABLE, &self.marker);
     }
-}
-
-fn descriptors(pid: i32) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().map(|descriptor| descriptor.path())
 }

@@ -1,50 +1,50 @@
 //! Runs a script that is one plain command, such as `sort in > out`, without starting bash for it.
 //!
-//! Starting bash is most of a short task's cost. The shortcut is taken only where bash would do nothing but start
-//! the program, so a script can't tell. Anything else, and anything that goes wrong here, is left to bash.
+//! Starting bash is most of a short task's cost. It is skipped only where it would do nothing but start the
+//! program, so the result is the same. Anything else, and anything that goes wrong here, is left to bash.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{PipeReader, Write};
+use std::io::PipeReader;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{env, fs};
 
 use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 
-use super::lock;
 use crate::record::{OutputKind, TMP_PLACEHOLDER, TaskSpec, as_path};
+use crate::worker::lock;
 
-/// Bash's own commands and keywords, but for `echo`.
-const OWN_WORDS: &str = ". : alias bg bind break builtin caller case cd command compgen complete compopt continue \
-    coproc declare dirs disown do done elif else enable esac eval exec exit export false fc fg fi for function getopts \
-    hash help history if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return \
-    select set shift shopt source suspend test then time times trap true type typeset ulimit umask unalias unset until \
-    wait while";
+/// Bash's builtin commands and keywords.
+const BUILTINS: &str = ". : alias bg bind break builtin caller case cd command compgen complete compopt continue \
+    coproc declare dirs disown do done echo elif else enable esac eval exec exit export false fc fg fi for function \
+    getopts hash help history if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly \
+    return select set shift shopt source suspend test then time times trap true type typeset ulimit umask unalias \
+    unset until wait while";
 /// With any of these in its environment, bash does more than start a program, or passes on something else.
-const MEDDLING_VARIABLES: [&str; 8] =
+const BASH_SETTINGS: [&str; 8] =
     ["BASH_ENV", "BASHOPTS", "SHELLOPTS", "POSIXLY_CORRECT", "EXECIGNORE", "BASH_COMPAT", "BASH_XTRACEFD", "IFS"];
 const LONGEST_SCRIPT: usize = 4096;
-/// How long a program is taken to stay where it was found.
-const LOOKUP_HOLDS: Duration = Duration::from_millis(250);
+/// How long the result of a search through `PATH` is reused.
+const LOOKUP_LIFETIME: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Default, PartialEq)]
-struct Plain<'a> {
+struct PlainCommand<'a> {
     words: Vec<&'a [u8]>,
     input: Option<&'a [u8]>,
     output: Option<&'a [u8]>,
 }
 
-/// Words that are bare and mean only themselves, or that are whole in single quotes; one `< file`; one `> file`.
-fn parse(script: &[u8]) -> Option<Plain<'_>> {
+/// Accepts only literal words, words that are wholly in single quotes, one `< file` and one `> file`.
+fn parse(script: &[u8]) -> Option<PlainCommand<'_>> {
     let is_inert = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+./,:=@".contains(byte);
-    let mut plain = Plain::default();
+    let mut plain = PlainCommand::default();
     let mut redirection = None;
     let mut rest = script.strip_suffix(b"\n").unwrap_or(script);
     while let [first, after @ ..] = rest {
@@ -79,28 +79,22 @@ fn parse(script: &[u8]) -> Option<Plain<'_>> {
         rest = after;
     }
     let program = plain.words.first()?;
-    let is_bashs = program.contains(&b'=') || OWN_WORDS.split(' ').any(|own| own.as_bytes() == *program);
-    (redirection.is_none() && !is_bashs).then_some(plain)
+    let needs_bash = program.contains(&b'=') || BUILTINS.split(' ').any(|own| own.as_bytes() == *program);
+    (redirection.is_none() && !needs_bash).then_some(plain)
 }
 
-pub enum Taken {
-    /// It was `echo`, and is over.
-    Done,
-    /// Its process group, and what it prints.
-    Running(i32, PipeReader),
-}
-
-pub struct Shortcut {
+pub struct DirectLauncher {
     is_possible: bool,
-    /// What bash would put right in the environment: `PWD`, and an `OLDPWD` that is no folder.
+    /// What bash would correct in the environment: `PWD`, and an `OLDPWD` that is no folder.
     corrections: Vec<(&'static str, Option<OsString>)>,
+    /// The worker's own `SHLVL`.
     level: i64,
-    /// Exported functions, which come before programs.
+    /// The names of exported functions, which bash prefers to programs.
     functions: Vec<Vec<u8>>,
     programs: Mutex<FxHashMap<Vec<u8>, (PathBuf, Instant)>>,
 }
 
-impl Shortcut {
+impl DirectLauncher {
     pub fn new() -> Self {
         let has_plain_path = env::var_os("PATH").is_some_and(|path| env::split_paths(&path).all(|it| it.is_absolute()));
         let identity = |path: &OsStr| fs::metadata(path).ok().filter(|it| it.is_dir()).map(|it| (it.dev(), it.ino()));
@@ -110,7 +104,7 @@ impl Shortcut {
             Some(name.as_bytes().strip_prefix(b"BASH_FUNC_")?.trim_end_with(|c| "%()".contains(c)).to_vec())
         };
         Self {
-            is_possible: has_plain_path && MEDDLING_VARIABLES.iter().all(|name| env::var_os(name).is_none()),
+            is_possible: has_plain_path && BASH_SETTINGS.iter().all(|name| env::var_os(name).is_none()),
             corrections: vec![("PWD", here), ("OLDPWD", env::var_os("OLDPWD").filter(|old| identity(old).is_some()))],
             level: env::var("SHLVL").ok().and_then(|level| level.parse().ok()).unwrap_or(0),
             functions: env::vars_os().filter_map(function).collect(),
@@ -118,8 +112,9 @@ impl Shortcut {
         }
     }
 
-    /// The task's outputs have been cleared. `bash` is the command that would run it, for its variables.
-    pub fn take(&self, spec: &TaskSpec, bash: &Command) -> Option<Taken> {
+    /// Gives the process's pid and the pipe that it prints to, or `None` if the script has to go to bash.
+    /// `bash` is the command for that, and supplies the variables. Call it after the outputs have been cleared.
+    pub fn try_spawn(&self, spec: &TaskSpec, bash: &Command) -> Option<(i32, PipeReader)> {
         let script = &spec.script;
         let is_ordinary =
             spec.software == Default::default() && spec.workdir.is_none() && !spec.is_chained && !spec.is_service;
@@ -127,7 +122,7 @@ impl Shortcut {
         if !self.is_possible || !is_ordinary || !is_short_bash || script.text.contains_str(TMP_PLACEHOLDER) {
             return None;
         }
-        let Plain { words, input, output } = parse(&script.text)?;
+        let PlainCommand { words, input, output } = parse(&script.text)?;
         // These are known to be plain files. Opening anything else could block, where no walltime could end it.
         let is_input = |path: &[u8]| spec.inputs.iter().any(|input| input.path == path && input.stat.is_some());
         let is_output =
@@ -137,12 +132,6 @@ impl Shortcut {
             || self.functions.iter().any(|it| it == words[0])
         {
             return None;
-        }
-        if words[0] == b"echo" {
-            let has_option = words.get(1).is_some_and(|word| word.starts_with(b"-"));
-            let line = [words[1..].join(&b' '), vec![b'\n']].concat();
-            let output = output.filter(|_| input.is_none() && !has_option && !line.contains(&b'\\'))?;
-            return File::create(as_path(output)).and_then(|mut file| file.write_all(&line)).ok().map(|()| Taken::Done);
         }
 
         let program = self.find(words[0])?;
@@ -155,26 +144,19 @@ impl Shortcut {
                 None => command.env_remove(name),
             };
         }
-        // Bash stays, one level up, only if it has a redirection to see to.
+        // With a redirection, bash runs the program as its child, one level deeper. Otherwise it replaces itself.
         let level = self.level + i64::from(input.is_some() || output.is_some());
-        command.env("_", &program).env("SHLVL", level.to_string()).process_group(0);
-        let mut spawn = || -> io::Result<Taken> {
-            let (printed, writer) = io::pipe()?;
-            command.stdin(input.map(|path| File::open(as_path(path))).transpose()?.map_or(Stdio::null(), Stdio::from));
-            match output {
-                Some(path) => command.stdout(File::create(as_path(path))?),
-                None => command.stdout(writer.try_clone()?),
-            };
-            Ok(Taken::Running(command.stderr(writer).spawn()?.id() as i32, printed))
-        };
-        spawn().ok()
+        command.env("_", &program).env("SHLVL", level.to_string());
+        let stdin = input.map(|path| File::open(as_path(path))).transpose().ok()?;
+        let stdout = output.map(|path| File::create(as_path(path))).transpose().ok()?;
+        super::spawn_in_group(&mut command, stdin, stdout).ok()
     }
 
     fn find(&self, name: &[u8]) -> Option<PathBuf> {
         if name.contains(&b'/') {
             return Some(as_path(name).to_owned());
         }
-        if let Some((known, _)) = lock(&self.programs).get(name).filter(|(_, when)| when.elapsed() < LOOKUP_HOLDS) {
+        if let Some((known, _)) = lock(&self.programs).get(name).filter(|(_, when)| when.elapsed() < LOOKUP_LIFETIME) {
             return Some(known.clone());
         }
         let is_program =
@@ -192,7 +174,8 @@ mod tests {
 
     #[test]
     fn a_plain_command_is_taken_apart() {
-        let expected = Plain { words: vec![b"sort", b"-k2,2", b"a $b", b""], input: Some(b"in"), output: Some(b"o t") };
+        let expected =
+            PlainCommand { words: vec![b"sort", b"-k2,2", b"a $b", b""], input: Some(b"in"), output: Some(b"o t") };
         assert_eq!(parse(b"sort  -k2,2 'a $b' '' <in > 'o t'\n"), Some(expected));
     }
 
@@ -235,9 +218,9 @@ mod tests {
     }
 
     #[test]
-    fn no_command_of_bashs_own_is_missed() {
+    fn every_builtin_is_left_to_bash() {
         let listed = Command::new("bash").args(["-c", "compgen -b; compgen -k"]).output().unwrap().stdout;
         assert!(listed.lines().count() > 50);
-        assert_eq!(listed.lines().filter(|word| parse(word).is_some()).collect::<Vec<_>>(), [b"echo"]);
+        assert_eq!(listed.lines().filter(|word| parse(word).is_some()).collect::<Vec<_>>(), [b""; 0]);
     }
 }

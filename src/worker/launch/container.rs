@@ -7,11 +7,11 @@ use std::process::Command;
 
 use bstr::ByteSlice;
 
-use super::{Variables, on_path, run, with_details};
+use super::software::{IsCancelled, Variables, on_path, run, with_details};
 use crate::lang::describe;
 use crate::record::{TaskSpec, as_path};
 
-/// The image's own programs lie in these, and would be hidden by the machine's.
+/// These are never bound, since the machine's programs would hide the image's own.
 const SYSTEM_TREES: [&str; 6] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64"];
 const SYSTEM_FOLDERS: [&str; 3] = ["/", "/opt", "/var"];
 
@@ -27,8 +27,12 @@ fn address(image: &[u8]) -> PathBuf {
     if image.contains_str("://") { as_path(image).to_owned() } else { absolute(as_path(image)) }
 }
 
-/// Tells a fault of the image from one of a task. It also fetches a remote image, once.
-pub(super) fn try_out(image: &[u8], activated: Option<&Variables>) -> Result<(), String> {
+/// Starts the image once, so that a broken image is not blamed on a task. That also fetches a remote image.
+pub(super) fn check_image(
+    image: &[u8],
+    activated: Option<&Variables>,
+    is_cancelled: IsCancelled,
+) -> Result<(), String> {
     let missing =
         "neither apptainer nor singularity is on PATH; `modules`, or `setup` in the config, can put one there";
     let mut command = Command::new(runtime(activated).ok_or(missing)?);
@@ -36,10 +40,10 @@ pub(super) fn try_out(image: &[u8], activated: Option<&Variables>) -> Result<(),
         command.env_clear().envs(variables.iter().cloned());
     }
     command.args(["--silent", "exec"]).arg(address(image)).args(["/bin/sh", "-c", ":"]);
-    let verdict = format!("can't start the container {}", image.as_bstr());
-    match run(command) {
-        Ok(ran) => ran.map(drop).map_err(|lines| with_details(&verdict, &lines)),
-        Err(error) => Err(format!("{verdict}: {}", describe(&error))),
+    let summary = format!("can't start the container {}", image.as_bstr());
+    match run(command, is_cancelled) {
+        Ok(ran) => ran.map(drop).map_err(|lines| with_details(&summary, &lines)),
+        Err(error) => Err(format!("{summary}: {}", describe(&error))),
     }
 }
 
@@ -61,7 +65,7 @@ pub fn words(
     let files = files.map(|path| absolute(as_path(path))).filter(|path| *path != image);
     let mut bound: Vec<PathBuf> = files.flat_map(|file| places_of(&file)).collect();
     bound.extend([root, workdir.clone()].into_iter().chain(scratch.map(Path::to_owned)));
-    // `--bind` gives these two a meaning.
+    // `--bind` reads `,` and `:` as separators.
     bound.retain(|path| path.parent().is_some() && path.as_os_str().as_bytes().find_byteset(b",:").is_none());
     bound.sort_unstable();
     bound.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -70,7 +74,7 @@ pub fn words(
     words
 }
 
-/// What must be bound for a file to be seen, with any index beside it, by its path and wherever links lead.
+/// What must be bound so that the task sees a file and any index beside it, both at its path and at a link's target.
 fn places_of(file: &Path) -> Vec<PathBuf> {
     let is_system = |folder: &Path| {
         SYSTEM_TREES.iter().any(|tree| folder.starts_with(tree))
@@ -86,12 +90,12 @@ fn places_of(file: &Path) -> Vec<PathBuf> {
     ] {
         places.extend(folder.filter(|folder| !is_system(folder)).or(file.filter(|file| file.exists())));
     }
-    // A path that climbs out of a bound folder would pass for one inside it.
+    // A path with `..` could seem to lie inside a bound folder when it doesn't.
     places.retain(|place| !place.components().any(|part| part == std::path::Component::ParentDir));
     places
 }
 
-/// Has the task's `env` and its threads win over what the image sets, and reach it as they are.
+/// Passes the task's `env` and thread counts into the container unchanged, overriding what the image sets.
 pub fn pass_on(command: &mut Command, spec: &TaskSpec) {
     let is_ours = |name: &str| name.ends_with("_THREADS") || spec.software.env.iter().any(|(set, _)| set == name);
     let ours = command.get_envs().filter_map(|(name, value)| Some((name.to_str().filter(|it| is_ours(it))?, value?)));

@@ -1,0 +1,87 @@
+//! Questions about files that the standard library can't ask.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+pub use rustix::fs::FileType;
+use rustix::fs::{Access, AtFlags, CWD, StatxFlags};
+
+/// No path has this many bytes, or more.
+#[expect(dead_code)] // MERGE: remove once plan/symlinks.rs uses this.
+pub const PATH_MAX: usize = libc::PATH_MAX as usize;
+
+/// What the file system keeps about a file. Times are in nanoseconds since 1970.
+#[derive(Debug, PartialEq)]
+pub struct Inode {
+    pub number: u64,
+    pub file_type: FileType,
+    pub links: u64,
+    pub size: u64,
+    pub mtime: i64,
+    pub ctime: i64,
+}
+
+/// Like `stat`, or `lstat` unless it `follows` links, but an NFS client has to ask its server.
+pub fn stat_uncached(path: &Path, follows: bool) -> io::Result<Inode> {
+    let flags = AtFlags::STATX_FORCE_SYNC | if follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
+    let found = match rustix::fs::statx(CWD, path, flags, StatxFlags::BASIC_STATS) {
+        Err(rustix::io::Errno::NOSYS) => return stat_by_opening(path, follows),
+        found => found?,
+    };
+    let [mtime, ctime] = [found.stx_mtime, found.stx_ctime].map(|it| nanoseconds(it.tv_sec, it.tv_nsec.into()));
+    let file_type = FileType::from_raw_mode(found.stx_mode.into());
+    Ok(Inode { number: found.stx_ino, file_type, links: found.stx_nlink.into(), size: found.stx_size, mtime, ctime })
+}
+
+/// Before Linux 4.11, as on CentOS 7, only opening a file makes NFS ask its server.
+fn stat_by_opening(path: &Path, follows: bool) -> io::Result<Inode> {
+    let describe = || if follows { fs::metadata(path) } else { fs::symlink_metadata(path) };
+    let mut found = describe()?;
+    // Opening a pipe or a device could wait for ever.
+    if found.is_file() || found.is_dir() {
+        found = File::open(path).and_then(|file| file.metadata()).or_else(|_| describe())?;
+    }
+    let mtime = nanoseconds(found.mtime(), found.mtime_nsec());
+    let ctime = nanoseconds(found.ctime(), found.ctime_nsec());
+    let file_type = FileType::from_raw_mode(found.mode());
+    Ok(Inode { number: found.ino(), file_type, links: found.nlink(), size: found.len(), mtime, ctime })
+}
+
+fn nanoseconds(seconds: i64, rest: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(rest)
+}
+
+/// Fails unless this user may write to `path`.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::access(path, Access::WRITE_OK)?)
+}
+
+/// The free space on the file system that `file` is on. It takes no account of quotas.
+pub fn free_bytes(file: &File) -> Option<u64> {
+    rustix::fs::fstatvfs(file).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize))
+}
+
+/// Whether the path leads into the kernel's own files, whose content changes by itself.
+pub fn is_kernel_path(path: &[u8]) -> bool {
+    ["/proc/", "/sys/", "/dev/"].iter().any(|start| path.starts_with(start.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fallback_for_old_kernels_gives_the_same_answers() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, second, link, broken] = ["file", "second", "link", "broken"].map(|name| folder.path().join(name));
+        fs::write(&file, "data").and_then(|()| fs::hard_link(&file, second)).unwrap();
+        std::os::unix::fs::symlink("file", &link).and_then(|()| std::os::unix::fs::symlink("none", &broken)).unwrap();
+        for path in [&file, &link, &broken, folder.path()] {
+            for follows in [false, true] {
+                assert_eq!(stat_uncached(path, follows).ok(), stat_by_opening(path, follows).ok());
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The limits that the machine or a scheduler puts on this process's cores and memory.
+
+use rustix::process::{Resource, getrlimit};
+
+/// How many cores this process is confined to, if that is fewer than the machine has. A cgroup's quota doesn't count,
+/// since it reserves no particular cores.
+pub fn confined_cores() -> Option<u32> {
+    let allowed = rustix::thread::sched_getaffinity(None).ok()?.count();
+    // SAFETY: it takes no pointer and changes nothing.
+    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    (i64::from(allowed) < online).then_some(allowed)
+}
+
+/// Grid Engine and Torque enforce memory this way: nothing is killed, but allocations fail.
+pub fn is_address_space_limited() -> bool {
+    [Resource::As, Resource::Data].into_iter().any(|resource| getrlimit(resource).current.is_some())
+}
+
+/// Stops glibc from reserving 64M of address space for each further thread. Call it before any thread is started.
+pub fn use_one_malloc_arena() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and only sets a parameter of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
+/// How many processes the kernel has killed for lack of memory, in this process's cgroup or else on the whole machine.
+pub fn oom_kills() -> u64 {
+    let count_in = |path: String| {
+        let text = std::fs::read_to_string(path).ok()?;
+        text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse::<u64>().ok())
+    };
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let counters = groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+        [_, "", path] => Some(format!("/sys/fs/cgroup{path}/memory.events")),
+        [_, "memory", path] => Some(format!("/sys/fs/cgroup/memory{path}/memory.oom_control")),
+        _ => None,
+    });
+    counters.chain(["/proc/vmstat".to_owned()]).find_map(count_in).unwrap_or(0)
+}

@@ -1,0 +1,113 @@
+//! Runs one attempt at one task, on the calling thread. The steps, and where each is done:
+//!
+//! 1. Wait for the inputs, and record the start (`attempt`).
+//! 2. Set up the software, and build the command (`launch`).
+//! 3. Clear the old outputs (`outputs`).
+//! 4. Start the script (`launch`), and read what it prints until all its processes are gone (`process`).
+//! 5. Decide what its end means (`outcome`).
+//! 6. Stamp the outputs or set them aside, and check the inputs again (`attempt`).
+
+pub mod attempt;
+mod capture;
+mod orphans;
+mod outcome;
+mod outputs;
+mod process;
+mod stragglers;
+
+use super::Worker;
+use super::control::TaskControl;
+use super::inputs::hasher;
+use super::launch::Launcher;
+use crate::record::{Ended, Outcome, Seen, TaskSpec, Usage, WorkerEvent, now_ms};
+use crate::sys::Instant;
+use attempt::StartedAttempt;
+use capture::Capture;
+use orphans::Orphans;
+use outcome::OomKills;
+use process::TaskProcess;
+
+/// The part of a worker that deals with real processes. All its task threads share one.
+pub(super) struct TaskRunner {
+    launcher: Launcher,
+    orphans: Orphans,
+    oom_kills: OomKills,
+}
+
+impl TaskRunner {
+    /// `guard` is the pid of the worker's guard process.
+    pub fn new(worker_id: &str, worker: &Worker, guard: Option<i32>) -> Self {
+        let has_cores_to_itself = worker.connection.has_allocation && worker.config.slots == 1;
+        Self {
+            launcher: Launcher::new(worker_id, has_cores_to_itself.then_some(worker.config.cores)),
+            orphans: Orphans::start_adopting(guard),
+            oom_kills: OomKills::start_counting(),
+        }
+    }
+
+    /// `None` if nothing may be recorded, because the job has been revoked or the journal can't be written.
+    pub fn run(&self, worker: &Worker, spec: &TaskSpec, gpus: &[u32]) -> Option<Ended> {
+        if spec.key == TaskSpec::ONLY_HASHES {
+            return only_hash(worker, spec);
+        }
+        let mut attempt = StartedAttempt::begin(worker, spec)?;
+        let mut capture = Capture::new(&worker.log, spec.attempt);
+        let ran = self.run_script(worker, spec, gpus, &mut attempt, &mut capture);
+        let (outcome, usage) = ran.unwrap_or_else(|never_started| (never_started, Usage::default()));
+        let ended = attempt.end(worker, spec, outcome)?;
+        let tail = if ended.outcome == Outcome::Succeeded { Default::default() } else { capture.tail() };
+        Some(Ended { usage, tail, log_offset: capture.finish(), ..ended })
+    }
+
+    /// An error says why the script was never started.
+    fn run_script(
+        &self,
+        worker: &Worker,
+        spec: &TaskSpec,
+        gpus: &[u32],
+        attempt: &mut StartedAttempt,
+        capture: &mut Capture,
+    ) -> Result<(Outcome, Usage), Outcome> {
+        // The scratch space goes when this function returns, so an output that links into it is found to be broken.
+        let (command, _scratch) = self.launcher.prepare(spec, gpus, &|| worker.table().is_shutting_down())?;
+        attempt.clear_outputs(worker, spec)?;
+
+        let since = Instant::now();
+        let spawned = self.launcher.spawn(spec, command)?;
+        if let Some(control) = worker.table().control(spec.attempt) {
+            control.script_started(spawned.group, spawned.marker.clone());
+        }
+        let (exit, unfinished_output) = TaskProcess::new(worker, spec, spawned, capture).wait(&self.orphans);
+        let control = worker.table().control(spec.attempt).map(TaskControl::script_ended).unwrap_or_default();
+
+        let wall_us = since.elapsed().as_micros() as u64;
+        let usage = Usage { wall_us, cpu_us: exit.cpu_us, peak_mem: exit.peak_mem.max(control.peak_mem) };
+        let outcome = match (outcome::of(spec, exit.status, control, capture, &self.oom_kills), unfinished_output) {
+            (Outcome::Succeeded, Some(path)) if !spec.is_service => Outcome::Unrunnable(format!(
+                "its script ended while a process that it started had not finished with {path}; end it with `wait`"
+            )),
+            (outcome, _) => outcome,
+        };
+        Ok((outcome, usage))
+    }
+
+    /// The main thread calls this now and then, since orphans become its children.
+    pub fn reap_orphans(&self) {
+        self.orphans.reap();
+    }
+
+    /// Call it once no task is active.
+    pub fn clean_up(&self) {
+        self.launcher.clean_up();
+    }
+}
+
+/// For a spec that has no script, but only files to hash.
+fn only_hash(worker: &Worker, spec: &TaskSpec) -> Option<Ended> {
+    let (mut ended, since) = (Ended::new(Outcome::Succeeded, now_ms()), Instant::now());
+    worker.journal.write(&WorkerEvent::Started { attempt: spec.attempt, at_ms: ended.started_ms });
+    let hash = |file: &Seen| hasher::hash(file.clone(), || !worker.is_stopped(spec.attempt));
+    spec.unhashed.iter().filter_map(hash).for_each(|hashed| _ = worker.journal.write(&WorkerEvent::Hashed(hashed)));
+    ended.usage.wall_us = since.elapsed().as_micros() as u64;
+    (!worker.is_revoked()).then_some(ended)
+}

@@ -1,0 +1,103 @@
+//! Decides a task's outcome from how its script ended, and tells the node's limits from the task's own faults.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bstr::ByteSlice;
+
+use super::capture::Capture;
+use crate::record::{Outcome, TaskSpec, as_path, is_for_want_of_room};
+use crate::sys::signal::{self, SIGKILL, SIGTERM, SIGUSR2};
+use crate::sys::{file, machine};
+use crate::worker::SIGNAL_LAG;
+use crate::worker::control::{ControlLog, StopReason};
+
+/// A disk with less room than this counts as full.
+const PROBE_SIZE: u64 = 1 << 20;
+/// `exit 75` is sysexits.h's "try again later".
+const CONTINUE_STATUS: i32 = 75;
+const FAILED_ALLOCATIONS: [&str; 6] =
+    ["MemoryError", "annot allocate", "bad_alloc", "ut of memory", "memory allocation of", "memory exhausted"];
+
+pub fn of(
+    spec: &TaskSpec,
+    status: ExitStatus,
+    control: ControlLog,
+    capture: &Capture,
+    oom_kills: &OomKills,
+) -> Outcome {
+    match control.stop_reason {
+        Some(StopReason::Requested) if spec.is_service => return Outcome::Succeeded,
+        Some(StopReason::OutOfTime) if spec.is_chained => return Outcome::Continues,
+        Some(StopReason::OutOfTime) => return Outcome::OutOfTime,
+        Some(_) => return Outcome::Interrupted,
+        None => {}
+    }
+    // Bash reports a child's death by signal n as 128 + n.
+    let signal = status.signal().or(status.code().filter(|code| (129..160).contains(code)).map(|code| code - 128));
+    if matches!(signal, Some(SIGTERM | SIGKILL | SIGUSR2)) {
+        std::thread::sleep(SIGNAL_LAG);
+    }
+    // Even a script that caught the signal and ended well may have left its outputs half written.
+    if signal::caught().is_some() {
+        return Outcome::Interrupted;
+    }
+    if spec.is_chained {
+        // Its outputs don't prove that it has finished: they may be half written, and folders exist from the start.
+        // A signal counts too: when one MPI rank stops to save its state, the launcher kills the others.
+        let has_heeded_warning = control.was_warned && (signal.is_some() || status.success());
+        if has_heeded_warning || status.code() == Some(CONTINUE_STATUS) {
+            return Outcome::Continues;
+        }
+    }
+    let said = |words: &[&str]| words.iter().any(|word| capture.tail().contains_str(word));
+    if status.success() && spec.is_service {
+        Outcome::Unrunnable("the service ended while it was needed".into())
+    } else if status.success() {
+        Outcome::Succeeded
+    } else if signal == Some(SIGKILL) && oom_kills.take_new()
+        || said(&FAILED_ALLOCATIONS) && machine::is_address_space_limited()
+    {
+        Outcome::OutOfMemory
+    } else if is_disk_full(spec, said(&["No space left on device", "Disk quota exceeded"])) {
+        Outcome::DiskFull
+    } else {
+        status.code().map_or(Outcome::Signalled(status.signal().unwrap_or(0)), Outcome::Exited)
+    }
+}
+
+/// Counts the kernel's out-of-memory kills, so that each is blamed on at most one task.
+pub struct OomKills(AtomicU64);
+
+impl OomKills {
+    pub fn start_counting() -> Self {
+        Self(machine::oom_kills().into())
+    }
+
+    /// Whether there has been a kill since the last call.
+    fn take_new(&self) -> bool {
+        let now = machine::oom_kills();
+        self.0.swap(now, Ordering::Relaxed) < now
+    }
+}
+
+/// Whether there really is no room where the task writes. A task that `said_so` may have meant another disk.
+/// One that did not may have sent its errors to a file, or printed them in another language.
+fn is_disk_full(spec: &TaskSpec, said_so: bool) -> bool {
+    // Only a write reveals a full quota, but that is too slow to try after every failure.
+    let probe = |folder: &Path| {
+        if !said_so && file::free_bytes(&File::open(folder)?).is_none_or(|free| free >= PROBE_SIZE) {
+            return Ok(());
+        }
+        let mut file = tempfile::tempfile_in(folder)?;
+        io::copy(&mut io::repeat(1).take(PROBE_SIZE), &mut file)?;
+        // NFS reports a failed write only now.
+        file.sync_data()
+    };
+    let folders = spec.outputs.iter().take(8).map(|output| as_path(&output.path).with_file_name("."));
+    folders.chain([".".into()]).any(|folder| probe(&folder).is_err_and(|error| is_for_want_of_room(&error)))
+}
