@@ -166,9 +166,8 @@ fn spawn(call: &Call) -> io::Result<Child> {
     // Ctrl-C at the terminal must not interrupt a submission.
     sys::child::start_in_new_session(&mut command);
     // A submission must not go through after this process has died and the next one has looked for the job.
-    sys::child::kill_with_parent(&mut command);
     // Slurm creates a job's log with the umask that it was submitted under.
-    sys::child::set_umask(&mut command, environment::guarded_umask());
+    sys::child::kill_with_parent_and_set_umask(&mut command, environment::guarded_umask());
     command.spawn()
 }
 

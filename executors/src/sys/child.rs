@@ -20,21 +20,12 @@ pub fn start_in_new_session(command: &mut Command) {
     };
 }
 
-/// Has the kernel kill the child when the thread that started it ends.
-pub fn kill_with_parent(command: &mut Command) {
-    // SAFETY: the closure makes one system call, and neither allocates nor locks.
-    unsafe {
-        command.pre_exec(|| {
-            let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-            Ok(())
-        })
-    };
-}
-
-pub fn set_umask(command: &mut Command, umask: u32) {
-    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+/// Has the kernel kill the child when the thread that started it ends, and gives the child this umask.
+pub fn kill_with_parent_and_set_umask(command: &mut Command, umask: u32) {
+    // SAFETY: the closure only makes system calls, and neither allocates nor locks.
     unsafe {
         command.pre_exec(move || {
+            let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
             process::umask(Mode::from_raw_mode(umask));
             Ok(())
         })
