@@ -1,7 +1,6 @@
 //! Reads YAML into a tree whose scalars stay as they were typed, so that `1.10` and `007` survive.
 
 mod bounds;
-mod positions;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +13,6 @@ use rustc_hash::FxHashSet;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer};
 
 use crate::lang::{Diagnostic, Fields, Source, Span, Value, read_source};
-use positions::Positions;
 
 #[derive(Clone, Debug)]
 pub enum Node {
@@ -45,8 +43,7 @@ fn parse(source: &Rc<Source>) -> Result<Vec<Entry>, Diagnostic> {
     if typed.is_null() {
         return Ok(Vec::new());
     }
-    let positions = Positions::of(&source.text);
-    let reader = NodeReader { source, typed: &typed, positions: positions.as_deref(), last_key_end: 0 };
+    let reader = NodeReader { source, typed: &typed, last_key_end: 0 };
     match reader.deserialize(document()).map_err(|error| syntax_error(source, &error))? {
         Node::Map(entries) => Ok(entries),
         _ => Err(Span::new(source, 0, 0).error("expected lines of `key: value`").help("put a space after each colon")),
@@ -125,7 +122,6 @@ impl Node {
 struct NodeReader<'a> {
     source: &'a Rc<Source>,
     typed: &'a serde_yaml::Value,
-    positions: Option<&'a Positions>,
     last_key_end: usize,
 }
 
@@ -134,22 +130,14 @@ struct NodeReader<'a> {
 #[serde(transparent)]
 struct MapKey<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'a> NodeReader<'a> {
-    fn child(self, index: usize, typed: &'a serde_yaml::Value) -> Self {
-        Self { typed, positions: self.positions.and_then(|positions| positions.child(index)), ..self }
-    }
-
-    /// The span of the key that is this map's child number `index`. A file that has no [`Positions`] still shows where
-    /// a lent key is, by its address.
-    fn key_span(self, index: usize, key: &str) -> Span {
+impl NodeReader<'_> {
+    /// The parser's slice of the text says where the key is. A key with escapes is a copy, and is placed after the last.
+    fn key_span(self, key: &str) -> Span {
         let text = &self.source.text;
-        let by_address = || {
-            let start = key.as_ptr().addr().checked_sub(text.as_ptr().addr()).filter(|start| *start < text.len())?;
-            Some(start..start + key.len())
-        };
-        let parsed = self.positions.and_then(|positions| positions.child(index)).map(Positions::range);
-        let range = parsed.or_else(by_address).unwrap_or(self.last_key_end..self.last_key_end);
-        Span::new(self.source, range.start, range.end)
+        match key.as_ptr().addr().checked_sub(text.as_ptr().addr()).filter(|start| *start < text.len()) {
+            Some(start) => Span::new(self.source, start, start + key.len()),
+            None => Span::new(self.source, self.last_key_end, self.last_key_end),
+        }
     }
 }
 
@@ -175,19 +163,19 @@ impl<'de> de::Visitor<'de> for NodeReader<'_> {
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
         let mut nodes = Vec::new();
-        for (index, typed) in self.typed.as_sequence().into_iter().flatten().enumerate() {
-            nodes.extend(items.next_element_seed(self.child(index, typed))?);
+        for typed in self.typed.as_sequence().into_iter().flatten() {
+            nodes.extend(items.next_element_seed(Self { typed, ..self })?);
         }
         Ok(Node::List(nodes))
     }
 
     fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Node, A::Error> {
         let (mut inherited, mut own) = (Vec::new(), Vec::new());
-        for (index, typed) in self.typed.as_mapping().into_iter().flat_map(|mapping| mapping.values()).enumerate() {
+        for typed in self.typed.as_mapping().into_iter().flat_map(|mapping| mapping.values()) {
             let MapKey(key) = map.next_key()?.unwrap_or_default();
-            let span = self.key_span(2 * index, &key);
+            let span = self.key_span(&key);
             self.last_key_end = span.end as usize;
-            match (&*key, map.next_value_seed(self.child(2 * index + 1, typed))?) {
+            match (&*key, map.next_value_seed(Self { typed, ..self })?) {
                 ("<<", Node::Map(entries)) => inherited = entries,
                 (_, value) => own.push(Entry { key: key.into_owned(), span, value }),
             }
