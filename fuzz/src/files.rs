@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use flow::config::{Config, Overrides, Pools, StepSettings, bind_params};
 use flow::executors::units;
-use flow::lang::{self, Diagnostic, MOST_MISTAKES, Value, Workflow};
+use flow::lang::{self, Diagnostic, InMemory, MOST_MISTAKES, Value, Workflow};
 use flow::plan::{Plan, Request};
 use zip::write::SimpleFileOptions;
 
@@ -21,9 +21,8 @@ pub fn workflow(input: &[u8]) {
     if ["\"/", "..", "env("].iter().any(|way_out| String::from_utf8_lossy(input).contains(way_out)) {
         return;
     }
-    std::fs::write("w.flow", text).unwrap();
     std::fs::write("data", data).unwrap();
-    match Workflow::load_despite_errors(Path::new("w.flow")) {
+    match load(text) {
         Ok((workflow, errors)) => {
             show(&errors);
             if errors.len() <= MOST_MISTAKES {
@@ -38,14 +37,17 @@ pub fn workflow(input: &[u8]) {
 pub fn config(input: &[u8]) {
     const WORKFLOW: &str = "param n = 1\nparam f: file? = none\nparam xs = [1.5]\nparam rows = [{id: \"a\", mem: 1G}]\n\
                             param map = {}\nstep align:\n bash: echo {{n}} {{xs}} {{mem}} {{mpirun}}\n";
-    std::fs::write("w.flow", WORKFLOW).unwrap();
     std::fs::write("c.yml", input).unwrap();
-    let (workflow, mut errors) = (Workflow::load(Path::new("w.flow")).unwrap(), Vec::new());
+    let (workflow, mut errors) = load(WORKFLOW.as_bytes()).unwrap();
     let params = bind_params(&workflow, &["c.yml".into()], &[], &mut errors);
     let host = input.len().is_multiple_of(4).then_some("lab");
     let config = Config::load(Some(Path::new("c.yml")), host).map_err(|found| errors.extend(found));
     show(&errors);
     plan(workflow, config.unwrap_or_default(), params);
+}
+
+fn load(text: &[u8]) -> Result<(Workflow, Vec<Diagnostic>), Vec<Diagnostic>> {
+    Workflow::load_from(&InMemory::new([("w.flow", text)]), Path::new("w.flow"))
 }
 
 /// Renders the first scripts too, as if each task succeeded.
@@ -70,7 +72,7 @@ fn show(errors: &[Diagnostic]) {
     }
 }
 
-/// The input is read as a size and as a time. A time must come back from the way that flow shows it.
+/// The input is read as a size and as a time. A time that flow prints must parse as the same time.
 pub fn quantity(input: &[u8]) {
     let typed = String::from_utf8_lossy(input);
     black_box(lang::parse_size(&typed).map(units::size).is_ok());

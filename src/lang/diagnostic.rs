@@ -1,59 +1,10 @@
 //! Errors as data, and their rendering with the source underlined.
 
-use std::rc::Rc;
-
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-/// A file that errors can point into.
-#[derive(Debug)]
-pub struct Source {
-    pub path: String,
-    pub text: String,
-}
+use super::Span;
 
-#[derive(Clone, Debug)]
-pub struct Span {
-    pub source: Rc<Source>,
-    pub start: u32,
-    pub end: u32,
-}
-
-/// Where a span starts. A file that is imported twice has two sets of places.
-pub type Place = (usize, u32);
-
-impl Span {
-    pub fn place(&self) -> Place {
-        (Rc::as_ptr(&self.source).addr(), self.start)
-    }
-
-    pub fn contains(&self, other: &Span) -> bool {
-        self.start <= other.start && other.end <= self.end && self.source.path == other.source.path
-    }
-
-    pub fn new(source: &Rc<Source>, start: usize, end: usize) -> Self {
-        Self { source: source.clone(), start: start as u32, end: end as u32 }
-    }
-
-    pub fn to(&self, other: &Span) -> Self {
-        Self { end: other.end.max(self.end), ..self.clone() }
-    }
-
-    pub fn text(&self) -> &str {
-        self.source.text.get(self.start as usize..self.end as usize).unwrap_or_default()
-    }
-
-    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::new(message).at(self)
-    }
-}
-
-impl PartialEq for Span {
-    fn eq(&self, other: &Self) -> bool {
-        self.start == other.start && self.end == other.end && self.source.path == other.source.path
-    }
-}
-
-/// A mistake of the user's: what is wrong, where, and the way out.
+/// An error for the user: what is wrong, where, and how to fix it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Diagnostic(Box<Details>);
 
@@ -63,6 +14,8 @@ pub struct Details {
     pub span: Option<Span>,
     pub notes: Vec<String>,
     pub help: Option<String>,
+    /// Whether the help offers a name that is close to the one that was typed.
+    pub(super) is_misspelling: bool,
 }
 
 impl std::ops::Deref for Diagnostic {
@@ -75,10 +28,11 @@ impl std::ops::Deref for Diagnostic {
 
 impl Diagnostic {
     pub fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Details { message: message.into(), span: None, notes: Vec::new(), help: None }))
+        let (span, notes, help) = Default::default();
+        Self(Box::new(Details { message: message.into(), span, notes, help, is_misspelling: false }))
     }
 
-    /// Says where, unless that is known already.
+    /// Sets the error's position, unless it has one.
     pub fn at(mut self, span: &Span) -> Self {
         self.0.span.get_or_insert_with(|| span.clone());
         self
@@ -94,13 +48,18 @@ impl Diagnostic {
         self
     }
 
+    pub(super) fn did_you_mean(mut self, meant: &str) -> Self {
+        self.0.is_misspelling = true;
+        self.help(format!("did you mean `{meant}`?"))
+    }
+
     /// Offers the nearest of `known`, or else lists them if they are few.
     pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
         const MOST_LISTED: usize = 24;
         let known: Vec<S> = known.into_iter().collect();
         let known: Vec<&str> = known.iter().map(S::as_ref).collect();
         match nearest(typed, known.iter().copied()) {
-            Some(name) => self.help(format!("did you mean `{name}`?")),
+            Some(name) => self.did_you_mean(name),
             None if known.is_empty() || known.len() > MOST_LISTED => self,
             None => self.help(format!("choose from: {}", known.join(", "))),
         }
@@ -127,13 +86,19 @@ pub fn tidy_errors(errors: &mut Vec<Diagnostic>) {
     errors.dedup();
 }
 
+/// The text of a system error, without its number.
+pub fn describe(error: &std::io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error").next().unwrap_or_default().to_lowercase()
+}
+
 impl From<Diagnostic> for Vec<Diagnostic> {
     fn from(diagnostic: Diagnostic) -> Self {
         vec![diagnostic]
     }
 }
 
-/// The candidate that `typed` is most likely a slip for, if any is close.
+/// The candidate that `typed` is most likely a misspelling of, if any is close.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const LONGEST_COMPARED: usize = 200;
     if typed.len() > LONGEST_COMPARED {

@@ -26,22 +26,23 @@ pub enum Op {
     List,
     Record(Rc<Fields>),
     Field(Name),
-    /// The thing, then one index or several keys.
+    /// The operands are the indexed value, then one index or several keys.
     Index,
-    /// The thing, start, end and stride.
+    /// The operands are the sliced value, start, end and stride.
     Slice,
     Not,
     Negate,
     Binary(Binary),
-    /// Condition, then, else.
+    /// The operands are the condition, the value if it holds, and the value if not.
     If,
-    /// One `for` of a comprehension: list, condition, body. The body of all but the last is itself a list.
+    /// One `for` of a comprehension. The operands are its list, condition and body. It `flattens` if the body is
+    /// another `for`.
     Each {
         names: Vec<Name>,
         flattens: bool,
     },
 
-    // Only before checking.
+    // Only before checking, or in a workflow that is too broken to be planned.
     Name(String),
     /// The item that a key such as `.id` is taken from.
     Item,
@@ -56,15 +57,16 @@ pub enum Op {
     Bound(usize),
     Step(usize),
     RuntimeVariable(RuntimeVariable),
-    /// Stands where an error was reported, so that the rest can still be planned and checked.
+
+    /// Stands where an error was reported, so that the rest can still be checked and planned.
     Mistake(Diagnostic),
 }
 
 impl Op {
     /// Tells operations apart in a fingerprint, and so must stay the same from one release to the next.
     pub fn spelling(&self) -> String {
-        let named = |fact: &RuntimeVariable| {
-            RuntimeVariable::NAMES.iter().find(|(_, known)| known == fact).map_or("", |(name, _)| name)
+        let named = |variable: &RuntimeVariable| {
+            RuntimeVariable::NAMES.iter().find(|(_, known)| known == variable).map_or("", |(name, _)| name)
         };
         let word = match self {
             Self::Record(fields) => return format!("{{{}}}", fields.names.join(",")),
@@ -74,7 +76,7 @@ impl Op {
             Self::Binary(operator) => operator.symbol(),
             Self::Apply(function) => SIGNATURES.iter().find(|it| it.function == *function).map_or("()", |it| it.name),
             Self::RuntimeVariable(RuntimeVariable::Setting(setting)) => setting.name(),
-            Self::RuntimeVariable(fact) => named(fact),
+            Self::RuntimeVariable(variable) => named(variable),
             Self::Text => "\"\"",
             Self::List => "[,]",
             Self::Index => "[]",
@@ -143,7 +145,7 @@ impl Binary {
     }
 }
 
-/// What is known of a task only once it is about to run.
+/// A variable that has a value only once its task is about to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuntimeVariable {
     Setting(Setting),
@@ -158,7 +160,7 @@ impl RuntimeVariable {
         [("attempt", Self::Attempt), ("mpirun", Self::Mpirun), ("tmp", Self::Tmp), ("checkpoint", Self::Checkpoint)];
 
     pub fn named(name: &str) -> Option<RuntimeVariable> {
-        let own = Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, fact)| *fact);
+        let own = Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, variable)| *variable);
         own.or_else(|| Setting::named(name).map(Self::Setting))
     }
 }
@@ -187,7 +189,7 @@ impl Expr {
         matches!(self.op, Op::Literal(_) | Op::Global(_) | Op::Step(_))
     }
 
-    /// How many variables its operand number `index` sees that it does not see itself.
+    /// How many variables it brings into scope for its operand number `index`.
     pub fn binds_for(&self, index: usize) -> usize {
         match &self.op {
             Op::Each { names, .. } if index > 0 => names.len(),

@@ -42,7 +42,7 @@ pub enum Function {
     Optional,
     Raw,
 
-    // These have no name: checking puts them in.
+    // A workflow can't name these. Checking inserts them.
     /// `group` in a `for`, which need not wait for rows that belong to other groups.
     GroupAsKnown,
     /// `optional` in an output.
@@ -124,7 +124,7 @@ impl Function {
         matches!(self, Self::Group | Self::GroupAsKnown | Self::Sort | Self::Min | Self::Max)
     }
 
-    /// Whether it says something about an output, beside giving its path.
+    /// Whether it marks an output as temporary or optional.
     pub fn marks_output(self) -> bool {
         matches!(self, Self::Temp | Self::OptionalOutput)
     }

@@ -1,18 +1,18 @@
-//! How much a workflow may make. `docs/language.md` lists these with the limits on its text.
+//! Limits on the values and tasks that a workflow may make. `docs/language.md` lists them.
 
 use std::rc::Rc;
 
 use super::{Diagnostic, List, Value};
 
-/// A fuzzer gets low limits, so that it reaches them, and doesn't take what is merely large for a hang.
+/// The fuzzer gets low limits, so that it can reach them, and doesn't report a large but finite job as a hang.
 #[allow(unexpected_cfgs)]
 const SCALE: usize = if cfg!(fuzzing) { 10_000 } else { 1 };
 
 /// The most items in a list, and the most tasks in a workflow.
 pub const MOST_ITEMS: usize = 20_000_000 / SCALE;
-/// A condition may thin loops out, but each turn still costs time.
+/// The most iterations of nested loops. Even those that a condition skips take time.
 pub const MOST_TURNS: usize = 50 * MOST_ITEMS;
-/// Values are worked out, and worked on, by recursion.
+/// Values are evaluated and traversed by recursion, so their depth must fit the stack.
 pub const DEEPEST: usize = 500;
 const MOST_PARTS: usize = 1_000_000_000 / SCALE;
 const LONGEST_TEXT: usize = (256 << 20) / SCALE;
@@ -27,38 +27,41 @@ pub fn check_items(count: usize) -> Result<(), Diagnostic> {
 }
 
 pub fn check_turns(count: usize) -> Result<(), Diagnostic> {
-    within(count, MOST_TURNS, || format!("loops may turn at most {MOST_TURNS} times"))
+    within(count, MOST_TURNS, || format!("nested loops may have at most {MOST_TURNS} iterations"))
 }
 
 pub fn check_text(length: usize) -> Result<(), Diagnostic> {
     within(length, LONGEST_TEXT, || "this text is longer than the limit of 256M".into())
 }
 
-/// What it takes to go through a value. Parts are shared, so `[x, x]` doubles that at no cost in memory.
+// MERGE: use the new names in src/lang/value.rs and src/lang/eval/{mod,text,reading}.rs, and remove these aliases.
+pub use {ListMemory as Tally, ValueSize as Bulk};
+
+/// The work of traversing a value. Parts are shared, so `[x, x]` doubles the work but takes almost no memory.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(Rust, packed(2))]
-pub struct Bulk {
+pub struct ValueSize {
     parts: u32,
     depth: u16,
 }
 
-impl Bulk {
-    /// Of a value that holds `values`.
-    pub fn around<'a>(values: impl IntoIterator<Item = &'a Value>) -> Bulk {
-        values.into_iter().map(Bulk::of).fold(Bulk::default(), |whole, part| Bulk {
+impl ValueSize {
+    /// The size of a value that holds `values`.
+    pub fn around<'a>(values: impl IntoIterator<Item = &'a Value>) -> ValueSize {
+        values.into_iter().map(ValueSize::of).fold(ValueSize::default(), |whole, part| ValueSize {
             parts: whole.parts.saturating_add(part.parts).saturating_add(1),
             depth: whole.depth.max(part.depth.saturating_add(1)),
         })
     }
 
-    pub fn of(value: &Value) -> Bulk {
+    pub fn of(value: &Value) -> ValueSize {
         match value {
             Value::List(list) => list.bulk,
             Value::Record(record) => record.bulk,
             Value::Traced(traced) => traced.bulk,
             Value::Phrase(phrase) => phrase.files.bulk,
             Value::Listfile(listfile) => listfile.items.bulk,
-            _ => Bulk::default(),
+            _ => ValueSize::default(),
         }
     }
 
@@ -68,18 +71,18 @@ impl Bulk {
     }
 }
 
-/// The memory of a list in the making, whose items may each be within the limits.
+/// The memory of a list that is being built. It can be too much even if each item is within the limits.
 #[derive(Default)]
-pub struct Tally(usize);
+pub struct ListMemory(usize);
 
-impl Tally {
+impl ListMemory {
     pub fn add(&mut self, item: &Value) -> Result<(), Diagnostic> {
         self.0 += own_bytes(item);
         within(self.0, LARGEST_LIST, || "this list needs more memory than the limit of 2G".into())
     }
 }
 
-/// Leaves out what it shares with other values.
+/// The memory of a value, without the parts that it shares with other values.
 fn own_bytes(value: &Value) -> usize {
     fn is_own<T: ?Sized>(part: &Rc<T>) -> bool {
         Rc::strong_count(part) == 1

@@ -1,4 +1,7 @@
 //! From text to a checked workflow, and the evaluation of its expressions.
+//!
+//! `source` reads the text, `syntax` parses it into a tree, `parse` lowers the tree to statements, and `check` makes a
+//! [`Workflow`] of those.
 
 mod check;
 mod diagnostic;
@@ -11,51 +14,26 @@ pub mod placeholders;
 mod quantity;
 mod setting;
 pub mod sheet;
+mod source;
+mod syntax;
+#[cfg(test)]
+mod tests;
 mod types;
 mod value;
 mod workflow;
 
-use std::io::Read;
-use std::path::Path;
-use std::rc::Rc;
-
 pub use check::MOST_MISTAKES;
-pub use diagnostic::{Diagnostic, Place, Source, Span, nearest, tidy_errors};
+pub use diagnostic::{Diagnostic, describe, nearest, tidy_errors};
 pub use expr::{Binary, Expr, Op, RuntimeVariable};
 pub use function::Function;
 pub use quantity::{parse_duration, parse_seconds, parse_size};
 pub use setting::Setting;
+// MERGE: write `SourcePosition` for `Place` in src/plan/faults.rs and src/lang/eval/mod.rs, and remove this alias.
+pub use source::SourcePosition as Place;
+use source::unreadable;
+pub use source::{InMemory, LARGEST_SOURCE, OnDisk, Source, SourceFiles, SourcePosition, Span, read_source};
 pub use types::Type;
 pub use value::{Bytes, Fields, Id, List, Listfile, Rows, Slot, Value};
-pub use workflow::{Assert, Clause, Column, ColumnUse, Param, Placeholder, Role, Script, Step, Workflow};
-
-pub const LARGEST_SOURCE: u64 = 16 << 20;
-
-/// Reads a file that a person wrote: a workflow, a config or params.
-pub fn read_source(path: &Path) -> Result<Rc<Source>, Diagnostic> {
-    let shown = path.display().to_string();
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_SOURCE + 1).read_to_end(&mut bytes));
-    read.map_err(|error| Diagnostic::new(format!("can't read {shown}: {}", describe(&error))))?;
-    if bytes.len() as u64 > LARGEST_SOURCE {
-        return Err(Diagnostic::new(format!("{shown} is larger than the limit of 16M"))
-            .help("keep long lists in files of their own, and read them with table() or lines()"));
-    }
-    let text = sheet::decode(&bytes).map_err(|error| unreadable(&shown, error))?;
-    let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
-    if !text.ends_with('\n') {
-        text.push('\n');
-    }
-    Ok(Rc::new(Source { path: shown, text }))
-}
-
-/// An error of the system's, without its number.
-pub fn describe(error: &std::io::Error) -> String {
-    let text = error.to_string();
-    text.split(" (os error").next().unwrap_or_default().to_lowercase()
-}
-
-fn unreadable(file: &str, error: sheet::SheetError) -> Diagnostic {
-    let place = error.row.map_or(file.to_owned(), |row| format!("{file}, row {row}"));
-    Diagnostic::new(format!("{place}: {}", error.cause)).help(error.help)
-}
+pub use workflow::{Assert, Clause, Column, ColumnUse, Param, Placeholder, Role, ScriptTemplate, Step, Workflow};
+// MERGE: write `ScriptTemplate` for `Script` in src/state/fingerprint.rs, and remove this alias.
+pub use workflow::ScriptTemplate as Script;

@@ -77,7 +77,7 @@ fn split_number(typed: &str) -> (Option<f64>, &str) {
     (number.parse().ok(), rest)
 }
 
-/// Rounds up, and leaves room for sums and multiples.
+/// Rounds up. The upper bound keeps later sums and multiples from overflowing.
 pub(super) fn whole(amount: f64) -> Option<u64> {
     (0.0..=2f64.powi(56)).contains(&amount).then(|| amount.ceil() as u64)
 }
@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn an_ambiguous_duration_is_refused_with_its_readings() {
-        assert!(parse_duration("12:00").unwrap_err().help.as_ref().unwrap().contains("12h00m or 12m00s"));
-        assert!(parse_duration("30").unwrap_err().help.as_ref().unwrap().contains("30s, 30m or 30h"));
+        let help = |typed| parse_duration(typed).unwrap_err().help.clone().unwrap();
+        assert_eq!(help("12:00"), "schedulers disagree on what it means: write 12h00m or 12m00s");
+        assert_eq!(help("30"), "schedulers disagree on its unit: write 30s, 30m or 30h");
     }
 }

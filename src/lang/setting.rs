@@ -78,7 +78,7 @@ const TABLE: [(Setting, &str, Takes, &str); Setting::COUNT] = [
     (Setting::Workdir, "workdir", Takes::Path, "The folder that tasks run in, or tmp"),
 ];
 
-/// What other engines and schedulers call them.
+/// The names that other engines and schedulers have for these settings.
 const OTHER_NAMES: [(&str, &str); 10] = [
     ("memory", "mem"),
     ("ram", "mem"),
@@ -125,7 +125,7 @@ impl Setting {
         Self::named(&name.replace('-', "_")).ok_or_else(|| {
             let error = Diagnostic::new(format!("there is no setting `{name}`"));
             match Self::meant_by(name) {
-                Some(meant) => error.help(format!("did you mean `{meant}`?")),
+                Some(meant) => error.did_you_mean(meant),
                 None => error.help(format!("the settings are {}", TABLE.map(|row| row.1).join(", "))),
             }
         })
@@ -217,7 +217,7 @@ impl Setting {
         }
     }
 
-    /// Checks an expression's type by trying a typical value of it.
+    /// Checks the type of an expression whose value is not known yet.
     pub fn accept_type(self, given: &Type) -> Result<(), Diagnostic> {
         let fits = match self.takes() {
             _ if given.is_textual() => true,
@@ -241,7 +241,7 @@ fn is_one_line(text: &str) -> bool {
     !text.contains(char::is_control)
 }
 
-/// Gives a list of `NAME=value`, in which files are still known as such.
+/// Gives a list of `NAME=value`. A file in a value stays a file, so that the task depends on it.
 fn assignments(value: &Value) -> Option<Value> {
     let mut pairs = Vec::new();
     match value {

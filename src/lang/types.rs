@@ -1,9 +1,9 @@
-//! What is known of a value before the run.
+//! Types: what is known of a value before the run.
 
 use std::fmt;
 use std::rc::Rc;
 
-use super::{Diagnostic, Place, Value, eval, parse_duration, parse_size};
+use super::{Diagnostic, SourcePosition, Value, eval, parse_duration, parse_size};
 
 /// Any value may also be `none`.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,13 +19,14 @@ pub enum Type {
     File,
     Dir,
     List(Rc<Type>),
-    /// A list with a type for each place, as `zip` and `group` give.
+    /// A list with a type for each item, as `zip` and `group` give.
     Tuple(Rc<[Type]>),
     Record(Rc<[(String, Type)]>),
-    /// A row of a table: text in columns that only the file knows. With the `table(...)` that reads it.
-    Cells(Option<Place>),
+    /// A row of a sheet, whose columns are unknown until it is read. The position is that of its `table(...)`.
+    Cells(Option<SourcePosition>),
+    /// One task of the step with this index.
     Row(usize),
-    /// A step with a `for`.
+    /// All tasks of a step that has a `for`.
     Table(usize),
 }
 
@@ -147,7 +148,7 @@ impl Type {
         }
     }
 
-    /// Whether it is within `depth` levels, and `parts` parts in all. Values are worked on by recursion.
+    /// Whether it is at most `depth` levels deep and has at most `parts` parts. `parts` is counted down.
     pub fn is_within(&self, depth: usize, parts: &mut usize) -> bool {
         if depth == 0 || *parts == 0 {
             return false;

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
+
 use super::placeholders::{Language, Place};
 use super::{Diagnostic, Expr, Function, Op, RuntimeVariable, Setting, Source, Span, Type};
 
@@ -16,20 +18,20 @@ pub struct Workflow {
     pub globals: Vec<Global>,
     pub asserts: Vec<Assert>,
     pub steps: Vec<Step>,
-    /// Each step after those that it names, except within a cycle.
+    /// The steps' indexes, sorted so that a step comes after those that it uses, except within a cycle.
     pub order: Vec<usize>,
     pub default_targets: Vec<usize>,
     pub column_uses: Vec<ColumnUse>,
 }
 
-/// A place that names a column of a sheet, other than in one branch of a condition.
+/// An expression such as `s.id`, which names a column of a sheet. Those in a branch of a condition are left out.
 #[derive(Debug)]
 pub struct ColumnUse {
-    /// Of the `table(...)` that reads the sheet.
-    pub table: super::Place,
+    /// The position of the `table(...)` that reads the sheet.
+    pub table: super::SourcePosition,
     pub name: super::expr::Name,
     pub step: Option<usize>,
-    /// Whether every row gets there: it is in no `let`, and no `when` comes in between.
+    /// Whether it is evaluated for every row of the sheet: it is not in a `let`, nor in a step with a `when`.
     pub is_certain: bool,
 }
 
@@ -40,7 +42,7 @@ pub struct Param {
     pub global: usize,
     pub value_type: Type,
     pub is_optional: bool,
-    /// As it is written.
+    /// The default value's source text.
     pub default: Option<String>,
     pub help: String,
 }
@@ -81,22 +83,26 @@ pub struct Step {
     pub after: Vec<Expr>,
     /// The file's defaults, then the step's own.
     pub settings: Vec<StepSetting>,
-    pub script: Script,
+    pub script: ScriptTemplate,
     /// The loop variables that tell its tasks apart.
     pub keys: Vec<usize>,
     /// The steps, params and fields that it names, directly or through globals.
     pub uses: Vec<usize>,
     pub params: Vec<usize>,
     pub fields: Vec<String>,
+    /// If one of its statements could not be read at all, the names that this may have been meant to define.
+    pub(super) unread_names: Option<FxHashSet<String>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct StepSetting {
     pub setting: Setting,
     pub expr: Expr,
+    /// False for a default from the top of the file.
     pub is_own: bool,
 }
 
+/// A value that each task of a step has: a loop variable, `let`, input or output.
 #[derive(Debug)]
 pub struct Column {
     /// Empty for an input or output that has none.
@@ -125,8 +131,16 @@ pub enum Clause {
     When(Expr),
 }
 
+impl Clause {
+    pub(super) fn expr(&self) -> &Expr {
+        let (Self::For { list: expr, .. } | Self::When(expr)) = self;
+        expr
+    }
+}
+
+/// A step's script before its placeholders are filled in.
 #[derive(Debug)]
-pub struct Script {
+pub struct ScriptTemplate {
     pub language: Language,
     /// Empty for bash.
     pub interpreter: Vec<String>,
@@ -156,17 +170,18 @@ impl Workflow {
         })
     }
 
-    /// For a task's name, such as `align[a]` or `align:a`, where a step's belongs.
+    /// The help for someone who typed a task's name, such as `align[a]` or `align:a`, in place of a step's.
     pub fn help_for_task(&self, typed: &str) -> Option<&'static str> {
         let (step, _) = typed.split_once(['[', ':'])?;
-        let help = "that names a task: to make one task, give its output as the target; to redo it, remove that output";
+        let help =
+            "this is a task's name; to make one task, give its output as the target; to redo it, remove that output";
         self.steps.iter().any(|known| known.name == step).then_some(help)
     }
 
-    /// Whether a column's value may be that of the global or column `source` as it is, and not only made from it.
+    /// Whether a column may have the very value of the global or column `source`, and not just one derived from it.
     pub fn passes_on(&self, step: &Step, column: usize, source: &Op) -> bool {
         let mut unvisited: Vec<&Expr> = step.columns[column].expr.iter().collect();
-        let mut seen = rustc_hash::FxHashSet::default();
+        let mut seen = FxHashSet::default();
         while let Some(expr) = unvisited.pop() {
             match (&expr.op, source) {
                 (Op::Global(a), Op::Global(b)) | (Op::Column(a), Op::Column(b)) if a == b => return true,
@@ -187,7 +202,7 @@ impl Workflow {
     /// Whether `place` is a part of the step, or of a global that it uses.
     pub fn reaches(&self, step: &Step, place: &Span) -> bool {
         let mut unvisited: Vec<&Expr> = step.exprs().collect();
-        let mut seen = rustc_hash::FxHashSet::default();
+        let mut seen = FxHashSet::default();
         while let Some(expr) = unvisited.pop() {
             match expr.op {
                 _ if expr.span.place() == place.place() => return true,
@@ -212,7 +227,7 @@ impl Workflow {
 }
 
 impl Step {
-    /// An import's name stands for all its steps.
+    /// Whether `name` is the step's own, or that of an import that it came from.
     pub fn goes_by(&self, name: &[u8]) -> bool {
         matches!(self.name.as_bytes().strip_prefix(name), Some([] | [b'.', ..]))
     }
@@ -234,14 +249,13 @@ impl Step {
         self.columns.iter().enumerate().filter(move |(_, column)| column.role == role)
     }
 
-    pub fn mentions(&self, fact: RuntimeVariable) -> bool {
-        self.exprs().any(|expr| expr.any(&mut |op| matches!(op, Op::RuntimeVariable(used) if *used == fact)))
+    pub fn mentions(&self, variable: RuntimeVariable) -> bool {
+        self.exprs().any(|expr| expr.any(&mut |op| matches!(op, Op::RuntimeVariable(used) if *used == variable)))
     }
 
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
-        let clauses = self.clauses.iter().map(|(Clause::For { list: expr, .. } | Clause::When(expr))| expr);
         (self.columns.iter().filter_map(|column| column.expr.as_ref()))
-            .chain(clauses)
+            .chain(self.clauses.iter().map(Clause::expr))
             .chain(self.asserts.iter().flat_map(|assert| [&assert.condition].into_iter().chain(&assert.message)))
             .chain(&self.after)
             .chain(self.settings.iter().map(|setting| &setting.expr))

@@ -1,7 +1,9 @@
 //! Where a setting comes from, and how configs are laid over each other.
 
-use crate::assert_refused;
+use snapbox::str;
+
 use crate::common::Project;
+use crate::{Snapshots, assert_refused};
 
 const USERS_CONFIG: &str = "../config/flow/config.yml";
 
@@ -25,7 +27,15 @@ fn the_stronger_source_of_a_setting_counts() {
     assert_eq!(mem(project.write("config.yml", "defaults: {mem: 101M}"), ""), "103M");
     assert_eq!(mem(project.edit("w.flow", "mem = 103M", ""), ""), "102M");
     assert_eq!(mem(project.edit("w.flow", "mem = 102M", ""), ""), "101M");
-    project.remove("config.yml").flow("run w.flow").refuses().says("`mem` is used, but is not set");
+    project.remove("config.yml").flow("run w.flow").refuses_with(str![[r#"
+error: `mem` is used, but is not set
+ --> w.flow:5:18
+  |
+5 |     bash: echo {{mem}} > mem
+  |                  ^^^
+  |
+  = help: set it in the step, or give --mem
+"#]]);
 }
 
 #[test]
@@ -44,8 +54,35 @@ fn the_projects_config_lies_over_the_users_and_a_host_over_both() {
     assert_eq!(mem(project.write("config.yml", own), ""), "102M user");
     assert_eq!(mem(&project, "-q lab"), "103M lab");
     assert_eq!(mem(project.write("other.yml", "defaults: {env: WHO=other}"), "-c other.yml"), "101M other");
-    project.flow("run w.flow -q lbb").refuses().says("did you mean `lab`?");
-    project.flow("run w.flow -c absent.yml").refuses().says("can't read absent.yml");
+    project.flow("run w.flow -q lbb").refuses_with(str![[r#"
+error: the config has no host `lbb`
+ |
+ = note: -q chooses an entry under `hosts:`; for a scheduler's queue, write --queue lbb
+ = help: did you mean `lab`?
+
+error: `mem` is used, but is not set
+ --> w.flow:4:18
+  |
+4 |     bash: echo {{mem}} $WHO > mem
+  |                  ^^^
+  |
+  = help: set it in the step, or give --mem
+
+2 errors
+"#]]);
+    project.flow("run w.flow -c absent.yml").refuses_with(str![[r#"
+error: can't read absent.yml: no such file or directory
+
+error: `mem` is used, but is not set
+ --> w.flow:4:18
+  |
+4 |     bash: echo {{mem}} $WHO > mem
+  |                  ^^^
+  |
+  = help: set it in the step, or give --mem
+
+2 errors
+"#]]);
 }
 
 #[test]
@@ -89,7 +126,16 @@ fn a_hosts_file_of_sos_is_read_as_it_is() {
         .succeeds()
         .says("#$ -q short.q")
         .says("#$ -pe smp 1");
-    project.flow("plan w.flow -c hosts.yml -q quick --walltime 1h").refuses().says("`max_walltime` is 10m");
+    project.flow("plan w.flow -c hosts.yml -q quick --walltime 1h").refuses_with(str![[r#"
+error: a task asks for 1h, but `max_walltime` is 10m
+ --> w.flow:3:6
+  |
+3 | step show:
+  |      ^^^^
+  |
+  = note: its `walltime` comes from: option
+  = help: lower `walltime`, or raise `max_walltime` in the config
+"#]]);
     project.flow("plan w.flow -c hosts.yml -q lab --walltime 1h").succeeds();
 }
 
@@ -97,7 +143,16 @@ fn a_hosts_file_of_sos_is_read_as_it_is() {
 fn a_stated_ceiling_refuses_but_a_small_machine_does_not() {
     let project = showing_mem("", "");
     project.flow("run w.flow --mem 900T").succeeds().says("gets all of it");
-    project.write("config.yml", "max_mem: 1G").flow("run w.flow --mem 2G").refuses().says("`max_mem` is 1G");
+    project.write("config.yml", "max_mem: 1G").flow("run w.flow --mem 2G").refuses_with(str![[r#"
+error: a task asks for 2G, but `max_mem` is 1G
+ --> w.flow:2:6
+  |
+2 | step show:
+  |      ^^^^
+  |
+  = note: its `mem` comes from: option
+  = help: lower `mem`, or raise `max_mem` in the config
+"#]]);
 }
 
 #[test]
@@ -107,51 +162,148 @@ fn all_mistakes_of_a_config_come_at_once() {
     assert_refused(
         &project,
         "run w.flow",
-        r#"
-        error: the config has no key `max_runing_jobs`
-         --> config.yml:1:1
-          |
-        1 | max_runing_jobs: 5
-          | ^^^^^^^^^^^^^^^
-          |
-          = help: did you mean `max_running_jobs`?
+        str![[r#"
+error: the config has no key `max_runing_jobs`
+ --> config.yml:1:1
+  |
+1 | max_runing_jobs: 5
+  | ^^^^^^^^^^^^^^^
+  |
+  = help: did you mean `max_running_jobs`?
 
-        error: the config has no key `mem`
-         --> config.yml:2:1
-          |
-        2 | mem: 4G
-          | ^^^
-          |
-          = help: a setting goes under `defaults:`, as in defaults: {mem: ...}
+error: the config has no key `mem`
+ --> config.yml:2:1
+  |
+2 | mem: 4G
+  | ^^^
+  |
+  = help: a setting goes under `defaults:`, as in defaults: {mem: ...}
 
-        error: `90` is not a duration
-         --> config.yml:4:3
-          |
-        4 |   walltime: 90
-          |   ^^^^^^^^
-          |
-          = help: schedulers disagree on its unit: write 90s, 90m or 90h
+error: `90` is not a duration
+ --> config.yml:4:3
+  |
+4 |   walltime: 90
+  |   ^^^^^^^^
+  |
+  = help: schedulers disagree on its unit: write 90s, 90m or 90h
 
-        3 errors
-        "#,
+3 errors
+"#]],
     );
 }
 
 #[test]
 fn what_is_not_a_config_is_refused_with_its_place() {
     let project = showing_mem("", "mem = 1G");
-    for (config, cause) in [
-        ("defaults:\n\tmem: 4G", "spaces, not tabs"),
-        ("max_cores:4", "a space after each colon"),
-        ("max_cores: 4\nmax_cores: 8", "duplicate"),
-        ("steps: {shw: {mem: 1G}}", "did you mean `show`?"),
-        ("max_running_jobs: 0", "must be above zero"),
-        ("max_submit_rate: 6", "6/min"),
-        ("executor: slrum", "did you mean `slurm`?"),
-        ("hosts: {a: {based_on: b}, b: {based_on: a}}", "in a circle"),
-        ("hosts: {unused: {max_core: 1}}", "did you mean `max_cores`?"),
+    for (config, message) in [
+        (
+            "defaults:\n\tmem: 4G",
+            str![[r#"
+error: this is not valid YAML: found character that cannot start any token
+ --> config.yml:2:1
+  |
+2 |     mem: 4G
+  | ^
+  |
+  = help: YAML is indented with spaces, not tabs
+"#]],
+        ),
+        (
+            "max_cores:4",
+            str![[r#"
+error: expected lines of `key: value`
+ --> config.yml:1:1
+  |
+1 | max_cores:4
+  | ^
+  |
+  = help: put a space after each colon
+"#]],
+        ),
+        (
+            "max_cores: 4\nmax_cores: 8",
+            str![[r#"
+error: this is not valid YAML: duplicate entry with key "max_cores"
+ --> config.yml:1:1
+  |
+1 | max_cores: 4
+  | ^
+  |
+  = help: each line is `key: value`
+"#]],
+        ),
+        (
+            "steps: {shw: {mem: 1G}}",
+            str![[r#"
+error: there is no step `shw`
+ --> config.yml:1:9
+  |
+1 | steps: {shw: {mem: 1G}}
+  |         ^^^
+  |
+  = help: did you mean `show`?
+"#]],
+        ),
+        (
+            "max_running_jobs: 0",
+            str![[r#"
+error: `max_running_jobs` must be above zero
+ --> config.yml:1:1
+  |
+1 | max_running_jobs: 0
+  | ^^^^^^^^^^^^^^^^
+  |
+  = help: leave it out for the default
+"#]],
+        ),
+        (
+            "max_submit_rate: 6",
+            str![[r#"
+error: `6` is not a rate
+ --> config.yml:1:1
+  |
+1 | max_submit_rate: 6
+  | ^^^^^^^^^^^^^^^
+  |
+  = help: write it like 6/min, 1/s or 10/5m
+"#]],
+        ),
+        (
+            "executor: slrum",
+            str![[r#"
+error: there is no executor `slrum`
+ --> config.yml:1:1
+  |
+1 | executor: slrum
+  | ^^^^^^^^
+  |
+  = help: did you mean `slurm`?
+"#]],
+        ),
+        (
+            "hosts: {a: {based_on: b}, b: {based_on: a}}",
+            str![[r#"
+error: these hosts are based on each other in a circle
+ --> config.yml:1:31
+  |
+1 | hosts: {a: {based_on: b}, b: {based_on: a}}
+  |                               ^^^^^^^^
+"#]],
+        ),
+        (
+            "hosts: {unused: {max_core: 1}}",
+            str![[r#"
+error: the config has no key `max_core`
+ --> config.yml:1:18
+  |
+1 | hosts: {unused: {max_core: 1}}
+  |                  ^^^^^^^^
+  |
+  = help: did you mean `max_cores`?
+"#]],
+        ),
     ] {
-        project.write("config.yml", config).flow("run w.flow").refuses().says(cause).says("config.yml:");
+        project.write("config.yml", config).flow("run w.flow").refuses_with(message);
     }
 }
 

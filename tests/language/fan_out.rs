@@ -1,7 +1,9 @@
 //! Tasks that are known only once a file has been written.
 
-use crate::awaiting;
+use snapbox::str;
+
 use crate::common::Project;
+use crate::{Snapshots, awaiting};
 
 const NESTED: &str = r#"
     param counts = [2, 0, 1]
@@ -111,13 +113,13 @@ fn when_settings_and_placeholders_may_read_an_output() {
         step make:
             for n in [0, 2]
             output data = "{{n}}.data"
-            output facts = "{{n}}.json"
-            bash: head -c {{n}}K /dev/zero > {{data}}; echo '{"n": {{n}}}' > {{facts}}
+            output counts = "{{n}}.json"
+            bash: head -c {{n}}K /dev/zero > {{data}}; echo '{"n": {{n}}}' > {{counts}}
         step use:
             for m in make
             when size(m.data) > 0
             mem = 100M + 1024 * size(m.data)
-            bash: echo {{json(m.facts).n + 1}} {{mem}} >> ran
+            bash: echo {{json(m.counts).n + 1}} {{mem}} >> ran
         "#,
     );
     project.flow("run w.flow").succeeds();
@@ -125,7 +127,7 @@ fn when_settings_and_placeholders_may_read_an_output() {
 }
 
 #[test]
-fn a_fault_at_run_time_fails_its_own_sample_alone() {
+fn an_error_at_run_time_fails_its_own_sample_alone() {
     let project = Project::new(
         r#"
         step cut:
@@ -141,7 +143,16 @@ fn a_fault_at_run_time_fails_its_own_sample_alone() {
             bash: echo all >> ran
         "#,
     );
-    project.flow("run w.flow").fails().says("no file matches parts0/*.csv");
+    project.flow("run w.flow").fails_with(str![[r#"
+error: no file matches parts0/*.csv
+ --> w.flow:7:17
+  |
+7 |     for part in glob(c.parts, "*.csv")
+  |                 ^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: in the task work[0]
+  = help: paths start at the folder where flow runs; if none is fine, add `empty = true`
+"#]]);
     assert_eq!(project.take_ran(), ["parts1/1.csv"]);
 }
 
@@ -158,7 +169,17 @@ fn a_line_written_at_run_time_cannot_steer_an_output() {
             bash: touch {{o}}
         "#,
     );
-    project.flow("run w.flow").fails().says("would steer");
+    project.flow("run w.flow").fails_with(str![[r#"
+error: the value "../b" would steer the output out/../b elsewhere
+ --> w.flow:6:16
+  |
+6 |     output o = "out/{{id}}"
+  |                ^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task work[../b]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]]);
     assert!(project.exists("out/a") && !project.exists("b"));
 }
 
@@ -183,11 +204,11 @@ fn a_lookup_waits_only_for_the_row_that_it_names() {
         r#"
         step qc:
             for id in ["good", "broken"]
-            output verdict = "{{id}}.qc"
-            bash: test {{id}} = good; echo pass > {{verdict}}
+            output status = "{{id}}.qc"
+            bash: test {{id}} = good; echo pass > {{status}}
         step align:
             for q in qc
-            when text(q.verdict) == "pass"
+            when text(q.status) == "pass"
             output bam = "{{q.id}}.bam"
             bash: touch {{bam}}
         step call:
@@ -201,8 +222,33 @@ fn a_lookup_waits_only_for_the_row_that_it_names() {
 
 #[test]
 fn a_step_whose_tasks_depend_on_their_own_number_is_a_cycle() {
-    for loops in ["for n in range(len(a))", "for n in range(3)\n    when len(a) > n"] {
+    for (loops, message) in [
+        (
+            "for n in range(len(a))",
+            str![[r#"
+error: these tasks wait for each other: a needs a
+ --> w.flow:1:6
+  |
+1 | step a:
+  |      ^
+  |
+  = help: a task can use only what is written before it starts
+"#]],
+        ),
+        (
+            "for n in range(3)\n    when len(a) > n",
+            str![[r#"
+error: these tasks wait for each other: a[2] needs a[2]
+ --> w.flow:1:6
+  |
+1 | step a:
+  |      ^
+  |
+  = help: a task can use only what is written before it starts
+"#]],
+        ),
+    ] {
         let project = Project::new(&format!("step a:\n    {loops}\n    bash: true"));
-        project.flow("check w.flow").refuses().says("wait for each other");
+        project.flow("check w.flow").refuses_with(message);
     }
 }

@@ -3,6 +3,9 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use snapbox::str;
+
+use crate::Snapshots;
 use crate::common::{Project, Running, dedent};
 
 #[test]
@@ -61,7 +64,16 @@ fn an_optional_input_is_none_for_an_empty_cell_but_not_for_a_slip() {
     );
     project.write("b.fq", "").write("s.csv", "id,r2\na,\nb,b.fq\n").flow("run w.flow").succeeds();
     assert_eq!(project.take_ran(), ["a w.flow", "b -2 b.fq w.flow b.fq"]);
-    project.edit("s.csv", "b.fq", "c.fq").flow("run w.flow").refuses().says("c.fq does not exist");
+    project.edit("s.csv", "b.fq", "c.fq").flow("run w.flow").refuses_with(str![[r#"
+error: c.fq does not exist, and no step writes it
+ --> w.flow:3:11
+  |
+3 |     input r2 = optional(s.r2)
+  |           ^^
+  |
+  = note: in the task align[b]
+  = help: did you mean b.fq?
+"#]]);
 }
 
 #[test]
@@ -77,7 +89,15 @@ fn a_fileset_prints_as_its_prefix_and_stands_for_all_its_files() {
             bash: echo {{convert.set}} $(cat {{convert.set}}.*) > {{o}}
         "#,
     );
-    project.write("in.bed", "1\n").flow("run w.flow").refuses().says("in.bim does not exist");
+    project.write("in.bed", "1\n").flow("run w.flow").refuses_with(str![[r#"
+error: in.bim does not exist, and no step writes it
+ --> w.flow:2:11
+  |
+2 |     input source = fileset("in", [".bed", ".bim"])
+  |           ^^^^^^
+  |
+  = help: did you mean in.bed?
+"#]]);
     project.write("in.bim", "2\n").flow("run w.flow").succeeds();
     project.write("in.bim", "33\n").flow("run w.flow").succeeds();
     assert_eq!(project.read("used"), "out/x 1 33\n");

@@ -1,3 +1,8 @@
+//! Workflows that import other files.
+
+use snapbox::str;
+
+use crate::Snapshots;
 use crate::common::{Project, dedent};
 
 fn with_module(workflow: &str) -> Project {
@@ -45,14 +50,78 @@ fn a_file_may_be_imported_many_times_with_its_params_bound() {
 
 #[test]
 fn mistakes_in_an_import_are_named() {
-    for (line, cause) in [
-        (r#"import "lib/qc.flow" as qc"#, "needs a value for `reads`"),
-        (r#"import "lib/qc.flow" as qc(reads = [], lable = "x")"#, "did you mean `label`?"),
-        (r#"import "lib/qc.flow" as qc(reads = 1)"#, "expected a list of file, but this is an int"),
-        (r#"import "qc.flow" as qc"#, "can't read qc.flow"),
-        (r#"import "w.flow" as again"#, "imports itself"),
-        ("import \"lib/qc.flow\" as qc(reads = [])\nlet x = qc.cuont", "did you mean `count`?"),
+    for (line, message) in [
+        (
+            r#"import "lib/qc.flow" as qc"#,
+            str![[r#"
+error: the imported file needs a value for `reads`
+ --> w.flow:1:25
+  |
+1 | import "lib/qc.flow" as qc
+  |                         ^^
+  |
+  = help: give it after the name: as qc(reads = ...)
+"#]],
+        ),
+        (
+            r#"import "lib/qc.flow" as qc(reads = [], lable = "x")"#,
+            str![[r#"
+error: the imported file has no param `lable`
+ --> w.flow:1:40
+  |
+1 | import "lib/qc.flow" as qc(reads = [], lable = "x")
+  |                                        ^^^^^
+  |
+  = help: did you mean `label`?
+"#]],
+        ),
+        (
+            r#"import "lib/qc.flow" as qc(reads = 1)"#,
+            str![[r#"
+error: expected a list of file, but this is an int
+ --> w.flow:1:36
+  |
+1 | import "lib/qc.flow" as qc(reads = 1)
+  |                                    ^
+"#]],
+        ),
+        (
+            r#"import "qc.flow" as qc"#,
+            str![[r#"
+error: can't read qc.flow: no such file or directory
+ --> w.flow:1:8
+  |
+1 | import "qc.flow" as qc
+  |        ^^^^^^^^^
+  |
+  = note: an import's path starts at the folder of the file that imports it
+"#]],
+        ),
+        (
+            r#"import "w.flow" as again"#,
+            str![[r#"
+error: w.flow imports itself
+ --> w.flow:1:8
+  |
+1 | import "w.flow" as again
+  |        ^^^^^^^^
+  |
+  = help: move what the files share into another file, and import that from both
+"#]],
+        ),
+        (
+            "import \"lib/qc.flow\" as qc(reads = [])\nlet x = qc.cuont",
+            str![[r#"
+error: there is no step `cuont`
+ --> w.flow:2:12
+  |
+2 | let x = qc.cuont
+  |            ^^^^^
+  |
+  = help: did you mean `count`?
+"#]],
+        ),
     ] {
-        with_module(line).flow("check w.flow").refuses().says(cause).never_says(" errors");
+        with_module(line).flow("check w.flow").refuses_with(message);
     }
 }

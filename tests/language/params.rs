@@ -1,3 +1,8 @@
+//! Params, as options and in a file.
+
+use snapbox::str;
+
+use crate::Snapshots;
 use crate::common::Project;
 
 const WORKFLOW: &str = r#"
@@ -8,12 +13,12 @@ const WORKFLOW: &str = r#"
     param use_cache = true
     param ks = [1, 2]
     param room = 1G
-    param patience = 1h
+    param timeout = 1h
     param keep: file? = none
     param twice = 2 * min_quality
     step show:
         output o = "shown"
-        bash: echo {{[min_quality, rate, label, use_cache, ks, room, patience, twice]}} {{keep}} > {{o}}
+        bash: echo {{[min_quality, rate, label, use_cache, ks, room, timeout, twice]}} {{keep}} > {{o}}
     "#;
 
 #[track_caller]
@@ -27,7 +32,7 @@ fn params_are_options_of_their_type() {
     let project = Project::new(WORKFLOW);
     assert_eq!(shown(&project, "run w.flow"), "20 0.5 x true 1 2 1G 3600 40");
     let options =
-        "--min-quality -3 --rate 1 --label 007 --no-use_cache --ks 5 6 7 --room 2gb --patience 90m --keep w.flow";
+        "--min-quality -3 --rate 1 --label 007 --no-use_cache --ks 5 6 7 --room 2gb --timeout 90m --keep w.flow";
     assert_eq!(shown(&project, &format!("run w.flow {options}")), "-3 1.0 007 false 5 6 7 2G 5400 -6 w.flow");
     assert_eq!(shown(&project, "resume --use-cache --set ks= --keep none"), "-3 1.0 007 true 2G 5400 -6");
     assert_eq!(shown(&project, "resume --use-cache false"), "-3 1.0 007 false 2G 5400 -6");
@@ -72,25 +77,157 @@ fn a_params_file_may_hold_a_map() {
 fn wrong_values_and_names_are_refused() {
     let project = Project::new(WORKFLOW);
     project.write("p.yml", "lable: a\nrate: fast\n");
-    for (options, cause) in [
-        ("--min_quality 2.5", "`2.5` is not an int"),
-        ("--min_qualty 2", "--min_quality"),
-        ("--threads 2", "did you mean --numThreads?"),
-        ("--ks", "a value is required"),
-        ("--ks 1 show", "name it before --ks"),
-        ("--keep .", "is a folder"),
-        ("--room 40", "write 40M or 40G"),
-        ("--keep absent.txt", "it is the value of --keep"),
-        ("--set lable=a", "did you mean `label`?"),
-        ("--set label", "has no value"),
-        ("--set shw.mem=1G", "did you mean `show`?"),
-        ("--set show.memory=1G", "did you mean `mem`?"),
-        ("--walltime 12:00", "12h00m or 12m00s"),
-        ("--force shw", "did you mean `show`?"),
-        ("--params absent.yml", "can't read absent.yml"),
-        ("--params p.yml", "p.yml:2:1"),
+    for (options, message) in [
+        (
+            "--min_quality 2.5",
+            str![[r#"
+error: `2.5` is not an int
+ |
+ = note: it was given for --min_quality
+ = help: write a whole number; to take fractions, the param is declared with `: float`
+"#]],
+        ),
+        (
+            "--min_qualty 2",
+            str![[r#"
+error: there is no option or param --min_qualty
+ |
+ = help: did you mean --min_quality?
+"#]],
+        ),
+        (
+            "--threads 2",
+            str![[r#"
+error: there is no option or param --threads
+ |
+ = help: did you mean --numThreads?
+"#]],
+        ),
+        (
+            "--ks",
+            str![[r#"
+error: a value is required for '--ks <INT>...' but none was supplied
+
+For more information, try '--help'.
+"#]],
+        ),
+        (
+            "--ks 1 show",
+            str![[r#"
+error: `show` is a step
+ |
+ = note: it was given for --ks
+ = help: name it before --ks
+"#]],
+        ),
+        (
+            "--keep .",
+            str![[r#"
+error: . is a folder, not a file
+ |
+ = note: it was given for --keep
+ = help: name the files in it; a param that takes a folder has the type `dir`
+"#]],
+        ),
+        (
+            "--room 40",
+            str![[r#"
+error: `40` is not a size
+ |
+ = note: it was given for --room
+ = help: schedulers disagree on its unit: write 40M or 40G
+"#]],
+        ),
+        (
+            "--keep absent.txt",
+            str![[r#"
+error: absent.txt does not exist, and no step writes it
+  --> w.flow:13:86
+   |
+13 |     bash: echo {{[min_quality, rate, label, use_cache, ks, room, timeout, twice]}} {{keep}} > {{o}}
+   |                                                                                      ^^^^
+   |
+   = note: it is the value of --keep
+   = help: paths start at the folder where flow runs
+"#]],
+        ),
+        (
+            "--set lable=a",
+            str![[r#"
+error: the workflow has no param `lable`
+ |
+ = help: did you mean `label`?
+"#]],
+        ),
+        (
+            "--set label",
+            str![[r#"
+error: --set label has no value
+ |
+ = help: write --set name=value, or --set step.setting=value
+"#]],
+        ),
+        (
+            "--set shw.mem=1G",
+            str![[r#"
+error: there is no step `shw`
+ |
+ = note: in --set shw.mem
+ = help: did you mean `show`?
+"#]],
+        ),
+        (
+            "--set show.memory=1G",
+            str![[r#"
+error: there is no setting `memory`
+ |
+ = note: in --set show.memory
+ = help: did you mean `mem`?
+"#]],
+        ),
+        (
+            "--walltime 12:00",
+            str![[r#"
+error: `12:00` is not a duration
+ |
+ = note: after --walltime
+ = help: schedulers disagree on what it means: write 12h00m or 12m00s
+"#]],
+        ),
+        (
+            "--force shw",
+            str![[r#"
+error: there is no step `shw`
+ |
+ = note: after --force
+ = help: did you mean `show`?
+"#]],
+        ),
+        ("--params absent.yml", str!["error: can't read absent.yml: no such file or directory"]),
+        (
+            "--params p.yml",
+            str![[r#"
+error: the workflow has no param `lable`
+ --> p.yml:1:1
+  |
+1 | lable: a
+  | ^^^^^
+  |
+  = help: did you mean `label`?
+
+error: `fast` is not a float
+ --> p.yml:2:1
+  |
+2 | rate: fast
+  | ^^^^
+  |
+  = help: write a number, such as 0.5 or 1e-3
+
+2 errors
+"#]],
+        ),
     ] {
-        project.flow(&format!("run w.flow {options}")).refuses().says(cause);
+        project.flow(&format!("run w.flow {options}")).refuses_with(message);
     }
     assert!(!project.exists(".flow"));
 }

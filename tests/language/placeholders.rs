@@ -1,7 +1,9 @@
 //! Placeholders from end to end. Each place where one can stand is tested beside the code that quotes it.
 
-use crate::assert_refused;
+use snapbox::str;
+
 use crate::common::{Project, dedent};
+use crate::{Snapshots, assert_refused};
 
 const AWKWARD: &str = "-a 'b' \"c\" $(touch hacked) `d` \\e\nEOF\n{f}* 日本語 é";
 
@@ -83,16 +85,82 @@ fn bash_is_strict() {
 
 #[test]
 fn a_place_where_text_would_run_is_refused() {
-    for script in [
-        "bash: echo $(( {{t}} ))",
-        "bash: echo `echo {{t}}`",
-        "bash: eval {{t}}",
-        "bash: sh -c 'echo {{t}}'",
-        r#"python: print("{{t}}")"#,
-        r#"R: cat("{{t}}")"#,
+    for (script, message) in [
+        (
+            "bash: echo $(( {{t}} ))",
+            str![[r#"
+error: bash evaluates this place as arithmetic, which takes only whole numbers and would run text as code
+ --> w.flow:3:20
+  |
+3 |     bash: echo $(( {{t}} ))
+  |                    ^^^^^
+  |
+  = help: write {{int(x)}}, or {{int(mem / 1M)}} for a size; for the key of an associative array, set `key={{x}}` first and use "$key"
+"#]],
+        ),
+        (
+            "bash: echo `echo {{t}}`",
+            str![[r#"
+error: text can't be quoted safely inside backticks
+ --> w.flow:3:22
+  |
+3 |     bash: echo `echo {{t}}`
+  |                      ^^^^^
+  |
+  = help: write $(...) instead of `...`
+"#]],
+        ),
+        (
+            "bash: eval {{t}}",
+            str![[r#"
+error: `eval` would run this text as code
+ --> w.flow:3:16
+  |
+3 |     bash: eval {{t}}
+  |                ^^^^^
+  |
+  = help: drop the `eval`, or set `x={{x}}` first and write eval 'cmd "$x"'; {{raw(x)}} inserts code on purpose
+"#]],
+        ),
+        (
+            "bash: sh -c 'echo {{t}}'",
+            str![[r#"
+error: a second shell would run this text as code
+ --> w.flow:3:23
+  |
+3 |     bash: sh -c 'echo {{t}}'
+  |                       ^^^^^
+  |
+  = help: pass it as an argument: bash -c 'cmd "$1"' _ {{x}}
+"#]],
+        ),
+        (
+            r#"python: print("{{t}}")"#,
+            str![[r#"
+error: only a number can stand inside a string in Python
+ --> w.flow:3:20
+  |
+3 |     python: print("{{t}}")
+  |                    ^^^^^
+  |
+  = help: a placeholder brings its own quotes, so move it out of the string: "prefix " + {{x}}, or `x = {{x}}` first and then f"prefix {x}"
+"#]],
+        ),
+        (
+            r#"R: cat("{{t}}")"#,
+            str![[r#"
+error: only a number can stand inside a string in R
+ --> w.flow:3:13
+  |
+3 |     R: cat("{{t}}")
+  |             ^^^^^
+  |
+  = help: a placeholder brings its own quotes, so move it out of the string: paste0("prefix ", {{x}})
+"#]],
+        ),
     ] {
         let project = Project::new(&format!("param t = \"x\"\nstep a:\n    {script}"));
-        project.flow("check w.flow").refuses().says("^^^^^").says("help:");
+        project.flow("check w.flow").refuses_with(message);
     }
 }
 
@@ -129,25 +197,25 @@ fn a_count_in_doubled_braces_is_refused() {
             "#,
         ),
         "check w.flow",
-        r#"
-        error: `{{2,5}}` is not a placeholder, but two braces always start one
-         --> w.flow:1:17
-          |
-        1 | let pattern = "A{{2,5}}"
-          |                 ^^^^^^^
-          |
-          = help: write {2,5} for one pair of braces, as in a regular expression, or {{{{2,5}} for two pairs, as in a Python f-string
+        str![[r#"
+error: `{{2,5}}` is not a placeholder, but two braces always start one
+ --> w.flow:1:17
+  |
+1 | let pattern = "A{{2,5}}"
+  |                 ^^^^^^^
+  |
+  = help: write {2,5} for one pair of braces, as in a regular expression, or {{{{2,5}} for two pairs, as in a Python f-string
 
-        error: `{{3}}` is a placeholder with only a number in it, so its braces would vanish
-         --> w.flow:3:27
-          |
-        3 |     python: print(f"{base}{{3}}")
-          |                           ^^^^^
-          |
-          = help: write {3} for one pair of braces, as in a regular expression; {{{{3}} for two pairs, as in a Python f-string; or 3 for the plain number
+error: `{{3}}` is a placeholder with only a number in it, so its braces would vanish
+ --> w.flow:3:27
+  |
+3 |     python: print(f"{base}{{3}}")
+  |                           ^^^^^
+  |
+  = help: write {3} for one pair of braces, as in a regular expression; {{{{3}} for two pairs, as in a Python f-string; or 3 for the plain number
 
-        2 errors
-        "#,
+2 errors
+"#]],
     );
     for count in ["3", " 12 ", "2,5", "2, 5", "3,", ",5"] {
         for line in ["bash: grep -E 'A◊'", "bash: echo {◊}", "bash: echo {{\"A◊\"}}", "output \"A◊\"\n    bash: true"]

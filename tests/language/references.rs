@@ -1,7 +1,9 @@
 //! The ways of referring to a step, and what each waits for.
 
-use crate::awaiting;
+use snapbox::str;
+
 use crate::common::Project;
+use crate::{Snapshots, awaiting};
 
 #[test]
 fn a_task_starts_when_its_own_upstream_task_ends() {
@@ -78,7 +80,16 @@ fn a_task_is_looked_up_by_its_loop_values_or_its_name() {
     );
     project.write("s.csv", "id,normal\nT,N\nN,\n").flow("run w.flow").succeeds();
     assert_eq!(project.read("T.pair"), "T\nT\nN\n");
-    project.write("s.csv", "id,normal\nT,X\n").flow("run w.flow").refuses().says("there is no task align[X]");
+    project.write("s.csv", "id,normal\nT,X\n").flow("run w.flow").refuses_with(str![[r#"
+error: there is no task align[X]
+  --> w.flow:14:52
+   |
+14 |     bash: cat {{align[s].bam}} {{sorted[s].bam}} {{align[s.normal].bam}} > {{o}}
+   |                                                    ^^^^^^^^^^^^^^^
+   |
+   = note: in the task pair[T]
+   = help: a task is looked up by its loop values: align[s]
+"#]]);
 }
 
 #[test]
@@ -210,9 +221,25 @@ fn an_assert_in_a_step_holds_for_each_task() {
             bash: echo $FLOW_TASK >> ran
         "#,
     );
-    project.flow("run w.flow").fails().says("0.txt is empty");
+    project.flow("run w.flow").fails_with(str![[r#"
+error: 0.txt is empty
+ --> w.flow:7:12
+  |
+7 |     assert size(c.o) > 0, "{{c.o}} is empty"
+  |            ^^^^^^^^^^^^^
+  |
+  = note: in the task use[0]
+"#]]);
     assert_eq!(project.take_ran(), ["use[1]"]);
-    project.edit("w.flow", "[1, 0]", "[1, 7]").flow("run w.flow").refuses().says("in the task use[7]");
+    project.edit("w.flow", "[1, 0]", "[1, 7]").flow("run w.flow").refuses_with(str![[r#"
+error: this does not hold
+ --> w.flow:8:12
+  |
+8 |     assert c.n < 5
+  |            ^^^^^^^
+  |
+  = note: in the task use[7]
+"#]]);
 }
 
 #[test]

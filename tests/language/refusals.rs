@@ -1,7 +1,9 @@
 //! What is refused before anything runs.
 
+use snapbox::str;
+
 use crate::common::Project;
-use crate::{assert_refused, listing};
+use crate::{Snapshots, assert_refused};
 
 #[test]
 fn independent_mistakes_come_at_once() {
@@ -24,123 +26,71 @@ fn independent_mistakes_come_at_once() {
     assert_refused(
         &project,
         "run w.flow --walltime 90",
-        r#"
-        error: `90` is not a duration
-         |
-         = note: after --walltime
-         = help: schedulers disagree on its unit: write 90s, 90m or 90h
+        str![[r#"
+error: `90` is not a duration
+ |
+ = note: after --walltime
+ = help: schedulers disagree on its unit: write 90s, 90m or 90h
 
-        error: the param `genome` needs a value
-         --> w.flow:1:7
-          |
-        1 | param genome: file
-          |       ^^^^^^
-          |
-          = help: give it with --genome FILE
+error: the param `genome` needs a value
+ --> w.flow:1:7
+  |
+1 | param genome: file
+  |       ^^^^^^
+  |
+  = help: give it with --genome FILE
 
-        error: adapters.fa does not exist, and no step writes it
-         --> w.flow:5:11
-          |
-        5 |     input "adapters.fa"
-          |           ^^^^^^^^^^^^^
-          |
-          = note: in the task align[a]
-          = help: did you mean adapter.fa?
+error: adapters.fa does not exist, and no step writes it
+ --> w.flow:5:11
+  |
+5 |     input "adapters.fa"
+  |           ^^^^^^^^^^^^^
+  |
+  = note: in the task align[a]
+  = help: did you mean adapter.fa?
 
-        error: there is no setting `memory`
-         --> w.flow:7:5
-          |
-        7 |     memory = 4G
-          |     ^^^^^^
-          |
-          = help: did you mean `mem`?
+error: there is no setting `memory`
+ --> w.flow:7:5
+  |
+7 |     memory = 4G
+  |     ^^^^^^
+  |
+  = help: did you mean `mem`?
 
-        error: there is nothing called `raeds`
-         --> w.flow:8:30
-          |
-        8 |     bash: align {{genome}} {{raeds}} {{s.lane}} > {{bam}}
-          |                              ^^^^^
-          |
-          = help: did you mean `reads`?
+error: there is nothing called `raeds`
+ --> w.flow:8:30
+  |
+8 |     bash: align {{genome}} {{raeds}} {{s.lane}} > {{bam}}
+  |                              ^^^^^
+  |
+  = help: did you mean `reads`?
 
-        error: s.csv has no column `lane`
-         --> w.flow:8:42
-          |
-        8 |     bash: align {{genome}} {{raeds}} {{s.lane}} > {{bam}}
-          |                                          ^^^^
-          |
-          = note: its columns are id, fastq
-          = note: in the task align[a]
-          = help: correct the name here or in the sheet's header
+error: s.csv has no column `lane`
+ --> w.flow:8:42
+  |
+8 |     bash: align {{genome}} {{raeds}} {{s.lane}} > {{bam}}
+  |                                          ^^^^
+  |
+  = note: its columns are id, fastq
+  = note: in the task align[a]
+  = help: correct the name here or in the sheet's header
 
-        error: `numThreads` must be a whole number from 1 to ten million, but is a size: 2G
-          --> w.flow:10:18
-           |
-        10 |     numThreads = 2G
-           |                  ^^
+error: `numThreads` must be a whole number from 1 to ten million, but is a size: 2G
+  --> w.flow:10:18
+   |
+10 |     numThreads = 2G
+   |                  ^^
 
-        error: the step `align` has no `bma`
-          --> w.flow:11:24
-           |
-        11 |     bash: call {{align.bma}}
-           |                        ^^^
-           |
-           = help: did you mean `bam`?
+error: the step `align` has no `bma`
+  --> w.flow:11:24
+   |
+11 |     bash: call {{align.bma}}
+   |                        ^^^
+   |
+   = help: did you mean `bam`?
 
-        8 errors
-        "#,
-    );
-}
-
-#[test]
-fn every_line_that_cannot_be_read_is_shown() {
-    let project = Project::new(
-        r#"
-        rule align:
-        step call:
-            output vcf = 'a.vcf'
-            for s of samples
-            bash: echo {{vcf
-        "#,
-    );
-    assert_refused(
-        &project,
-        "run w.flow",
-        r#"
-        error: `rule` does not start a statement
-         --> w.flow:1:1
-          |
-        1 | rule align:
-          | ^^^^
-          |
-          = help: did you mean `step name:`?
-
-        error: unexpected `'a.vcf'`
-         --> w.flow:3:18
-          |
-        3 |     output vcf = 'a.vcf'
-          |                  ^^^^^^^
-          |
-          = help: text goes in double quotes: "like this"
-
-        error: unexpected `of`
-         --> w.flow:4:11
-          |
-        4 |     for s of samples
-          |           ^^
-          |
-          = help: the form is: for item in list
-
-        error: this is not a placeholder
-         --> w.flow:5:16
-          |
-        5 |     bash: echo {{vcf
-          |                ^^^^^
-          |
-          = help: a placeholder is {{ expression }}; one brace needs no escape, and {{{{ is two
-
-        4 errors
-        "#,
+8 errors
+"#]],
     );
 }
 
@@ -159,15 +109,15 @@ fn a_cycle_is_spelled_out() {
     assert_refused(
         &project,
         "run w.flow",
-        r#"
-        error: these tasks wait for each other: hen needs egg needs hen
-         --> w.flow:4:6
-          |
-        4 | step hen:
-          |      ^^^
-          |
-          = help: a task can use only what is written before it starts
-        "#,
+        str![[r#"
+error: these tasks wait for each other: hen needs egg needs hen
+ --> w.flow:4:6
+  |
+4 | step hen:
+  |      ^^^
+  |
+  = help: a task can use only what is written before it starts
+"#]],
     );
 }
 
@@ -181,7 +131,37 @@ fn missing_inputs_are_counted_not_listed() {
             bash: wc {{reads}}
         "#,
     );
-    project.flow("run w.flow").refuses().says("data/2.fq does not exist").says("and 97 more").never_says("data/3.fq");
+    project.flow("run w.flow").refuses_with(str![[r#"
+error: data/0.fq does not exist, and no step writes it
+ --> w.flow:3:11
+  |
+3 |     input reads = "data/{{n}}.fq"
+  |           ^^^^^
+  |
+  = note: in the task count[0]
+  = help: paths start at the folder where flow runs; what a task writes is an `output`
+
+error: data/1.fq does not exist, and no step writes it
+ --> w.flow:3:11
+  |
+3 |     input reads = "data/{{n}}.fq"
+  |           ^^^^^
+  |
+  = note: in the task count[1]
+  = help: paths start at the folder where flow runs; what a task writes is an `output`
+
+error: data/2.fq does not exist, and no step writes it
+ --> w.flow:3:11
+  |
+3 |     input reads = "data/{{n}}.fq"
+  |           ^^^^^
+  |
+  = note: in the task count[2]
+  = note: and 97 more like it
+  = help: paths start at the folder where flow runs; what a task writes is an `output`
+
+3 errors
+"#]]);
 }
 
 #[test]
@@ -197,15 +177,15 @@ fn two_tasks_cannot_write_one_path() {
     assert_refused(
         &project,
         "run w.flow",
-        r#"
-        error: align[a] and align[b] both write out.bam
-         --> w.flow:3:12
-          |
-        3 |     output bam = "out.bam"
-          |            ^^^
-          |
-          = help: put what tells the tasks apart into the path
-        "#,
+        str![[r#"
+error: align[a] and align[b] both write out.bam
+ --> w.flow:3:12
+  |
+3 |     output bam = "out.bam"
+  |            ^^^
+  |
+  = help: put what tells the tasks apart into the path
+"#]],
     );
 }
 
@@ -223,20 +203,91 @@ fn a_cell_cannot_steer_an_output() {
     assert_refused(
         &project,
         "run w.flow",
-        r#"
-        error: the value "../raw" would steer the output results/../raw/a.bam elsewhere
-         --> w.flow:3:18
-          |
-        3 |     output bam = "results/{{s.id}}/a.bam"
-          |                  ^^^^^^^^^^^^^^^^^^^^^^^^
-          |
-          = note: data in an output's path can't start with /, hold .., or be empty
-          = note: in the task align[../raw]
-          = help: correct it where it was read from; if such paths are meant, write file(...) around it
-        "#,
+        str![[r#"
+error: the value "../raw" would steer the output results/../raw/a.bam elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results/{{s.id}}/a.bam"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../raw]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
     );
-    for id in ["/etc", "", "a//b", "a/..", "."] {
-        project.write("s.csv", format!("id,n\n{id},1\n")).flow("run w.flow").refuses().says("would steer");
+    for (id, message) in [
+        (
+            "/etc",
+            str![[r#"
+error: the value "/etc" would steer the output results//etc/a.bam elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results/{{s.id}}/a.bam"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[/etc]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            "",
+            str![[r#"
+error: the value "" would steer the output results//a.bam elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results/{{s.id}}/a.bam"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            "a//b",
+            str![[r#"
+error: the value "a//b" would steer the output results/a//b/a.bam elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results/{{s.id}}/a.bam"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[a//b]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            "a/..",
+            str![[r#"
+error: the value "a/.." would steer the output results/a/../a.bam elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results/{{s.id}}/a.bam"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[a/..]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            ".",
+            str![[r#"
+error: the value "." would steer the output results/./a.bam elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results/{{s.id}}/a.bam"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[.]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+    ] {
+        project.write("s.csv", format!("id,n\n{id},1\n")).flow("run w.flow").refuses_with(message);
     }
     project.write("s.csv", "id,n\nplate1/a..b,1\n").flow("check w.flow").succeeds();
 }
@@ -247,16 +298,107 @@ fn a_cell_cannot_steer_an_output_by_a_detour() {
         let project = Project::new(&STEERED.replace(r#"output bam = "results/{{s.id}}/a.bam""#, output));
         project.write("s.csv", "id\n../project/w.flow\n").flow("check w.flow")
     };
-    for output in [
-        r#"output bam = "results" / s.id"#,
-        r#"output bam = dir("results/" + s.id)"#,
-        r#"output bam = temp(replace("results/X", "X", s.id))"#,
-        r#"output bam = join(["results", s.id], "/")"#,
-        r#"output bam = fileset(s.id, [".a"])"#,
-        r#"output bam = "results/{{parent(s.id)}}/a""#,
-        "input reads = s.id\n        output bam = \"results/{{reads}}.bam\"",
+    for (output, message) in [
+        (
+            r#"output bam = "results" / s.id"#,
+            str![[r#"
+error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results" / s.id
+  |                  ^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../project/w.flow]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            r#"output bam = dir("results/" + s.id)"#,
+            str![[r#"
+error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = dir("results/" + s.id)
+  |                  ^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../project/w.flow]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            r#"output bam = temp(replace("results/X", "X", s.id))"#,
+            str![[r#"
+error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = temp(replace("results/X", "X", s.id))
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../project/w.flow]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            r#"output bam = join(["results", s.id], "/")"#,
+            str![[r#"
+error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = join(["results", s.id], "/")
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../project/w.flow]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            r#"output bam = fileset(s.id, [".a"])"#,
+            str![[r#"
+error: the value "../project/w.flow" would steer the output ../project/w.flow elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = fileset(s.id, [".a"])
+  |                  ^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../project/w.flow]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            r#"output bam = "results/{{parent(s.id)}}/a""#,
+            str![[r#"
+error: the value "../project/w.flow" would steer the output results/../project/a elsewhere
+ --> w.flow:3:18
+  |
+3 |     output bam = "results/{{parent(s.id)}}/a"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../project/w.flow]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
+        (
+            "input reads = s.id\n        output bam = \"results/{{reads}}.bam\"",
+            str![[r#"
+error: the value "../project/w.flow" would steer the output results/../project/w.flow.bam elsewhere
+ --> w.flow:4:18
+  |
+4 |     output bam = "results/{{reads}}.bam"
+  |                  ^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task align[../project/w.flow]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]],
+        ),
     ] {
-        with_output(output).refuses().says("would steer");
+        with_output(output).refuses_with(message);
     }
     for path in ["name(s.id)", r#"replace(s.id, "/", "_")"#, "file(s.id)"] {
         with_output(&format!("output bam = \"{{{{{path}}}}}.bam\"")).succeeds();
@@ -265,59 +407,496 @@ fn a_cell_cannot_steer_an_output_by_a_detour() {
 
 #[test]
 fn an_output_cannot_be_or_hold_what_matters() {
-    for (statements, cause) in [
-        ("input \"data/a.txt\"\n    output \"data/a.txt\"", "both an input and an output"),
-        ("input \"data/a.txt\"\n    output dir(\"data\")", "both an input and an output"),
-        ("for line in lines(\"data/a.txt\")\n    output dir(\"data\")", "holds the input data/a.txt"),
-        ("for f in glob(\"data/*.txt\")\n    output \"{{f}}.txt\"", "would be taken for an input"),
-        ("output \"w.flow\"", "the workflow itself"),
-        ("output dir(\".\")", "the folder of the run"),
-        ("output dir(\"..\")", "the folder of the run"),
-        ("output \".flow/x\"", "flow's own folder"),
-        ("output dir(\"out\")\n    bash: true\nstep b:\n    output \"out/b\"", "one inside the other"),
-        ("output \"out/x/a\"\n    bash: true\nstep b:\n    output dir(\"out\")", "one inside the other"),
-        ("output dir(\"data\")\n    bash: true\nstep b:\n    input \"data/a.txt\"", "data"),
+    for (statements, message) in [
+        (
+            "input \"data/a.txt\"\n    output \"data/a.txt\"",
+            str![[r#"
+error: data/a.txt is both an input and an output of one task
+ --> w.flow:2:11
+  |
+2 |     input "data/a.txt"
+  |           ^^^^^^^^^^^^
+  |
+  = help: write the result to a path of its own; outputs are cleared before a task starts
+"#]],
+        ),
+        (
+            "input \"data/a.txt\"\n    output dir(\"data\")",
+            str![[r#"
+error: data/a.txt is both an input and an output of one task
+ --> w.flow:2:11
+  |
+2 |     input "data/a.txt"
+  |           ^^^^^^^^^^^^
+  |
+  = help: write the result to a path of its own; outputs are cleared before a task starts
+"#]],
+        ),
+        (
+            "for line in lines(\"data/a.txt\")\n    output dir(\"data\")",
+            str![[r#"
+error: the output data holds the input data/a.txt
+ --> w.flow:3:12
+  |
+3 |     output dir("data")
+  |            ^^^^^^^^^^^
+  |
+  = note: in the task a[x]
+  = help: give the output a path of its own
+"#]],
+        ),
+        (
+            "for f in glob(\"data/*.txt\")\n    output \"{{f}}.txt\"",
+            str![[r#"
+error: the output data/a.txt.txt would be taken for an input by the pattern data/*.txt
+ --> w.flow:3:12
+  |
+3 |     output "{{f}}.txt"
+  |            ^^^^^^^^^^^
+  |
+  = note: in the task a[data/a.txt]
+  = help: give the output a path of its own
+"#]],
+        ),
+        (
+            "output \"w.flow\"",
+            str![[r#"
+error: the output w.flow is a file that the workflow itself is read from
+ --> w.flow:2:12
+  |
+2 |     output "w.flow"
+  |            ^^^^^^^^
+  |
+  = help: give the output a path of its own
+"#]],
+        ),
+        (
+            "output dir(\".\")",
+            str![[r#"
+error: the output . is or holds the folder of the run
+ --> w.flow:2:12
+  |
+2 |     output dir(".")
+  |            ^^^^^^^^
+  |
+  = help: give the output a path of its own
+"#]],
+        ),
+        (
+            "output dir(\"..\")",
+            str![[r#"
+error: the output .. is or holds the folder of the run
+ --> w.flow:2:12
+  |
+2 |     output dir("..")
+  |            ^^^^^^^^^
+  |
+  = help: give the output a path of its own
+"#]],
+        ),
+        (
+            "output \".flow/x\"",
+            str![[r#"
+error: the output .flow/x is in flow's own folder
+ --> w.flow:2:12
+  |
+2 |     output ".flow/x"
+  |            ^^^^^^^^^
+  |
+  = help: give the output a path of its own
+"#]],
+        ),
+        (
+            "output dir(\"out\")\n    bash: true\nstep b:\n    output \"out/b\"",
+            str![[r#"
+error: b writes out/b and a writes out, one inside the other
+ --> w.flow:5:12
+  |
+5 |     output "out/b"
+  |            ^^^^^^^
+  |
+  = help: a folder that is an output belongs to its task alone
+"#]],
+        ),
+        (
+            "output \"out/x/a\"\n    bash: true\nstep b:\n    output dir(\"out\")",
+            str![[r#"
+error: b writes out and a writes out/x/a, one inside the other
+ --> w.flow:5:12
+  |
+5 |     output dir("out")
+  |            ^^^^^^^^^^
+  |
+  = help: a folder that is an output belongs to its task alone
+"#]],
+        ),
+        (
+            "output dir(\"data\")\n    bash: true\nstep b:\n    input \"data/a.txt\"",
+            str![[r#"
+error: a would replace data/a.txt, which flow did not write
+ |
+ = help: move it away, replace it with --overwrite, or accept it as the task's result with --adopt
+"#]],
+        ),
     ] {
         let project = Project::new(&format!("step a:\n    {statements}\n    bash: true"));
-        let before = listing(project.write("data/a.txt", "x\n"));
-        project.flow("run w.flow").refuses().says(cause);
-        assert_eq!(listing(&project), before);
+        assert_refused(project.write("data/a.txt", "x\n"), "run w.flow", message);
     }
 }
 
 #[test]
 fn each_mistake_is_told_once_with_its_way_out() {
-    for (top, own, cause) in [
-        ("param mem = 4G", "", "--mem already works"),
-        ("param force = true", "", "--force already works"),
-        ("param n: integer", "", "there is no type `integer`"),
-        ("param n: int = \"1\"", "", "expected an int, but this is text"),
-        ("param a = 1", "", "the name `a` is already in use"),
-        ("let n = 1", "for n in [1]", "the name `n` is already in use"),
-        ("let n = m\nlet m = n", "when n > 1", "defined in terms of itself"),
-        ("default b", "", "there is no step `b`"),
-        ("", "for n in 3", "write range(3)"),
-        ("", "for n in rang(3)", "did you mean `range`?"),
-        ("", "for n in [1, 1]", "two tasks are both a[1]"),
-        ("", "when 1", "expected a bool"),
-        ("", "when \"1\" > 1", "convert with int()"),
-        ("", "when len([1], 2) > 0", "too many arguments"),
-        ("", "output \"{{[1]}}\"", "join(list"),
-        ("", "output \"{{o}}\"\n    let o = 1", "move its line above"),
-        ("", "output \"{{numThreads}}\"", "known only when a task is about to run"),
-        ("", "output \"{{wildcards.sample}}\"", "the step's `for`"),
-        ("", "input temp(\"x\")", "marks an output"),
-        ("", "input \"data/*.fq\"", "glob("),
-        ("", "input \"{sample}.fq\"", "two braces"),
-        ("", "output \"results/\"", "dir(...)"),
-        ("", "output pad(1, 300)", "longer than 255 bytes"),
-        ("", "mem = 4", "write 4M or 4G"),
-        ("", "walltime = 12:00", "12h00m or 12m00s"),
-        ("", "threads = 4", "did you mean `numThreads`?"),
-        ("", "after \"x\"", "a file is an `input`"),
+    for (top, own, message) in [
+        (
+            "param mem = 4G",
+            "",
+            str![[r#"
+error: a param can't be called `mem`: --mem already works
+ --> w.flow:2:7
+  |
+2 | param mem = 4G
+  |       ^^^
+  |
+  = help: for a default, write mem = ...; otherwise choose another name
+"#]],
+        ),
+        (
+            "param force = true",
+            "",
+            str![[r#"
+error: a param can't be called `force`: --force already works
+ --> w.flow:2:7
+  |
+2 | param force = true
+  |       ^^^^^
+  |
+  = help: choose another name
+"#]],
+        ),
+        (
+            "param n: integer",
+            "",
+            str![[r#"
+error: there is no type `integer`
+ --> w.flow:2:10
+  |
+2 | param n: integer
+  |          ^^^^^^^
+  |
+  = help: choose from: text, int, float, bool, size, duration, file, dir
+"#]],
+        ),
+        (
+            "param n: int = \"1\"",
+            "",
+            str![[r#"
+error: expected an int, but this is text
+ --> w.flow:2:16
+  |
+2 | param n: int = "1"
+  |                ^^^
+  |
+  = help: write int(...)
+"#]],
+        ),
+        (
+            "param a = 1",
+            "",
+            str![[r#"
+error: the name `a` is already in use
+ --> w.flow:3:6
+  |
+3 | step a:
+  |      ^
+  |
+  = help: choose another name
+"#]],
+        ),
+        (
+            "let n = 1",
+            "for n in [1]",
+            str![[r#"
+error: the name `n` is already in use
+ --> w.flow:4:9
+  |
+4 |     for n in [1]
+  |         ^
+  |
+  = help: choose another name
+"#]],
+        ),
+        (
+            "let n = m\nlet m = n",
+            "when n > 1",
+            str![[r#"
+error: this is defined in terms of itself
+ --> w.flow:2:5
+  |
+2 | let n = m
+  |     ^
+"#]],
+        ),
+        (
+            "default b",
+            "",
+            str![[r#"
+error: there is no step `b`
+ --> w.flow:2:9
+  |
+2 | default b
+  |         ^
+  |
+  = help: did you mean `a`?
+"#]],
+        ),
+        (
+            "",
+            "for n in 3",
+            str![[r#"
+error: expected a list, but this is an int
+ --> w.flow:4:14
+  |
+4 |     for n in 3
+  |              ^
+  |
+  = help: to count, write range(3)
+"#]],
+        ),
+        (
+            "",
+            "for n in rang(3)",
+            str![[r#"
+error: there is no function `rang`
+ --> w.flow:4:14
+  |
+4 |     for n in rang(3)
+  |              ^^^^
+  |
+  = help: did you mean `range`?
+"#]],
+        ),
+        (
+            "",
+            "for n in [1, 1]",
+            str![[r#"
+error: two tasks are both a[1]
+ --> w.flow:3:6
+  |
+3 | step a:
+  |      ^
+  |
+  = help: loop over values that differ, for example with unique() or enumerate()
+"#]],
+        ),
+        (
+            "",
+            "when 1",
+            str![[r#"
+error: expected a bool, but this is an int
+ --> w.flow:4:10
+  |
+4 |     when 1
+  |          ^
+  |
+  = help: compare it, as in x != none, x != "" or len(x) > 0
+"#]],
+        ),
+        (
+            "",
+            "when \"1\" > 1",
+            str![[r#"
+error: `>` does not work on text and an int
+ --> w.flow:4:10
+  |
+4 |     when "1" > 1
+  |          ^^^^^^^
+  |
+  = help: a table's cells are text: convert with int(), float() or str()
+"#]],
+        ),
+        (
+            "",
+            "when len([1], 2) > 0",
+            str![[r#"
+error: too many arguments for `len`
+ --> w.flow:4:10
+  |
+4 |     when len([1], 2) > 0
+  |          ^^^^^^^^^^^
+  |
+  = help: write len(list)
+"#]],
+        ),
+        (
+            "",
+            "output \"{{[1]}}\"",
+            str![[r#"
+error: a list of int can't be part of a text
+ --> w.flow:4:15
+  |
+4 |     output "{{[1]}}"
+  |               ^^^
+  |
+  = help: write join(list, ",")
+"#]],
+        ),
+        (
+            "",
+            "output \"{{o}}\"\n    let o = 1",
+            str![[r#"
+error: `o` is used before it is defined
+ --> w.flow:4:15
+  |
+4 |     output "{{o}}"
+  |               ^
+  |
+  = help: move its line above this one
+"#]],
+        ),
+        (
+            "",
+            "output \"{{numThreads}}\"",
+            str![[r#"
+error: `numThreads` is known only when a task is about to run
+ --> w.flow:4:15
+  |
+4 |     output "{{numThreads}}"
+  |               ^^^^^^^^^^
+  |
+  = help: use it in the script, or in a `let` that only the script uses
+"#]],
+        ),
+        (
+            "",
+            "output \"{{wildcards.sample}}\"",
+            str![[r#"
+error: there is nothing called `wildcards`
+ --> w.flow:4:15
+  |
+4 |     output "{{wildcards.sample}}"
+  |               ^^^^^^^^^
+  |
+  = help: use the variable of the step's `for`
+"#]],
+        ),
+        (
+            "",
+            "input temp(\"x\")",
+            str![[r#"
+error: `temp` can be used only in an output
+ --> w.flow:4:11
+  |
+4 |     input temp("x")
+  |           ^^^^
+  |
+  = help: write output name = temp("path")
+"#]],
+        ),
+        (
+            "",
+            "input \"data/*.fq\"",
+            str![[r#"
+error: data/*.fq does not exist, and no step writes it
+ --> w.flow:4:11
+  |
+4 |     input "data/*.fq"
+  |           ^^^^^^^^^^^
+  |
+  = help: to find files by a pattern, write glob("...")
+"#]],
+        ),
+        (
+            "",
+            "input \"{sample}.fq\"",
+            str![[r#"
+error: {sample}.fq does not exist, and no step writes it
+ --> w.flow:4:11
+  |
+4 |     input "{sample}.fq"
+  |           ^^^^^^^^^^^^^
+  |
+  = help: a placeholder has two braces on each side: {{name}}
+"#]],
+        ),
+        (
+            "",
+            "output \"results/\"",
+            str![[r#"
+error: this output is a file, but ends in a slash
+ --> w.flow:4:12
+  |
+4 |     output "results/"
+  |            ^^^^^^^^^^
+  |
+  = help: for a folder, write dir(...)
+"#]],
+        ),
+        (
+            "",
+            "output pad(1, 300)",
+            str![[r#"
+error: a name in this path is longer than 255 bytes
+ --> w.flow:4:12
+  |
+4 |     output pad(1, 300)
+  |            ^^^^^^^^^^^
+"#]],
+        ),
+        (
+            "",
+            "mem = 4",
+            str![[r#"
+error: `4` is not a size
+ --> w.flow:4:11
+  |
+4 |     mem = 4
+  |           ^
+  |
+  = help: schedulers disagree on its unit: write 4M or 4G
+"#]],
+        ),
+        (
+            "",
+            "walltime = 12:00",
+            str![[r#"
+error: `12:00` is not a duration
+ --> w.flow:4:16
+  |
+4 |     walltime = 12:00
+  |                ^^^^^
+  |
+  = help: schedulers disagree on what it means: write 12h00m or 12m00s
+"#]],
+        ),
+        (
+            "",
+            "threads = 4",
+            str![[r#"
+error: there is no setting `threads`
+ --> w.flow:4:5
+  |
+4 |     threads = 4
+  |     ^^^^^^^
+  |
+  = help: did you mean `numThreads`?
+"#]],
+        ),
+        (
+            "",
+            "after \"x\"",
+            str![[r#"
+error: `after` takes a step, or rows of one
+ --> w.flow:4:11
+  |
+4 |     after "x"
+  |           ^^^
+  |
+  = help: to wait for a file, make it an `input`
+"#]],
+        ),
     ] {
         let project = Project::new(&format!("#\n{top}\nstep a:\n    {own}\n    bash: true"));
-        project.flow("run w.flow").refuses().says(cause).says("w.flow:").says("^").never_says(" errors");
+        project.flow("run w.flow").refuses_with(message);
     }
 }
 
@@ -334,7 +913,15 @@ fn a_step_that_expands_later_is_checked_now() {
             bash: true
         "#,
     );
-    project.flow("run w.flow").refuses().says("absent.fa does not exist");
+    project.flow("run w.flow").refuses_with(str![[r#"
+error: absent.fa does not exist, and no step writes it
+ --> w.flow:6:11
+  |
+6 |     input "absent.fa"
+  |           ^^^^^^^^^^^
+  |
+  = help: paths start at the folder where flow runs; what a task writes is an `output`
+"#]]);
 }
 
 #[test]
@@ -354,8 +941,34 @@ fn a_file_that_a_task_is_given_cannot_be_its_output_even_with_overwrite() {
         "#,
     );
     project.write("g.fa", "kept").write("a.txt", "kept").flow("run w.flow --genome g.fa").succeeds();
-    for options in ["--out ./g.fa", "--notes a.txt"] {
-        project.flow(&format!("resume --overwrite {options}")).refuses().says("both an input and an output");
+    for (options, message) in [
+        (
+            "--out ./g.fa",
+            str![[r#"
+error: g.fa is both an input and an output of one task
+ --> w.flow:6:17
+  |
+6 |     bash: cat {{genome}} > {{out}}
+  |                 ^^^^^^
+  |
+  = help: write the result to a path of its own; outputs are cleared before a task starts
+"#]],
+        ),
+        (
+            "--notes a.txt",
+            str![[r#"
+error: a.txt is both an input and an output of one task
+  --> w.flow:10:18
+   |
+10 |     bash: sort {{note}} > {{o}}
+   |                  ^^^^
+   |
+   = note: in the task tidy[a.txt]
+   = help: write the result to a path of its own; outputs are cleared before a task starts
+"#]],
+        ),
+    ] {
+        project.flow(&format!("resume --overwrite {options}")).refuses_with(message);
     }
     assert_eq!([project.read("g.fa"), project.read("a.txt")], ["kept", "kept"]);
 }
@@ -363,12 +976,59 @@ fn a_file_that_a_task_is_given_cannot_be_its_output_even_with_overwrite() {
 #[test]
 fn a_loop_over_its_own_rows_is_refused() {
     let step = |name: &str, over: &str| format!("step {name}:\n for n in range(9)\n for r in {over}\n bash: true\n");
-    for workflow in [
-        "step a:\n for r in a\n bash: true".to_owned(),
-        step("a", "a"),
-        step("a", "b") + &step("b", "a"),
-        step("a", "b") + &step("b", "c") + &step("c", "a"),
+    for (workflow, message) in [
+        (
+            "step a:\n for r in a\n bash: true".to_owned(),
+            str![[r#"
+error: this loop goes over rows that it would have to make itself
+ --> w.flow:2:11
+  |
+2 |  for r in a
+  |           ^
+  |
+  = help: name single earlier rows instead, as in step[n - 1]
+"#]],
+        ),
+        (
+            step("a", "a"),
+            str![[r#"
+error: this loop goes over rows that it would have to make itself
+ --> w.flow:3:11
+  |
+3 |  for r in a
+  |           ^
+  |
+  = note: in the task a[8]
+  = help: name single earlier rows instead, as in step[n - 1]
+"#]],
+        ),
+        (
+            step("a", "b") + &step("b", "a"),
+            str![[r#"
+error: this loop goes over rows that it would have to make itself
+ --> w.flow:7:11
+  |
+7 |  for r in a
+  |           ^
+  |
+  = note: in the task b[8]
+  = help: name single earlier rows instead, as in step[n - 1]
+"#]],
+        ),
+        (
+            step("a", "b") + &step("b", "c") + &step("c", "a"),
+            str![[r#"
+error: this loop goes over rows that it would have to make itself
+  --> w.flow:11:11
+   |
+11 |  for r in a
+   |           ^
+   |
+   = note: in the task c[8]
+   = help: name single earlier rows instead, as in step[n - 1]
+"#]],
+        ),
     ] {
-        Project::new(&workflow).flow("check w.flow").refuses().says("rows that it would have to make itself");
+        Project::new(&workflow).flow("check w.flow").refuses_with(message);
     }
 }

@@ -1,5 +1,8 @@
 //! Files as people save them, and what a change to a sheet reruns.
 
+use snapbox::str;
+
+use crate::Snapshots;
 use crate::common::{Project, dedent};
 
 const WORKFLOW: &str = r#"
@@ -61,12 +64,45 @@ fn a_change_to_a_sheet_reruns_only_what_changed() {
 #[test]
 fn what_is_ambiguous_is_refused_with_file_row_and_cause() {
     let project = Project::new(WORKFLOW);
-    for (sheet, place, cause) in [
-        (&b"id,patient,ID\n1,P,2\n"[..], "s.csv, row 1", "ID"),
-        (b"id,patient\n1,P\n2\n", "s.csv, row 3", "cell"),
-        (b"id,patient\n1,M\xfcller\n", "s.csv, row 2", "UTF-8"),
+    for (sheet, message) in [
+        (
+            &b"id,patient,ID\n1,P,2\n"[..],
+            str![[r#"
+error: s.csv, row 1: columns 1 and 3 are both named `ID`
+ --> w.flow:2:14
+  |
+2 |     for s in table("s.csv")
+  |              ^^^^^^^^^^^^^^
+  |
+  = help: rename or remove one; letter case doesn't tell names apart
+"#]],
+        ),
+        (
+            b"id,patient\n1,P\n2\n",
+            str![[r#"
+error: s.csv, row 3: the row has 1 cell, but the header on line 1 has 2
+ --> w.flow:2:14
+  |
+2 |     for s in table("s.csv")
+  |              ^^^^^^^^^^^^^^
+  |
+  = help: end the row with a separator for each empty cell; if it is a note, remove it or move it above the header
+"#]],
+        ),
+        (
+            b"id,patient\n1,M\xfcller\n",
+            str![[r#"
+error: s.csv, row 2: the line has bytes that aren't valid UTF-8
+ --> w.flow:2:14
+  |
+2 |     for s in table("s.csv")
+  |              ^^^^^^^^^^^^^^
+  |
+  = help: save the file as UTF-8 (in Excel: "CSV UTF-8"), or convert it with `iconv -t UTF-8 -f ENCODING`
+"#]],
+        ),
     ] {
-        project.write("s.csv", sheet).flow("run w.flow").refuses().says(place).says(cause);
+        project.write("s.csv", sheet).flow("run w.flow").refuses_with(message);
     }
 }
 
@@ -74,7 +110,27 @@ fn what_is_ambiguous_is_refused_with_file_row_and_cause() {
 fn an_unknown_column_is_found_even_without_rows() {
     let project = Project::new(WORKFLOW);
     project.write("s.csv", "id,person\n");
-    project.flow("run w.flow").refuses().says("no column `patient`").says("its columns are id, person");
+    project.flow("run w.flow").refuses_with(str![[r#"
+error: s.csv has no column `patient`
+ --> w.flow:4:20
+  |
+4 |     bash: echo {{s.patient}} > {{bam}}; echo $FLOW_TASK >> ran
+  |                    ^^^^^^^
+  |
+  = note: its columns are id, person
+  = help: correct the name here or in the sheet's header
+
+error: s.csv has no column `patient`
+ --> w.flow:9:42
+  |
+9 |     for patient, runs in group(align, .s.patient)
+  |                                          ^^^^^^^
+  |
+  = note: its columns are id, person
+  = help: correct the name here or in the sheet's header
+
+2 errors
+"#]]);
     project.write("s.csv", "id,patient\n").flow("run w.flow").succeeds();
 }
 

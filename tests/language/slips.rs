@@ -1,7 +1,9 @@
 //! What newcomers type, and what they are told.
 
+use snapbox::str;
+
 use crate::common::Project;
-use crate::with_idle_step;
+use crate::{Snapshots, with_idle_step};
 
 fn step(lines: &str) -> Project {
     let project = Project::empty();
@@ -11,11 +13,81 @@ fn step(lines: &str) -> Project {
 
 #[test]
 fn a_path_is_not_read_as_a_shell_would() {
-    for (path, name) in [("~/x", "HOME"), ("$SCRATCH/x", "SCRATCH"), ("a/{{1 + 1}}/${USER}/{{1 + 1}}", "USER")] {
-        for role in ["input", "output"] {
-            let project = step(&format!("{role} \"{path}\"\nbash: true"));
-            project.flow("check w.flow").refuses().says(&format!("env(\"{name}\")"));
-        }
+    for (statement, message) in [
+        (
+            r#"input "~/x""#,
+            str![[r#"
+error: ~/x does not exist, and no step writes it
+ --> w.flow:2:11
+  |
+2 |     input "~/x"
+  |           ^^^^^
+  |
+  = help: only a shell fills that in: write the folder out, or env("HOME") / "..."
+"#]],
+        ),
+        (
+            r#"output "~/x""#,
+            str![[r#"
+error: the output ~/x would be written under just that name
+ --> w.flow:2:12
+  |
+2 |     output "~/x"
+  |            ^^^^^
+  |
+  = help: only a shell fills that in: write the folder out, or env("HOME") / "..."
+"#]],
+        ),
+        (
+            r#"input "$SCRATCH/x""#,
+            str![[r#"
+error: $SCRATCH/x does not exist, and no step writes it
+ --> w.flow:2:11
+  |
+2 |     input "$SCRATCH/x"
+  |           ^^^^^^^^^^^^
+  |
+  = help: only a shell fills that in: write the folder out, or env("SCRATCH") / "..."
+"#]],
+        ),
+        (
+            r#"output "$SCRATCH/x""#,
+            str![[r#"
+error: the output $SCRATCH/x would be written under just that name
+ --> w.flow:2:12
+  |
+2 |     output "$SCRATCH/x"
+  |            ^^^^^^^^^^^^
+  |
+  = help: only a shell fills that in: write the folder out, or env("SCRATCH") / "..."
+"#]],
+        ),
+        (
+            r#"input "a/{{1 + 1}}/${USER}/{{1 + 1}}""#,
+            str![[r#"
+error: a/2/${USER}/2 does not exist, and no step writes it
+ --> w.flow:2:11
+  |
+2 |     input "a/{{1 + 1}}/${USER}/{{1 + 1}}"
+  |           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = help: only a shell fills that in: write the folder out, or env("USER") / "..."
+"#]],
+        ),
+        (
+            r#"output "a/{{1 + 1}}/${USER}/{{1 + 1}}""#,
+            str![[r#"
+error: the output a/2/${USER}/2 would be written under just that name
+ --> w.flow:2:12
+  |
+2 |     output "a/{{1 + 1}}/${USER}/{{1 + 1}}"
+  |            ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = help: only a shell fills that in: write the folder out, or env("USER") / "..."
+"#]],
+        ),
+    ] {
+        step(&format!("{statement}\nbash: true")).flow("check w.flow").refuses_with(message);
     }
     let project = step("for id in lines(\"ids\")\noutput o = \"{{id}}.txt\"\nbash: touch {{o}}");
     project.write("ids", "a$b\n").flow("run w.flow").succeeds();
@@ -25,7 +97,17 @@ fn a_path_is_not_read_as_a_shell_would() {
 #[test]
 fn an_empty_cell_leaves_no_file_without_a_stem() {
     let project = step("for r in table(\"s.csv\")\noutput o = \"out/{{r.id}}.txt\"\nbash: touch {{o}}");
-    project.write("s.csv", "id,n\n,1\n").flow("check w.flow").refuses().says("out/.txt");
+    project.write("s.csv", "id,n\n,1\n").flow("check w.flow").refuses_with(str![[r#"
+error: the value "" would steer the output out/.txt elsewhere
+ --> w.flow:3:16
+  |
+3 |     output o = "out/{{r.id}}.txt"
+  |                ^^^^^^^^^^^^^^^^^^
+  |
+  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: in the task a[]
+  = help: correct it where it was read from; if such paths are meant, write file(...) around it
+"#]]);
     project.edit("w.flow", "out/", "out/x").flow("check w.flow").succeeds();
 }
 
@@ -50,7 +132,13 @@ fn pythons_nan_and_infinity_are_floats() {
     project.write("m.json", r#"{"note": 1, "note": "a \" NaN", "loss": [NaN, Infinity,-Infinity, -1]}"#);
     project.flow("run w.flow").succeeds();
     assert_eq!(project.read("o"), "nan inf -inf -1 -inf a \" NaN\n");
-    project.write("m.json", "[1,\nNaNa]").flow("check w.flow").refuses().says("m.json: expected `,` or `]` at line 2");
+    project.write("m.json", "[1,\nNaNa]").flow("check w.flow").refuses_with(str![[r#"
+error: m.json: expected `,` or `]` at line 2 column 9
+ --> w.flow:2:13
+  |
+2 |     let m = json("m.json")
+  |             ^^^^^^^^^^^^^^
+"#]]);
 }
 
 #[test]
@@ -62,29 +150,132 @@ fn a_negative_float_may_have_an_exponent() {
 
 #[test]
 fn slips_in_a_step_are_explained() {
-    for (lines, help) in [
-        ("python: for i in range(2):\n    print(i)", "start the script on the line below"),
-        ("bash: |\n    true", "a script needs no `|`"),
-        ("bash: awk '{{print}}'", "write {{{{ for {{"),
-        ("bash: docker inspect -f '{{.Id}}'", "write {{{{ for {{"),
-        ("numThreads = 8/2\nbash: true", "divide with //"),
+    for (lines, message) in [
+        (
+            "python: for i in range(2):\n    print(i)",
+            str![[r#"
+error: a Python block can't start on this line
+ --> w.flow:2:13
+  |
+2 |     python: for i in range(2):
+  |             ^^^^^^^^^^^^^^^^^^
+  |
+  = help: start the script on the line below, so that its indents are clear
+"#]],
+        ),
+        (
+            "bash: |\n    true",
+            str![[r#"
+error: a script needs no `|`
+ --> w.flow:2:11
+  |
+2 |     bash: |
+  |           ^
+  |
+  = help: remove it: the indented lines below are the script
+"#]],
+        ),
+        (
+            "bash: awk '{{print}}'",
+            str![[r#"
+error: there is nothing called `print`
+ --> w.flow:2:18
+  |
+2 |     bash: awk '{{print}}'
+  |                  ^^^^^
+  |
+  = note: if these braces are the script's own, write {{{{ for {{
+  = help: choose from: a
+"#]],
+        ),
+        (
+            "bash: docker inspect -f '{{.Id}}'",
+            str![[r#"
+error: there is nothing before this dot
+ --> w.flow:2:32
+  |
+2 |     bash: docker inspect -f '{{.Id}}'
+  |                                ^^^
+  |
+  = note: if these braces are the script's own, write {{{{ for {{
+  = help: write row.field; only the key of group, sort, min or max may start with a dot
+"#]],
+        ),
+        (
+            "numThreads = 8/2\nbash: true",
+            str![[r#"
+error: `numThreads` can't be a float
+ --> w.flow:2:18
+  |
+2 |     numThreads = 8/2
+  |                  ^^^
+  |
+  = help: it takes a whole number: divide with // rather than /, or use int()
+"#]],
+        ),
     ] {
-        step(lines).flow("check w.flow").refuses().says(help);
+        step(lines).flow("check w.flow").refuses_with(message);
     }
-    Project::new("step bwa-mem:\n    bash: true\n").flow("check w.flow").refuses().says("no dash");
+    Project::new("step bwa-mem:\n    bash: true\n").flow("check w.flow").refuses_with(str![[r#"
+error: unexpected `-mem:`
+ --> w.flow:1:9
+  |
+1 | step bwa-mem:
+  |         ^^^^^
+  |
+  = help: a name can't have a dash; use only letters, digits and _
+"#]]);
 }
 
 #[test]
 fn slips_in_options_are_explained() {
     let project = with_idle_step("param min_quality = 3\n");
-    for (options, help) in [
-        ("--min_quality 0.5", "`: float`"),
-        ("--min-q 1", "did you mean --min_quality?"),
-        ("--mem=0G", "`mem` can't be zero"),
-        ("'idle[a]'", "remove that output"),
-        ("--force 'idle[a,b]'", "remove that output"),
+    for (options, message) in [
+        (
+            "--min_quality 0.5",
+            str![[r#"
+error: `0.5` is not an int
+ |
+ = note: it was given for --min_quality
+ = help: write a whole number; to take fractions, the param is declared with `: float`
+"#]],
+        ),
+        (
+            "--min-q 1",
+            str![[r#"
+error: there is no option or param --min-q
+ |
+ = help: did you mean --min_quality?
+"#]],
+        ),
+        (
+            "--mem=0G",
+            str![[r#"
+error: `mem` can't be zero
+ |
+ = note: after --mem
+ = help: write it like 512M or 40G
+"#]],
+        ),
+        (
+            "'idle[a]'",
+            str![[r#"
+error: `idle[a]` is neither a step nor a path that a step writes
+ |
+ = help: this is a task's name; to make one task, give its output as the target; to redo it, remove that output
+"#]],
+        ),
+        (
+            "--force 'idle[a,b]'",
+            str![[r#"
+error: there is no step `idle[a,b]`
+ |
+ = note: after --force
+ = help: this is a task's name; to make one task, give its output as the target; to redo it, remove that output
+"#]],
+        ),
     ] {
-        project.flow(&format!("run w.flow {options}")).refuses().says(help);
+        project.flow(&format!("run w.flow {options}")).refuses_with(message);
     }
 }
 

@@ -1,3 +1,8 @@
+//! What a run makes: its targets, `default` and `--limit`.
+
+use snapbox::str;
+
+use crate::Snapshots;
 use crate::common::Project;
 
 const WORKFLOW: &str = r#"
@@ -24,17 +29,41 @@ fn a_target_is_a_step_a_file_or_a_folder() {
     assert_eq!(project.take_ran(), ["make[0]", "make[2]"]);
     project.flow("run w.flow copied/").succeeds();
     assert_eq!(project.take_ran(), ["copy[0]", "copy[2]"]);
-    project.flow("run w.flow cpoy").refuses().says("did you mean `copy`?");
-    project.flow("run w.flow copied/1.text").refuses().says("did you mean `copied/1.txt`?");
+    project.flow("run w.flow cpoy").refuses_with(str![[r#"
+error: `cpoy` is neither a step nor a path that a step writes
+ |
+ = help: did you mean `copy`?
+"#]]);
+    project.flow("run w.flow copied/1.text").refuses_with(str![[r#"
+error: `copied/1.text` is neither a step nor a path that a step writes
+ |
+ = help: did you mean `copied/1.txt`?
+"#]]);
 }
 
 #[test]
 fn default_names_the_targets_and_a_param_is_required_only_if_they_reach_it() {
     let project = Project::new(WORKFLOW);
-    project.flow("run w.flow").refuses().says("--title");
+    project.flow("run w.flow").refuses_with(str![[r#"
+error: the param `title` needs a value
+ --> w.flow:1:7
+  |
+1 | param title: text
+  |       ^^^^^
+  |
+  = help: give it with --title TEXT
+"#]]);
     project.edit("w.flow", "step make", "default make\nstep make").flow("run w.flow").succeeds();
     assert_eq!(project.take_ran(), ["make[0]", "make[1]", "make[2]"]);
-    project.flow("run w.flow report").refuses().says("--title");
+    project.flow("run w.flow report").refuses_with(str![[r#"
+error: the param `title` needs a value
+ --> w.flow:1:7
+  |
+1 | param title: text
+  |       ^^^^^
+  |
+  = help: give it with --title TEXT
+"#]]);
 }
 
 #[test]
@@ -68,6 +97,14 @@ fn a_target_may_be_known_only_at_run_time() {
 #[test]
 fn a_target_that_no_task_turns_out_to_write_is_an_error() {
     let project = Project::new(LATE);
-    project.flow("run w.flow out/7.txt").fails().says("`out/7.txt` is neither a step nor a path");
-    project.flow("run w.flow out/7.txt").refuses().says("`out/7.txt` is neither a step nor a path");
+    project.flow("run w.flow out/7.txt").fails_with(str![[r#"
+error: `out/7.txt` is neither a step nor a path that a step writes
+ |
+ = help: did you mean `out/1.txt`?
+"#]]);
+    project.flow("run w.flow out/7.txt").refuses_with(str![[r#"
+error: `out/7.txt` is neither a step nor a path that a step writes
+ |
+ = help: did you mean `out/1.txt`?
+"#]]);
 }

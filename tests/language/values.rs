@@ -1,7 +1,9 @@
 //! Values, operators and functions. The workflow's own `assert` does the comparing.
 
+use snapbox::str;
+
 use crate::common::{Project, dedent};
-use crate::with_idle_step;
+use crate::{Snapshots, with_idle_step};
 
 /// Each line must hold.
 #[track_caller]
@@ -13,8 +15,20 @@ fn assert_all(project: Project, conditions: &str) {
 
 #[test]
 fn a_false_assert_refuses_the_run() {
-    with_idle_step("assert 1 > 2").flow("run w.flow").refuses().says("this does not hold");
-    with_idle_step(r#"assert 1 > 2, "only {{0 + 1}} of 2""#).flow("run w.flow").refuses().says("only 1 of 2");
+    with_idle_step("assert 1 > 2").flow("run w.flow").refuses_with(str![[r#"
+error: this does not hold
+ --> w.flow:1:8
+  |
+1 | assert 1 > 2
+  |        ^^^^^
+"#]]);
+    with_idle_step(r#"assert 1 > 2, "only {{0 + 1}} of 2""#).flow("run w.flow").refuses_with(str![[r#"
+error: only 1 of 2
+ --> w.flow:1:8
+  |
+1 | assert 1 > 2, "only {{0 + 1}} of 2"
+  |        ^^^^^
+"#]]);
 }
 
 #[test]
@@ -112,21 +126,139 @@ fn reading_and_finding() {
 
 #[test]
 fn a_function_that_cannot_answer_says_why() {
-    for (expression, cause) in [
-        ("zip([1], [1, 2])", "lists of one length"),
-        (r#"glob("*.fq")"#, "empty = true"),
-        (r#"match("<id>.fq")"#, "no file matches <id>.fq"),
-        ("chunks([1], 0)", "at least 1 item"),
-        ("[[1][3]]", "no item 3 among 1"),
-        (r#"[int("NA")]"#, "`NA` is not an int"),
-        (r#"[env("NO_SUCH_VARIABLE")]"#, "is not set"),
-        ("[min([])]", "this list is empty"),
-        ("[1 // 0]", "out of range"),
-        ("[2 ** 64]", "out of range"),
-        (r#"lines("absent.txt")"#, "absent.txt does not exist"),
-        (r#"json("w.flow")"#, "w.flow: expected value at line 1"),
+    for (expression, message) in [
+        (
+            "zip([1], [1, 2])",
+            str![[r#"
+error: `zip` needs lists of one length, but these have [1, 2] items
+ --> w.flow:1:12
+  |
+1 | assert len(zip([1], [1, 2])) > 0
+  |            ^^^^^^^^^^^^^^^^
+"#]],
+        ),
+        (
+            r#"glob("*.fq")"#,
+            str![[r#"
+error: no file matches *.fq
+ --> w.flow:1:12
+  |
+1 | assert len(glob("*.fq")) > 0
+  |            ^^^^^^^^^^^^
+  |
+  = help: paths start at the folder where flow runs; if none is fine, add `empty = true`
+"#]],
+        ),
+        (
+            r#"match("<id>.fq")"#,
+            str![[r#"
+error: no file matches <id>.fq
+ --> w.flow:1:12
+  |
+1 | assert len(match("<id>.fq")) > 0
+  |            ^^^^^^^^^^^^^^^^
+  |
+  = help: paths start at the folder where flow runs; if none is fine, add `empty = true`
+"#]],
+        ),
+        (
+            "chunks([1], 0)",
+            str![[r#"
+error: a chunk must have at least 1 item
+ --> w.flow:1:12
+  |
+1 | assert len(chunks([1], 0)) > 0
+  |            ^^^^^^^^^^^^^^
+"#]],
+        ),
+        (
+            "[[1][3]]",
+            str![[r#"
+error: there is no item 3 among 1; they count from 0
+ --> w.flow:1:13
+  |
+1 | assert len([[1][3]]) > 0
+  |             ^^^^^^
+"#]],
+        ),
+        (
+            r#"[int("NA")]"#,
+            str![[r#"
+error: `NA` is not an int
+ --> w.flow:1:13
+  |
+1 | assert len([int("NA")]) > 0
+  |             ^^^^^^^^^
+  |
+  = help: write a whole number, such as 20
+"#]],
+        ),
+        (
+            r#"[env("NO_SUCH_VARIABLE")]"#,
+            str![[r#"
+error: the variable NO_SUCH_VARIABLE is not set
+ --> w.flow:1:13
+  |
+1 | assert len([env("NO_SUCH_VARIABLE")]) > 0
+  |             ^^^^^^^^^^^^^^^^^^^^^^^
+  |
+  = help: env(name, fallback) has a default
+"#]],
+        ),
+        (
+            "[min([])]",
+            str![[r#"
+error: this list is empty
+ --> w.flow:1:13
+  |
+1 | assert len([min([])]) > 0
+  |             ^^^^^^^
+"#]],
+        ),
+        (
+            "[1 // 0]",
+            str![[r#"
+error: 1 // 0 is out of range
+ --> w.flow:1:13
+  |
+1 | assert len([1 // 0]) > 0
+  |             ^^^^^^
+"#]],
+        ),
+        (
+            "[2 ** 64]",
+            str![[r#"
+error: 2 ** 64 is out of range
+ --> w.flow:1:13
+  |
+1 | assert len([2 ** 64]) > 0
+  |             ^^^^^^^
+"#]],
+        ),
+        (
+            r#"lines("absent.txt")"#,
+            str![[r#"
+error: absent.txt does not exist, and no step writes it
+ --> w.flow:1:12
+  |
+1 | assert len(lines("absent.txt")) > 0
+  |            ^^^^^^^^^^^^^^^^^^^
+  |
+  = help: paths start at the folder where flow runs; what a task writes is an `output`
+"#]],
+        ),
+        (
+            r#"json("w.flow")"#,
+            str![[r#"
+error: w.flow: expected value at line 1 column 1
+ --> w.flow:1:12
+  |
+1 | assert len(json("w.flow")) > 0
+  |            ^^^^^^^^^^^^^^
+"#]],
+        ),
     ] {
-        with_idle_step(&format!("assert len({expression}) > 0")).flow("check w.flow").refuses().says(cause);
+        with_idle_step(&format!("assert len({expression}) > 0")).flow("check w.flow").refuses_with(message);
     }
 }
 

@@ -1,10 +1,10 @@
 //! Moves each part of an expression that no task changes into a global, so that it is worked out once.
-//! That keeps a whole column, used by every task of another step, from costing the product of their sizes.
+//! Otherwise, if each of m tasks used a column of a step with n tasks, planning would take m times n steps.
 
 use crate::lang::workflow::Global;
 use crate::lang::{Expr, Op, Role, Workflow};
 
-/// Stands for a variable that no expression binds: a column or a fact.
+/// Stands for a variable that no expression binds: a column or a runtime variable.
 const OUTERMOST: usize = usize::MAX;
 
 pub fn constants(workflow: &mut Workflow) {
@@ -26,9 +26,10 @@ pub fn constants(workflow: &mut Workflow) {
 }
 
 struct Hoister {
+    /// The index of the first global that it adds.
     first: usize,
     added: Vec<Global>,
-    /// For each column of the step at hand, what can stand for it if all tasks have the same.
+    /// For each column of the step at hand, the constant that replaces it if all tasks have the same value.
     constant_columns: Vec<Option<Op>>,
 }
 

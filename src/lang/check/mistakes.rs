@@ -1,11 +1,46 @@
-//! Marks the expressions that errors were found in. Evaluating one gives that same error again and no new one,
-//! so a workflow with a mistake can still be planned, to find missing inputs and the like in the same pass.
+//! Prepares a workflow that has errors for planning, which can then find missing inputs and the like in the same pass.
 
-use crate::lang::{Diagnostic, Expr, Op, Span, Workflow};
+use rustc_hash::FxHashSet;
 
-/// With more errors than this, nobody waits for further ones or reads their suggestions.
+use crate::lang::{Clause, Diagnostic, Expr, Op, Role, Span, Step, Workflow};
+
+/// With more errors than this, flow looks for no further ones and makes no suggestions.
 pub const MOST_MISTAKES: usize = 50;
 
+/// Whether one of `errors` leaves it unknown what type a param has, or which files a step writes.
+pub fn hide_params_or_outputs(workflow: &Workflow, errors: &[Diagnostic]) -> bool {
+    let broken: FxHashSet<_> = errors.iter().filter_map(|error| error.span.as_ref().map(Span::place)).collect();
+    if broken.is_empty() {
+        return false;
+    }
+    let untyped = workflow.params.iter().map(|it| &workflow.globals[it.global]).filter(|it| it.declared.is_none());
+    // Each expression comes with the step whose columns it sees.
+    let mut unvisited: Vec<(Option<&Step>, &Expr)> = untyped.flat_map(|it| &it.expr).map(|expr| (None, expr)).collect();
+    for step in workflow.steps.iter().filter(|step| step.with_role(Role::Output).next().is_some()) {
+        let outputs = step.with_role(Role::Output).flat_map(|(_, column)| &column.expr);
+        unvisited.extend(outputs.chain(step.clauses.iter().map(Clause::expr)).map(|expr| (Some(step), expr)));
+    }
+    let (mut seen, mut seen_steps) = (FxHashSet::default(), FxHashSet::default());
+    while let Some((step, expr)) = unvisited.pop() {
+        match &expr.op {
+            Op::Mistake(error) if error.span.as_ref().is_some_and(|span| broken.contains(&span.place())) => {
+                return true;
+            }
+            _ if !seen.insert(std::ptr::from_ref(expr)) => {}
+            Op::Global(global) => unvisited.extend(workflow.globals[*global].expr.iter().map(|expr| (None, expr))),
+            Op::Column(at) => unvisited.extend(step.iter().flat_map(|it| &it.columns[*at].expr).map(|it| (step, it))),
+            Op::Step(used) if seen_steps.insert(*used) => {
+                let used = &workflow.steps[*used];
+                let columns = used.columns.iter().flat_map(|column| &column.expr);
+                unvisited.extend(columns.chain(used.clauses.iter().map(Clause::expr)).map(|expr| (Some(used), expr)));
+            }
+            _ => unvisited.extend(expr.operands.iter().map(|operand| (step, operand))),
+        }
+    }
+    false
+}
+
+/// Replaces each expression that has an error by an [`Op::Mistake`]. Evaluating that gives the same error, and no new one.
 pub fn mark(workflow: &mut Workflow, errors: &[Diagnostic]) {
     for error in errors.iter().take(MOST_MISTAKES) {
         let Some(span) = &error.span else { continue };

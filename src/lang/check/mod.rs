@@ -1,13 +1,14 @@
-//! From statements to a [`Workflow`]: every mistake that shows without reading any data.
+//! From statements to a [`Workflow`], finding every mistake that shows without reading any data.
 
-mod calls;
-mod here_documents;
+mod arguments;
 mod hoist;
 mod mistakes;
 mod modules;
 mod names;
-mod operators;
+mod namespace;
+mod scripts;
 mod steps;
+mod top_level;
 mod typing;
 
 use std::path::Path;
@@ -17,7 +18,7 @@ use petgraph::visit::DfsPostOrder;
 
 pub use mistakes::MOST_MISTAKES;
 
-use super::{Diagnostic, Expr, Op, Workflow, parse, read_source, tidy_errors};
+use super::{Diagnostic, Expr, OnDisk, Op, SourceFiles, Workflow, parse, tidy_errors};
 
 impl Workflow {
     /// Reads and checks a workflow's file, and those that it imports.
@@ -28,22 +29,40 @@ impl Workflow {
         }
     }
 
-    /// Fails only if the text can't be parsed. Otherwise the workflow's params and steps are known even if it has
-    /// errors, so that options and configs can be checked in the same pass.
+    /// As [`Workflow::load_from`], for files on disk.
     pub fn load_despite_errors(path: &Path) -> Result<(Workflow, Vec<Diagnostic>), Vec<Diagnostic>> {
-        let source = read_source(path)?;
-        let (mut workflow, mut errors) = modules::resolve(path, &source)?;
-        workflow.about = parse::opening_comment(&source);
+        Self::load_from(&OnDisk, path)
+    }
+
+    /// Finds all syntax, name and type errors. The workflow comes with them if it can still be planned, in order to
+    /// find missing inputs and wrong options in the same pass. It can't if a syntax error hides a step, a param or an
+    /// output, since planning would then report errors that aren't there.
+    pub fn load_from(files: &dyn SourceFiles, path: &Path) -> Result<(Workflow, Vec<Diagnostic>), Vec<Diagnostic>> {
+        let modules::Declared { mut workflow, modules, namespaces, mut errors, syntax_errors } =
+            modules::load(files, path)?;
+        workflow.about = parse::opening_comment(&workflow.sources[0]);
+        top_level::define(&mut workflow, modules, &namespaces, &mut errors);
+        let can_be_planned = namespaces.iter().all(|namespace| namespace.is_fully_read())
+            && workflow.steps.iter().all(|step| step.unread_names.is_none())
+            && !mistakes::hide_params_or_outputs(&workflow, &syntax_errors);
+        errors.extend(syntax_errors);
+        if workflow.steps.is_empty() && errors.is_empty() {
+            errors.push(Diagnostic::new(format!("{} has no step", path.display())).help("add one, as `step name:`"));
+        }
         note_uses(&mut workflow);
         workflow.order = order_of_steps(&workflow);
         errors.extend(typing::check(&mut workflow));
         tidy_errors(&mut errors);
+        if !can_be_planned {
+            return Err(errors);
+        }
         mistakes::mark(&mut workflow, &errors);
         hoist::constants(&mut workflow);
         Ok((workflow, errors))
     }
 }
 
+/// Fills in the steps, params and fields that each step uses.
 fn note_uses(workflow: &mut Workflow) {
     let Workflow { steps, globals, params, .. } = workflow;
     for step in steps {

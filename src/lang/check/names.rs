@@ -1,27 +1,14 @@
 //! Replaces each name in an expression by what it means.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::MOST_MISTAKES;
+use super::arguments::arrange;
+use super::namespace::{Meaning, Namespace, RESERVED, already_used};
 use crate::lang::expr::Name;
-use crate::lang::function::{Function, SIGNATURES, Signature};
-use crate::lang::{Column, Diagnostic, Expr, Op, RuntimeVariable, Setting, Span, Value};
+use crate::lang::function::{Function, SIGNATURES};
+use crate::lang::{Assert, Column, Diagnostic, Expr, Op, RuntimeVariable, Setting, Span, nearest};
 
-#[derive(Clone, Copy)]
-pub enum Meaning {
-    Global(usize),
-    Step(usize),
-    Module(usize),
-}
-
-/// The top-level names of one file.
-pub struct Namespace {
-    pub names: FxHashMap<String, Meaning>,
-    pub params: Vec<(String, usize)>,
-    pub here: Value,
-}
-
-const RESERVED: [&str; 5] = ["here", "steps", "true", "false", "none"];
 /// Names from other engines and languages, and what takes their place.
 const OTHER_WORDS: [(&str, &str); 7] = [
     ("input", "give the input a name, as in `input reads = ...`, and use that"),
@@ -35,99 +22,105 @@ const OTHER_WORDS: [(&str, &str); 7] = [
 /// Stands in the list of bound variables for the item of a key.
 const ITEM: &str = ".";
 
-impl Namespace {
-    pub fn check_free(&self, name: &Name) -> Result<(), Diagnostic> {
-        let taken = RESERVED.contains(&name.text.as_str()) || self.names.contains_key(&name.text);
-        if taken { Err(already_used(name)) } else { Ok(()) }
-    }
-}
-
-fn already_used(name: &Name) -> Diagnostic {
-    name.span.error(format!("the name `{}` is already in use", name.text)).help("choose another")
-}
-
-/// What an expression may use, by where it stands.
+/// What an expression is for, which decides what it may use.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Context {
-    /// Decides what tasks there are, so it can't depend on how they run.
+pub enum Purpose {
+    /// It decides which tasks there are, so it can't use runtime variables.
     Planning,
     Output,
-    /// Worked out when the task is about to run.
+    /// It is evaluated when the task is about to run.
     Running,
     Setting(Setting),
 }
 
+/// The names within one step.
+#[derive(Default)]
+pub struct StepScope {
+    /// Those that are defined so far.
+    pub columns: Vec<Column>,
+    /// All that the step defines, further down too.
+    pub names: Vec<String>,
+    /// As in [`crate::lang::Step`].
+    pub unread_names: Option<FxHashSet<String>>,
+}
+
+impl StepScope {
+    fn is_unread(&self, name: &str) -> bool {
+        self.unread_names.as_ref().is_some_and(|names| names.contains(name))
+    }
+}
+
+/// Resolves the expressions of one module.
 pub struct Resolver<'a> {
     namespaces: &'a [Namespace],
     own: &'a Namespace,
-    pub errors: &'a mut Vec<Diagnostic>,
-    /// Of the step that is being resolved, so far.
-    pub columns: Vec<Column>,
-    /// Its columns that are yet to come.
-    pub later: Vec<String>,
+    errors: &'a mut Vec<Diagnostic>,
+    /// Empty outside a step.
+    pub step: StepScope,
+    /// The variables of the enclosing comprehensions and keys, innermost last.
     bound: Vec<String>,
-    context: Context,
+    purpose: Purpose,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(namespaces: &'a [Namespace], own: usize, errors: &'a mut Vec<Diagnostic>) -> Self {
-        let (columns, later, bound) = Default::default();
-        Self { namespaces, own: &namespaces[own], errors, columns, later, bound, context: Context::Planning }
+    pub fn new(namespaces: &'a [Namespace], own: &'a Namespace, errors: &'a mut Vec<Diagnostic>) -> Self {
+        Self { namespaces, own, errors, step: StepScope::default(), bound: Vec::new(), purpose: Purpose::Planning }
     }
 
     pub fn report(&mut self, error: Diagnostic) {
         self.errors.push(error);
     }
 
+    /// Resolves an expression that planning evaluates.
     pub fn value(&mut self, expr: Expr) -> Expr {
-        self.resolve_in(Context::Planning, expr)
+        self.resolve_for(Purpose::Planning, expr)
     }
 
-    pub fn resolve_in(&mut self, context: Context, expr: Expr) -> Expr {
-        self.context = context;
+    pub fn assert(&mut self, Assert { condition, message }: Assert) -> Assert {
+        Assert { condition: self.value(condition), message: message.map(|message| self.value(message)) }
+    }
+
+    /// Resolves a script's placeholder. Its braces may have been meant for the script itself, as in awk's `{{print}}`
+    /// or docker's `{{.Id}}`.
+    pub fn placeholder(&mut self, expr: Expr, span: &Span) -> Expr {
+        let may_be_code = match &expr.op {
+            Op::Name(name) => !self.is_known(name),
+            _ => span.text().trim_start_matches(['{', ' ']).starts_with('.'),
+        };
+        let known_errors = self.errors.len();
+        let expr = self.resolve_for(Purpose::Running, expr);
+        for error in self.errors[known_errors..].iter_mut().filter(|error| may_be_code && !error.is_misspelling) {
+            *error = error.clone().note("if these braces are the script's own, write {{{{ for {{");
+        }
+        expr
+    }
+
+    pub fn resolve_for(&mut self, purpose: Purpose, expr: Expr) -> Expr {
+        self.purpose = purpose;
         self.resolve(expr)
     }
 
     pub fn uses_runtime_variables(&self, expr: &Expr) -> bool {
         expr.any(&mut |op| {
             matches!(op, Op::RuntimeVariable(_))
-                || matches!(op, Op::Column(at) if self.columns[*at].uses_runtime_variables)
+                || matches!(op, Op::Column(at) if self.step.columns[*at].uses_runtime_variables)
         })
     }
 
     pub fn is_known(&self, name: &str) -> bool {
-        self.own.names.contains_key(name) || self.columns.iter().any(|column| column.name == name)
+        self.own.meaning(name).is_some() || self.is_local(name)
     }
 
-    /// Only a step may be hidden, since it stays within reach as `steps.name`.
+    fn is_local(&self, name: &str) -> bool {
+        self.bound.iter().any(|bound| bound == name) || self.step.columns.iter().any(|column| column.name == name)
+    }
+
+    /// Reports a name that would hide another. It may hide a step, which can still be reached as `steps.name`.
     pub fn check_new_name(&mut self, name: &Name) {
-        let hides_step = matches!(self.own.names.get(&name.text), Some(Meaning::Step(_)));
-        let is_local = self.bound.contains(&name.text) || self.columns.iter().any(|column| column.name == name.text);
-        if name.text != "_" && (is_local || !hides_step && self.own.check_free(name).is_err()) {
+        let hides_step = matches!(self.own.meaning(&name.text), Some(Meaning::Step(_)));
+        if name.text != "_" && (self.is_local(&name.text) || !hides_step && self.own.check_free(name).is_err()) {
             self.report(already_used(name));
         }
-    }
-
-    /// One step, or all those of an import.
-    pub fn steps_named(&mut self, target: &Name) -> Vec<usize> {
-        let mut namespace = Some(self.own);
-        let mut meaning = None;
-        for part in target.text.split('.') {
-            meaning = namespace.and_then(|namespace| namespace.names.get(part).copied());
-            namespace = if let Some(Meaning::Module(module)) = meaning { Some(&self.namespaces[module]) } else { None };
-        }
-        let (mut steps, mut unvisited) = (Vec::new(), Vec::from_iter(meaning));
-        while let Some(meaning) = unvisited.pop() {
-            match meaning {
-                Meaning::Step(step) => steps.push(step),
-                Meaning::Module(module) => unvisited.extend(self.namespaces[module].names.values()),
-                Meaning::Global(_) => {}
-            }
-        }
-        if steps.is_empty() {
-            self.report(unknown("step", target, self.own.names.keys()));
-        }
-        steps
     }
 
     fn resolve(&mut self, expr: Expr) -> Expr {
@@ -144,24 +137,27 @@ impl<'a> Resolver<'a> {
                 Meaning::Global(global) => Op::Global(global),
                 Meaning::Step(step) => Op::Step(step),
                 Meaning::Module(module) => {
-                    let error = expr.span.error(format!("`{}` is an imported file", expr.span.text()));
-                    return Err(error.suggest("", sorted(self.namespaces[module].names.keys())));
+                    let error = expr.span.error(format!("`{}` is an imported file, not a value", expr.span.text()));
+                    let error = error.note("add a dot and one of its names");
+                    return Err(error.suggest("", self.namespaces[module].sorted_names()));
                 }
+                // It stays a name, which has the type `Any`.
+                Meaning::Unread => Op::Name(expr.span.text().to_owned()),
             };
             return Ok(Expr::new(op, Vec::new(), expr.span));
         }
         match &expr.op {
             Op::Name(name) => expr.op = self.local_meaning(name, &expr.span)?,
             Op::Item => {
-                let help = "it works in the key of group, sort, min and max";
-                expr.op = self.bound_as(ITEM).ok_or_else(|| expr.span.error("a field of what?").help(help))?;
+                let help = "write row.field; only the key of group, sort, min or max may start with a dot";
+                let error = || expr.span.error("there is nothing before this dot").help(help);
+                expr.op = self.bound_as(ITEM).ok_or_else(error)?;
             }
             Op::Call(function, names) => {
                 let signature = SIGNATURES.iter().find(|signature| signature.name == function.text);
-                let known = SIGNATURES.iter().map(|signature| signature.name);
-                let signature = signature.ok_or_else(|| unknown("function", function, known))?;
+                let signature = signature.ok_or_else(|| no_function(function))?;
                 expr.operands = arrange(signature, names, expr.operands, &expr.span)?;
-                expr.op = Op::Apply(self.in_context(signature.function, &function.span)?);
+                expr.op = Op::Apply(self.checked_function(signature.function, &function.span)?);
             }
             _ => {}
         }
@@ -180,11 +176,11 @@ impl<'a> Resolver<'a> {
         Ok(expr)
     }
 
-    fn in_context(&self, function: Function, span: &Span) -> Result<Function, Diagnostic> {
+    fn checked_function(&self, function: Function, span: &Span) -> Result<Function, Diagnostic> {
         match function {
-            Function::Optional if self.context == Context::Output => Ok(Function::OptionalOutput),
-            Function::Temp if self.context != Context::Output => {
-                Err(span.error("`temp` marks an output").help("write output name = temp(\"path\")"))
+            Function::Optional if self.purpose == Purpose::Output => Ok(Function::OptionalOutput),
+            Function::Temp if self.purpose != Purpose::Output => {
+                Err(span.error("`temp` can be used only in an output").help("write output name = temp(\"path\")"))
             }
             Function::Raw => {
                 Err(span.error("`raw` must be the whole of a script's placeholder").help("write {{raw(text)}}"))
@@ -201,8 +197,11 @@ impl<'a> Resolver<'a> {
     fn top_level_meaning(&self, expr: &Expr) -> Result<Option<Meaning>, Diagnostic> {
         let (namespace, field) = match (&expr.op, &expr.operands[..]) {
             (Op::Name(name), _) => {
-                let is_hidden = self.bound.contains(name) || self.columns.iter().any(|column| column.name == *name);
-                return Ok(self.own.names.get(name).copied().filter(|_| !is_hidden));
+                return Ok(match self.own.meaning(name) {
+                    _ if self.is_local(name) => None,
+                    None | Some(Meaning::Step(_)) if self.step.is_unread(name) => Some(Meaning::Unread),
+                    meaning => meaning,
+                });
             }
             (Op::Field(field), [Expr { op: Op::Name(name), .. }]) if name == "steps" => (self.own, field),
             (Op::Field(field), [owner]) => match self.top_level_meaning(owner)? {
@@ -211,8 +210,7 @@ impl<'a> Resolver<'a> {
             },
             _ => return Ok(None),
         };
-        let meaning = namespace.names.get(&field.text).copied();
-        meaning.map(Some).ok_or_else(|| unknown("step", field, namespace.names.keys()))
+        namespace.meaning(&field.text).map(Some).ok_or_else(|| namespace.no_step(field))
     }
 
     fn local_meaning(&self, name: &str, span: &Span) -> Result<Op, Diagnostic> {
@@ -223,32 +221,33 @@ impl<'a> Resolver<'a> {
         if let Some(bound) = self.bound_as(name) {
             return Ok(bound);
         }
-        if let Some(index) = self.columns.iter().position(|column| column.name == name) {
-            let is_planning = matches!(self.context, Context::Planning | Context::Output);
-            return if is_planning && self.columns[index].uses_runtime_variables {
+        if let Some(index) = self.step.columns.iter().position(|column| column.name == name) {
+            let is_planning = matches!(self.purpose, Purpose::Planning | Purpose::Output);
+            return if is_planning && self.step.columns[index].uses_runtime_variables {
                 Err(too_early())
             } else {
                 Ok(Op::Column(index))
             };
         }
         if name == "here" {
-            return Ok(Op::Literal(self.own.here.clone()));
+            return Ok(Op::Literal(self.own.folder().clone()));
         }
-        if self.later.iter().any(|later| later == name) {
+        if self.step.names.iter().any(|defined| defined == name) {
             return Err(span
                 .error(format!("`{name}` is used before it is defined"))
                 .help("move its line above this one"));
         }
-        match (RuntimeVariable::named(name), self.context) {
-            (Some(fact), Context::Running) | (Some(fact @ RuntimeVariable::Tmp), Context::Setting(_)) => {
-                Ok(Op::RuntimeVariable(fact))
+        match (RuntimeVariable::named(name), self.purpose) {
+            (Some(variable), Purpose::Running) | (Some(variable @ RuntimeVariable::Tmp), Purpose::Setting(_)) => {
+                Ok(Op::RuntimeVariable(variable))
             }
-            (Some(RuntimeVariable::Setting(used)), Context::Setting(setting)) if used < setting => {
+            (Some(RuntimeVariable::Setting(used)), Purpose::Setting(setting)) if used < setting => {
                 Ok(Op::RuntimeVariable(RuntimeVariable::Setting(used)))
             }
-            (Some(_), Context::Setting(setting)) => {
+            (Some(_), Purpose::Setting(setting)) => {
                 let error = span.error(format!("`{}` can't depend on `{name}`", setting.name()));
-                Err(error.help("`retries` already doubles the memory or time that ran out; share values with `let`"))
+                let error = error.note("with `retries`, flow itself doubles the memory or time that a task ran out of");
+                Err(error.help("to share a value between settings, define it with `let`"))
             }
             (Some(_), _) => Err(too_early()),
             (None, _) => Err(self.unknown_name(name, span)),
@@ -263,65 +262,22 @@ impl<'a> Resolver<'a> {
         if let Some((_, ours)) = OTHER_WORDS.iter().find(|(other, _)| *other == name) {
             return error.help(*ours);
         }
-        let local = self.bound.iter().chain(self.columns.iter().map(|column| &column.name));
-        let mut known: Vec<&str> = local.chain(self.own.names.keys()).map(String::as_str).collect();
+        let local = self.bound.iter().chain(self.step.columns.iter().map(|column| &column.name));
+        let mut known: Vec<&str> = local.map(String::as_str).chain(self.own.sorted_names()).collect();
         known.retain(|name| !name.is_empty() && *name != ITEM);
         known.sort_unstable();
         let built_in = RESERVED.into_iter().chain(RuntimeVariable::NAMES.map(|(name, _)| name));
-        let setting = Setting::meant_by(name).filter(|_| self.context == Context::Running);
-        match crate::lang::nearest(name, known.iter().copied().chain(built_in)).or(setting) {
-            Some(meant) => error.help(format!("did you mean `{meant}`?")),
-            None if self.context == Context::Running => error.suggest(name, known),
+        let setting = Setting::meant_by(name).filter(|_| self.purpose == Purpose::Running);
+        match nearest(name, known.iter().copied().chain(built_in)).or(setting) {
+            Some(meant) => error.did_you_mean(meant),
+            None if self.purpose == Purpose::Running => error.suggest(name, known),
             None => error.help(format!("if it is text, write \"{name}\"")),
         }
     }
 }
 
-fn sorted<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Vec<S> {
-    let mut names: Vec<S> = names.into_iter().collect();
-    names.sort_by(|a, b| a.as_ref().cmp(b.as_ref()));
-    names
-}
-
-fn unknown<S: AsRef<str>>(what: &str, name: &Name, known: impl IntoIterator<Item = S>) -> Diagnostic {
-    name.span.error(format!("there is no {what} `{}`", name.text)).suggest(&name.text, sorted(known))
-}
-
-/// Brings a call's arguments into the one form that typing and evaluation know.
-fn arrange(
-    signature: &Signature,
-    names: &[Option<Name>],
-    arguments: Vec<Expr>,
-    span: &Span,
-) -> Result<Vec<Expr>, Diagnostic> {
-    let usage = || format!("write {}", signature.usage);
-    let mut flag = signature.flag.map(|_| Expr::literal(Value::Bool(false), span));
-    let mut operands = Vec::new();
-    for (name, argument) in names.iter().zip(arguments) {
-        match name {
-            None => operands.push(argument),
-            Some(name) if Some(name.text.as_str()) == signature.flag => flag = Some(argument),
-            Some(name) => {
-                let error = name.span.error(format!("`{}` has no argument `{}`", signature.name, name.text));
-                return Err(error.help(usage()).suggest(&name.text, signature.flag));
-            }
-        }
-    }
-    if !(signature.least..=signature.most).contains(&operands.len()) {
-        let amount = if operands.len() < signature.least { "few" } else { "many" };
-        return Err(span.error(format!("too {amount} arguments for `{}`", signature.name)).help(usage()));
-    }
-    let has_key = matches!(&operands[..], [_, key] if key.any(&mut |op| matches!(op, Op::Item)));
-    let item = Expr::new(Op::Item, Vec::new(), span.clone());
-    match signature.function {
-        Function::Glob | Function::Match if operands.len() == 1 => operands.insert(0, Expr::literal(Value::None, span)),
-        Function::Sort | Function::Min | Function::Max if operands.len() == 1 => operands.push(item),
-        Function::Min | Function::Max if !has_key => operands = vec![Expr::new(Op::List, operands, span.clone()), item],
-        Function::Group | Function::Sort if !has_key => {
-            return Err(span.error("a key starts with a dot, such as .id").help(usage()));
-        }
-        _ => {}
-    }
-    operands.extend(flag);
-    Ok(operands)
+fn no_function(name: &Name) -> Diagnostic {
+    let mut known: Vec<&str> = SIGNATURES.iter().map(|signature| signature.name).collect();
+    known.sort_unstable();
+    name.span.error(format!("there is no function `{}`", name.text)).suggest(&name.text, known)
 }

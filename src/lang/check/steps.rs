@@ -1,100 +1,87 @@
-//! The statements of one step.
+//! Resolves the statements of one step.
 
 use flow_executors::Kind;
 
-use super::here_documents;
-use super::names::{Context, Resolver};
+use super::names::{Purpose, Resolver, StepScope};
+use super::scripts;
 use crate::lang::expr::{Binary, Name};
 use crate::lang::function::Function;
 use crate::lang::parse::{ScriptText, Statement};
-use crate::lang::placeholders::{self, Language};
 use crate::lang::workflow::StepSetting;
-use crate::lang::{
-    Assert, Clause, Column, Diagnostic, Expr, Op, Placeholder, Role, Script, Setting, Span, Step, Value,
-};
+use crate::lang::{Clause, Column, Diagnostic, Expr, Op, Role, Setting, Step, Value};
 
 const MOST_COLUMNS: usize = 1000;
 /// Expansion recurses once for each.
 const MOST_CLAUSES: usize = 64;
-/// R would paste 100000 as `1e+05`. This is just enough for integers up to 2^53, so tiny p-values keep their exponent.
-/// R's own integers are no way out, since their products overflow to NA.
-const R_PRELUDE: &str = "options(scipen = 11); ";
 
+/// `settings` are the defaults from the top of the file.
 pub fn define(resolver: &mut Resolver, name: Name, mut body: Vec<Statement>, mut settings: Vec<StepSetting>) -> Step {
-    let clauses = body.iter().filter(|statement| matches!(statement, Statement::For(..) | Statement::When(_))).count();
-    if clauses > MOST_CLAUSES || body.iter().map(|it| names_defined_by(it).len().max(1)).sum::<usize>() > MOST_COLUMNS {
-        let limits = format!("a step may have {MOST_COLUMNS} statements, of which {MOST_CLAUSES} `for` and `when`");
-        resolver.report(name.span.error(format!("the step `{}` is too long", name.text)).help(limits));
+    if let Err(error) = check_length(&name, &body) {
+        resolver.report(error);
         body = vec![Statement::Script(ScriptText::empty(&name.span))];
     }
-    resolver.later = body.iter().flat_map(names_defined_by).map(|name| name.text.clone()).collect();
-    let mut clauses = Vec::new();
-    let mut script: Option<ScriptText> = None;
-    // These may use any column, wherever they stand.
-    let mut postponed = Vec::new();
+    resolver.step.names = body.iter().flat_map(Statement::names).map(|name| name.text.clone()).collect();
+    for statement in &body {
+        if let Statement::Unreadable(names) = statement {
+            resolver.step.unread_names.get_or_insert_default().extend(names.iter().cloned());
+        }
+    }
+    // A loop, condition or column sees only the columns above it. The other statements see all, so they come second.
+    let (mut clauses, mut others) = (Vec::new(), Vec::new());
     for statement in body {
         match statement {
             Statement::For(names, list) => add_loop(resolver, &mut clauses, names, list),
             Statement::When(condition) => clauses.push(Clause::When(resolver.value(condition))),
             Statement::Column { role, name, expr } => add_column(resolver, role, name, expr),
-            Statement::Script(second) if script.is_some() => {
-                resolver.report(second.span.error("a step has one script").help("give this one a step of its own"));
-            }
-            Statement::Script(first) => script = Some(first),
-            other => postponed.push(other),
+            other => others.push(other),
         }
     }
-    let (mut asserts, mut after) = (Vec::new(), Vec::new());
-    for statement in postponed {
+    let (mut asserts, mut after, mut written) = (Vec::new(), Vec::new(), Vec::new());
+    for statement in others {
         match statement {
             Statement::Setting(name, expr) => add_setting(resolver, &mut settings, &name, expr, true),
             Statement::After(steps) => after.extend(steps.into_iter().map(|step| resolver.value(step))),
-            Statement::Assert(Assert { condition, message }) => asserts.push(Assert {
-                condition: resolver.value(condition),
-                message: message.map(|message| resolver.value(message)),
-            }),
+            Statement::Assert(assert) => asserts.push(resolver.assert(assert)),
+            Statement::Script(script) => written.push(script),
             _ => {}
         }
     }
-    let script = script.unwrap_or_else(|| {
-        let error = name.span.error(format!("the step `{}` has no script", name.text));
-        resolver.report(error.help("end it with `bash:`; to name what a run makes, write `default step, step`"));
-        ScriptText::empty(&name.span)
-    });
-    let script = define_script(resolver, script);
-    let columns = std::mem::take(&mut resolver.columns);
-    let (keys, uses, params, fields) = Default::default();
-    Step {
-        name: name.text,
-        span: name.span,
-        columns,
-        clauses,
-        asserts,
-        after,
-        settings,
-        script,
-        keys,
-        uses,
-        params,
-        fields,
-    }
+    let script = only_script(resolver, &name, written);
+    let script = scripts::define(resolver, script);
+    let StepScope { columns, unread_names, .. } = std::mem::take(&mut resolver.step);
+    let (Name { text: name, span }, (keys, uses, params, fields)) = (name, Default::default());
+    Step { name, span, columns, clauses, asserts, after, settings, script, keys, uses, params, fields, unread_names }
 }
 
-fn names_defined_by(statement: &Statement) -> &[Name] {
-    match statement {
-        Statement::For(names, _) => names,
-        Statement::Column { name, .. } => name.as_slice(),
-        _ => &[],
+fn check_length(step: &Name, body: &[Statement]) -> Result<(), Diagnostic> {
+    let clauses = body.iter().filter(|statement| matches!(statement, Statement::For(..) | Statement::When(_))).count();
+    if clauses <= MOST_CLAUSES && body.iter().map(|it| it.names().len().max(1)).sum::<usize>() <= MOST_COLUMNS {
+        return Ok(());
     }
+    let limits = format!("a step may have {MOST_COLUMNS} statements, of which {MOST_CLAUSES} may be `for` or `when`");
+    Err(step.span.error(format!("the step `{}` is too long", step.text)).help(limits))
+}
+
+fn only_script(resolver: &mut Resolver, step: &Name, written: Vec<ScriptText>) -> ScriptText {
+    for extra in written.iter().skip(1) {
+        resolver.report(extra.span.error("a step can have only one script").help("give this one a step of its own"));
+    }
+    // A statement that could not be read may be the script.
+    if written.is_empty() && resolver.step.unread_names.is_none() {
+        let error = step.span.error(format!("the step `{}` has no script", step.text));
+        let error = error.note("to choose what a run makes, no step is needed: write `default step, step`");
+        resolver.report(error.help("end the step with `bash:` and its commands"));
+    }
+    written.into_iter().next().unwrap_or_else(|| ScriptText::empty(&step.span))
 }
 
 fn add_loop(resolver: &mut Resolver, clauses: &mut Vec<Clause>, names: Vec<Name>, list: Expr) {
     let mut list = resolver.value(list);
-    let first = resolver.columns.len();
+    let first = resolver.step.columns.len();
     for name in names {
         resolver.check_new_name(&name);
         let Name { text: name, span } = name;
-        resolver.columns.push(Column {
+        resolver.step.columns.push(Column {
             name,
             span,
             role: Role::Loop,
@@ -103,10 +90,10 @@ fn add_loop(resolver: &mut Resolver, clauses: &mut Vec<Clause>, names: Vec<Name>
             is_optional: false,
         });
     }
-    let columns = first..resolver.columns.len();
+    let columns = first..resolver.step.columns.len();
     let mut has_members = None;
     if matches!(list.op, Op::Apply(Function::Group)) && columns.len() == 2 {
-        // A group is announced before its members are known, and may turn out to have none.
+        // The loop gets a group's key before its members are known, so it must skip groups that turn out empty.
         list.op = Op::Apply(Function::GroupAsKnown);
         let count = Expr::new(Op::Column(first + 1), Vec::new(), list.span.clone()).applied(Function::Len);
         let operands = vec![count, Expr::literal(Value::Int(0), &list.span)];
@@ -118,23 +105,24 @@ fn add_loop(resolver: &mut Resolver, clauses: &mut Vec<Clause>, names: Vec<Name>
 
 fn add_column(resolver: &mut Resolver, role: Role, name: Option<Name>, expr: Expr) {
     let expr = match role {
-        Role::Output => resolver.resolve_in(Context::Output, expr),
+        Role::Output => resolver.resolve_for(Purpose::Output, expr),
         Role::Input => resolver.value(expr).applied(Function::InputFiles),
-        _ => resolver.resolve_in(Context::Running, expr),
+        _ => resolver.resolve_for(Purpose::Running, expr),
     };
     if let Some(name) = &name {
         resolver.check_new_name(name);
         if matches!(Setting::named(&name.text), Some(Setting::Mem | Setting::Walltime | Setting::NumThreads)) {
-            let error = name.span.error(format!("`{}` is a setting", name.text));
+            let error = name.span.error(format!("`{}` is a setting, so it can't be the name of a value", name.text));
             resolver.report(error.help(format!("to set it, write {} = ...", name.text)));
         }
     }
     let Name { text: name, span } = name.unwrap_or_else(|| Name { text: String::new(), span: expr.span.clone() });
     let uses_runtime_variables = resolver.uses_runtime_variables(&expr);
     let is_optional = expr.any(&mut |op| matches!(op, Op::Apply(Function::OptionalOutput)));
-    resolver.columns.push(Column { name, span, role, expr: Some(expr), uses_runtime_variables, is_optional });
+    resolver.step.columns.push(Column { name, span, role, expr: Some(expr), uses_runtime_variables, is_optional });
 }
 
+/// `is_own` tells a step's setting from a default at the top of the file.
 pub fn add_setting(
     resolver: &mut Resolver,
     settings: &mut Vec<StepSetting>,
@@ -149,15 +137,16 @@ pub fn add_setting(
             return resolver.report(match name.text.as_str() {
                 word @ ("input" | "output") => error.help(format!("write {word} name = ...")),
                 other if Setting::meant_by(other).is_none() => {
-                    error.note(format!("a value of your own is `let {other}`"))
+                    error.note(format!("to define a value of your own, write `let {other} = ...`"))
                 }
                 _ => error,
             });
         }
     };
     if settings.iter().any(|earlier| earlier.setting == setting && earlier.is_own == is_own) {
-        resolver.report(name.span.error(format!("`{}` is set twice", name.text)).help("keep one"));
+        resolver.report(name.span.error(format!("`{}` is set twice", name.text)).help("remove one of the two"));
     }
+    // `auto` and the names of executors need no quotes.
     if let Op::Name(word) = &expr.op {
         let is_choice = match setting {
             Setting::JobSize => word == "auto",
@@ -168,48 +157,5 @@ pub fn add_setting(
             expr.op = Op::Literal(Value::text(word));
         }
     }
-    settings.push(StepSetting { setting, expr: resolver.resolve_in(Context::Setting(setting), expr), is_own });
-}
-
-fn is_raw(placeholder: &Expr) -> bool {
-    matches!(&placeholder.op, Op::Call(function, names) if function.text == "raw" && names.len() == 1)
-}
-
-fn define_script(resolver: &mut Resolver, script: ScriptText) -> Script {
-    let command = script.interpreter.join(" ");
-    let language = if script.interpreter.is_empty() { Language::Bash } else { Language::of_interpreter(&command) };
-    if let Err(error) = here_documents::check(language, &script, is_raw) {
-        resolver.report(error);
-    }
-    let ScriptText { interpreter, mut code, placeholders, .. } = script;
-    let places = placeholders::places(language, &code.iter().map(String::as_str).collect::<Vec<_>>());
-    if let Some(start) = code.first_mut().filter(|_| language == Language::R && !placeholders.is_empty()) {
-        start.insert_str(0, R_PRELUDE);
-    }
-    let define_placeholder = |((mut expr, span), place): ((Expr, Span), _)| {
-        let is_raw = is_raw(&expr);
-        if is_raw {
-            expr = expr.operands.swap_remove(0);
-        }
-        let may_be_code = match &expr.op {
-            Op::Name(name) => !resolver.is_known(name),
-            _ => span.text().trim_start_matches(['{', ' ']).starts_with('.'),
-        };
-        let known_errors = resolver.errors.len();
-        let expr = resolver.resolve_in(Context::Running, expr);
-        // Such as awk's {{print}} or docker's {{.Id}}, unless it is a slip for a name that exists.
-        let is_slip =
-            |error: &&mut Diagnostic| error.help.as_ref().is_some_and(|help| help.starts_with("did you mean"));
-        for error in resolver.errors[known_errors..].iter_mut().filter(|error| may_be_code && !is_slip(error)) {
-            *error = error.clone().note("if these braces are the script's own, write {{{{ for {{");
-        }
-        Placeholder {
-            uses_runtime_variables: resolver.uses_runtime_variables(&expr),
-            expr,
-            span,
-            place: (!is_raw).then_some(place),
-        }
-    };
-    let placeholders = placeholders.into_iter().zip(places).map(define_placeholder).collect();
-    Script { language, interpreter, code, placeholders }
+    settings.push(StepSetting { setting, expr: resolver.resolve_for(Purpose::Setting(setting), expr), is_own });
 }

@@ -1,33 +1,56 @@
-//! From the grammar's pairs to expressions.
+//! Lowers the nodes of an expression.
 
-use std::sync::LazyLock;
+use std::iter::Peekable;
+use std::vec::IntoIter;
 
-use pest::iterators::Pair;
-use pest::pratt_parser::{Assoc, Op as Operator, PrattParser};
 use rustc_hash::FxHashSet;
 
 use super::mistake::doubled_braces;
-use super::{Reader, Rule, parts};
+use super::{Errors, name_of, names_in, report};
 use crate::lang::expr::{Binary, Name};
+use crate::lang::syntax::{Rule, SyntaxNode};
 use crate::lang::{Diagnostic, Expr, Fields, Op, Span, Value, parse_duration, parse_size};
 
 /// Every later pass recurses over an expression, so its depth is bounded here.
 const DEEPEST: usize = 200;
 
-/// Python's order of precedence.
-static OPERATORS: LazyLock<PrattParser<Rule>> = LazyLock::new(|| {
-    let left = |rule| Operator::infix(rule, Assoc::Left);
-    PrattParser::new()
-        .op(left(Rule::kw_or))
-        .op(left(Rule::kw_and))
-        .op(Operator::prefix(Rule::kw_not))
-        .op(left(Rule::comparison) | left(Rule::kw_in) | left(Rule::not_in))
-        .op(left(Rule::sum))
-        .op(left(Rule::product))
-        .op(Operator::prefix(Rule::negate))
-        .op(Operator::infix(Rule::power, Assoc::Right))
-        .op(Operator::postfix(Rule::field) | Operator::postfix(Rule::subscript))
-});
+/// Takes any node that has a value.
+pub fn lower(node: SyntaxNode, errors: &mut Errors) -> Expr {
+    let (span, parts) = (node.span(), node.parts());
+    let leaf = |op| Expr::new(op, Vec::new(), span.clone());
+    match (node.kind(), &parts[..]) {
+        (Rule::expr | Rule::operation, _) if parts.len() > DEEPEST => leaf(report(errors, too_deep(&span))),
+        (Rule::expr | Rule::operation, _) => {
+            let expr = match node.kind() {
+                Rule::expr => conditional(&parts, errors),
+                _ => operation(&mut parts.into_iter().peekable(), 0, errors),
+            };
+            let expr = expr.filter(|expr| depth(expr) <= DEEPEST);
+            expr.unwrap_or_else(|| leaf(report(errors, too_deep(&span))))
+        }
+        (Rule::group, [inner]) => Expr { span, ..lower(*inner, errors) },
+        (Rule::text, pieces) => text(pieces, span, errors),
+        (Rule::quantity, _) => {
+            leaf(quantity(node.text()).map_or_else(|error| report(errors, error.at(&span)), Op::Literal))
+        }
+        (Rule::call, [function, list]) => {
+            let (names, operands) = arguments(*list, errors).into_iter().unzip();
+            Expr::new(Op::Call(name_of(*function), names), operands, span)
+        }
+        (Rule::list, [body, generators @ ..]) if generators.iter().any(|part| part.kind() == Rule::generator) => {
+            comprehension(*body, generators, &span, errors).unwrap_or_else(|| leaf(report(errors, too_deep(&span))))
+        }
+        (Rule::list, items) => Expr::new(Op::List, items.iter().map(|item| lower(*item, errors)).collect(), span),
+        (Rule::record, entries) => record(entries, &span, errors).unwrap_or_else(leaf),
+        (Rule::item_field, [field]) => Expr::new(Op::Field(name_of(*field)), vec![leaf(Op::Item)], span),
+        (Rule::item_field, _) => leaf(Op::Item),
+        _ => leaf(match node.text() {
+            "none" => Op::Literal(Value::None),
+            truth @ ("true" | "false") => Op::Literal(Value::Bool(truth == "true")),
+            name => Op::Name(name.to_owned()),
+        }),
+    }
+}
 
 fn depth(expr: &Expr) -> usize {
     1 + expr.operands.iter().map(depth).max().unwrap_or(0)
@@ -38,175 +61,157 @@ fn too_deep(span: &Span) -> Diagnostic {
     start.error(format!("this expression is more than {DEEPEST} operations deep")).help("split it up with `let`")
 }
 
-impl Reader<'_> {
-    pub(super) fn expr(&mut self, pair: Pair<Rule>) -> Option<Expr> {
-        let (rule, span) = (pair.as_rule(), self.span(&pair));
-        if pair.clone().into_inner().nth(DEEPEST).is_some() {
-            return self.fail(too_deep(&span));
-        }
-        let expr = if rule == Rule::operation { self.operation(pair)? } else { self.conditional(pair)? };
-        if depth(&expr) > DEEPEST { self.fail(too_deep(&span)) } else { Some(expr) }
+/// `a if b else c if d else e`, built from its end.
+fn conditional(parts: &[SyntaxNode], errors: &mut Errors) -> Option<Expr> {
+    let mut operations: Vec<Expr> = parts.iter().step_by(2).map(|part| lower(*part, errors)).collect();
+    let mut expr = operations.pop()?;
+    while let (Some(condition), Some(then)) = (operations.pop(), operations.pop()) {
+        let span = then.span.to(&expr.span);
+        expr = Expr::new(Op::If, vec![condition, then, expr], span);
     }
+    Some(expr)
+}
 
-    fn exprs<'i>(&mut self, pairs: impl Iterator<Item = Pair<'i, Rule>>) -> Option<Vec<Expr>> {
-        pairs.map(|pair| self.expr(pair)).collect::<Vec<_>>().into_iter().collect()
+/// As in Python. A higher one binds more tightly.
+fn precedence(operator: SyntaxNode) -> u8 {
+    match operator.kind() {
+        Rule::kw_or => 1,
+        Rule::kw_and => 2,
+        Rule::kw_not => 3,
+        Rule::comparison | Rule::kw_in | Rule::not_in => 4,
+        Rule::sum => 5,
+        Rule::product => 6,
+        Rule::negate => 7,
+        Rule::power => 8,
+        // A field or a subscript.
+        _ => 9,
     }
+}
 
-    /// `a if b else c if d else e`, built from its end.
-    fn conditional(&mut self, pair: Pair<Rule>) -> Option<Expr> {
-        let mut operations = self.exprs(parts(pair))?;
-        let mut expr = operations.pop()?;
-        while let (Some(condition), Some(then)) = (operations.pop(), operations.pop()) {
-            let span = then.span.to(&expr.span);
-            expr = Expr::new(Op::If, vec![condition, then, expr], span);
+/// Takes operands and operators from `parts`, up to the first operator whose precedence is not above `floor`.
+fn operation(parts: &mut Peekable<IntoIter<SyntaxNode>>, floor: u8, errors: &mut Errors) -> Option<Expr> {
+    let first = parts.next()?;
+    let mut left = match first.kind() {
+        prefix @ (Rule::kw_not | Rule::negate) => {
+            let operand = operation(parts, precedence(first), errors)?;
+            let span = first.span().to(&operand.span);
+            Expr::new(if prefix == Rule::negate { Op::Negate } else { Op::Not }, vec![operand], span)
         }
-        Some(expr)
+        _ => lower(first, errors),
+    };
+    while let Some(operator) = parts.next_if(|operator| precedence(*operator) > floor) {
+        if matches!(operator.kind(), Rule::field | Rule::subscript) {
+            left = postfix(left, operator, errors);
+            continue;
+        }
+        // `**` groups from the right, and the others from the left.
+        let right = operation(parts, precedence(operator) - u8::from(operator.kind() == Rule::power), errors)?;
+        let symbol = if operator.kind() == Rule::not_in { "not in" } else { operator.text() };
+        left = binary(Binary::SYMBOLS.iter().find(|(known, _)| *known == symbol)?.1, left, right);
     }
+    Some(left)
+}
 
-    fn operation(&mut self, pair: Pair<Rule>) -> Option<Expr> {
-        let reader = std::cell::RefCell::new(self);
-        OPERATORS
-            .map_primary(|primary| reader.borrow_mut().primary(primary))
-            .map_prefix(|prefix, operand: Option<Expr>| {
-                let operand = operand?;
-                let span = reader.borrow().span(&prefix).to(&operand.span);
-                Some(Expr::new(
-                    if prefix.as_rule() == Rule::negate { Op::Negate } else { Op::Not },
-                    vec![operand],
-                    span,
-                ))
-            })
-            .map_postfix(|operand, postfix| reader.borrow_mut().postfix(operand?, postfix))
-            .map_infix(|left, infix, right| {
-                let symbol = if infix.as_rule() == Rule::not_in { "not in" } else { infix.as_str() };
-                Some(binary(Binary::SYMBOLS.iter().find(|(known, _)| *known == symbol)?.1, left?, right?))
-            })
-            .parse(pair.into_inner())
-    }
-
-    fn postfix(&mut self, operand: Expr, pair: Pair<Rule>) -> Option<Expr> {
-        let (rule, span) = (pair.as_rule(), operand.span.to(&self.span(&pair)));
-        let mut inner = parts(pair);
-        if rule == Rule::field {
-            return Some(Expr::new(Op::Field(self.name(&inner.next()?)), vec![operand], span));
-        }
-        let mut operands = vec![operand];
-        while let Some(index) = inner.next_if(|part| part.as_rule() == Rule::expr) {
-            operands.push(self.expr(index)?);
-        }
-        let Some(end) = inner.next() else { return Some(Expr::new(Op::Index, operands, span)) };
-        let absent = Expr::literal(Value::None, &span);
-        operands.resize(2, absent.clone());
-        let mut inner = parts(end);
-        let end = inner.next_if(|part| part.as_rule() == Rule::expr);
-        for bound in [end, inner.next().and_then(|stride| parts(stride).next())] {
-            operands.push(bound.map_or(Some(absent.clone()), |bound| self.expr(bound))?);
-        }
-        Some(Expr::new(Op::Slice, operands, span))
-    }
-
-    fn primary(&mut self, pair: Pair<Rule>) -> Option<Expr> {
-        let span = self.span(&pair);
-        let (op, operands) = match pair.as_rule() {
-            Rule::text => return self.text(pair),
-            Rule::list => return self.list(pair),
-            Rule::group => return Some(Expr { span, ..self.expr(parts(pair).next()?)? }),
-            Rule::quantity => match quantity(pair.as_str()) {
-                Ok(value) => (Op::Literal(value), Vec::new()),
-                Err(error) => return self.fail(error.at(&span)),
-            },
-            Rule::call => {
-                let mut inner = parts(pair);
-                let function = self.name(&inner.next()?);
-                let (names, operands) = self.arguments(inner.next()?)?.into_iter().unzip();
-                (Op::Call(function, names), operands)
+fn postfix(operand: Expr, node: SyntaxNode, errors: &mut Errors) -> Expr {
+    let span = operand.span.to(&node.span());
+    let mut operands = vec![operand];
+    let op = match &node.parts()[..] {
+        [field] if node.kind() == Rule::field => Op::Field(name_of(*field)),
+        [.., end] if end.kind() == Rule::slice_end => {
+            let stride = end.children().find(|child| child.kind() == Rule::slice_step);
+            for holder in [Some(node), Some(*end), stride] {
+                let bound = holder.and_then(|holder| holder.children().find(|child| child.kind() == Rule::expr));
+                operands.push(bound.map_or_else(|| Expr::literal(Value::None, &span), |bound| lower(bound, errors)));
             }
-            Rule::record => self.record(pair)?,
-            Rule::item_field => match parts(pair).next() {
-                Some(field) => (Op::Field(self.name(&field)), vec![Expr::new(Op::Item, Vec::new(), span.clone())]),
-                None => (Op::Item, Vec::new()),
-            },
-            _ => match pair.as_str() {
-                "none" => (Op::Literal(Value::None), Vec::new()),
-                truth @ ("true" | "false") => (Op::Literal(Value::Bool(truth == "true")), Vec::new()),
-                name => (Op::Name(name.to_owned()), Vec::new()),
-            },
-        };
-        Some(Expr::new(op, operands, span))
-    }
-
-    pub(super) fn arguments(&mut self, pair: Pair<Rule>) -> Option<Vec<(Option<Name>, Expr)>> {
-        let argument = |argument| {
-            let mut inner = parts(argument);
-            let name = inner.next_if(|part| part.as_rule() == Rule::name).map(|name| self.name(&name));
-            Some((name, self.expr(inner.next()?)?))
-        };
-        parts(pair).map(argument).collect()
-    }
-
-    fn record(&mut self, pair: Pair<Rule>) -> Option<(Op, Vec<Expr>)> {
-        let (mut names, mut operands, mut seen) = (Vec::new(), Vec::new(), FxHashSet::default());
-        for mut entry in parts(pair).map(parts) {
-            let key = entry.next()?;
-            let key = if key.as_rule() == Rule::text { self.plain_text(key)? } else { self.name(&key) };
-            if !seen.insert(key.text.clone()) {
-                return self.fail(key.span.error(format!("the field `{}` is given twice", key.text)));
-            }
-            names.push(key.text);
-            operands.push(self.expr(entry.next()?)?);
+            Op::Slice
         }
-        Some((Op::Record(Fields::new(names, None)), operands))
-    }
-
-    fn list(&mut self, pair: Pair<Rule>) -> Option<Expr> {
-        let span = self.span(&pair);
-        let (generators, items): (Vec<_>, Vec<_>) = parts(pair).partition(|part| part.as_rule() == Rule::generator);
-        let mut items = self.exprs(items.into_iter())?;
-        if generators.is_empty() {
-            return Some(Expr::new(Op::List, items, span));
+        keys => {
+            operands.extend(keys.iter().map(|key| lower(*key, errors)));
+            Op::Index
         }
-        let mut body = items.pop()?;
-        for (index, generator) in generators.into_iter().rev().enumerate() {
-            if index >= DEEPEST || generator.clone().into_inner().nth(DEEPEST).is_some() {
-                return self.fail(too_deep(&span));
-            }
-            let mut inner = parts(generator);
-            let names = self.names(inner.next()?);
-            let list = self.expr(inner.nth(1)?)?;
-            let condition = self.exprs(inner)?.into_iter().reduce(|all, next| binary(Binary::And, all, next));
-            let condition = condition.unwrap_or_else(|| Expr::literal(Value::Bool(true), &span));
-            body = Expr::new(Op::Each { names, flattens: index > 0 }, vec![list, condition, body], span.clone());
-        }
-        Some(body)
-    }
+    };
+    Expr::new(op, operands, span)
+}
 
-    pub(super) fn text(&mut self, pair: Pair<Rule>) -> Option<Expr> {
-        let span = self.span(&pair);
-        let (mut pieces, mut literal) = (Vec::new(), Vec::new());
-        let end_literal = |literal: &mut Vec<u8>| Expr::literal(Value::text(std::mem::take(literal)), &span);
-        for part in parts(pair) {
-            match part.as_rule() {
-                Rule::braces => literal.extend(b"{{"),
-                Rule::repeat_count => self.errors.push(doubled_braces(&self.span(&part))),
-                Rule::escape => literal.extend(unescape(part.as_str())),
-                Rule::placeholder => {
-                    pieces.extend((!literal.is_empty()).then(|| end_literal(&mut literal)));
-                    pieces.push(self.expr(parts(part).next()?)?);
+pub fn arguments(list: SyntaxNode, errors: &mut Errors) -> Vec<(Option<Name>, Expr)> {
+    let argument = |argument: SyntaxNode| {
+        let mut parts = argument.parts();
+        let value = lower(parts.pop()?, errors);
+        Some((parts.pop().map(name_of), value))
+    };
+    list.parts().into_iter().filter_map(argument).collect()
+}
+
+/// `Err` is the mistake that stands in for it.
+fn record(entries: &[SyntaxNode], span: &Span, errors: &mut Errors) -> Result<Expr, Op> {
+    let (mut names, mut operands, mut seen) = (Vec::new(), Vec::new(), FxHashSet::default());
+    for entry in entries {
+        let [key, value] = entry.parts()[..] else { continue };
+        let key = if key.kind() == Rule::text { plain_text(key, errors)? } else { name_of(key) };
+        if !seen.insert(key.text.clone()) {
+            return Err(report(errors, key.span.error(format!("the field `{}` is given twice", key.text))));
+        }
+        names.push(key.text);
+        operands.push(lower(value, errors));
+    }
+    Ok(Expr::new(Op::Record(Fields::new(names, None)), operands, span.clone()))
+}
+
+/// `None` if it has too many `for` or `if`.
+fn comprehension(body: SyntaxNode, generators: &[SyntaxNode], span: &Span, errors: &mut Errors) -> Option<Expr> {
+    let mut body = lower(body, errors);
+    for (index, generator) in generators.iter().rev().enumerate() {
+        let parts = Some(generator.parts()).filter(|parts| index < DEEPEST && parts.len() <= DEEPEST)?;
+        let [_, names, _, list, ref conditions @ ..] = parts[..] else { continue };
+        let list = lower(list, errors);
+        let conditions = conditions.iter().filter(|part| part.kind() != Rule::kw_if).map(|it| lower(*it, errors));
+        let condition = conditions.reduce(|all, next| binary(Binary::And, all, next));
+        let condition = condition.unwrap_or_else(|| Expr::literal(Value::Bool(true), span));
+        let each = Op::Each { names: names_in(names), flattens: index > 0 };
+        body = Expr::new(each, vec![list, condition, body], span.clone());
+    }
+    Some(body)
+}
+
+fn text(parts: &[SyntaxNode], span: Span, errors: &mut Errors) -> Expr {
+    let (mut pieces, mut literal) = (Vec::new(), Vec::new());
+    let end_literal = |literal: &mut Vec<u8>| Expr::literal(Value::text(std::mem::take(literal)), &span);
+    for part in parts {
+        let piece = match (part.kind(), &part.parts()[..]) {
+            (Rule::placeholder, [value]) => lower(*value, errors),
+            (Rule::repeat_count, _) => Expr::new(report(errors, doubled_braces(&part.span())), Vec::new(), part.span()),
+            (kind, _) => {
+                match kind {
+                    Rule::braces => literal.extend(b"{{"),
+                    Rule::escape => literal.extend(unescape(part.text())),
+                    _ => literal.extend(part.text().as_bytes()),
                 }
-                _ => literal.extend(part.as_str().as_bytes()),
+                continue;
             }
-        }
-        if pieces.is_empty() {
-            return Some(end_literal(&mut literal));
-        }
+        };
         pieces.extend((!literal.is_empty()).then(|| end_literal(&mut literal)));
-        Some(Expr::new(Op::Text, pieces, span))
+        pieces.push(piece);
     }
+    if pieces.is_empty() {
+        return end_literal(&mut literal);
+    }
+    pieces.extend((!literal.is_empty()).then(|| end_literal(&mut literal)));
+    Expr::new(Op::Text, pieces, span)
+}
+
+/// For a text that must be known without evaluating anything. `Err` is the mistake that stands in for it.
+pub fn plain_text(node: SyntaxNode, errors: &mut Errors) -> Result<Name, Op> {
+    let Expr { op, span, .. } = lower(node, errors);
+    if let Op::Literal(Value::Text(text)) = op {
+        return Ok(Name { text: String::from_utf8_lossy(&text).into_owned(), span });
+    }
+    Err(report(errors, span.error("this text can't hold a placeholder").help("write it in full, without {{...}}")))
 }
 
 /// `a < b < c` means `a < b and b < c`, as in Python.
 fn binary(operator: Binary, left: Expr, right: Expr) -> Expr {
     let span = left.span.to(&right.span);
+    // An expression in parentheses ends after its last operand does.
     let is_bare = |expr: &Expr| expr.operands.last().is_some_and(|last| last.span.end == expr.span.end);
     let previous = match (&left.op, &left.operands[..]) {
         (Op::Binary(Binary::And), [_, last]) if is_bare(&left) => last,
@@ -216,7 +221,7 @@ fn binary(operator: Binary, left: Expr, right: Expr) -> Expr {
         && before.is_comparison()
         && operator.is_comparison()
         && is_bare(previous)
-        // Copying a middle that holds a chain itself would double the size at each level.
+        // The middle operand is copied. If it held such a chain itself, the size would double at each level.
         && !middle.any(&mut |op| matches!(op, Op::Binary(Binary::And)))
     {
         let next = Expr::new(Op::Binary(operator), vec![middle.clone(), right], middle.span.to(&span));
@@ -225,7 +230,7 @@ fn binary(operator: Binary, left: Expr, right: Expr) -> Expr {
     Expr::new(Op::Binary(operator), vec![left, right], span)
 }
 
-/// An escape that means nothing stays as it is, as in Python, so that `"\."` can be a pattern.
+/// An unknown escape keeps its backslash, as in Python, so that `"\."` works in a regular expression.
 fn unescape(escape: &str) -> Vec<u8> {
     let body = &escape[1..];
     let code = || u32::from_str_radix(body[1..].trim_matches(['{', '}']), 16).ok();

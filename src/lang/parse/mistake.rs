@@ -1,10 +1,7 @@
 //! Says what is wrong with a line that the grammar does not accept.
 
-use pest::Parser as _;
-use pest::error::{Error, InputLocation};
-
-use super::{Grammar, Reader, Rule};
-use crate::lang::{Diagnostic, Span, nearest};
+use crate::lang::syntax::{Rule, SyntaxNode};
+use crate::lang::{Diagnostic, Setting, Span, nearest};
 
 /// Each statement's first word and its form.
 const TOP_LEVEL: [(&str, &str); 6] = [
@@ -28,7 +25,7 @@ const IN_STEP: [(&str, &str); 11] = [
     ("R", "R:"),
     ("script", "script \"julia\":"),
 ];
-/// What other engines call them.
+/// Keywords of other engines, and flow's for the same.
 const OTHER_WORDS: [(&str, &str); 7] = [
     ("rule", "step"),
     ("process", "step"),
@@ -43,58 +40,61 @@ fn form_of(statements: &[(&str, &'static str)], word: &str) -> Option<&'static s
     statements.iter().find(|(keyword, _)| *keyword == word).map(|(_, form)| *form)
 }
 
-impl Reader<'_> {
-    /// `base` is where the text that pest was given starts.
-    pub(super) fn unexpected(&self, base: usize, error: &Error<Rule>) -> Diagnostic {
-        let (InputLocation::Pos(offset) | InputLocation::Span((offset, _))) = error.location;
-        let rest = self.source.text[base + offset..].lines().next().unwrap_or_default();
-        let start = base + offset + rest.len() - rest.trim_start().len();
-        let token: String = rest.split_whitespace().next().unwrap_or_default().chars().take(24).collect();
-        let span = Span::new(self.source, start, start + token.len());
-        span.error(if token.is_empty() { "the line ends too soon".into() } else { format!("unexpected `{token}`") })
+/// Whether a statement in a step can start with this word.
+pub fn is_step_keyword(word: &str) -> bool {
+    form_of(&IN_STEP, word).is_some()
+}
+
+/// The error for a `bad_top`, `bad_head` or `bad_step`.
+pub fn explain(node: SyntaxNode) -> Diagnostic {
+    let (statement, in_step) = (node.span(), node.kind() == Rule::bad_step);
+    let line = statement.text().lines().next().unwrap_or_default();
+    let text = line.trim_start();
+    let word = text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+    let word_start = statement.start as usize + line.len() - text.len();
+    let word_end = word_start + if word.is_empty() { text.len() } else { word.len() };
+    let at_word = Span::new(&statement.source, word_start, word_end);
+    let (here, elsewhere): (&[_], &[_]) = if in_step { (&IN_STEP, &TOP_LEVEL) } else { (&TOP_LEVEL, &IN_STEP) };
+    let is_setting = !word.is_empty() && text[word.len()..].trim_start().starts_with('=');
+
+    if !in_step && text.len() < line.len() {
+        return at_word.error("this line is indented, but is not in a step").help("start it in the first column");
     }
-
-    pub(super) fn mistake_in(&self, statement: &Span, in_step: bool) -> Diagnostic {
-        let line = statement.text().lines().next().unwrap_or_default();
-        let text = line.trim_start();
-        let word = text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
-        let word_start = statement.start as usize + line.len() - text.len();
-        let at_word =
-            Span::new(self.source, word_start, word_start + if word.is_empty() { text.len() } else { word.len() });
-        let (here, elsewhere): (&[_], &[_]) = if in_step { (&IN_STEP, &TOP_LEVEL) } else { (&TOP_LEVEL, &IN_STEP) };
-        let is_setting = !word.is_empty() && text[word.len()..].trim_start().starts_with('=');
-
-        if !in_step && text.len() < line.len() {
-            return at_word.error("this line is indented, but is not in a step").help("start it in the first column");
+    let Some(form) = form_of(here, word).or(is_setting.then_some("setting = value")) else {
+        if form_of(elsewhere, word).is_some() {
+            let (place, help) = match in_step {
+                true => ("at the top level", "start it in the first column"),
+                false => ("in a step", "indent it, below a line `step name:`"),
+            };
+            return at_word.error(format!("`{word}` belongs {place}")).help(help);
         }
-        let Some(form) = form_of(here, word).or(is_setting.then_some("setting = value")) else {
-            if form_of(elsewhere, word).is_some() {
-                let (place, help) = match in_step {
-                    true => ("at the top level", "start it in the first column"),
-                    false => ("in a step", "indent it, below a line `step name:`"),
-                };
-                return at_word.error(format!("`{word}` belongs {place}")).help(help);
-            }
-            return not_a_statement(&at_word, text, here);
-        };
+        return not_a_statement(&at_word, text, here);
+    };
+    let rule = match node.kind() {
+        Rule::bad_step => Rule::step_line,
+        Rule::bad_head => Rule::step_head,
+        _ => Rule::top_line,
+    };
+    let error = unexpected(&statement, rule).unwrap_or_else(|| at_word.error("this line can't be read"));
+    error.help(common_slip(statement.text()).map_or(format!("the form is: {form}"), str::to_owned))
+}
 
-        let rule = match word {
-            _ if in_step => Rule::step_line,
-            "step" => Rule::step_head,
-            _ => Rule::top_line,
-        };
-        let start = statement.start as usize;
-        let end = self.source.text[statement.end as usize..].find('\n').map(|rest| statement.end as usize + rest + 1);
-        let error = match Grammar::parse(rule, &self.source.text[start..end.unwrap_or(self.source.text.len())]) {
-            Err(error) => self.unexpected(start, &error),
-            Ok(_) => at_word.error("this line can't be read"),
-        };
-        error.help(slip_in(statement.text()).map_or(format!("the form is: {form}"), str::to_owned))
-    }
+/// Points at the first word of the statement that does not fit `rule`.
+fn unexpected(statement: &Span, rule: Rule) -> Option<Diagnostic> {
+    let (text, start, end) = (&statement.source.text, statement.start as usize, statement.end as usize);
+    let line_end = end + text[end..].find('\n')?;
+    let stop = start + rule.fails_at(&text[start..=line_end])?;
+    // Within an open bracket, parsing goes on past the last line's end.
+    let stop = stop.min(end);
+    let rest = text[stop..end].lines().next().unwrap_or_default();
+    let start = stop + rest.len() - rest.trim_start().len();
+    let word: String = rest.split_whitespace().next().unwrap_or_default().chars().take(24).collect();
+    let span = Span::new(&statement.source, start, start + word.len());
+    Some(span.error(if word.is_empty() { "the line ends too soon".into() } else { format!("unexpected `{word}`") }))
 }
 
 /// For `{{3}}`, which as a placeholder would silently lose its braces, and for `{{2,5}}`.
-pub(super) fn doubled_braces(count: &Span) -> Diagnostic {
+pub fn doubled_braces(count: &Span) -> Diagnostic {
     let written = count.text();
     let inside = written.trim_matches(['{', '}']).trim();
     let (one_pair, two_pairs) = (["{", inside, "}"].concat(), ["{{{{", inside, "}}"].concat());
@@ -115,16 +115,17 @@ fn not_a_statement(at_word: &Span, line: &str, statements: &[(&str, &'static str
     let renamed = OTHER_WORDS.iter().find(|(other, _)| *other == word).map(|(_, ours)| *ours);
     let meant = renamed.or_else(|| nearest(word, statements.iter().map(|(keyword, _)| *keyword)));
     if let Some(form) = meant.and_then(|meant| form_of(statements, meant)) {
-        return error.help(format!("did you mean `{form}`?"));
+        return error.did_you_mean(form);
     }
-    match crate::lang::Setting::meant_by(word).filter(|_| line[word.len()..].starts_with([':', ' '])) {
-        Some(setting) => error.help(format!("did you mean `{setting} = value`?")),
-        None => error.help("every line of a script, comments too, is indented more deeply than its `bash:`"),
+    match Setting::meant_by(word).filter(|_| line[word.len()..].starts_with([':', ' '])) {
+        Some(setting) => error.did_you_mean(&format!("{setting} = value")),
+        None => error
+            .help("if this line belongs to a script, indent it, and any comment above it, more deeply than `bash:`"),
     }
 }
 
-/// Slips that explain a whole line better than the place where parsing stopped.
-fn slip_in(text: &str) -> Option<&'static str> {
+/// The help for a common slip, which says more than the statement's form would.
+fn common_slip(text: &str) -> Option<&'static str> {
     let count = |characters: &[char]| text.matches(characters).count();
     let mut depth = 0usize;
     let mut nest = |c| {
@@ -132,23 +133,25 @@ fn slip_in(text: &str) -> Option<&'static str> {
         depth
     };
     Some(match () {
-        _ if text.chars().any(|c| nest(c) > 48) => "brackets may be nested 48 deep",
+        _ if text.chars().any(|c| nest(c) > 48) => "brackets may be nested at most 48 deep",
         _ if text.contains(['\u{201c}', '\u{201d}']) => "text goes in straight double quotes: \"like this\"",
-        _ if text.replace("\\\"", "").matches('"').count() % 2 == 1 => "a quote is not closed on its line",
+        _ if text.replace("\\\"", "").matches('"').count() % 2 == 1 => {
+            "a quote is not closed; a text must end on the line where it starts"
+        }
         _ if text.contains('\'') && !text.contains('"') => "text goes in double quotes: \"like this\"",
         _ if text.matches("{{").count() > text.matches("}}").count() => {
-            "a placeholder is {{ expression }}; {{{{ is two braces"
+            "close the placeholder with }}; to put {{ in a text, write {{{{"
         }
         _ if count(&['(', '[', '{']) != count(&[')', ']', '}']) => "the brackets don't match",
         _ if text.starts_with("step ") && text.lines().next().is_some_and(|head| head.contains('-')) => {
-            "a name has no dash, only letters, digits and _"
+            "a name can't have a dash; use only letters, digits and _"
         }
         _ if text.lines().next().is_some_and(|line| line.ends_with(['+', '\\', ',']))
             && count(&['(', '[', '{']) == 0 =>
         {
-            "a line goes on only while a bracket is open"
+            "to continue on the next line, put the expression in parentheses"
         }
-        _ if text.contains("&&") || text.contains("||") => "write `and` and `or`",
+        _ if text.contains("&&") || text.contains("||") => "write `and` for &&, and `or` for ||",
         _ => return None,
     })
 }

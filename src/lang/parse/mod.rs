@@ -1,37 +1,32 @@
-//! From text to statements, by the grammar in `grammar/flow.pest`.
+//! Lowers a source's syntax tree to the statements that checking takes.
+//!
+//! Lowering never fails. It adds each error to `errors`, and puts an [`Op::Mistake`] in place of a broken expression,
+//! so that the rest can be checked.
 
 mod expression;
 mod mistake;
+mod recovery;
 mod script;
 
 use std::rc::Rc;
 
-use pest::Parser as _;
-use pest::iterators::Pair;
-
 use super::expr::Name;
-use super::{Assert, Diagnostic, Expr, Op, Role, Source, Span, Type, Value};
+use super::syntax::{Rule, SyntaxNode, SyntaxTree};
+use super::{Assert, Diagnostic, Expr, Op, Role, Source, Span, Type};
 
 pub use script::ScriptText;
 
-#[derive(pest_derive::Parser)]
-#[grammar = "../grammar/flow.pest"]
-struct Grammar;
+type Errors = Vec<Diagnostic>;
 
 pub enum Statement {
-    Param {
-        name: Name,
-        declared: Option<Type>,
-        is_optional: bool,
-        default: Option<Expr>,
-        help: String,
-    },
+    Param(ParamStatement),
     Default(Vec<Name>),
     Import {
         path: Name,
         alias: Name,
         arguments: Vec<(Option<Name>, Expr)>,
     },
+    /// The name is empty if the step's first line is broken.
     Step {
         name: Name,
         body: Vec<Statement>,
@@ -48,119 +43,141 @@ pub enum Statement {
     When(Expr),
     After(Vec<Expr>),
     Script(ScriptText),
+    /// Too broken to tell what it is. These are the names that it may have been meant to define.
+    Unreadable(Vec<String>),
 }
 
-/// Gives the statements, or every line that has a mistake.
-pub fn parse(source: &Rc<Source>) -> Result<Vec<Statement>, Vec<Diagnostic>> {
-    let mut reader = Reader { source, base: 0, errors: Vec::new() };
-    let file = Grammar::parse(Rule::file, &source.text).map_err(|error| reader.unexpected(0, &error))?;
-    let statements = file.flat_map(Pair::into_inner).filter_map(|pair| reader.statement(pair)).collect();
-    if reader.errors.is_empty() { Ok(statements) } else { Err(reader.errors) }
+pub struct ParamStatement {
+    pub name: Name,
+    pub declared: Option<Type>,
+    pub is_optional: bool,
+    pub default: Option<Expr>,
+    pub help: String,
 }
 
-struct Reader<'a> {
-    source: &'a Rc<Source>,
-    /// Where in the source the text that is being parsed starts.
-    base: usize,
-    errors: Vec<Diagnostic>,
+impl Statement {
+    /// The names that it defines.
+    pub fn names(&self) -> &[Name] {
+        match self {
+            Self::Param(ParamStatement { name, .. }) | Self::Step { name, .. } | Self::Import { alias: name, .. } => {
+                std::slice::from_ref(name)
+            }
+            Self::Column { name, .. } => name.as_slice(),
+            Self::For(names, _) => names,
+            _ => &[],
+        }
+    }
 }
 
-/// The parts of a pair that carry meaning: keywords that only introduce them are left out.
-fn parts(pair: Pair<'_, Rule>) -> std::iter::Peekable<impl Iterator<Item = Pair<'_, Rule>>> {
-    use Rule::*;
-    let is_noise = |rule| {
-        let opens_statement = matches!(rule, kw_param | kw_let | kw_assert | kw_default | kw_import | kw_for);
-        opens_statement || matches!(rule, kw_when | kw_input | kw_output | kw_after | kw_as | kw_if | kw_else | comment)
+pub fn parse(source: &Rc<Source>, errors: &mut Errors) -> Vec<Statement> {
+    let tree = SyntaxTree::parse(source);
+    let (mut statements, mut last_step) = (Vec::new(), None);
+    for node in tree.root().parts() {
+        if node.kind() == Rule::step {
+            statements.extend(broken_head(node, errors));
+            last_step = Some(statements.len());
+        }
+        // A line that has lost its indent ends its step early. That step must not be blamed for what it then lacks.
+        if node.kind() == Rule::bad_top
+            && recovery::has_step_lines(node)
+            && let Some(Statement::Step { body, .. }) = last_step.map(|index| &mut statements[index])
+        {
+            body.push(recovery::unreadable(node));
+        }
+        statements.push(statement(node, errors));
+    }
+    statements
+}
+
+fn broken_head(step: SyntaxNode, errors: &mut Errors) -> Option<Statement> {
+    let head = step.children().next().filter(|head| head.kind() == Rule::bad_head)?;
+    errors.push(mistake::explain(head));
+    Some(recovery::unreadable(head))
+}
+
+fn statement(node: SyntaxNode, errors: &mut Errors) -> Statement {
+    let mut expr = |node: &SyntaxNode| expression::lower(*node, errors);
+    let role = match node.kind() {
+        Rule::input => Role::Input,
+        Rule::output => Role::Output,
+        _ => Role::Let,
     };
-    pair.into_inner().filter(move |part| !is_noise(part.as_rule())).peekable()
+    match (node.kind(), &node.parts()[..]) {
+        (Rule::step, [head, lines @ ..]) => step(*head, lines, errors),
+        (Rule::param, [_, name, rest @ ..]) => param(node, name_of(*name), rest, errors),
+        (Rule::let_ | Rule::input | Rule::output, [_, name @ .., value]) => {
+            Statement::Column { role, name: name.first().copied().map(name_of), expr: expr(value) }
+        }
+        (Rule::setting, [name, value]) => Statement::Setting(name_of(*name), expr(value)),
+        (Rule::assert, [_, condition, message @ ..]) => {
+            Statement::Assert(Assert { condition: expr(condition), message: message.first().map(expr) })
+        }
+        (Rule::default, [_, steps @ ..]) => Statement::Default(steps.iter().copied().map(name_of).collect()),
+        (Rule::import, [_, path, _, alias, arguments @ ..]) => match expression::plain_text(*path, errors) {
+            Ok(path) => {
+                let arguments = arguments.iter().flat_map(|list| expression::arguments(*list, errors)).collect();
+                Statement::Import { path, alias: name_of(*alias), arguments }
+            }
+            Err(_) => Statement::Unreadable(vec![alias.text().to_owned()]),
+        },
+        (Rule::for_, [_, names, _, list]) => Statement::For(names_in(*names), expr(list)),
+        (Rule::when, [_, condition]) => Statement::When(expr(condition)),
+        (Rule::after, [_, steps @ ..]) => Statement::After(steps.iter().map(expr).collect()),
+        (Rule::script, [interpreter, block]) => Statement::Script(script::lower(*interpreter, *block, errors)),
+        _ => recovery::recover(node, report(errors, mistake::explain(node))),
+    }
 }
 
-impl Reader<'_> {
-    fn span(&self, pair: &Pair<Rule>) -> Span {
-        // A rule that ends in something optional takes the blanks before that.
-        let start = self.base + pair.as_span().start();
-        Span::new(self.source, start, start + pair.as_str().trim_end().len())
-    }
-
-    fn name(&self, pair: &Pair<Rule>) -> Name {
-        Name { text: pair.as_str().to_owned(), span: self.span(pair) }
-    }
-
-    fn names(&self, pair: Pair<Rule>) -> Vec<Name> {
-        parts(pair).map(|name| self.name(&name)).collect()
-    }
-
-    fn fail<T>(&mut self, error: Diagnostic) -> Option<T> {
-        self.errors.push(error);
-        None
-    }
-
-    /// Text that must be known without evaluating anything.
-    fn plain_text(&mut self, pair: Pair<Rule>) -> Option<Name> {
-        let Expr { op, span, .. } = self.text(pair)?;
-        match op {
-            Op::Literal(Value::Text(text)) => Some(Name { text: String::from_utf8_lossy(&text).into_owned(), span }),
-            _ => self.fail(span.error("this text can't hold a placeholder").help("write it out")),
+fn step(head: SyntaxNode, lines: &[SyntaxNode], errors: &mut Errors) -> Statement {
+    let mut body: Vec<Statement> = lines.iter().map(|line| statement(*line, errors)).collect();
+    match (head.kind(), &head.parts()[..]) {
+        (Rule::step_head, [_, name]) => Statement::Step { name: name_of(*name), body },
+        _ => {
+            // The broken line may hold more, as in `step a: bash: true`.
+            body.push(Statement::Unreadable(Vec::new()));
+            Statement::Step { name: Name { text: String::new(), span: head.span() }, body }
         }
     }
+}
 
-    fn statement(&mut self, pair: Pair<Rule>) -> Option<Statement> {
-        let (rule, span) = (pair.as_rule(), self.span(&pair));
-        if matches!(rule, Rule::bad_top | Rule::bad_step) {
-            return self.fail(self.mistake_in(&span, rule == Rule::bad_step));
+/// `rest` is its type and its default value, if it has them.
+fn param(node: SyntaxNode, name: Name, rest: &[SyntaxNode], errors: &mut Errors) -> Statement {
+    let find = |kind| rest.iter().copied().find(|part| part.kind() == kind);
+    let written_type = find(Rule::type_name);
+    let default = find(Rule::expr).map(|default| expression::lower(default, errors));
+    match written_type.map(declared_type).transpose() {
+        Ok(declared) => {
+            let is_optional = written_type.is_some_and(|written| written.text().ends_with('?'));
+            Statement::Param(ParamStatement { name, declared, is_optional, default, help: help_beside(&node.span()) })
         }
-        let mut inner = parts(pair);
-        Some(match rule {
-            Rule::top_line | Rule::step_line => self.statement(inner.next()?)?,
-            Rule::step => {
-                let name = self.name(&parts(inner.next()?).next()?);
-                Statement::Step { name, body: inner.filter_map(|line| self.statement(line)).collect() }
-            }
-            Rule::param => {
-                let name = self.name(&inner.next()?);
-                let written = inner.next_if(|part| part.as_rule() == Rule::type_name);
-                let is_optional = written.as_ref().is_some_and(|written| written.as_str().trim_end().ends_with('?'));
-                let declared = written.and_then(|written| self.type_name(written));
-                let default = inner.next().and_then(|default| self.expr(default));
-                Statement::Param { name, declared, is_optional, default, help: help_beside(&span) }
-            }
-            Rule::let_ | Rule::input | Rule::output => Statement::Column {
-                role: match rule {
-                    Rule::input => Role::Input,
-                    Rule::output => Role::Output,
-                    _ => Role::Let,
-                },
-                name: inner.next_if(|part| part.as_rule() == Rule::name).map(|name| self.name(&name)),
-                expr: self.expr(inner.next()?)?,
-            },
-            Rule::setting => Statement::Setting(self.name(&inner.next()?), self.expr(inner.next()?)?),
-            Rule::assert => Statement::Assert(Assert {
-                condition: self.expr(inner.next()?)?,
-                message: inner.next().and_then(|message| self.expr(message)),
-            }),
-            Rule::default => Statement::Default(inner.map(|name| self.name(&name)).collect()),
-            Rule::import => Statement::Import {
-                path: self.plain_text(inner.next()?)?,
-                alias: self.name(&inner.next()?),
-                arguments: inner.next().and_then(|arguments| self.arguments(arguments)).unwrap_or_default(),
-            },
-            Rule::for_ => Statement::For(self.names(inner.next()?), self.expr(inner.last()?)?),
-            Rule::when => Statement::When(self.expr(inner.next()?)?),
-            Rule::after => Statement::After(inner.filter_map(|step| self.expr(step)).collect()),
-            Rule::script => Statement::Script(self.script(inner.next()?, inner.next()?, inner.next()?)?),
-            _ => return None,
-        })
+        Err(error) => {
+            errors.push(error);
+            Statement::Unreadable(vec![name.text])
+        }
     }
+}
 
-    fn type_name(&mut self, pair: Pair<Rule>) -> Option<Type> {
-        let is_list = pair.as_str().starts_with('[');
-        let name = self.name(&parts(pair).next()?);
-        let Some((_, found)) = Type::NAMES.into_iter().find(|(known, _)| *known == name.text) else {
-            let error = name.span.error(format!("there is no type `{}`", name.text));
-            return self.fail(error.suggest(&name.text, Type::NAMES.map(|(known, _)| known)));
-        };
-        Some(if is_list { Type::list(found) } else { found })
-    }
+fn declared_type(node: SyntaxNode) -> Result<Type, Diagnostic> {
+    let name = node.children().find(|child| child.kind() == Rule::name).unwrap_or(node);
+    let Some((_, found)) = Type::NAMES.into_iter().find(|(known, _)| *known == name.text()) else {
+        let error = name.span().error(format!("there is no type `{}`", name.text()));
+        return Err(error.suggest(name.text(), Type::NAMES.map(|(known, _)| known)));
+    };
+    Ok(if node.text().starts_with('[') { Type::list(found) } else { found })
+}
+
+fn name_of(node: SyntaxNode) -> Name {
+    Name { text: node.text().to_owned(), span: node.span() }
+}
+
+fn names_in(node: SyntaxNode) -> Vec<Name> {
+    node.parts().into_iter().map(name_of).collect()
+}
+
+/// Records the error, and gives the operation that stands in for the broken expression.
+fn report(errors: &mut Errors, error: Diagnostic) -> Op {
+    errors.push(error.clone());
+    Op::Mistake(error)
 }
 
 /// The comment on a statement's line.

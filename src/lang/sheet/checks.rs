@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::SheetError;
-use super::grid::{Grid, Row};
+use super::grid::{Grid, GridRow};
 
 pub(super) fn check(grid: &Grid, header_index: usize) -> Result<(), SheetError> {
     let header = grid.row(header_index);
@@ -17,13 +17,13 @@ pub(super) fn check(grid: &Grid, header_index: usize) -> Result<(), SheetError> 
 }
 
 /// A row of totals would become a task. A sample that is merely named "total" doesn't add up the others.
-fn check_totals<'a>(mut rows: impl DoubleEndedIterator<Item = Row<'a>> + Clone) -> Result<(), SheetError> {
+fn check_totals<'a>(mut rows: impl DoubleEndedIterator<Item = GridRow<'a>> + Clone) -> Result<(), SheetError> {
     let is_label = |cell: &str| {
         matches!(cell.trim_end_matches(':').to_lowercase().as_str(), "total" | "totals" | "grand total" | "sum")
     };
     let Some(last) = rows.next_back().filter(|row| row.cells().any(is_label)) else { return Ok(()) };
     let adds_up = |column| {
-        let number = |row: Row| row.cell(column).replace(',', ".").parse::<f64>().ok();
+        let number = |row: GridRow| row.cell(column).replace(',', ".").parse::<f64>().ok();
         let (count, sum) = rows.clone().filter_map(number).fold((0, 0.0), |(count, sum), n| (count + 1, sum + n));
         count > 1 && number(last).is_some_and(|total| (total - sum).abs() < total.abs() * 1e-6)
     };
@@ -33,7 +33,7 @@ fn check_totals<'a>(mut rows: impl DoubleEndedIterator<Item = Row<'a>> + Clone) 
     Ok(())
 }
 
-fn check_names(header: Row) -> Result<(), SheetError> {
+fn check_names(header: GridRow) -> Result<(), SheetError> {
     let mut seen = FxHashMap::default();
     for (column, name) in header.cells().enumerate().filter(|(_, name)| !name.is_empty()) {
         if let Some(first) = seen.insert(name.to_lowercase(), column) {
@@ -46,7 +46,7 @@ fn check_names(header: Row) -> Result<(), SheetError> {
     Ok(())
 }
 
-fn check_row(header: Row, unnamed: &[usize], row: Row) -> Result<(), SheetError> {
+fn check_row(header: GridRow, unnamed: &[usize], row: GridRow) -> Result<(), SheetError> {
     let refuse = |cause: String, help: &str| Err(SheetError::new(cause, help).at(row.line));
     if row.width < header.extent() {
         let cells = if row.width == 1 { "cell" } else { "cells" };

@@ -21,7 +21,7 @@ struct StoredRow {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
+pub(super) struct GridRow<'a> {
     text: &'a str,
     start: u32,
     ends: &'a [u32],
@@ -35,15 +35,15 @@ impl Grid {
         self.rows.len()
     }
 
-    pub fn row(&self, index: usize) -> Row<'_> {
+    pub fn row(&self, index: usize) -> GridRow<'_> {
         let StoredRow { end, line, width } = self.rows[index];
         let first = index.checked_sub(1).map_or(0, |previous| self.rows[previous].end as usize);
         let start = first.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         let ends = &self.ends[first..end as usize];
-        Row { text: &self.text, start, ends, line: line as usize, width: width as usize }
+        GridRow { text: &self.text, start, ends, line: line as usize, width: width as usize }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+    pub fn rows(&self) -> impl Iterator<Item = GridRow<'_>> {
         (0..self.len()).map(|index| self.row(index))
     }
 
@@ -85,7 +85,7 @@ impl Grid {
     }
 }
 
-impl<'a> Row<'a> {
+impl<'a> GridRow<'a> {
     pub fn cell(self, column: usize) -> &'a str {
         let Some(&end) = self.ends.get(column) else { return "" };
         let start = column.checked_sub(1).map_or(self.start, |previous| self.ends[previous]);

@@ -1,6 +1,6 @@
 //! Finds the header below any title and comments.
 
-use super::grid::{Grid, Row};
+use super::grid::{Grid, GridRow};
 
 /// How many rows are looked at to find the separator and the header.
 pub(super) const SAMPLE_ROWS: usize = 200;
@@ -10,7 +10,7 @@ pub(super) fn find(grid: &Grid) -> Option<usize> {
     // Comments don't use up the sample, as there can be thousands of them.
     let comments = grid.rows().take_while(|row| row.starts_with_hash()).count();
     let skipped = comments.saturating_sub(SAMPLE_ROWS / 2);
-    let rows: Vec<Row> = grid.rows().skip(skipped).take(SAMPLE_ROWS).collect();
+    let rows: Vec<GridRow> = grid.rows().skip(skipped).take(SAMPLE_ROWS).collect();
     let is_header = |index: usize| {
         let (row, below) = (rows[index], &rows[index + 1..]);
         if row.starts_with_hash() { is_commented_header(row, below) } else { !is_title(row, below) }
@@ -18,19 +18,19 @@ pub(super) fn find(grid: &Grid) -> Option<usize> {
     (0..rows.len()).find(|&index| is_header(index)).map(|index| skipped + index)
 }
 
-fn median_filled(rows: &[Row]) -> usize {
+fn median_filled(rows: &[GridRow]) -> usize {
     let mut values: Vec<usize> = rows.iter().filter(|row| !row.starts_with_hash()).map(|row| row.filled()).collect();
     values.sort_unstable();
     values.get(values.len() / 2).copied().unwrap_or(0)
 }
 
 /// Tells `#chr,start` from `# made by hand, in May`.
-fn is_commented_header(row: Row, below: &[Row]) -> bool {
+fn is_commented_header(row: GridRow, below: &[GridRow]) -> bool {
     let after_hash = &row.cell(0)[1..];
     let reads_as_name = !after_hash.starts_with([' ', '#']) && (row.extent() > 1 || !after_hash.contains(' '));
     let Some(&next) = below.first() else { return reads_as_name && row.filled() == row.extent() };
     let fits = row.filled() == row.extent() && (next.extent()..=next.width).contains(&row.extent());
-    // A header has no numbers, so a row that has one can't take this one's place.
+    // If the next row has a number, it is data, and so this row must be the header.
     let next_is_data = next.cells().any(is_number) && !row.cells().any(is_number);
     fits && !next.starts_with_hash() && (reads_as_name || next_is_data) && !(after_hash.is_empty() && row.extent() == 1)
 }
@@ -40,7 +40,7 @@ fn is_number(cell: &str) -> bool {
 }
 
 /// A title is clearly narrower than the table. A row that is only a little narrower may be a header that lacks a name.
-fn is_title(row: Row, below: &[Row]) -> bool {
+fn is_title(row: GridRow, below: &[GridRow]) -> bool {
     let Some(wider) = below.iter().position(|other| !other.starts_with_hash() && other.filled() > row.filled()) else {
         return is_title_of_one_column(row, below);
     };
@@ -60,9 +60,9 @@ fn is_title(row: Row, below: &[Row]) -> bool {
         && !table[0].cells().any(is_number)
 }
 
-/// With one column, only a phrase that an empty line sets apart from a name and its values is a title.
-fn is_title_of_one_column(row: Row, below: &[Row]) -> bool {
-    let is_phrase = |row: &Row| row.filled() == 1 && row.cells().any(|cell| cell.contains(' '));
+/// In a sheet with one column, a title must have several words, and an empty line between it and the column's name.
+fn is_title_of_one_column(row: GridRow, below: &[GridRow]) -> bool {
+    let is_phrase = |row: &GridRow| row.filled() == 1 && row.cells().any(|cell| cell.contains(' '));
     let phrases = below.iter().take_while(|row| is_phrase(row)).count();
     let [name, value, ..] = below[phrases..] else { return false };
     let last_phrase = below[..phrases].last().unwrap_or(&row);

@@ -32,7 +32,7 @@ pub(super) fn detect(text: &str) -> Result<u8, SheetError> {
             "add `sep=,` or `sep=;` as the file's first line",
         )
         .at(line)),
-        // With one column, no separator fits, and the comma is the last of equals.
+        // With one column no separator fits, and the stable sort leaves the comma last.
         [_, _, (_, separator)] => Ok(separator),
     }
 }

@@ -10,7 +10,7 @@ use super::{MAX_BYTES, SheetError, xlsx_cell, zip_size};
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
-/// A worksheet's rows have no end, so none is too short.
+/// Every row gets a worksheet's full width, so that none counts as too short.
 const WIDTH: usize = 16_384;
 
 pub(super) fn read(bytes: &[u8]) -> Result<Grid, SheetError> {

@@ -1,0 +1,44 @@
+//! Checks the number and names of a call's arguments.
+
+use crate::lang::expr::Name;
+use crate::lang::function::{Function, Signature};
+use crate::lang::{Diagnostic, Expr, Op, Span, Value};
+
+/// Fills in defaults and puts a named flag last, so that typing and evaluation see each function in one form.
+pub fn arrange(
+    signature: &Signature,
+    names: &[Option<Name>],
+    arguments: Vec<Expr>,
+    span: &Span,
+) -> Result<Vec<Expr>, Diagnostic> {
+    let usage = || format!("write {}", signature.usage);
+    let mut flag = signature.flag.map(|_| Expr::literal(Value::Bool(false), span));
+    let mut operands = Vec::new();
+    for (name, argument) in names.iter().zip(arguments) {
+        match name {
+            None => operands.push(argument),
+            Some(name) if Some(name.text.as_str()) == signature.flag => flag = Some(argument),
+            Some(name) => {
+                let error = name.span.error(format!("`{}` has no argument `{}`", signature.name, name.text));
+                return Err(error.help(usage()).suggest(&name.text, signature.flag));
+            }
+        }
+    }
+    if !(signature.least..=signature.most).contains(&operands.len()) {
+        let amount = if operands.len() < signature.least { "few" } else { "many" };
+        return Err(span.error(format!("too {amount} arguments for `{}`", signature.name)).help(usage()));
+    }
+    let has_key = matches!(&operands[..], [_, key] if key.any(&mut |op| matches!(op, Op::Item)));
+    let item = Expr::new(Op::Item, Vec::new(), span.clone());
+    match signature.function {
+        Function::Glob | Function::Match if operands.len() == 1 => operands.insert(0, Expr::literal(Value::None, span)),
+        Function::Sort | Function::Min | Function::Max if operands.len() == 1 => operands.push(item),
+        Function::Min | Function::Max if !has_key => operands = vec![Expr::new(Op::List, operands, span.clone()), item],
+        Function::Group | Function::Sort if !has_key => {
+            return Err(span.error("the key must be a field with a dot before it, such as .id").help(usage()));
+        }
+        _ => {}
+    }
+    operands.extend(flag);
+    Ok(operands)
+}
