@@ -47,7 +47,7 @@ fn values_stay_as_they_were_typed() {
         ),
         ("{\n\t\"a\":\t[1,\t\"\\u00e9\"]\n}", r#"{a: ["1", "é"]}"#),
         ("# nothing", "{}"),
-        // saphyr refuses these.
+        // Stricter parsers refuse these.
         ("strands: [+, -]", r#"{strands: ["+", "-"]}"#),
         ("a: [\n\t1,\n2]", r#"{a: ["1", "2"]}"#),
         ("a: \"x\ny\"# z", r#"{a: "x y"}"#),
@@ -127,7 +127,7 @@ error: `mem` takes indented lines of `key: value`
 }
 
 #[test]
-fn a_key_is_found_in_a_file_that_saphyr_refuses() {
+fn a_key_is_found_in_a_file_that_stricter_parsers_refuse() {
     assert_data_eq!(
         error_at("strands: [+, -]\nnote: 'é mem: 1G'\nmem: 2G\n", &["mem"]),
         str![[r#"
