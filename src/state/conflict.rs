@@ -1,35 +1,34 @@
-//! A file that a task would destroy, and the ways out that are safe for it.
+//! A file that running a task would destroy, and the ways out that are safe for that file.
 
 use std::fmt;
 
 use bstr::BString;
 
+use super::adoption;
+use super::context::CheckContext;
 use super::ownership::Owner;
-use super::staleness::halt;
-use super::{StalenessCheck, adoption};
+use super::reason::Reason;
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Id};
-use crate::plan::Plan;
+
+const MOST_LISTED: usize = 10;
 
 #[derive(Clone, Debug)]
 pub struct Conflict {
-    pub task: String,
-    pub path: BString,
-    pub kind: ConflictKind,
+    task: String,
+    path: BString,
+    kind: ConflictKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ConflictKind {
-    /// Flow wrote it once. If the task succeeded then, `--keep` would let it stand.
-    Edited {
-        can_be_kept: bool,
-    },
-    Foreign {
-        can_be_adopted: bool,
-    },
-    /// Flow wrote it, and the user has since made it their own.
-    Disowned,
-    /// Tasks read it as their data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum ConflictKind {
+    /// Flow wrote it, and it was edited since. With the task's step, if `--keep` would help.
+    Edited { step_to_keep: Option<String> },
+    /// Flow did not write it.
+    Foreign { can_be_adopted: bool },
+    /// Flow wrote it, and the user has since made it a source with `--keep`.
+    KeptAsSource,
+    /// Flow did not write it, and tasks read it.
     Source,
 }
 
@@ -38,84 +37,70 @@ impl fmt::Display for Conflict {
         let whose = match self.kind {
             ConflictKind::Edited { .. } => "was edited since flow wrote it",
             ConflictKind::Foreign { .. } => "flow did not write",
-            ConflictKind::Disowned => "you kept as your own file",
+            ConflictKind::KeptAsSource => "you kept as your own file",
             ConflictKind::Source => "flow did not write, and which seems to be an input",
         };
         write!(f, "would replace {}, which {whose}", self.path)
     }
 }
 
-/// The first file at the task's output paths whose owner passes `test`.
-pub(super) fn file_where(
-    staleness: &mut StalenessCheck,
-    plan: &Plan,
-    task: Id,
-    test: impl Fn(Owner) -> bool,
-) -> Answer<Option<(BString, Owner)>> {
-    let mut own = None;
-    for output in plan.outputs(task).iter() {
-        let Some(found) = staleness.disk.look(&output.path) else { continue };
-        let own = own.get_or_insert_with(|| staleness.ledger.result(plan.key(task))).as_ref();
-        let file = staleness.ownership.find(&mut staleness.ledger, plan.symlinks(), (output, found), own, &test);
-        if let Some(file) = file.map_err(halt)? {
-            return Ok(Some(file));
-        }
-    }
-    Ok(None)
-}
-
 impl Conflict {
-    /// A file that running the task would destroy, and that is not flow's own.
-    pub fn find(staleness: &mut StalenessCheck, plan: &Plan, task: Id) -> Answer<Option<Self>> {
-        let Some((path, owner)) = file_where(staleness, plan, task, |it| it != Owner::Flow)? else { return Ok(None) };
-        let record = staleness.ledger.result(plan.key(task));
-        let is_read = |spelling: Bytes| staleness.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
-        let (path, kind) = if owner == Owner::Edited {
-            let is_for_an_output = staleness.reasons.get(&task).is_some_and(|reason| !reason.is_change());
-            let is_kept_already = staleness.policy.kept_steps.contains(&plan.step_of(task));
-            let can_be_kept = record.is_some_and(|it| it.succeeded()) && !is_for_an_output && !is_kept_already;
-            (path, ConflictKind::Edited { can_be_kept })
+    /// `reason` is why the task must run, if it has run before and that is known.
+    pub(super) fn of(context: &mut CheckContext, task: Id, reason: Option<&Reason>) -> Answer<Option<Self>> {
+        let Some((mut path, owner)) = context.find_file(task, |it| it != Owner::Flow)? else { return Ok(None) };
+        let (plan, policy, record) = (context.plan, context.policy, context.last_result(task));
+        let is_read = |spelling: Bytes| context.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
+        let kind = if owner == Owner::Edited {
+            let can_be_kept = record.is_some_and(|it| it.succeeded())
+                && reason.is_none_or(Reason::is_change)
+                && !policy.kept_steps.contains(&plan.step_of(task));
+            ConflictKind::Edited { step_to_keep: can_be_kept.then(|| plan.values.step_of(task).name.clone()) }
         } else if record.is_some_and(|it| it.is_source) {
-            (path, ConflictKind::Disowned)
+            ConflictKind::KeptAsSource
         } else if plan.symlinks().spellings_of_place(&path).any(is_read) {
-            (path, ConflictKind::Source)
-        } else if let Some(named) = plan.named_among_outputs(task).iter().find(|it| staleness.disk.look(it).is_some()) {
-            ((**named).into(), ConflictKind::Source)
+            ConflictKind::Source
+        } else if let Some(named) = plan.named_among_outputs(task).iter().find(|it| context.files.status(it).is_some())
+        {
+            path = (**named).into();
+            ConflictKind::Source
         } else {
-            let can_be_adopted = !staleness.policy.adopt && adoption::would_work(staleness, plan, task);
-            (path, ConflictKind::Foreign { can_be_adopted })
+            ConflictKind::Foreign { can_be_adopted: !policy.adopt && adoption::is_worth_suggesting(context, task) }
         };
         Ok(Some(Self { task: plan.values.name(task), path, kind }))
     }
 
     /// One error for all of them. `keep` is the option `--keep`, as this workflow must spell it.
-    pub fn refusal(conflicts: &[Conflict], keep: &str) -> Diagnostic {
-        const MOST_LISTED: usize = 10;
+    pub(super) fn refusal(conflicts: &[Conflict], keep: &str) -> Diagnostic {
         let line = |conflict: &Conflict| format!("{} {conflict}", conflict.task);
         let error = match conflicts {
             [only] => Diagnostic::new(line(only)),
             _ => {
-                let error =
-                    Diagnostic::new(format!("{} tasks would replace files that are not flow's own", conflicts.len()));
+                let summary = format!(
+                    "{} tasks would replace files that were edited, or that flow did not write",
+                    conflicts.len()
+                );
                 let (sources, others): (Vec<_>, Vec<_>) =
                     conflicts.iter().partition(|it| it.kind == ConflictKind::Source);
-                sources.into_iter().chain(others).take(MOST_LISTED).map(line).fold(error, Diagnostic::note)
+                let listed = sources.into_iter().chain(others).take(MOST_LISTED);
+                listed.map(line).fold(Diagnostic::new(summary), Diagnostic::note)
             }
         };
         error.help(Self::ways_out(conflicts, keep))
     }
 
     pub fn ways_out(conflicts: &[Conflict], keep: &str) -> String {
-        let first = |kind: ConflictKind| conflicts.iter().find(|conflict| conflict.kind == kind);
-        if first(ConflictKind::Source).is_some() {
-            return "give the output a path of its own, or move that file away".to_owned();
+        let has = |kind: ConflictKind| conflicts.iter().any(|conflict| conflict.kind == kind);
+        if has(ConflictKind::Source) {
+            return "give the output a different path, or move that file away".to_owned();
         }
-        let mut ways = vec!["move it away".to_owned(), "replace it with --overwrite".to_owned()];
-        if let Some(edited) = first(ConflictKind::Edited { can_be_kept: true }) {
-            let step = edited.task.split('[').next().unwrap_or_default();
-            ways.push(format!("let the step's earlier results stand with {keep} {step}"));
-        }
-        if first(ConflictKind::Foreign { can_be_adopted: true }).is_some() {
+        let step_to_keep = conflicts.iter().find_map(|conflict| match &conflict.kind {
+            ConflictKind::Edited { step_to_keep } => step_to_keep.as_ref(),
+            _ => None,
+        });
+        let file = if conflicts.len() == 1 { "the file" } else { "each file" };
+        let mut ways = vec![format!("move {file} away"), "replace it with --overwrite".to_owned()];
+        ways.extend(step_to_keep.map(|step| format!("keep the step's earlier results with {keep} {step}")));
+        if has(ConflictKind::Foreign { can_be_adopted: true }) {
             ways.push("accept it as the task's result with --adopt".to_owned());
         }
         let last = ways.pop().unwrap_or_default();

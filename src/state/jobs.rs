@@ -1,4 +1,4 @@
-//! A job in flight, as its inbox and journal show it.
+//! A job that has not been drained yet, as its inbox and journal show it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use bstr::BString;
 
-use super::{Batch, Entry, Ledger};
+use super::entry::{Batch, Entry};
+use super::ledger::Ledger;
 use crate::record::{
     Attempt, Chunk, Digest, Ended, Follower, JobConfig, JobFiles, JobNumber, Outcome, Status, TaskResult, TaskSpec,
     WorkerCommand, WorkerEvent, decode, now_ms, set_aside,
@@ -14,9 +15,9 @@ use crate::record::{
 
 const TAIL_BYTES: usize = 4096;
 
-/// A task that a job was given and has not answered for.
+/// A task that a job was given and has not finished or handed back.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Held {
+pub struct AssignedTask {
     pub key: Digest,
     pub started_ms: Option<u64>,
     pub peak_mem: u64,
@@ -28,14 +29,15 @@ pub struct OpenJob {
     pub batch: Rc<Batch>,
     pub files: JobFiles,
     pub job_config: JobConfig,
-    pub held: BTreeMap<Attempt, Held>,
+    // MERGE: rename to `assigned`, and `held_specs` to `assigned_specs`.
+    pub held: BTreeMap<Attempt, AssignedTask>,
     /// How many inbox segments there are.
     pub segments: u32,
     /// It has been told that no more tasks will come.
     pub is_closed: bool,
     /// Its journal exists, even if nothing in it shows yet.
     pub has_started: bool,
-    /// Whether it was signalled, once it has said goodbye.
+    /// `Some` once the worker has recorded its exit, with whether a signal caused that.
     pub exit_record: Option<bool>,
     journal: Follower,
 }
@@ -53,45 +55,36 @@ impl OpenJob {
         let undrained = ledger.jobs.iter().filter(|(_, job)| job.drained_ms.is_none());
         let mut jobs: Vec<_> =
             undrained.map(|(number, job)| Self::new(*number, job.batch.clone(), JobConfig::default())).collect();
-        for job in &mut jobs {
-            let (mut job_config, mut held, mut is_closed) = (JobConfig::default(), BTreeMap::new(), false);
-            job.segments = job.each_order(|order| match order {
-                WorkerCommand::Open(opened) => job_config = opened,
-                WorkerCommand::Run(spec) => drop(held.insert(spec.attempt, Held { key: spec.key, ..Held::default() })),
-                WorkerCommand::Close | WorkerCommand::Cancel | WorkerCommand::Revoke => is_closed = true,
-                _ => {}
-            })?;
-            (job.job_config, job.held, job.is_closed) = (job_config, held, is_closed);
-            for report in job.poll(ledger)? {
-                match report {
-                    WorkerEvent::Finished(result) => ledger.add_result(*result),
-                    WorkerEvent::InputChanged { path, attempts } => {
-                        attempts
-                            .into_iter()
-                            .for_each(|(key, attempt)| _ = ledger.note_changed_input(key, attempt, &path));
-                    }
-                    _ => {}
-                }
-            }
-        }
+        jobs.iter_mut().try_for_each(|job| job.recover(ledger))?;
         Ok(jobs)
     }
 
-    /// Gives the number of segments.
-    fn each_order(&self, mut visit: impl FnMut(WorkerCommand)) -> io::Result<u32> {
-        let mut segments = 0;
-        let mut take = |payload: &[u8], _| decode(payload).map(&mut visit);
-        while Follower::new(self.files.inbox(segments)).scan(&mut take)?.is_some() {
-            segments += 1;
+    fn recover(&mut self, ledger: &mut Ledger) -> io::Result<()> {
+        self.segments = each_command(&self.files, |command| match command {
+            WorkerCommand::Open(job_config) => self.job_config = job_config,
+            WorkerCommand::Run(spec) => {
+                _ = self.held.insert(spec.attempt, AssignedTask { key: spec.key, ..AssignedTask::default() })
+            }
+            WorkerCommand::Close | WorkerCommand::Cancel | WorkerCommand::Revoke => self.is_closed = true,
+            _ => {}
+        })?;
+        for event in self.poll(ledger)? {
+            match event {
+                WorkerEvent::Finished(result) => ledger.add_result(*result),
+                WorkerEvent::InputChanged { path, attempts } => {
+                    attempts.into_iter().for_each(|(key, attempt)| _ = ledger.note_changed_input(key, attempt, &path));
+                }
+                _ => {}
+            }
         }
-        Ok(segments)
+        Ok(())
     }
 
     /// Read from the inbox again, since they are seldom needed and would be large to keep.
     pub fn held_specs(&self) -> io::Result<Vec<TaskSpec>> {
         let mut specs = Vec::new();
         if !self.held.is_empty() {
-            self.each_order(|order| match order {
+            each_command(&self.files, |command| match command {
                 WorkerCommand::Run(spec) if self.held.contains_key(&spec.attempt) => specs.push(*spec),
                 _ => {}
             })?;
@@ -99,24 +92,24 @@ impl OpenJob {
         Ok(specs)
     }
 
-    /// What the worker has said since the last call.
+    /// What the worker has reported since the last call.
     pub fn poll(&mut self, ledger: &mut Ledger) -> io::Result<Vec<WorkerEvent>> {
-        let Some(reports) = self.journal.read::<WorkerEvent>()? else { return Ok(Vec::new()) };
+        let Some(events) = self.journal.read::<WorkerEvent>()? else { return Ok(Vec::new()) };
         self.has_started = true;
-        for report in &reports {
-            match report {
+        for event in &events {
+            match event {
                 WorkerEvent::Hello { node, at_ms } => {
                     if ledger.jobs.get(&self.number).is_some_and(|job| job.node.is_none()) {
                         ledger.add(Entry::JobStarted { number: self.number, node: node.clone(), at_ms: *at_ms });
                     }
                 }
                 WorkerEvent::Started { attempt, at_ms } => {
-                    self.held.entry(*attempt).and_modify(|held| held.started_ms = Some(*at_ms));
+                    self.held.entry(*attempt).and_modify(|task| task.started_ms = Some(*at_ms));
                 }
                 WorkerEvent::Finished(result) => drop(self.held.remove(&result.attempt)),
                 WorkerEvent::Returned { attempt, .. } => drop(self.held.remove(attempt)),
                 WorkerEvent::Beat(peaks) => peaks.iter().for_each(|(attempt, peak)| {
-                    self.held.entry(*attempt).and_modify(|held| held.peak_mem = *peak);
+                    self.held.entry(*attempt).and_modify(|task| task.peak_mem = *peak);
                 }),
                 WorkerEvent::Hashed(hashed) => {
                     if ledger.versions.hash_of_version(hashed.version).is_none() {
@@ -126,14 +119,14 @@ impl OpenJob {
                 WorkerEvent::InputChanged { .. } => {}
                 WorkerEvent::Goodbye { signalled } => self.exit_record = Some(*signalled),
                 WorkerEvent::Serving(attempt) => {
-                    _ = self.held.entry(*attempt).and_modify(|held| held.is_serving = true)
+                    _ = self.held.entry(*attempt).and_modify(|task| task.is_serving = true)
                 }
             }
         }
-        Ok(reports)
+        Ok(events)
     }
 
-    /// A worker that finds its inbox gone leaves at once, and touches nothing.
+    /// Removes the inbox. A worker that finds its inbox gone leaves at once, and touches nothing.
     pub fn revoke(&self) {
         (0..=self.segments).rev().for_each(|segment| _ = std::fs::remove_file(self.files.inbox(segment)));
     }
@@ -141,32 +134,32 @@ impl OpenJob {
     /// For a job that died: moves aside what its tasks left, and gives a result for each that had started.
     ///
     /// The last records of a crashed node may be lost, so even tasks that are not known to have started are looked at.
-    /// `on_doubt` hears of each new path that holds what may be the user's file.
+    /// `on_unsure_owner` is given the task's name and the new path of each moved file that may be the user's.
     pub fn salvage(
         &self,
         ledger: &Ledger,
         outcome_of: impl Fn(Attempt) -> Outcome,
-        mut on_doubt: impl FnMut(&str, &BString),
+        mut on_unsure_owner: impl FnMut(&str, &BString),
     ) -> io::Result<Vec<TaskResult>> {
         let specs = if self.has_started { self.held_specs()? } else { Vec::new() };
-        let last_sign = Status::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |it| it.stat.mtime);
+        let last_written = Status::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |it| it.stat.mtime);
         let mut tails = self.tails()?;
         ledger.confirm_lease()?;
         let mut results = Vec::new();
         for spec in specs {
-            let held = self.held.get(&spec.attempt).copied().unwrap_or_default();
+            let task = self.held.get(&spec.attempt).copied().unwrap_or_default();
             let mut leftovers = set_aside(&spec.outputs);
-            if held.started_ms.is_none() && leftovers.is_empty() {
+            if task.started_ms.is_none() && leftovers.is_empty() {
                 continue;
             }
-            // Unless this manager saw the task at work, the file may be somebody's, and the next attempt must leave it.
-            if spec.attempt.run < ledger.own_number() || held.started_ms.is_none() {
-                leftovers.drain(..).for_each(|(path, _)| on_doubt(&spec.name, &path));
+            // Unless this manager saw the task start, the file may be the user's, so flow must never remove it.
+            if spec.attempt.run < ledger.own_number() || task.started_ms.is_none() {
+                leftovers.drain(..).for_each(|(path, _)| on_unsure_owner(&spec.name, &path));
             }
-            let outcome = if held.started_ms.is_some() { outcome_of(spec.attempt) } else { Outcome::Interrupted };
-            let mut ended = Ended { leftovers, ..Ended::new(outcome, held.started_ms.unwrap_or_else(now_ms)) };
-            ended.usage.wall_us = (last_sign as u64 / 1000).saturating_sub(ended.started_ms * 1000);
-            ended.usage.peak_mem = held.peak_mem;
+            let outcome = if task.started_ms.is_some() { outcome_of(spec.attempt) } else { Outcome::Interrupted };
+            let mut ended = Ended { leftovers, ..Ended::new(outcome, task.started_ms.unwrap_or_else(now_ms)) };
+            ended.usage.wall_us = (last_written as u64 / 1000).saturating_sub(ended.started_ms * 1000);
+            ended.usage.peak_mem = task.peak_mem;
             if let Some(tail) = tails.remove(&spec.attempt) {
                 (ended.log_offset, ended.tail) = (Some(0), tail);
             }
@@ -190,13 +183,23 @@ impl OpenJob {
         Ok(tails)
     }
 
-    /// The end of what the job itself printed, and the scheduler's remarks on it.
+    /// The end of what the job itself printed, with any messages of the scheduler's.
     pub fn last_words(&self) -> String {
         let path = JobFiles::folder().join(format!("{}.{}.out", self.batch.name, self.number - self.batch.first));
         let text = String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
         let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
         lines[lines.len().saturating_sub(3)..].join("; ")
     }
+}
+
+/// Reads a job's inbox. Gives the number of its segments.
+fn each_command(files: &JobFiles, mut visit: impl FnMut(WorkerCommand)) -> io::Result<u32> {
+    let mut segments = 0;
+    let mut take = |payload: &[u8], _| decode(payload).map(&mut visit);
+    while Follower::new(files.inbox(segments)).scan(&mut take)?.is_some() {
+        segments += 1;
+    }
+    Ok(segments)
 }
 
 fn each_chunk(log: &mut Follower, mut visit: impl FnMut(Chunk)) -> io::Result<()> {

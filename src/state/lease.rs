@@ -1,73 +1,124 @@
-//! One manager a folder. The newest run's file is the hold: only one process can create it, and it lapses
-//! when its manager is provably dead or its counter stops. No file lock is needed.
+//! The lease, which allows one manager in a folder without a file lock.
 //!
-//! A manager that seemed dead may only have stood still. So it beats and then looks for a successor before it acts
-//! again, while a successor creates its file and then looks for a beat. At least one of them sees the other.
+//! A manager takes the lease by creating the next run's file, which only one process can do. The lease lapses when
+//! the manager is known to be dead, or its heartbeat stops.
+//!
+//! A manager that seems dead may only be paused. So after a pause it beats, and then looks for a successor. A
+//! successor creates its file, and then looks for a beat. At least one of the two sees the other, and stops.
 
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{cmp, fs, io, thread};
+use std::{cmp, fs, thread};
 
-use bstr::BString;
-use flow_executors::process::Identity;
-
-use super::ledger::current_files;
-use super::{Ledger, Run, RunStart, run_file};
-use crate::lang::Diagnostic;
-use crate::record::{STATE_FOLDER, as_path, now_ms, private_file};
+use super::layout::{LeaseLost, newest_run_on_disk, run_file};
+use crate::record::{Appender, private_file};
 use crate::sys::{self, Instant, sleep};
 
 const BEAT: Duration = Duration::from_secs(1);
+/// A manager on another machine counts as dead once it has been silent for this long.
 const LAPSE: Duration = Duration::from_secs(20);
-/// A run's first record follows its file at once.
+/// A run's first record follows the creation of its file within this time.
 const FIRST_RECORD_DELAY: Duration = Duration::from_secs(2);
+/// For this long after the lease was confirmed, it is not checked again.
+const TRUSTED_FOR: Duration = Duration::from_millis(500);
 
-/// For this long after it was confirmed, the hold is taken on trust.
-const LEASE: Duration = Duration::from_millis(500);
-
-/// Why a manager must stop at once.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub(super) enum Lost {
-    #[error("another manager has taken this run over, since this one was silent for too long")]
-    TakenOver,
-    #[error("{STATE_FOLDER} was removed during the run")]
-    Removed,
+/// What this process knows about the lease.
+#[derive(Default)]
+pub struct LeaseState {
+    /// The previous run, if it never recorded its end.
+    presumed_dead: Option<RunActivity>,
+    confirmed_at: Cell<Option<Instant>>,
 }
 
-impl From<Lost> for Diagnostic {
-    fn from(lost: Lost) -> Self {
-        Diagnostic::new(lost.to_string()).help(match lost {
-            Lost::TakenOver => "`flow status` shows it",
-            Lost::Removed => {
-                "remove the outputs of the tasks that were running, then run with --adopt to keep the rest"
-            }
-        })
+impl LeaseState {
+    pub fn after_death_of(previous: RunActivity) -> Self {
+        Self { presumed_dead: Some(previous), ..Self::default() }
+    }
+
+    /// Whether the manager that was presumed dead has shown that it is alive.
+    pub fn has_predecessor_woken(&self) -> bool {
+        self.presumed_dead.as_ref().is_some_and(RunActivity::has_changed)
+    }
+
+    /// Creates the file of `run` for `appender`. `Ok(false)`: another manager has the lease.
+    pub fn take(&self, run: u32, appender: &mut Appender) -> io::Result<bool> {
+        let path = run_file(run, "run");
+        self.confirmed_at.set(Some(Instant::now()));
+        match appender.attach(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+            attached => attached?,
+        }
+        // Compaction frees old numbers, so a very slow starter could have taken one of those.
+        let is_free = newest_run_on_disk().map(|newest| newest == run && !self.has_predecessor_woken());
+        let taken = if matches!(is_free, Ok(true)) { appender.flush().map(|()| true) } else { is_free };
+        if !matches!(taken, Ok(true)) {
+            let _ = fs::remove_file(path);
+        }
+        taken
+    }
+
+    /// Fails with [`LeaseLost`] if the file of `run` is gone, or is no longer the newest.
+    pub fn confirm(&self, run: u32) -> io::Result<()> {
+        let now = Instant::now();
+        let unconfirmed_for = self.confirmed_at.get().map_or(Duration::MAX, |then| then.elapsed());
+        if unconfirmed_for < TRUSTED_FOR {
+            return Ok(());
+        }
+        if unconfirmed_for > BEAT {
+            Heartbeat::beat(run);
+        }
+        match newest_run_on_disk().map(|newest| newest.cmp(&run)) {
+            Ok(cmp::Ordering::Greater) => return Err(io::Error::other(LeaseLost::TakenOver)),
+            Ok(cmp::Ordering::Less) => return Err(io::Error::other(LeaseLost::StateRemoved)),
+            Ok(cmp::Ordering::Equal) => self.confirmed_at.set(Some(now)),
+            // A passing error of the file server should not end the run. The next call looks again.
+            Err(_) => {}
+        }
+        Ok(())
     }
 }
 
-/// A run's counter and the length of its file. One of them changes as long as its manager lives.
+/// A run's heartbeat counter and the length of its file. One of them keeps changing while its manager lives.
 #[derive(Debug, PartialEq)]
-pub(super) struct Signs(u32, Option<Vec<u8>>, Option<u64>);
+pub struct RunActivity {
+    run: u32,
+    length: Option<u64>,
+    counter: Option<Vec<u8>>,
+}
 
-impl Signs {
-    fn of(run: u32) -> Self {
-        let length = sys::open(&run_file(run, "run")).map(|(_, length)| length);
-        Self(run, fs::read(run_file(run, "beat")).ok(), length.ok())
+impl RunActivity {
+    pub fn of(run: u32) -> Self {
+        let length = sys::open(&run_file(run, "run")).map(|(_, length)| length).ok();
+        Self { run, length, counter: fs::read(run_file(run, "beat")).ok() }
     }
 
-    pub fn have_changed(&self) -> bool {
-        Self::of(self.0) != *self
+    /// For a run whose file is still empty. Gives whether anything arrived.
+    pub fn await_first_record(&self) -> bool {
+        self.changes_within(FIRST_RECORD_DELAY)
     }
 
-    /// By this machine's clock.
-    fn change_within(&self, patience: Duration) -> bool {
+    /// Gives whether the manager is alive. Calls `on_long_wait` if the first few beats are missing.
+    pub fn await_heartbeat(&self, on_long_wait: impl FnOnce()) -> bool {
+        self.changes_within(3 * BEAT) || {
+            on_long_wait();
+            self.changes_within(LAPSE)
+        }
+    }
+
+    fn has_changed(&self) -> bool {
+        Self::of(self.run) != *self
+    }
+
+    /// Only this machine's clock is used, since the manager's may differ.
+    fn changes_within(&self, timeout: Duration) -> bool {
         let since = Instant::now();
-        while since.elapsed() < patience {
+        while since.elapsed() < timeout {
             sleep(Duration::from_millis(100));
-            if self.have_changed() {
+            if self.has_changed() {
                 return true;
             }
         }
@@ -75,133 +126,7 @@ impl Signs {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Liveness {
-    Over,
-    Alive,
-    /// Its manager is on another machine.
-    Unproved,
-}
-
-impl RunStart {
-    pub fn here(number: u32, arguments: Vec<BString>, particulars: Vec<(String, String)>) -> Self {
-        Self {
-            number,
-            at_ms: now_ms(),
-            manager: sys::identity(),
-            root: std::env::current_dir().unwrap_or_default().as_os_str().as_bytes().into(),
-            inode: fs::metadata(".").map_or(0, |root| root.ino()),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            arguments,
-            particulars,
-        }
-    }
-
-    /// Whether it ran in this folder, perhaps before it was moved, and not in one that this is a copy of.
-    pub fn is_of_this_project(&self) -> bool {
-        let Ok(here) = fs::metadata(".") else { return false };
-        match fs::metadata(as_path(&self.root)).ok().filter(|_| as_path(&self.root).join(STATE_FOLDER).exists()) {
-            Some(there) if (there.dev(), there.ino()) == (here.dev(), here.ino()) => true,
-            Some(there) if there.ino() == self.inode => false,
-            // Another project may have taken its old place.
-            _ => self.inode == here.ino(),
-        }
-    }
-}
-
-impl Run {
-    /// Does not wait.
-    pub fn liveness(&self) -> Liveness {
-        if self.end.is_some() || !self.start.is_of_this_project() || run_file(self.start.number + 1, "run").exists() {
-            return Liveness::Over;
-        }
-        match self.start.manager.is_alive() {
-            Some(true) => Liveness::Alive,
-            Some(false) => Liveness::Over,
-            None => Liveness::Unproved,
-        }
-    }
-
-    pub fn held_by(&self) -> Diagnostic {
-        let Identity { host, pid, .. } = &self.start.manager;
-        Diagnostic::new(format!("run {} is going on in this folder, as process {pid} on {host}", self.start.number))
-            .help("`flow status` shows it, and `flow cancel` stops it")
-    }
-}
-
-impl Ledger {
-    /// Loads the ledger, and tells whether a manager holds it. That can take a while, in which case `on_wait` is called.
-    pub fn load_with_holder(on_wait: impl Fn(&Run)) -> Result<(Ledger, Option<Run>), Diagnostic> {
-        let mut ledger = Ledger::load()?;
-        loop {
-            let (number, run) = (ledger.last_number, ledger.newest_run().cloned());
-            if number == 0 || run.as_ref().is_some_and(|run| run.end.is_some()) {
-                return Ok((ledger, None));
-            }
-            let signs = Signs::of(number);
-            let stirs = match run.as_ref().map(|run| (run, run.liveness())) {
-                None => signs.change_within(FIRST_RECORD_DELAY),
-                Some((_, Liveness::Alive)) => return Ok((ledger, run)),
-                Some((_, Liveness::Over)) => false,
-                Some((run, Liveness::Unproved)) => {
-                    signs.change_within(3 * BEAT) || {
-                        on_wait(run);
-                        signs.change_within(LAPSE)
-                    }
-                }
-            };
-            // It may have written more since our reading, and another may have followed it.
-            ledger = Ledger::load()?;
-            let unended = ledger.newest_run().filter(|run| run.end.is_none()).cloned();
-            if ledger.last_number == number && unended.is_some() == run.is_some() {
-                if !stirs {
-                    ledger.presumed_dead = Some(signs);
-                    return Ok((ledger, None));
-                } else if unended.is_some() {
-                    return Ok((ledger, unended));
-                }
-            }
-        }
-    }
-
-    /// `None` while its file has no first record.
-    fn newest_run(&self) -> Option<&Run> {
-        self.runs.last().filter(|run| run.start.number == self.last_number)
-    }
-
-    /// Whether a manager has been at work since this was loaded.
-    pub fn is_outdated(&self) -> bool {
-        run_file(self.own_number(), "run").exists() || self.presumed_dead.as_ref().is_some_and(Signs::have_changed)
-    }
-
-    /// To be called right before anything that another manager's work could suffer from. Fails if this run's file is
-    /// gone, or another manager has taken over while this one stood still.
-    pub fn confirm_lease(&self) -> io::Result<()> {
-        let (now, unconfirmed) = (Instant::now(), self.confirmed.get().map_or(Duration::MAX, |then| then.elapsed()));
-        if unconfirmed < LEASE {
-            return Ok(());
-        }
-        if unconfirmed > BEAT {
-            Heartbeat::beat(self.own_number());
-        }
-        // Listed, since a network file system remembers for a while that a name was absent.
-        match current_files().map(|(_, newest)| newest.cmp(&self.own_number())) {
-            Ok(cmp::Ordering::Greater) => return Err(io::Error::other(Lost::TakenOver)),
-            Ok(cmp::Ordering::Less) => return Err(io::Error::other(Lost::Removed)),
-            Ok(cmp::Ordering::Equal) => self.confirmed.set(Some(now)),
-            // A file server's hiccup ends no run. The next call looks again.
-            Err(_) => {}
-        }
-        Ok(())
-    }
-
-    /// Whether all record of this run has gone, so that no later manager could find its jobs.
-    pub fn is_wiped(&self) -> bool {
-        current_files().is_ok_and(|(_, last)| last < self.own_number())
-    }
-}
-
-/// Counts on in a file until it is dropped. It has a thread of its own, so that a busy manager doesn't seem dead.
+/// Raises a counter in a file until it is dropped. It has its own thread, so that a busy manager doesn't seem dead.
 pub struct Heartbeat {
     _stop: mpsc::Sender<()>,
     number: u32,

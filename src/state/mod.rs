@@ -1,71 +1,71 @@
-//! `.flow/` on disk: the ledger, the hold, jobs in flight, and what is stale and why.
+//! `.flow/` on disk, and what it says about which tasks must run.
+//!
+//! The modules are in layers. None imports from a later group, or from a module that imports it.
 
-mod adoption;
-mod compact;
-mod conflict;
-mod contents;
-mod disk;
+// The parts of the ledger.
+mod compaction;
 mod entry;
-mod fingerprint;
-mod jobs;
+mod layout;
 mod lease;
+mod runs;
+mod scripts;
+mod store;
+mod versions;
+
+// The ledger, and how it catches up with files and with the jobs that an earlier manager left.
+mod jobs;
 mod ledger;
-mod named;
-mod ownership;
-mod policy;
-mod preflight;
-mod present;
 mod recovery;
+mod stamps;
+
+// Files on disk, compared with their records.
+mod contents;
+mod file_cache;
+mod inputs;
+mod ownership;
+mod paths;
 mod source_folder;
+mod waiting;
+mod workflows;
+
+// The questions that the staleness check asks about one task.
+mod adoption;
+mod archived;
+mod comparison;
+mod conflict;
+mod context;
+mod dropped;
+mod fingerprint;
+mod inherited;
+mod named;
+mod outputs;
+mod policy;
+mod reason;
 mod spec;
-mod staleness;
 mod temps;
 mod unused;
-mod versions;
-mod waiting;
 
-use std::path::{Path, PathBuf};
+// The staleness check of one task, and of a whole plan before it runs.
+mod preflight;
+mod staleness;
 
-use crate::lang::{Diagnostic, describe};
-use crate::record::{STATE_FOLDER, is_for_want_of_room};
+// MERGE: delete, with merge.rs.
+mod merge;
 
-pub use conflict::{Conflict, ConflictKind};
+pub use archived::ArchivedSources;
+pub use conflict::Conflict;
+pub use dropped::may_find;
 pub use entry::{Batch, Conclusion, Entry, Failure, JobCounts, Progress, RunEnd, RunStart, StepProgress, StepUsage};
-pub use fingerprint::Reason;
-pub use jobs::{Held, OpenJob, read_log};
-pub use lease::{Heartbeat, Liveness};
-pub use ledger::{FORMAT, JobRecord, Ledger, Run, check_format};
+pub use jobs::{AssignedTask, OpenJob, read_log};
+pub use layout::{FORMAT, check_format, folder, run_file, state_error};
+pub use lease::Heartbeat;
+pub use ledger::Ledger;
+pub use merge::{Grant, Held, Prepared, trouble};
 pub use ownership::is_as_written;
 pub use policy::Policy;
 pub use preflight::Preflight;
-pub use spec::{Grant, Prepared};
+pub use reason::Reason;
+pub use runs::{JobRecord, Liveness, Run};
+pub use spec::{AttemptRequest, PreparedTask};
 pub use staleness::{Findings, StalenessCheck, TaskStatus};
-pub use temps::Temps;
-pub use unused::{is_of_workflow, is_other_workflow, workflows_of};
-
-pub fn folder(name: &str) -> PathBuf {
-    Path::new(STATE_FOLDER).join(name)
-}
-
-/// One of a run's files, by its ending.
-pub fn run_file(number: u32, ending: &str) -> PathBuf {
-    folder("runs").join(format!("{number}.{ending}"))
-}
-
-/// For a failure to read or write flow's own files.
-pub fn trouble(error: std::io::Error) -> Diagnostic {
-    let error = match error.downcast::<lease::Lost>() {
-        Ok(lost) => return lost.into(),
-        Err(error) => error,
-    };
-    let diagnostic =
-        Diagnostic::new(format!("can't use {STATE_FOLDER}, where flow keeps its state: {}", describe(&error)));
-    match error.kind() {
-        _ if is_for_want_of_room(&error) => {
-            diagnostic.help("free some space, then run `flow resume`; nothing that was recorded is lost")
-        }
-        std::io::ErrorKind::Other => diagnostic
-            .help(format!("move {STATE_FOLDER} away, remove the outputs that are unfinished or outdated, and run with --adopt to keep the rest")),
-        _ => diagnostic.help("run flow in a folder that you can write to"),
-    }
-}
+pub use workflows::{OtherWorkflows, is_of_workflow};

@@ -1,71 +1,74 @@
-//! The files that a script only names, which a task's result records as it found them.
+//! The files that a task used without declaring them. A worker finds them among the script's words, and records
+//! their stamps in the result.
 
 use std::sync::LazyLock;
 
 use bstr::{BString, ByteSlice};
 use regex::bytes::Regex;
 
-use super::Ledger;
-use super::fingerprint::Walk;
-use super::versions::{note, stamp_of};
+use super::fingerprint::CurrentTask;
+use super::ledger::Ledger;
+use super::reason::Reason;
+use super::stamps::stamp_of;
 use crate::lang::eval::Answer;
 use crate::lang::{Diagnostic, Id};
-use crate::plan::Plan;
+use crate::plan::{Plan, Rendered};
 use crate::record::{Digest, Seen, Status, TaskResult};
 
-/// How bash, Python, R and their like ask whether a file is there, or go on without it.
+/// How bash, Python, R and their like ask whether a file is there.
 static TEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r"(?-u)(\[|\btest|&&|\|\||-[ao]|\bif|\bunless)\s+(!\s+)?-[efrs]\s|exists|is_?file|FileNotFound").ok()
 });
+/// How they carry on after an error.
 static FALLBACK: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(?-u)\|\||\btry").ok());
+/// How they stop.
 static GIVING_UP: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(?-u)\b(exit|die|stop|stopifnot|raise|assert|quit)\b").ok());
 
 /// What it means that a named file is gone.
-#[derive(Clone, Copy, PartialEq)]
 enum Absence {
-    /// The script can't do without it, so it has been archived.
+    /// The script needs it, so it counts as archived.
     Archived,
     /// The script asks whether it is there, and so would now do something else.
     Tested,
     Unclear,
 }
 
-/// How the files stand that `record` names.
+/// The undeclared files of a result, compared with how they are now.
 #[derive(Default)]
-pub struct Named {
-    /// Those that are there, as they are now.
+pub struct NamedFiles {
+    /// Those that are there, with their current stamps.
     pub present: Vec<Seen>,
+    /// The first that has changed.
     pub changed: Option<BString>,
+    /// Those that are gone, and that the script needs.
     pub archived: Vec<BString>,
+    /// The first that is gone, and that the script may or may not need.
     unclear: Option<BString>,
 }
 
-impl Named {
+impl NamedFiles {
     pub fn of(plan: &Plan, ledger: &mut Ledger, task: Id, record: &TaskResult) -> Answer<Self> {
-        let (mut named, mut script) = (Self::default(), None);
+        let (mut named, mut rendered) = (Self::default(), None);
         for Seen { path, stamp } in &record.ended.undeclared {
-            let writer = plan.all_outputs().covering(path).cloned();
-            if writer.is_some() {
+            let output = plan.all_outputs().covering(path).cloned();
+            if output.is_some() {
+                // A task may have written it since it was last looked at.
                 plan.sources.forget(path);
             }
-            let has_changed = match plan.sources.get(&path.as_slice().into()) {
-                Some(found) => {
+            let has_changed = match (plan.sources.get(&path.as_slice().into()), output) {
+                (Some(found), _) => {
                     let now = stamp_of(ledger, path, &found, Some(stamp)).ok();
                     named.present.extend(now.map(|stamp| Seen { path: path.clone(), stamp }));
                     now.is_none_or(|now| now.content != stamp.content)
                 }
-                None if writer.is_some() && Status::of(path).is_err() => !writer.is_some_and(|output| output.is_temp()),
-                None => {
-                    if script.is_none() {
-                        script = Some(plan.render(task, &plan.settled(task)?.needs, 1, b"")?);
-                    }
-                    let is_still_named =
-                        |it: &&crate::plan::Rendered| it.words.split_str("\0").any(|word| word == path);
-                    let absence = script.as_ref().filter(is_still_named).map(|it| absence_of(&it.script.text, path));
-                    named.archived.extend((absence == Some(Absence::Archived)).then(|| path.clone()));
-                    named.unclear = named.unclear.or((absence == Some(Absence::Unclear)).then(|| path.clone()));
-                    absence == Some(Absence::Tested)
+                (None, Some(output)) if Status::of(path).is_err() => !output.is_temp(),
+                (None, _) => {
+                    let rendered = match &mut rendered {
+                        Some(rendered) => rendered,
+                        empty => empty.insert(plan.render(task, &plan.settled(task)?.needs, 1, b"")?),
+                    };
+                    named.note_absent(path, rendered)
                 }
             };
             if has_changed && named.changed.is_none() {
@@ -75,26 +78,43 @@ impl Named {
         Ok(named)
     }
 
-    /// Running the task could destroy a result that can't be made again, and not running it could keep a wrong one.
-    pub fn doubt(&self, step: &str, keep: &str) -> Option<Diagnostic> {
+    /// Gives whether the absence counts as a change.
+    fn note_absent(&mut self, path: &BString, rendered: &Rendered) -> bool {
+        let is_still_named = rendered.words.split_str("\0").any(|word| word == path);
+        match is_still_named.then(|| absence_of(&rendered.script.text, path)) {
+            Some(Absence::Tested) => return true,
+            Some(Absence::Archived) => self.archived.push(path.clone()),
+            Some(Absence::Unclear) => _ = self.unclear.get_or_insert_with(|| path.clone()),
+            None => {}
+        }
+        false
+    }
+
+    pub fn change(&self) -> Option<Reason> {
+        self.changed.as_ref().map(|path| Reason::Input(format!("{path}, which its script names,")))
+    }
+
+    /// The user has to decide. Running the task could destroy a result that can't be made again, and not running it
+    /// could keep a wrong one.
+    pub fn unclear_absence(&self, step: &str, keep: &str) -> Option<Diagnostic> {
         let path = self.unclear.as_ref()?;
-        let error =
-            Diagnostic::new(format!("{path} is gone, and flow can't tell whether the script can do without it"));
-        Some(error.help(format!(
-            "bring it back, let the step's results stand with {keep} {step}, or run without it with --force {step}"
+        let message =
+            format!("the script names {path}, which is gone, and flow can't tell whether the script needs it");
+        Some(Diagnostic::new(message).help(format!(
+            "bring the file back, keep the step's earlier results with {keep} {step}, or run the step without the \
+             file with --force {step}"
         )))
     }
 }
 
-/// Sums up the files that a service names and that differ from how it first found them, for its users' fingerprints.
-/// Those were made before it was known which files it names, so files that never changed must add nothing.
-pub fn edits_under_service(plan: &Plan, ledger: &mut Ledger, record: &TaskResult, walk: &Walk) -> Digest {
+/// For the fingerprints of a service's users: sums up its undeclared files that differ from how it first found them.
+/// Unchanged files must add nothing, since the users' first fingerprints were made before these files were known.
+pub fn edits_under_service(plan: &Plan, ledger: &mut Ledger, record: &TaskResult, current: &CurrentTask) -> Digest {
     let mut edits = Digest::default();
-    let is_counted = |seen: &&Seen| walk.own[1].files.iter().any(|file| *file.path == **seen.path);
-    for Seen { path, stamp } in record.ended.undeclared.iter().filter(|seen| !is_counted(seen)) {
-        let name = [record.key.to_string().as_bytes(), b"\0", path].concat();
-        let first = ledger.versions.seen(&name).unwrap_or(*stamp);
-        note(ledger, &name, first);
+    for Seen { path, stamp } in record.ended.undeclared.iter().filter(|seen| !current.has_further_input(&seen.path)) {
+        let key = [record.key.to_string().as_bytes(), b"\0", path].concat();
+        let first = ledger.versions.seen(&key).unwrap_or(*stamp);
+        ledger.note_stamp(&key, first);
         let found = plan.sources.get(&path.as_slice().into());
         let now = found.and_then(|found| stamp_of(ledger, path, &found, Some(&first)).ok()).unwrap_or(*stamp);
         if now.content != first.content {

@@ -1,15 +1,23 @@
 //! Finds, before anything is touched, what is up to date, what must run, and what stands in its way.
 
+use std::collections::VecDeque;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::staleness::must_run_without;
-use super::{Conflict, Reason, StalenessCheck, TaskStatus, adoption};
+use super::adoption::{self, AdoptionObstacle};
+use super::archived::missing_source;
+use super::conflict::Conflict;
+use super::reason::Reason;
+use super::staleness::{StalenessCheck, TaskStatus};
+use super::store::ResultLocation;
 use crate::lang::eval::Halt;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::{Kind, Plan, State};
+use crate::record::TaskResult;
 
 /// How many tasks' outputs are looked at in one go.
 const BATCH: usize = 8192;
+const MOST_TASK_ERRORS: usize = 10;
 
 #[derive(Default)]
 pub struct Preflight {
@@ -17,127 +25,161 @@ pub struct Preflight {
     pub stale: Vec<Id>,
     /// Why, for those that have run before.
     pub reasons: Vec<(Id, Reason)>,
-    /// Tasks that are in flight, or failed under an earlier manager of this run.
+    /// Tasks that are in an earlier manager's jobs, or failed under an earlier manager of this run.
     pub others: Vec<(Id, TaskStatus)>,
     pub errors: Vec<Diagnostic>,
     /// The tasks that those errors stop, each with the message.
     pub refused: FxHashMap<Id, String>,
 }
 
-impl StalenessCheck {
-    /// Marks all that is up to date as done.
-    pub fn preflight(&mut self, plan: &mut Plan) -> Preflight {
-        let mut found = Preflight::default();
-        self.disk.set_still(true);
-        let first_run = self.policy.failures_stand_from.unwrap_or(u32::MAX);
-        self.may_adopt = self.policy.adopt && self.ledger.last_run().is_none_or(|run| run.start.number < first_run);
-        let mut prefetched = 0;
+impl Preflight {
+    /// Marks all that is up to date as done in the plan.
+    pub fn run(check: &mut StalenessCheck, plan: &mut Plan) -> Self {
+        let (mut preflight, mut lookahead) = (Self::default(), Lookahead::default());
+        let may_adopt = check.policy.may_adopt(&check.ledger);
+        check.context(plan).files.start_caching();
         while let Some(task) = plan.next_ready() {
-            if prefetched == 0 {
-                let upcoming: Vec<Id> = [task].into_iter().chain(plan.dag().upcoming()).take(BATCH).collect();
-                prefetched = upcoming.len();
-                let has_run = |task: &&Id| self.ledger.has_earlier_runs() && self.ledger.has_result(plan.key(**task));
-                let with_record: Vec<Id> = upcoming.iter().filter(has_run).copied().collect();
-                self.prefetch(plan, &with_record);
-            }
-            prefetched -= 1;
-            match self.examine(plan, task) {
-                TaskStatus::Done | TaskStatus::Postponed => {}
-                TaskStatus::Stale(reason) => {
-                    found.stale.push(task);
-                    found.reasons.extend((reason != Reason::New).then_some((task, reason)));
-                }
-                TaskStatus::Broken(error) => {
-                    found.refused.insert(task, error.message.clone());
-                    if !self.unused.refusals.contains_key(&plan.step_of(task)) {
-                        found.errors.push(plan.in_task(task, error));
-                    }
-                }
-                other => found.others.push((task, other)),
-            }
+            let record = lookahead.last_result(check, plan, task);
+            let status = check.examine_with(plan, task, record.as_ref(), may_adopt);
+            preflight.add(check, plan, task, status);
         }
-        self.may_adopt = false;
-        found.errors.extend(self.lacking_sources(plan));
-        found.errors.truncate(10);
-        self.unused.check(plan, &mut self.ledger, &self.policy);
+        preflight.errors.extend(missing_sources(check, plan));
+        preflight.errors.truncate(MOST_TASK_ERRORS);
+        preflight.add_unused_outputs(check, plan);
+        preflight.errors.extend(plan.take_faults());
+        if !check.policy.overwrite {
+            preflight.errors.extend(check.deferring_large_reads(plan, |check| refuse_conflicts(check, plan)));
+        }
+        check.context(plan).files.stop_caching();
+        preflight
+    }
+
+    fn add(&mut self, check: &StalenessCheck, plan: &Plan, task: Id, status: TaskStatus) {
+        match status {
+            TaskStatus::Done | TaskStatus::Postponed => {}
+            TaskStatus::Stale(reason) => {
+                self.stale.push(task);
+                self.reasons.extend((reason != Reason::New).then_some((task, reason)));
+            }
+            TaskStatus::Broken(error) => {
+                self.refused.insert(task, error.message.clone());
+                // An error for a whole step is added once, later.
+                if check.unused.refusal(plan.step_of(task)).is_none() {
+                    self.errors.push(plan.in_task(task, error));
+                }
+            }
+            other => self.others.push((task, other)),
+        }
+    }
+
+    fn add_unused_outputs(&mut self, check: &mut StalenessCheck, plan: &Plan) {
+        check.check_gathers(plan);
         for (step, census) in plan.dag().census.iter().enumerate() {
-            let refusal = self.unused.refusals.get(&step).filter(|_| census.total() + census.unexpanded > 0);
-            found.errors.extend(refusal.filter(|it| !found.errors.contains(it)).cloned());
+            let refusal = check.unused.refusal(step).filter(|_| census.total() + census.unexpanded > 0);
+            self.errors.extend(refusal.filter(|it| !self.errors.contains(it)).cloned());
         }
-        found.errors.extend(plan.take_faults());
-        if !self.policy.overwrite {
-            found.errors.extend(self.with_jobs_to_read(plan, |staleness, plan| staleness.conflicts(plan)));
+    }
+}
+
+/// The tasks that will be ready next, each with where its last result is. The outputs of those that have one are
+/// looked at together, which is much quicker on a network file system.
+#[derive(Default)]
+struct Lookahead {
+    tasks: VecDeque<(Id, Option<ResultLocation>)>,
+    /// The store's counts at the time. If a result has been added since, the locations may be outdated.
+    result_counts: (usize, usize),
+}
+
+impl Lookahead {
+    fn last_result(&mut self, check: &mut StalenessCheck, plan: &Plan, task: Id) -> Option<TaskResult> {
+        let result_counts = check.ledger.store().result_counts();
+        if result_counts == (0, 0) {
+            return None;
         }
-        self.disk.set_still(false);
-        found
+        if self.tasks.is_empty() {
+            let dag = plan.dag();
+            let upcoming = [task].into_iter().chain(dag.upcoming()).take(BATCH);
+            self.tasks.extend(upcoming.map(|task| (task, check.ledger.store().locate(plan.key(task)))));
+            self.result_counts = result_counts;
+            prefetch(check, plan, self.tasks.iter().filter_map(|(task, location)| location.map(|_| *task)));
+        }
+        match self.tasks.pop_front() {
+            Some((expected, location)) if expected == task && result_counts == self.result_counts => {
+                check.ledger.store().read(location?)
+            }
+            _ => check.ledger.result(plan.key(task)),
+        }
     }
+}
 
-    /// For the tasks that are sure to run once those before them have, and whose sources are gone.
-    fn lacking_sources(&self, plan: &Plan) -> Vec<Diagnostic> {
-        let dag = plan.dag();
-        let is_sure_to_run = |task: &Id| {
-            let is_waiting =
-                dag[*task].kind == Kind::Task && dag[*task].is_wanted && dag[*task].state == State::Waiting;
-            is_waiting
-                && !plan.is_beyond_limit(*task)
-                && !plan.is_service(*task)
-                && !self.ledger.has_result(plan.key(*task))
+fn prefetch(check: &mut StalenessCheck, plan: &Plan, tasks: impl Iterator<Item = Id>) {
+    let outputs = plan.all_outputs();
+    check.context(plan).files.prefetch(tasks.flat_map(|task| outputs.of(task)).map(|it| it.path.clone()).collect());
+}
+
+/// Errors for the new tasks whose sources are gone. They are not ready yet, but are sure to run.
+fn missing_sources(check: &StalenessCheck, plan: &Plan) -> Vec<Diagnostic> {
+    let dag = plan.dag();
+    let is_sure_to_run = |task: &Id| {
+        let is_waiting = dag[*task].kind == Kind::Task && dag[*task].is_wanted && dag[*task].state == State::Waiting;
+        is_waiting
+            && !plan.is_beyond_limit(*task)
+            && !plan.is_service(*task)
+            && !check.ledger.has_result(plan.key(*task))
+    };
+    let mut barriers = FxHashSet::default();
+    let errors = plan.archived.iter().filter_map(|(node, path, _)| {
+        let task = match dag[*node].kind {
+            Kind::Task => Some(*node).filter(is_sure_to_run),
+            _ => barriers.insert(*node).then(|| dag.dependents_of(*node).find(is_sure_to_run))?,
         };
-        let mut barriers = FxHashSet::default();
-        let lacking = plan.archived.iter().filter_map(|(node, path, _)| {
-            let task = match dag[*node].kind {
-                Kind::Task => Some(*node).filter(is_sure_to_run),
-                _ => barriers.insert(*node).then(|| dag.dependents_of(*node).find(is_sure_to_run))?,
-            };
-            Some((task?, path))
-        });
-        lacking.take(10).map(|(task, path)| plan.in_task(task, must_run_without(plan, path, &Reason::New))).collect()
-    }
+        Some(plan.in_task(task?, missing_source(plan, path, &Reason::New)))
+    });
+    errors.take(MOST_TASK_ERRORS).collect()
+}
 
-    fn prefetch(&mut self, plan: &Plan, tasks: &[Id]) {
-        let outputs = plan.all_outputs();
-        self.disk.prefetch(tasks.iter().flat_map(|task| outputs.of(*task)).map(|output| output.path.clone()).collect());
-    }
-
-    /// Looks at every task that may have to run: one that is refused halfway through a run costs far more.
-    fn conflicts(&mut self, plan: &Plan) -> Option<Diagnostic> {
-        let may_run = |id: &Id| {
-            let node = &plan.dag()[*id];
-            node.kind == Kind::Task && node.is_wanted && matches!(node.state, State::Waiting | State::Active)
-        };
-        let ids = plan.dag().ids();
-        let tasks: Vec<Id> = ids.filter(may_run).filter(|task| !plan.is_beyond_limit(*task)).collect();
-        let (mut conflicts, mut unadopted) = (Vec::new(), None);
-        for batch in tasks.chunks(BATCH) {
-            self.prefetch(plan, batch);
-            for task in batch {
-                let is_waiting = plan.dag()[*task].state == State::Waiting;
-                match Conflict::find(self, plan, *task) {
-                    _ if self.flight_of(plan, *task).is_some() => {}
-                    Ok(Some(_)) if is_waiting && self.will_be_kept(plan, *task) => {}
-                    // It is up to date, and waits only while a temporary file is made again for another task.
-                    Ok(Some(_)) if is_waiting && plan.dag()[*task].generation > 0 => {}
-                    Ok(Some(conflict)) => {
-                        unadopted = unadopted.or(self.policy.adopt.then_some((*task, is_waiting)));
-                        conflicts.push(conflict);
-                    }
-                    Err(Halt::Fault(error)) => return Some(plan.in_task(*task, error)),
-                    _ => {}
+/// Looks at every task that may have to run, since a refusal halfway through the run would cost far more.
+fn refuse_conflicts(check: &mut StalenessCheck, plan: &Plan) -> Option<Diagnostic> {
+    let may_run = |id: &Id| {
+        let node = &plan.dag()[*id];
+        node.kind == Kind::Task && node.is_wanted && matches!(node.state, State::Waiting | State::Active)
+    };
+    let ids = plan.dag().ids();
+    let tasks: Vec<Id> = ids.filter(may_run).filter(|task| !plan.is_beyond_limit(*task)).collect();
+    let (mut conflicts, mut first_task) = (Vec::new(), None);
+    for batch in tasks.chunks(BATCH) {
+        prefetch(check, plan, batch.iter().copied());
+        for task in batch.iter().copied() {
+            match check.conflict(plan, task) {
+                _ if check.inherited.attempt_for(plan, task).is_some() => {}
+                Ok(Some(conflict)) if !will_stay_done(check, plan, task) => {
+                    first_task.get_or_insert(task);
+                    conflicts.push(conflict);
                 }
+                Err(Halt::Fault(error)) => return Some(plan.in_task(task, error)),
+                _ => {}
             }
         }
-        let refusal = (!conflicts.is_empty()).then(|| Conflict::refusal(&conflicts, self.policy.keep_option))?;
-        let Some((task, is_waiting)) = unadopted else { return Some(refusal) };
-        let why = adoption::obstacle(self, plan, task).ok().flatten().unwrap_or(match is_waiting {
-            true => "a task before it has to run",
-            false => "flow has made one of its inputs since its outputs were written",
-        });
-        // Nothing has been adopted yet, so --overwrite would replace all the rest too.
-        let refusal = refusal.note(format!("--adopt can't take {}: {why}", plan.values.name(task)));
-        Some(refusal.help("move those files away, then run with --adopt again"))
     }
+    let (task, refusal) = (first_task?, Conflict::refusal(&conflicts, check.policy.keep_option));
+    Some(if check.policy.adopt { explain_unadopted(check, plan, task, refusal) } else { refusal })
+}
 
-    fn will_be_kept(&self, plan: &Plan, task: Id) -> bool {
-        self.ledger.result(plan.key(task)).is_some_and(|record| self.may_keep(plan, task, &record))
-    }
+/// Whether a task that waits for others is known not to run after them.
+fn will_stay_done(check: &StalenessCheck, plan: &Plan, task: Id) -> bool {
+    let node = &plan.dag()[task];
+    let is_kept = |record| check.policy.keeps(plan.step_of(task), &record, &check.ledger);
+    // A reopened task is up to date, and waits only while a temporary file is made again for another.
+    node.state == State::Waiting && (node.generation > 0 || check.ledger.result(plan.key(task)).is_some_and(is_kept))
+}
+
+fn explain_unadopted(check: &mut StalenessCheck, plan: &Plan, task: Id, refusal: Diagnostic) -> Diagnostic {
+    let obstacle = match adoption::obstacle(&mut check.context(plan), task) {
+        Ok(Some(obstacle)) => obstacle,
+        _ if plan.dag()[task].state == State::Waiting => AdoptionObstacle::StaleUpstream,
+        _ => AdoptionObstacle::NewerInput,
+    };
+    // --overwrite is not suggested. Nothing has been adopted yet, so it would replace all the other files too.
+    let refusal = refusal.note(format!("--adopt can't take {}: {obstacle}", plan.values.name(task)));
+    refusal.help("move those files away, then run with --adopt again")
 }

@@ -1,4 +1,4 @@
-//! All that is in a folder which no task owns, and in the folders that it links to.
+//! Lists a folder that no task writes, including the folders that it links to.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use bstr::BString;
 use rustc_hash::FxHashSet;
 
-use super::Ledger;
-use super::versions::stamp_of;
+use super::ledger::Ledger;
+use super::stamps::stamp_of;
 use crate::lang::Bytes;
 use crate::record::{Digest, FileKind, STATE_FOLDER, Seen, Stamp, Stat, Status, Written, as_path, entries_of};
 

@@ -2,62 +2,165 @@
 
 use std::rc::Rc;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::contents::{Input, Inputs};
-use super::fingerprint::{Walk, script_keys, text_of};
-use super::named::Named;
+use super::archived::sources_to_record;
+use super::contents::Contents;
+use super::context::{CheckContext, unreadable_output};
+use super::fingerprint::CurrentTask;
+use super::inputs::{InputFile, InputFiles};
+use super::ledger::Ledger;
+use super::named::NamedFiles;
+use super::reason::Reason;
 use super::source_folder::SourceFolder;
-use super::waiting::await_writers;
-use super::{Conflict, Entry, Ledger, StalenessCheck};
+use super::workflows::workflows_with_current;
 use crate::config::Needs;
 use crate::lang::eval::Answer;
-use crate::lang::{Bytes, Diagnostic, Id, Listfile, RuntimeVariable, Setting, describe};
-use crate::plan::Plan;
+use crate::lang::{Bytes, Id, Listfile, RuntimeVariable, Setting};
+use crate::plan::{Output, Plan, Rendered};
 use crate::record::{
     Attempt, Digest, Fingerprint, InputSpec, OutputKind, OutputSpec, STATE_FOLDER, Seen, Stat, TaskResult, TaskSpec,
     WorkerCommand, as_path, folder_of, refresh_folder,
 };
 
-/// Each by its task's key.
-type Users = Vec<(Digest, Attempt)>;
-
-/// What this run's tasks have been given.
-#[derive(Default)]
-pub struct HandedOut {
-    /// Each with the files that it had.
-    source_folders: FxHashMap<Bytes, (Rc<Inputs>, Users)>,
-    /// The versions of large files that a worker is to hash, and the sets whose files have all been given out so.
-    hashing: FxHashSet<Digest>,
-    /// By their keys in the ledger.
-    scripts: FxHashSet<u32>,
+/// What the schedule has decided for one attempt.
+pub struct AttemptRequest<'a> {
+    pub needs: &'a Needs,
+    pub try_number: u32,
+    pub is_unproven: bool,
 }
 
-impl HandedOut {
-    /// Has the tasks run again that may have read a file which was put into an input folder during the run.
-    /// Gives each such file with one of its tasks.
-    pub fn note_added_files(&mut self, ledger: &mut Ledger) -> Vec<(BString, String)> {
-        let mut added = Vec::new();
-        for (path, (known, users)) in std::mem::take(&mut self.source_folders) {
-            let Ok(folder) = SourceFolder::list(&path) else { continue };
-            let known: FxHashSet<&[u8]> = known.files.iter().map(|file| &*file.path).collect();
-            let files = folder.files.iter().map(|(name, found)| (found.stat.ctime, folder.path_of(name)));
-            let Some((ctime, file)) = files.filter(|(_, file)| !known.contains(file.as_slice())).min() else {
-                continue;
-            };
-            let mut last = None;
-            for (key, attempt) in users {
-                if ledger.result(key).is_some_and(|result| result.ended_ms() as i64 >= ctime / 1_000_000) {
-                    last = ledger.note_changed_input(key, attempt, &file).or(last);
-                }
-            }
-            added.extend(last.map(|task| (file, task)));
+/// What the staleness check has worked out about a task that is to start.
+pub struct SpecDraft {
+    pub task: Id,
+    pub attempt: Attempt,
+    pub current: CurrentTask,
+    pub record: Option<TaskResult>,
+    pub reason: Option<Reason>,
+    pub checkpoint: CheckpointPlan,
+    pub rendered: Rendered,
+    pub outputs: Vec<OutputSpec>,
+    /// The versions of large files that the script names, and that need not be hashed again.
+    pub hashed: Vec<Digest>,
+}
+
+pub struct PreparedTask {
+    pub spec: TaskSpec,
+    pub listfiles: Vec<Rc<Listfile>>,
+    input_sets: Vec<Rc<InputFiles>>,
+}
+
+impl PreparedTask {
+    /// The commands that send a job the spec's long lists of inputs, except those that it already `has`.
+    pub fn input_orders<'a>(
+        &'a self,
+        mut has: impl FnMut(Digest) -> bool + 'a,
+    ) -> impl Iterator<Item = WorkerCommand> + 'a {
+        let pieces = self.input_sets.iter().flat_map(|set| pieces_of(set));
+        pieces.filter(move |(digest, ..)| !has(*digest)).map(|(digest, files, contents)| {
+            let mut specs = input_specs(files);
+            let small =
+                specs.iter_mut().zip(contents).filter(|(spec, _)| spec.stat.is_some_and(|stat| stat.is_small()));
+            small.for_each(|(spec, content)| spec.content = Some(*content));
+            WorkerCommand::InputSet(digest, specs)
+        })
+    }
+}
+
+/// Remembers what this run's tasks have been given.
+#[derive(Default)]
+pub struct SpecWriter {
+    source_folders: FxHashMap<Bytes, FolderUsers>,
+    /// The versions of large files that a worker was asked to hash, and the sets that were searched for such files.
+    hashing: FxHashSet<Digest>,
+}
+
+struct FolderUsers {
+    /// What was in the folder when it was first used.
+    files: Rc<InputFiles>,
+    /// Each with its task's key.
+    attempts: Vec<(Digest, Attempt)>,
+}
+
+impl SpecWriter {
+    pub fn write(
+        &mut self,
+        plan: &Plan,
+        ledger: &mut Ledger,
+        contents: &Contents,
+        request: &AttemptRequest,
+        draft: SpecDraft,
+    ) -> Answer<PreparedTask> {
+        let SpecDraft { task, attempt, current, record, reason, checkpoint, rendered, outputs, hashed } = draft;
+        let (key, needs, settled) = (plan.key(task), request.needs, plan.settled(task)?);
+        let software = plan.software(&settled.values);
+        let mut inputs = input_specs(current.single_inputs().flat_map(|inputs| &inputs.files));
+        // A container mounts the folders of the inputs that are listed in the spec itself.
+        if software.container.is_some() {
+            inputs.extend(current.lists().flat_map(|list| input_specs(list.one_per_folder())));
         }
-        added
+        let input_sets = self.input_sets(plan, contents, &current, (key, attempt));
+        let all_inputs = current.single_inputs().chain(input_sets.iter().map(|set| &**set));
+        let relied_on = record.iter().filter(|it| it.succeeded() || checkpoint.folder.is_none());
+        ledger.note_script(&current.fingerprint, plan.values.step_of(task));
+        let spec = TaskSpec {
+            attempt,
+            key,
+            name: plan.values.name(task),
+            try_number: request.try_number,
+            reason: reason.map(|reason| reason.to_string()).unwrap_or_default(),
+            script: rendered.script,
+            words: rendered.words,
+            software,
+            workdir: settled.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),
+            threads: needs.threads,
+            cores: needs.resources.cores,
+            gpus: needs.resources.gpus_per_node(),
+            mem: needs.resources.mem,
+            walltime: needs.resources.walltime,
+            is_chained: needs.chain.is_some(),
+            is_service: needs.is_service,
+            is_unproven: request.is_unproven,
+            inputs,
+            input_sets: input_sets.iter().flat_map(|set| pieces_of(set)).map(|(digest, ..)| digest).collect(),
+            unhashed: self.take_unhashed(ledger, all_inputs),
+            hashed,
+            relied_on: relied_on.flat_map(|it| &it.ended.undeclared).map(|seen| seen.path.clone()).collect(),
+            sources: sources_to_record(plan, ledger, &current),
+            workflows: workflows_with_current(plan, ledger, record.as_ref()),
+            fingerprint: current.fingerprint,
+            outputs,
+            leftovers: record.map(|record| record.ended.leftovers).unwrap_or_default(),
+            checkpoint: checkpoint.folder.map(Into::into),
+            discards_checkpoint: checkpoint.is_discarded,
+            changed_input: checkpoint.changed_input,
+        };
+        Ok(PreparedTask { spec, listfiles: rendered.listfiles, input_sets })
     }
 
-    fn take_unhashed<'a>(&mut self, ledger: &Ledger, inputs: impl Iterator<Item = &'a Inputs>) -> Vec<Seen> {
+    /// The task's long lists, and the files in each of its input folders.
+    fn input_sets(
+        &mut self,
+        plan: &Plan,
+        contents: &Contents,
+        current: &CurrentTask,
+        user: (Digest, Attempt),
+    ) -> Vec<Rc<InputFiles>> {
+        let mut sets: Vec<Rc<InputFiles>> = current.lists().cloned().collect();
+        for path in current.inputs().flat_map(InputFiles::folders) {
+            let Some(folder) = contents.folder(plan, path) else { continue };
+            if folder.is_source {
+                let unused = || FolderUsers { files: folder.files.clone(), attempts: Vec::new() };
+                self.source_folders.entry(path.into()).or_insert_with(unused).attempts.push(user);
+            }
+            sets.push(folder.files.clone());
+        }
+        sets
+    }
+
+    /// The large inputs whose hash is unknown, and that no worker has been asked to hash yet.
+    fn take_unhashed<'a>(&mut self, ledger: &Ledger, inputs: impl Iterator<Item = &'a InputFiles>) -> Vec<Seen> {
         let mut unhashed = Vec::new();
         for inputs in inputs.filter(|inputs| !inputs.sampled.is_empty()) {
             if self.hashing.insert(inputs.sum) {
@@ -68,40 +171,32 @@ impl HandedOut {
         }
         unhashed
     }
-}
 
-/// What the scheduler has decided for one attempt.
-pub struct Grant<'a> {
-    pub needs: &'a Needs,
-    pub try_number: u32,
-    pub is_unproven: bool,
-}
-
-pub struct Prepared {
-    pub spec: TaskSpec,
-    pub listfiles: Vec<Rc<Listfile>>,
-    input_sets: Vec<Rc<Inputs>>,
-}
-
-impl Prepared {
-    /// The orders that bring a job the spec's long lists of inputs, but for those that it `has`.
-    pub fn input_orders<'a>(
-        &'a self,
-        mut has: impl FnMut(Digest) -> bool + 'a,
-    ) -> impl Iterator<Item = WorkerCommand> + 'a {
-        let pieces = self.input_sets.iter().flat_map(|set| pieces_of(set));
-        pieces.filter(move |(digest, ..)| !has(*digest)).map(|(digest, files, contents)| {
-            let mut specs = specs(files);
-            let small =
-                specs.iter_mut().zip(contents).filter(|(spec, _)| spec.stat.is_some_and(|stat| stat.is_small()));
-            small.for_each(|(spec, content)| spec.content = Some(*content));
-            WorkerCommand::InputSet(digest, specs)
-        })
+    /// Marks the results of tasks that ended after a file was added to a source folder that they use.
+    pub fn note_added_files(&mut self, ledger: &mut Ledger) -> Vec<(BString, String)> {
+        let mut added = Vec::new();
+        for (path, users) in std::mem::take(&mut self.source_folders) {
+            let Ok(folder) = SourceFolder::list(&path) else { continue };
+            let known: FxHashSet<&[u8]> = users.files.files.iter().map(|file| &*file.path).collect();
+            let files = folder.files.iter().map(|(name, found)| (found.stat.ctime, folder.path_of(name)));
+            let Some((ctime, file)) = files.filter(|(_, file)| !known.contains(file.as_slice())).min() else {
+                continue;
+            };
+            let mut last = None;
+            for (key, attempt) in users.attempts {
+                if ledger.result(key).is_some_and(|result| result.ended_ms() as i64 >= ctime / 1_000_000) {
+                    last = ledger.note_changed_input(key, attempt, &file).or(last);
+                }
+            }
+            added.extend(last.map(|task| (file, task)));
+        }
+        added
     }
 }
 
-/// A list is sent in pieces, so that a million files are never all copied at once. A folder's come with their contents.
-fn pieces_of(set: &Inputs) -> impl Iterator<Item = (Digest, &[Input], &[Digest])> {
+/// A set is sent in pieces, so that a million files are never copied at once. Each piece has a digest, its files and,
+/// for a folder, their contents.
+fn pieces_of(set: &InputFiles) -> impl Iterator<Item = (Digest, &[InputFile], &[Digest])> {
     const PIECE: usize = 16_384;
     let digest = set.sum.plus(set.times);
     let contents = set.digests.chunks(PIECE).chain(std::iter::repeat(&[][..]));
@@ -109,8 +204,8 @@ fn pieces_of(set: &Inputs) -> impl Iterator<Item = (Digest, &[Input], &[Digest])
     pieces.map(move |((index, files), contents)| (digest.plus(Digest::from(index)), files, contents))
 }
 
-fn specs<'a>(files: impl IntoIterator<Item = &'a Input>) -> Vec<InputSpec> {
-    let spec = |file: &Input| InputSpec {
+fn input_specs<'a>(files: impl IntoIterator<Item = &'a InputFile>) -> Vec<InputSpec> {
+    let spec = |file: &InputFile| InputSpec {
         path: (*file.path).into(),
         stat: Some(Stat { size: file.size, mtime: file.mtime, ..Stat::default() }).filter(|it| *it != Stat::default()),
         content: None,
@@ -118,171 +213,65 @@ fn specs<'a>(files: impl IntoIterator<Item = &'a Input>) -> Vec<InputSpec> {
     files.into_iter().map(spec).collect()
 }
 
-/// Named after the task's fingerprint, so that progress is lost when the task changes, unless it `is_kept`.
-fn checkpoint_of(key: Digest, walk: &Walk, record: Option<&TaskResult>, is_kept: bool) -> String {
-    let named = |fingerprint: &Fingerprint| format!("{STATE_FOLDER}/checkpoints/{key}/{}", fingerprint.whole);
-    let carries_over = |old: &&Fingerprint| old.whole != walk.fingerprint.whole && (is_kept || walk.matches(old));
-    if let Some(old) = record.map(|record| &record.fingerprint).filter(carries_over) {
-        let _ = std::fs::rename(named(old), named(&walk.fingerprint));
-    }
-    named(&walk.fingerprint)
+/// With `may_replace`, each output says what lies at its path now. The worker removes nothing else.
+pub fn output_specs(plan: &Plan, task: Id, may_replace: bool) -> Answer<Vec<OutputSpec>> {
+    let spec = |output: &Output| {
+        let mut replaces = None;
+        if may_replace {
+            refresh_folder(as_path(folder_of(&output.path)));
+            replaces = OutputSpec::survey(&output.path).map_err(unreadable_output(&output.path))?;
+        }
+        let kind = if output.is_folder() { OutputKind::Folder } else { OutputKind::File };
+        Ok(OutputSpec { path: (*output.path).into(), kind, optional: output.is_optional(), replaces })
+    };
+    plan.outputs(task).iter().map(spec).collect()
 }
 
-/// For [`TaskResult::sources`]. Those behind a temporary input, or one that is a link, count too.
-pub(super) fn sources_of(plan: &Plan, ledger: &Ledger, walk: &Walk) -> Vec<BString> {
-    const MOST: usize = 8;
-    let (outputs, mut sources) = (plan.all_outputs(), Vec::<BString>::new());
-    for file in walk.inputs().flat_map(|inputs| inputs.files.iter().take(MOST)) {
-        match outputs.covering(&file.path) {
-            None if !outputs.has_any_in(&file.path) => sources.push((*file.path).into()),
-            Some(output) if output.is_temp() || file.is_symlink => {
-                let Some(writer) = ledger.result(plan.key(output.task)) else { continue };
-                let named = writer.ended.undeclared.into_iter().map(|seen| seen.path);
-                sources.extend(writer.sources.into_iter().chain(named.filter(|it| outputs.covering(it).is_none())));
-            }
-            _ => {}
-        }
-    }
-    sources.truncate(MOST);
-    sources
+/// What an attempt does about `{{checkpoint}}`. The default is for a step that doesn't use one.
+#[derive(Default)]
+pub struct CheckpointPlan {
+    folder: Option<String>,
+    /// The attempt starts with an empty folder.
+    is_discarded: bool,
+    /// A file that has changed since an earlier attempt of this run wrote to the folder.
+    changed_input: Option<BString>,
 }
 
-impl StalenessCheck {
-    pub fn prepare(&mut self, plan: &Plan, task: Id, grant: &Grant) -> Answer<Prepared> {
-        let (key, name, needs) = (plan.key(task), plan.values.name(task), grant.needs);
-        let settled = plan.settled(task)?;
-        let walk = self.walker.walk(plan, &mut self.ledger, task)?;
-        if let Some(path) = walk.first_archived() {
-            let reason = self.reasons.get(&task).unwrap_or(&super::Reason::New);
-            return Err(super::staleness::must_run_without(plan, path, reason).into());
+impl CheckpointPlan {
+    /// The folder is named after the task's fingerprint, so a task that changes starts afresh, unless it is kept.
+    pub fn of(
+        context: &mut CheckContext,
+        task: Id,
+        current: &CurrentTask,
+        record: Option<&TaskResult>,
+        is_forced: bool,
+    ) -> Answer<Self> {
+        let plan = context.plan;
+        if !plan.values.step_of(task).mentions(RuntimeVariable::Checkpoint) {
+            return Ok(Self::default());
         }
-        let record = self.ledger.result(key);
-        let is_kept = self.policy.kept_steps.contains(&plan.step_of(task));
-        let has_checkpoint = plan.values.step_of(task).mentions(RuntimeVariable::Checkpoint);
-        let checkpoint = has_checkpoint.then(|| checkpoint_of(key, &walk, record.as_ref(), is_kept));
-        let (mut discards_checkpoint, mut changed_input) = (false, None);
-        if let Some(record) = record.as_ref().filter(|it| has_checkpoint && !it.succeeded()) {
+        let folder_for = |it: &Fingerprint| format!("{STATE_FOLDER}/checkpoints/{}/{}", plan.key(task), it.whole);
+        let mut checkpoint = Self { folder: Some(folder_for(&current.fingerprint)), ..Self::default() };
+        let Some(record) = record else { return Ok(checkpoint) };
+        let is_kept = context.policy.kept_steps.contains(&plan.step_of(task));
+        if record.fingerprint.whole != current.fingerprint.whole && (is_kept || current.matches(&record.fingerprint)) {
+            let _ = std::fs::rename(folder_for(&record.fingerprint), checkpoint.folder());
+        }
+        if !record.succeeded() {
             record.ended.undeclared.iter().for_each(|seen| plan.sources.forget(&seen.path));
-            let changed =
-                record.ended.changed_input.clone().or(Named::of(plan, &mut self.ledger, task, record)?.changed);
-            // Within a run it goes on, so that the user may still keep its result.
-            if self.is_from_earlier(record) {
-                discards_checkpoint = !is_kept && (changed.is_some() || self.is_forced(plan, task));
+            let named = NamedFiles::of(plan, context.ledger, task, record)?;
+            let changed = record.ended.changed_input.clone().or(named.changed);
+            if context.policy.applies_to(record, context.ledger) {
+                checkpoint.is_discarded = !is_kept && (changed.is_some() || is_forced);
             } else {
-                changed_input = changed;
+                // Within a run the task carries on, so that the user can still choose to keep its result.
+                checkpoint.changed_input = changed;
             }
         }
-        let rendered =
-            plan.render(task, needs, grant.try_number, checkpoint.as_deref().unwrap_or_default().as_bytes())?;
-
-        if !needs.is_service {
-            await_writers(plan, task, rendered.words.split(|byte| *byte == 0))?;
-        }
-
-        if self.ledger.has_earlier_runs() {
-            let words = rendered.words.split(|byte| *byte == 0).filter(|word| !word.is_empty());
-            self.unused.check_named((plan, plan.step_of(task)), &mut self.ledger, &self.policy, words)?;
-        }
-
-        // A task that has never run had nothing in its way when it was planned, and its worker looks again.
-        let may_replace =
-            record.is_some() || self.policy.overwrite || self.policy.adopt || self.ledger.has_earlier_runs();
-        let mut outputs = Vec::new();
-        for output in plan.outputs(task).iter() {
-            let unreadable = |error: std::io::Error| {
-                let failure = Diagnostic::new(format!(
-                    "can't look at its output {}: {}",
-                    output.path.as_bstr(),
-                    describe(&error)
-                ));
-                match error.kind() {
-                    std::io::ErrorKind::NotADirectory => failure.help("a file is in the place of its folder; move it away or, if it is an old output, see `flow clean --unused`"),
-                    _ => failure,
-                }
-            };
-            if may_replace {
-                refresh_folder(as_path(folder_of(&output.path)));
-            }
-            let replaces = if may_replace { OutputSpec::survey(&output.path).map_err(unreadable)? } else { None };
-            let kind = if output.is_folder() { OutputKind::Folder } else { OutputKind::File };
-            outputs.push(OutputSpec { path: (*output.path).into(), kind, optional: output.is_optional(), replaces });
-        }
-        if !self.policy.overwrite
-            && outputs.iter().any(|output| output.replaces.is_some())
-            && let Some(conflict) = Conflict::find(self, plan, task)?
-        {
-            return Err(Conflict::refusal(&[conflict], self.policy.keep_option).into());
-        }
-
-        let mut input_sets: Vec<Rc<Inputs>> = walk.shared.iter().map(|(set, _)| set.clone()).collect();
-        let (software, mut inputs) =
-            (plan.software(&settled.values), specs(walk.own.iter().flat_map(|own| &own.files)));
-        // A container is given the folders of the inputs that the spec itself lists.
-        if software.container.is_some() {
-            inputs.extend(input_sets.iter().flat_map(|set| specs(set.samples())));
-        }
-        let attempt = self.next_attempt();
-        for folder in walk.inputs().flat_map(Inputs::folders) {
-            let Some((files, is_source)) = self.walker.contents.files_in(plan, folder) else { continue };
-            if is_source {
-                let users = self.handed_out.source_folders.entry(folder.into()).or_insert((files.clone(), Vec::new()));
-                users.1.push((key, attempt));
-            }
-            input_sets.push(files);
-        }
-        let all_inputs = walk.own.iter().chain(input_sets.iter().map(|set| &**set));
-        let unhashed = self.handed_out.take_unhashed(&self.ledger, all_inputs);
-        let words = rendered.words.split(|byte| *byte == 0);
-        let hashed = words.filter_map(|word| self.ledger.versions.last_hashed(word)).collect();
-        let spec = TaskSpec {
-            attempt,
-            key,
-            name,
-            try_number: grant.try_number,
-            reason: self.reasons.get(&task).map(ToString::to_string).unwrap_or_default(),
-            script: rendered.script,
-            software,
-            workdir: settled.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),
-            threads: needs.threads,
-            cores: needs.resources.cores,
-            gpus: needs.resources.gpus_per_node(),
-            mem: needs.resources.mem,
-            walltime: needs.resources.walltime,
-            is_chained: needs.chain.is_some(),
-            is_service: needs.is_service,
-            is_unproven: grant.is_unproven,
-            inputs,
-            input_sets: input_sets.iter().flat_map(|set| pieces_of(set)).map(|(digest, ..)| digest).collect(),
-            workflows: self.workflows_for(plan, record.as_ref()),
-            unhashed,
-            hashed,
-            discards_checkpoint,
-            changed_input,
-            sources: sources_of(plan, &self.ledger, &walk),
-            fingerprint: walk.fingerprint,
-            outputs,
-            relied_on: record
-                .iter()
-                .filter(|it| it.succeeded() || !has_checkpoint)
-                .flat_map(|it| &it.ended.undeclared)
-                .map(|seen| seen.path.clone())
-                .collect(),
-            leftovers: record.map(|record| record.ended.leftovers).unwrap_or_default(),
-            words: rendered.words,
-            checkpoint: checkpoint.map(Into::into),
-        };
-        self.note_script(plan, task, &spec.fingerprint);
-        Ok(Prepared { spec, listfiles: rendered.listfiles, input_sets })
+        Ok(checkpoint)
     }
 
-    /// Keeps the step's script, so that a later run can say which line changed.
-    pub(super) fn note_script(&mut self, plan: &Plan, task: Id, fingerprint: &Fingerprint) {
-        let step = plan.values.step_of(task);
-        if let Some(key) =
-            script_keys(fingerprint, &step.name).next().filter(|key| self.handed_out.scripts.insert(*key))
-            && self.ledger.scripts.get(&key) != Some(&text_of(&step.script))
-        {
-            self.ledger.add(Entry::Script(key, text_of(&step.script)));
-        }
+    pub fn folder(&self) -> &str {
+        self.folder.as_deref().unwrap_or_default()
     }
 }

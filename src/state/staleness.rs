@@ -1,419 +1,437 @@
-//! Decides whether a task whose dependencies are done must run.
+//! The staleness check: decides whether a task whose dependencies are done must run.
+//!
+//! [`StalenessCheck::decide`] is the place to start reading. What it learns about a task that is done, or has just
+//! succeeded, is what the tasks after it are compared with.
 
-use bstr::{BString, ByteSlice};
+use std::collections::BTreeSet;
+
+use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::contents::Service;
-use super::disk::Disk;
-use super::fingerprint::{Reason, Walk, Walker};
-use super::named::{Named, edits_under_service};
-use super::ownership::Ownership;
-use super::present::{Present, align};
-use super::spec::{HandedOut, sources_of};
-use super::unused::{Unused, workflows_of};
+use super::adoption;
+use super::archived::missing_source;
+use super::comparison::{Comparison, UpToDate};
+use super::conflict::Conflict;
+use super::context::CheckContext;
+use super::file_cache::FileCache;
+use super::fingerprint::{CurrentTask, Fingerprinter};
+use super::inherited::InheritedTasks;
+use super::jobs::OpenJob;
+use super::layout::state_error;
+use super::ledger::Ledger;
+use super::named::edits_under_service;
+use super::outputs::align;
+use super::ownership::LastWrites;
+use super::paths::path_and_folders;
+use super::policy::Policy;
+use super::reason::Reason;
+use super::recovery::invalidate_unrecorded_changes;
+use super::spec::{AttemptRequest, CheckpointPlan, PreparedTask, SpecDraft, SpecWriter, output_specs};
+use super::temps::Temps;
+use super::unused::UnusedCheck;
 use super::waiting::await_writers;
-use super::{Entry, Ledger, OpenJob, Policy, Temps, adoption, trouble};
 use crate::lang::eval::{Answer, Halt};
-use crate::lang::{Diagnostic, Id, describe};
-use crate::plan::{Plan, folders_above};
-use crate::record::{Attempt, Digest, Kept, TaskResult, TaskSpec, Written};
+use crate::lang::{Diagnostic, Id};
+use crate::plan::Plan;
+use crate::record::{Attempt, Fingerprint, TaskResult, Written};
 
 #[derive(Debug)]
 pub enum TaskStatus {
-    /// It has been marked as done.
+    /// It has been marked as done in the plan.
     Done,
     Stale(Reason),
-    /// It has been put back, until temporary inputs have been made again.
+    /// It has been put back into the plan, to wait for more tasks.
     Postponed,
-    /// A job of an earlier manager has it, or a task that writes one of its paths or where it gathers.
+    /// It waits for this attempt, in an earlier manager's job. That is at the same task, or at one that writes one of
+    /// its outputs or into a folder that it gathers.
     InFlight(Attempt),
-    /// It failed under an earlier manager of this same run.
+    /// It failed under an earlier manager of the same submitted run.
     Failed(Box<TaskResult>),
-    /// It can't even be described.
+    /// It can't be run as it is.
     Broken(Diagnostic),
 }
 
-/// What the user should hear of.
+/// What the user should be told.
 #[derive(Default)]
 pub struct Findings {
-    /// Outputs that were found edited, and stay.
+    /// Outputs that were edited, and stay.
     pub edited: Vec<BString>,
     /// Sources that are gone, of tasks that are up to date.
-    pub archived: std::collections::BTreeSet<BString>,
+    pub archived: BTreeSet<BString>,
     /// Counts of tasks.
     pub adopted: u32,
     pub kept: u32,
 }
 
+/// What [`StalenessCheck::decide`] comes to, before the plan is told.
+enum Decision {
+    Status(TaskStatus),
+    /// It must run, once these tasks have made their temporary outputs again.
+    NeedsTemps(Vec<Id>),
+}
+
+const DONE: Answer<Decision> = Ok(Decision::Status(TaskStatus::Done));
+
 #[derive(Default)]
 pub struct StalenessCheck {
     pub ledger: Ledger,
     pub policy: Policy,
-    pub temps: Temps,
     pub findings: Findings,
-    pub unused: Unused,
-    pub(super) disk: Disk,
-    pub(super) walker: Walker,
-    pub(super) ownership: Ownership,
-    pub(super) handed_out: HandedOut,
-    /// Only before anything has run is it sure that no task before an adopted one has to.
-    pub(super) may_adopt: bool,
-    /// Tasks in earlier managers' jobs, by their key and by each of their paths.
-    in_flight: FxHashMap<Digest, Attempt>,
-    /// Those that have yet to land, with their keys.
-    inherited: FxHashMap<Attempt, Digest>,
+    pub inherited: InheritedTasks,
+    pub temps: Temps,
+    pub unused: UnusedCheck,
+    fingerprinter: Fingerprinter,
+    files: FileCache,
+    last_writes: LastWrites,
+    specs: SpecWriter,
     /// Tasks that must run again to bring a temporary file back.
     revived: FxHashSet<Id>,
-    /// For the tasks that must run again.
-    pub(super) reasons: FxHashMap<Id, Reason>,
-    serial: u32,
+    /// For the stale tasks that have run before.
+    reasons: FxHashMap<Id, Reason>,
+    /// How many attempts this run has numbered.
+    attempts: u32,
 }
 
-pub(super) fn halt(error: std::io::Error) -> Halt {
-    Diagnostic::new(format!("can't read one of its files: {}", describe(&error))).into()
-}
-
+/// Deciding.
 impl StalenessCheck {
-    pub fn new(ledger: Ledger, policy: Policy, jobs: &[OpenJob]) -> Result<Self, Diagnostic> {
-        let mut staleness = Self { ledger, policy, ..Self::default() };
-        staleness.ledger.doubt_unrecorded_changes(jobs).map_err(trouble)?;
-        for job in jobs {
-            for spec in job.held_specs().map_err(trouble)? {
-                staleness.inherited.insert(spec.attempt, spec.key);
-                staleness.unused.inherit(&spec);
-                let paths = spec.outputs.iter().map(|output| Digest::of(&output.path));
-                staleness.in_flight.extend(paths.chain([spec.key]).map(|digest| (digest, spec.attempt)));
-            }
-        }
-        Ok(staleness)
+    pub fn new(mut ledger: Ledger, policy: Policy, jobs: &[OpenJob]) -> Result<Self, Diagnostic> {
+        invalidate_unrecorded_changes(&mut ledger, jobs).map_err(state_error)?;
+        Ok(Self { ledger, policy, inherited: InheritedTasks::of(jobs).map_err(state_error)?, ..Self::default() })
     }
 
-    /// An inherited attempt has ended, or was given back.
-    pub fn landed(&mut self, attempt: Attempt) {
-        self.inherited.remove(&attempt).into_iter().for_each(|key| self.unused.landed(key));
-    }
-
-    pub fn next_attempt(&mut self) -> Attempt {
-        self.serial += 1;
-        Attempt { run: self.ledger.own_number(), serial: self.serial }
-    }
-
-    /// An inherited attempt at the task or at one of its paths, and whether that is still in flight.
-    pub fn flight_of(&self, plan: &Plan, task: Id) -> Option<(Attempt, bool)> {
-        if self.in_flight.is_empty() {
-            return None;
-        }
-        let paths: Vec<Digest> = plan.outputs(task).iter().map(|output| Digest::of(&output.path)).collect();
-        let attempts = paths.into_iter().chain([plan.key(task)]).filter_map(|digest| self.in_flight.get(&digest));
-        attempts.map(|attempt| (*attempt, self.inherited.contains_key(attempt))).max_by_key(|(_, is_flying)| *is_flying)
-    }
-
+    /// Checks a task that has become ready during the run.
     pub fn examine(&mut self, plan: &mut Plan, task: Id) -> TaskStatus {
-        let verdict = self.with_jobs_to_read(plan, |staleness, plan| staleness.try_examine(plan, task));
-        match verdict {
-            Ok(verdict) => verdict,
-            Err(Halt::Fault(error)) => TaskStatus::Broken(error),
+        let record = self.ledger.result(plan.key(task));
+        self.examine_with(plan, task, record.as_ref(), false)
+    }
+
+    /// `record` is the task's last result. Adopting is safe only before anything has run.
+    pub(super) fn examine_with(
+        &mut self,
+        plan: &mut Plan,
+        task: Id,
+        record: Option<&TaskResult>,
+        may_adopt: bool,
+    ) -> TaskStatus {
+        match self.deferring_large_reads(plan, |check| check.decide(plan, task, record, may_adopt)) {
+            Ok(Decision::Status(TaskStatus::Done)) => {
+                plan.finish(task, true);
+                TaskStatus::Done
+            }
+            Ok(Decision::Status(status)) => status,
+            Ok(Decision::NeedsTemps(producers)) => {
+                plan.wait_for_rerun(task, &producers);
+                self.revived.extend(producers);
+                TaskStatus::Postponed
+            }
             Err(Halt::Wait(awaited)) => {
                 plan.wait_for(task, awaited);
                 TaskStatus::Postponed
             }
+            Err(Halt::Fault(error)) => TaskStatus::Broken(error),
         }
     }
 
-    /// A login node is no place to read terabytes.
-    pub(super) fn with_jobs_to_read<T>(&mut self, plan: &mut Plan, work: impl FnOnce(&mut Self, &mut Plan) -> T) -> T {
-        self.ledger.versions.touched.is_left_to_jobs = plan.pools.main != flow_executors::Kind::Local;
-        let result = work(self, plan);
-        self.ledger.versions.touched.is_left_to_jobs = false;
-        self.ledger.versions.touched.take_last();
-        result
-    }
-
-    /// Whether the task was found stale only until a job has read some large file.
-    pub fn awaits_reading(&mut self, task: Id) -> bool {
-        matches!(self.reasons.get(&task), Some(Reason::Touched(_))) && self.reasons.remove(&task).is_some()
-    }
-
-    fn stale(&mut self, task: Id, reason: Reason) -> TaskStatus {
-        self.reasons.extend((reason != Reason::New).then(|| (task, reason.clone())));
-        TaskStatus::Stale(reason)
-    }
-
-    /// One of the task's files that a job has yet to read.
-    fn touched_input(&mut self, plan: &Plan, walk: &Walk) -> Option<BString> {
-        let touched = &mut self.ledger.versions.touched;
-        let folders =
-            walk.inputs().flat_map(|it| it.folders()).filter_map(|it| self.walker.contents.files_in(plan, it));
-        let mut in_folders = folders.filter_map(|(files, _)| touched.first_among(files.sampled.iter()));
-        let found = touched.first_among(walk.inputs().flat_map(|inputs| &inputs.sampled)).or_else(|| in_folders.next());
-        touched.take_last().or(found)
-    }
-
-    fn try_examine(&mut self, plan: &mut Plan, task: Id) -> Answer<TaskStatus> {
-        let (flight, needs) = (self.flight_of(plan, task), plan.settled(task)?.needs.clone());
-        if let Some((attempt, true)) = flight.filter(|_| !needs.is_service) {
-            return Ok(TaskStatus::InFlight(attempt));
+    fn decide(&mut self, plan: &Plan, task: Id, record: Option<&TaskResult>, may_adopt: bool) -> Answer<Decision> {
+        let is_service = plan.settled(task)?.needs.is_service;
+        if let Some(attempt) = self.attempt_to_await(plan, task, is_service)? {
+            return Ok(Decision::Status(TaskStatus::InFlight(attempt)));
         }
-        self.unused.check(plan, &mut self.ledger, &self.policy);
-        if let Some(refusal) = self.unused.refusals.get(&plan.step_of(task)) {
-            return Err(refusal.clone().into());
+        // A new task needs no fingerprint yet, unless its inputs may be gone or have to be read by a job.
+        let may_lack_inputs = plan.has_removed() || !plan.archived.is_empty() || self.ledger.versions.has_large_files();
+        match record {
+            None if !may_adopt && !is_service && !may_lack_inputs => return self.stale(task, Reason::New),
+            None => {}
+            Some(record) => self.check_recorded_reads(plan, task, record)?,
         }
-        if let Some(attempt) = self.unused.awaited.get(&plan.step_of(task)) {
-            return Ok(TaskStatus::InFlight(*attempt));
+        let current = self.fingerprinter.task(plan, &mut self.ledger, task)?;
+        if let Some(path) = self.fingerprinter.unread_input(plan, &mut self.ledger, &current) {
+            return self.stale(task, Reason::Touched(path));
         }
-        let record = self.ledger.result(plan.key(task));
-        // A task that has never run needs no fingerprint yet, unless its inputs may be gone, or have to be read.
-        let needs_look = plan.has_removed() || !plan.archived.is_empty() || self.ledger.versions.has_large_files();
-        if record.is_none() && !self.may_adopt && !needs.is_service && !needs_look {
-            return Ok(TaskStatus::Stale(Reason::New));
+        if is_service {
+            return self.defer_service(plan, task, &current, record, may_adopt);
         }
-        let named = || record.iter().flat_map(|record| &record.ended.undeclared);
-        plan.symlinks().follow(named().filter(|it| it.stamp.kind.is_symlink()).map(|it| it.path[..].into()).collect());
-        await_writers(plan, task, named().map(|seen| seen.path.as_slice()))?;
-        let paths = named().map(|seen| seen.path.as_slice());
-        self.unused.check_named((plan, plan.step_of(task)), &mut self.ledger, &self.policy, paths)?;
-        let walk = self.walker.walk(plan, &mut self.ledger, task)?;
-        if let Some(path) = self.touched_input(plan, &walk) {
-            return Ok(self.stale(task, Reason::Touched(path)));
-        }
-        if needs.is_service {
-            // It is started only for a task that must run.
-            if self.may_adopt && record.is_none() && self.has_any_output(plan, task) {
-                let adopted = self.adopted(plan, task, &walk)?;
-                self.ledger.add_result(adopted);
-            }
-            let edits = record.map(|it| edits_under_service(plan, &mut self.ledger, &it, &walk)).unwrap_or_default();
-            let service = Service {
-                halves: [walk.halves[0], walk.halves[1].plus(edits)],
-                removed: walk.removed_producers(),
-                archived: walk.first_archived().cloned(),
-            };
-            self.walker.contents.set_service(plan, task, service);
-            plan.finish(task, true);
-            return Ok(TaskStatus::Done);
-        }
-        let has_been_tried =
-            self.policy.failures_stand_from.zip(record.as_ref()).is_some_and(|(run, it)| it.attempt.run >= run);
-        let reason = match &record {
+        let reason = match record {
             None => Reason::New,
-            Some(record) if !record.succeeded() => {
-                let is_recent = has_been_tried || flight.is_some_and(|(attempt, _)| attempt == record.attempt);
-                let is_final = record.ended.outcome.is_blamed() && record.try_number > needs.retries;
-                if is_recent && is_final && walk.matches(&record.fingerprint) {
-                    return Ok(TaskStatus::Failed(Box::new(record.clone())));
-                }
-                Reason::Unfinished(record.ended.outcome.clone())
-            }
-            // It has just ended, and this machine may not show its outputs yet.
-            Some(record)
-                if flight.is_some_and(|(attempt, _)| attempt == record.attempt)
-                    && walk.matches(&record.fingerprint)
-                    && record.ended.changed_input.is_none()
-                    && !self.revived.contains(&task)
-                    && !self.is_forced(plan, task) =>
-            {
-                self.settle(plan, task, &record.ended.outputs);
-                return Ok(TaskStatus::Done);
-            }
-            Some(record) => match self.compare(plan, task, &walk, record)? {
-                Some(reason @ Reason::Touched(_)) => return Ok(self.stale(task, reason)),
+            Some(record) if record.succeeded() => match self.check_success(plan, task, &current, record)? {
+                None => return DONE,
+                Some(reason @ Reason::Touched(_)) => return self.stale(task, reason),
                 Some(reason) => reason,
-                None => return Ok(TaskStatus::Done),
             },
+            Some(record) if self.is_final_failure(plan, task, &current, record)? => {
+                return Ok(Decision::Status(TaskStatus::Failed(Box::new(record.clone()))));
+            }
+            Some(record) => Reason::Unfinished(record.ended.outcome.clone()),
         };
-        if self.may_adopt
-            && adoption::obstacle(self, plan, task)?.is_none()
-            && !adoption::is_outdated(self, plan, task, &walk)
-        {
-            self.adopt(plan, task, &walk)?;
-            return Ok(TaskStatus::Done);
+        if may_adopt && adoption::is_possible(&mut self.context(plan), task, &current)? {
+            return self.adopt(plan, task, &current);
         }
-        if let Some(path) = walk.first_archived().filter(|_| !plan.is_beyond_limit(task)) {
-            let (error, step) = (must_run_without(plan, path, &reason), &plan.values.step_of(task).name);
-            let help = format!(
-                "bring the file back, or let the step's earlier results stand with {} {step}",
-                self.policy.keep_option
-            );
-            return Err(if reason.is_change() { error.help(help) } else { error }.into());
-        }
-        let producers = walk.removed_producers();
-        if producers.is_empty() || plan.is_beyond_limit(task) {
-            return Ok(self.stale(task, reason));
-        }
-        self.revived.extend(&producers);
-        plan.wait_for_rerun(task, &producers);
-        Ok(TaskStatus::Postponed)
+        self.require_inputs(plan, task, &current, reason)
     }
 
-    /// Whether a result is from before the user gave the options that apply once.
-    pub(super) fn is_from_earlier(&self, record: &TaskResult) -> bool {
-        record.attempt.run < self.policy.failures_stand_from.unwrap_or(self.ledger.own_number())
+    /// An inherited attempt that has to end first. Fails if the step gathers outputs that are no longer made.
+    fn attempt_to_await(&mut self, plan: &Plan, task: Id, is_service: bool) -> Answer<Option<Attempt>> {
+        let running = self.inherited.attempt_for(plan, task).filter(|attempt| self.inherited.is_running(*attempt));
+        if running.is_some() && !is_service {
+            return Ok(running);
+        }
+        self.check_gathers(plan);
+        match self.unused.refusal(plan.step_of(task)) {
+            Some(refusal) => Err(refusal.clone().into()),
+            None => Ok(self.unused.awaited(plan.step_of(task))),
+        }
+    }
+
+    /// Looks for outputs that the workflow no longer makes, in the gathers that are new since the last call.
+    pub(super) fn check_gathers(&mut self, plan: &Plan) {
+        let (mut context, unused) = self.context_and_unused(plan);
+        unused.update(&mut context);
+    }
+
+    /// The undeclared files that the task used last time must be complete, and not left from a dropped task.
+    fn check_recorded_reads(&mut self, plan: &Plan, task: Id, record: &TaskResult) -> Answer<()> {
+        let read = &record.ended.undeclared;
+        if read.is_empty() {
+            return Ok(());
+        }
+        let links = read.iter().filter(|seen| seen.stamp.kind.is_symlink());
+        plan.symlinks().follow(links.map(|seen| seen.path[..].into()).collect());
+        let paths: Vec<&[u8]> = read.iter().map(|seen| seen.path.as_slice()).collect();
+        await_writers(plan, task, paths.iter().copied())?;
+        self.refuse_unused(plan, task, &paths)
+    }
+
+    fn refuse_unused(&mut self, plan: &Plan, task: Id, paths: &[&[u8]]) -> Answer<()> {
+        let (mut context, unused) = self.context_and_unused(plan);
+        unused.check_undeclared(&mut context, plan.step_of(task), paths)
+    }
+
+    /// Why a task that has succeeded must run again. If it need not, it is noted as done.
+    fn check_success(
+        &mut self,
+        plan: &Plan,
+        task: Id,
+        current: &CurrentTask,
+        record: &TaskResult,
+    ) -> Answer<Option<Reason>> {
+        let (is_forced, is_temp_needed) = (self.is_forced(plan, task), self.revived.contains(&task));
+        let is_valid = || current.matches(&record.fingerprint) && record.ended.changed_input.is_none();
+        // An inherited attempt has only just ended, so this machine may not show its outputs yet.
+        if self.inherited.attempt_for(plan, task) == Some(record.attempt) && is_valid() && !is_forced && !is_temp_needed
+        {
+            self.note_done(plan, task, &record.ended.outputs);
+            return Ok(None);
+        }
+        if is_forced && self.policy.applies_to(record, &self.ledger) {
+            return Ok(Some(Reason::Forced));
+        }
+        let compared = Comparison { task, current, record, is_temp_needed }.run(&mut self.context(plan))?;
+        Ok(compared.map(|up_to_date| self.keep_result(plan, task, up_to_date)).err())
+    }
+
+    /// Whether the unchanged task has used up its retries, in an inherited job or earlier in the same submitted run.
+    fn is_final_failure(&self, plan: &Plan, task: Id, current: &CurrentTask, record: &TaskResult) -> Answer<bool> {
+        let is_recent = self.policy.failures_stand_from.is_some_and(|run| record.attempt.run >= run)
+            || self.inherited.attempt_for(plan, task) == Some(record.attempt);
+        let is_final = record.ended.outcome.is_blamed() && record.try_number > plan.settled(task)?.needs.retries;
+        Ok(is_recent && is_final && current.matches(&record.fingerprint))
     }
 
     /// A service runs only for its users, so forcing it forces them.
-    pub(super) fn is_forced(&self, plan: &Plan, task: Id) -> bool {
+    fn is_forced(&self, plan: &Plan, task: Id) -> bool {
         let is_named = |task: &Id| self.policy.forced_steps.contains(&plan.step_of(*task));
-        let may_have_service = !self.policy.forced_steps.is_empty() && plan.has_services();
-        is_named(&task) || may_have_service && self.walker.services_of(plan, task).iter().any(is_named)
+        !self.policy.forced_steps.is_empty()
+            && (is_named(&task)
+                || plan.has_services() && self.fingerprinter.services_of(plan, task).iter().any(is_named))
     }
 
-    pub(super) fn may_keep(&self, plan: &Plan, task: Id, record: &TaskResult) -> bool {
-        self.policy.kept_steps.contains(&plan.step_of(task)) && record.succeeded() && self.is_from_earlier(record)
+    /// A service counts as done at once. The manager starts it when a task that uses it must run.
+    fn defer_service(
+        &mut self,
+        plan: &Plan,
+        task: Id,
+        current: &CurrentTask,
+        record: Option<&TaskResult>,
+        may_adopt: bool,
+    ) -> Answer<Decision> {
+        if may_adopt && record.is_none() && self.context(plan).has_any_output(task) {
+            let attempt = self.next_attempt();
+            let adopted = adoption::result(&mut self.context(plan), task, current, attempt)?;
+            self.ledger.add_result(adopted);
+        }
+        let edits = record.map(|it| edits_under_service(plan, &mut self.ledger, it, current)).unwrap_or_default();
+        self.fingerprinter.contents.set_service(plan, task, current.as_service(edits));
+        DONE
     }
 
-    /// Gives what has changed since a success. If nothing has, or the user keeps it all the same, the task is done.
-    fn compare(&mut self, plan: &mut Plan, task: Id, walk: &Walk, record: &TaskResult) -> Answer<Option<Reason>> {
-        if self.is_from_earlier(record) && self.is_forced(plan, task) {
-            return Ok(Some(Reason::Forced));
-        }
-        // Running it again within this run could go on for ever, if it is the task itself that changes a file.
-        let is_old = record.attempt.run < self.ledger.own_number();
-        let named = if is_old { Named::of(plan, &mut self.ledger, task, record)? } else { Named::default() };
-        let step = &plan.workflow.steps[plan.step_of(task)];
-        let is_same = walk.matches(&record.fingerprint) || walk.matches(record.made_with());
-        let change = (!is_same).then(|| walk.difference(record, &step.script, &self.ledger));
-        let disturbed = record.ended.changed_input.clone().filter(|_| is_old).map(Reason::Disturbed);
-        let change = change
-            .or(disturbed)
-            .or(named.changed.as_ref().map(|it| Reason::Input(format!("{it}, which its script names,"))));
-        let (is_kept, doubt) = (self.may_keep(plan, task, record), named.doubt(&step.name, self.policy.keep_option));
-        let must_run =
-            change.clone().filter(|_| !is_kept).or(self.revived.contains(&task).then_some(Reason::TempNeeded));
-        let may_dangle = walk.first_archived().is_some() || !named.archived.is_empty() || is_kept;
-        let outputs = match must_run {
-            None => Present::of(self, plan, (task, record), may_dangle)?,
-            Some(reason) => Err(reason),
-        };
-        let outputs = match (outputs, named.archived.first()) {
-            // It would lose its outputs, and then fail.
-            (Err(reason), Some(path)) if self.has_any_output(plan, task) && !plan.is_beyond_limit(task) => {
-                let error = must_run_without(plan, path, &reason);
-                return Err(error
-                    .note(format!("its script names that file; --force {} runs it anyway", step.name))
-                    .into());
-            }
-            (Err(reason), _) => return Ok(Some(reason)),
-            (Ok(outputs), _) => outputs,
-        };
-        if let Some(path) = self.ledger.versions.touched.take_last() {
-            return Ok(Some(Reason::Touched(path)));
-        }
-        if let Some(doubt) = doubt.clone().filter(|_| !is_kept) {
-            return Err(doubt.into());
-        }
-
-        let despite = change.map(|it| it.to_string()).or(doubt.map(|_| "a file that its script names is gone".into()));
-        let is_known_here = record.workflows.contains(&plan.file) && !record.is_source && record.step() == step.name;
-        if despite.is_some() || record.fingerprint.is_format_1() || !is_known_here {
-            let (fingerprint, workflows) = (walk.fingerprint.clone(), self.workflows_for(plan, Some(record)));
-            let sources = sources_of(plan, &self.ledger, walk);
-            let mut amended = TaskResult { fingerprint, workflows, sources, is_source: false, ..record.clone() };
-            amended.name = plan.values.name(task);
-            if let Some(despite) = despite {
-                let (run, made_with) = (self.ledger.own_number(), record.made_with().clone());
-                amended.kept = Some(Box::new(Kept { run, despite, made_with }));
-                (amended.ended.changed_input, amended.ended.undeclared) = (None, named.present);
-                self.findings.kept += 1;
-            }
-            self.note_script(plan, task, &amended.fingerprint);
-            self.ledger.add(Entry::Result(Box::new(amended)));
-        }
-        let archived = named.archived.into_iter().chain(walk.first_archived().map(|it| (**it).into()));
+    fn keep_result(&mut self, plan: &Plan, task: Id, up_to_date: UpToDate) {
+        let UpToDate { outputs, archived, is_kept } = up_to_date;
         for source in archived {
-            outputs.broken_links().for_each(|link| self.walker.contents.set_broken_link(&link, &source));
+            outputs.broken_links().for_each(|link| self.fingerprinter.contents.set_broken_link(&link, &source));
             self.findings.archived.insert(source);
         }
         outputs.removed.iter().for_each(|written| plan.note_removed(written));
         self.findings.edited.extend(outputs.edited);
-        self.settle(plan, task, &outputs.outputs);
-        Ok(None)
+        self.findings.kept += u32::from(is_kept);
+        self.note_done(plan, task, &outputs.all);
     }
 
-    fn has_any_output(&mut self, plan: &Plan, task: Id) -> bool {
-        plan.outputs(task).iter().any(|output| self.disk.look(&output.path).is_some())
+    fn adopt(&mut self, plan: &Plan, task: Id, current: &CurrentTask) -> Answer<Decision> {
+        let attempt = self.next_attempt();
+        let result = adoption::result(&mut self.context(plan), task, current, attempt)?;
+        self.ledger.note_script(&current.fingerprint, plan.values.step_of(task));
+        let removed = result.ended.outputs.iter().filter(|written| self.files.status(&written.path).is_none());
+        removed.for_each(|written| plan.note_removed(written));
+        self.note_done(plan, task, &result.ended.outputs);
+        self.ledger.add_result(result);
+        self.findings.adopted += 1;
+        DONE
     }
 
-    /// For the task's next record.
-    pub(super) fn workflows_for(&self, plan: &Plan, record: Option<&TaskResult>) -> Vec<String> {
-        let mut workflows = record.map(|record| workflows_of(plan, &self.ledger, record)).unwrap_or_default();
-        workflows.extend((!workflows.contains(&plan.file)).then(|| plan.file.clone()));
-        workflows
+    /// For a task that must run. Removed temporary inputs can be made again, but archived sources can't.
+    fn require_inputs(&mut self, plan: &Plan, task: Id, current: &CurrentTask, reason: Reason) -> Answer<Decision> {
+        if plan.is_beyond_limit(task) {
+            return self.stale(task, reason);
+        }
+        if let Some(path) = current.first_archived() {
+            let (keep, step) = (self.policy.keep_option, &plan.values.step_of(task).name);
+            let help = format!("bring the file back, or keep the step's earlier results with {keep} {step}");
+            let error = missing_source(plan, path, &reason);
+            return Err(if reason.is_change() { error.help(help) } else { error }.into());
+        }
+        let producers = current.removed_producers();
+        if producers.is_empty() { self.stale(task, reason) } else { Ok(Decision::NeedsTemps(producers)) }
     }
 
-    /// Marks a task as done, with these outputs.
-    fn settle(&mut self, plan: &mut Plan, task: Id, outputs: &[Written]) {
+    fn stale(&mut self, task: Id, reason: Reason) -> Answer<Decision> {
+        self.reasons.extend((reason != Reason::New).then(|| (task, reason.clone())));
+        Ok(Decision::Status(TaskStatus::Stale(reason)))
+    }
+
+    /// Makes the task's outputs known to the tasks after it.
+    fn note_done(&mut self, plan: &Plan, task: Id, outputs: &[Written]) {
         let start = plan.all_outputs().start_of(task);
         for (index, written) in align(plan, task, outputs).into_iter().enumerate() {
-            self.walker.contents.set_output(start + index, written);
+            self.fingerprinter.contents.set_output(start + index, written);
         }
         self.revived.remove(&task);
         self.reasons.remove(&task);
         self.temps.watch(plan, task, outputs);
-        plan.finish(task, true);
     }
 
-    /// Whether the task has this fingerprint now.
-    pub fn has_fingerprint(&mut self, plan: &Plan, task: Id, fingerprint: &crate::record::Fingerprint) -> bool {
-        self.walker.walk(plan, &mut self.ledger, task).is_ok_and(|walk| walk.matches(fingerprint))
+    /// Where jobs run on other machines, large files that `work` would have to hash are left to them.
+    pub(super) fn deferring_large_reads<T>(&mut self, plan: &Plan, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.ledger.versions.touched.allow_deferring(!plan.pools.main.capabilities().shares_machine);
+        let result = work(self);
+        self.ledger.versions.touched.allow_deferring(false);
+        result
     }
 
-    /// Takes a success of this run's own.
+    pub(super) fn context<'a>(&'a mut self, plan: &'a Plan) -> CheckContext<'a> {
+        self.context_and_unused(plan).0
+    }
+
+    fn context_and_unused<'a>(&'a mut self, plan: &'a Plan) -> (CheckContext<'a>, &'a mut UnusedCheck) {
+        let Self { policy, inherited, ledger, files, last_writes, unused, .. } = self;
+        (CheckContext { plan, policy, inherited, ledger, files, last_writes }, unused)
+    }
+
+    /// A file that running the task would destroy.
+    pub fn conflict(&mut self, plan: &Plan, task: Id) -> Answer<Option<Conflict>> {
+        let reason = self.reasons.get(&task).cloned();
+        Conflict::of(&mut self.context(plan), task, reason.as_ref())
+    }
+}
+
+/// Handing stale tasks out, and taking their results.
+impl StalenessCheck {
+    /// Whether the task has to be examined again once a job has read some large file. Answers yes only once.
+    pub fn awaits_reading(&mut self, task: Id) -> bool {
+        matches!(self.reasons.get(&task), Some(Reason::Touched(_))) && self.reasons.remove(&task).is_some()
+    }
+
+    pub fn next_attempt(&mut self) -> Attempt {
+        self.attempts += 1;
+        Attempt { run: self.ledger.own_number(), serial: self.attempts }
+    }
+
+    /// Checks once more that the task can safely start, and writes it down for a worker.
+    pub fn prepare(&mut self, plan: &Plan, task: Id, request: &AttemptRequest) -> Answer<PreparedTask> {
+        let current = self.fingerprinter.task(plan, &mut self.ledger, task)?;
+        let reason = self.reasons.get(&task).cloned();
+        if let Some(path) = current.first_archived() {
+            return Err(missing_source(plan, path, reason.as_ref().unwrap_or(&Reason::New)).into());
+        }
+        let (record, is_forced) = (self.ledger.result(plan.key(task)), self.is_forced(plan, task));
+        let checkpoint = CheckpointPlan::of(&mut self.context(plan), task, &current, record.as_ref(), is_forced)?;
+        let rendered = plan.render(task, request.needs, request.try_number, checkpoint.folder().as_bytes())?;
+
+        let words: Vec<&[u8]> = rendered.words.split(|byte| *byte == 0).filter(|word| !word.is_empty()).collect();
+        if !request.needs.is_service {
+            await_writers(plan, task, words.iter().copied())?;
+        }
+        if self.ledger.has_earlier_runs() {
+            self.refuse_unused(plan, task, &words)?;
+        }
+        let hashed = words.iter().filter_map(|word| self.ledger.versions.last_hashed(word)).collect();
+
+        // In a folder's first run, the preflight found nothing in a new task's way, and its worker looks again.
+        let Policy { overwrite, adopt, keep_option, .. } = self.policy;
+        let outputs =
+            output_specs(plan, task, record.is_some() || overwrite || adopt || self.ledger.has_earlier_runs())?;
+        if !overwrite
+            && outputs.iter().any(|output| output.replaces.is_some())
+            && let Some(conflict) = self.conflict(plan, task)?
+        {
+            return Err(Conflict::refusal(&[conflict], keep_option).into());
+        }
+        let attempt = self.next_attempt();
+        let draft = SpecDraft { task, attempt, current, record, reason, checkpoint, rendered, outputs, hashed };
+        self.specs.write(plan, &mut self.ledger, &self.fingerprinter.contents, request, draft)
+    }
+
+    /// Takes a success of this run, and marks its task as done.
     pub fn accept(&mut self, plan: &mut Plan, task: Id, mut result: TaskResult) {
         plan.note_rewritten(task);
-        // A new link to a large file that was only touched must not wake the tasks after it.
+        // A new link to a large file that was only touched must not make the tasks after it stale.
         for written in result.ended.outputs.iter_mut().filter(|written| written.stamp.is_sampled) {
             let earlier = self.ledger.result(result.key).into_iter().flat_map(|earlier| earlier.ended.outputs);
             for earlier in earlier.filter(|earlier| earlier.path == written.path) {
-                written.stamp = self.ledger.versions.named_as(written.stamp, &earlier.stamp);
+                written.stamp = self.ledger.versions.unify(written.stamp, &earlier.stamp);
             }
         }
         result.ended.changed_input.iter().for_each(|path| self.forget(plan, path));
-        // A script may have named one of them, and had it looked at before it was written.
-        for path in result.ended.outputs.iter().map(|written| written.path.as_slice()) {
-            [path].into_iter().chain(folders_above(path)).for_each(|path| plan.sources.forget(path));
-        }
-        // An input that was being made again while it ran is no fault of its own, and is mended within this run.
+        // Another script may have named one of the outputs, so that it was looked at before it was written.
+        let written = result.ended.outputs.iter().flat_map(|written| path_and_folders(&written.path));
+        written.for_each(|path| plan.sources.forget(path));
+        // If flow itself was making an input again while the task ran, the task is repeated within this run.
         let must_repeat = result.ended.changed_input.is_some() && plan.dag().is_overtaken(task);
-        self.settle(plan, task, &result.ended.outputs);
+        self.note_done(plan, task, &result.ended.outputs);
+        plan.finish(task, true);
         self.revived.extend(must_repeat.then_some(task));
         self.ledger.add_result(result);
     }
 
-    /// At the end of a run: see [`HandedOut::note_added_files`].
-    pub fn note_added_files(&mut self) -> Vec<(BString, String)> {
-        self.handed_out.note_added_files(&mut self.ledger)
+    pub fn has_fingerprint(&mut self, plan: &Plan, task: Id, fingerprint: &Fingerprint) -> bool {
+        self.fingerprinter.task(plan, &mut self.ledger, task).is_ok_and(|current| current.matches(fingerprint))
     }
 
     /// For an input that has changed during the run.
     pub fn forget(&mut self, plan: &Plan, path: &[u8]) {
         plan.sources.forget(path);
-        self.walker.contents.forget(Some(path));
+        self.fingerprinter.contents.forget(path);
     }
 
-    fn adopted(&mut self, plan: &Plan, task: Id, walk: &Walk) -> Answer<TaskResult> {
-        let ended = adoption::ending(&mut self.disk, plan, task).map_err(halt)?;
-        let (attempt, key, name) = (self.next_attempt(), plan.key(task), plan.values.name(task));
-        let (fingerprint, workflows) = (walk.fingerprint.clone(), vec![plan.file.clone()]);
-        Ok(TaskSpec { attempt, key, name, fingerprint, workflows, ..TaskSpec::default() }.result(None, ended))
-    }
-
-    fn adopt(&mut self, plan: &mut Plan, task: Id, walk: &Walk) -> Answer<()> {
-        let result = self.adopted(plan, task, walk)?;
-        self.note_script(plan, task, &walk.fingerprint);
-        for written in result.ended.outputs.iter().filter(|written| self.disk.look(&written.path).is_none()) {
-            plan.note_removed(written);
+    /// The results of the tasks that used them must be synced to the ledger first.
+    pub fn remove_spent_temps(&mut self, plan: &Plan) {
+        if self.temps.remove_spent(plan, &mut self.ledger) {
+            self.fingerprinter.contents.forget_lists();
         }
-        self.settle(plan, task, &result.ended.outputs);
-        self.ledger.add_result(result);
-        self.findings.adopted += 1;
-        Ok(())
     }
-}
 
-/// The error for a task that has to run, and whose source is gone.
-pub(super) fn must_run_without(plan: &Plan, path: &[u8], reason: &Reason) -> Diagnostic {
-    let error = Diagnostic::new(format!("{} does not exist, and no step writes it", path.as_bstr()));
-    let error = error.note(format!("a task that uses it has to run, since {reason}")).help("bring the file back");
-    let place = plan.archived.iter().find(|(_, archived, _)| **archived == *path);
-    place.map_or(error.clone(), |(.., span)| error.at(span))
+    /// At the end of a run, marks as stale the tasks that may have read a file which was added to an input folder
+    /// meanwhile. Gives each such file with one of its tasks.
+    pub fn note_added_files(&mut self) -> Vec<(BString, String)> {
+        self.specs.note_added_files(&mut self.ledger)
+    }
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::StalenessCheck;
+use super::ledger::Ledger;
 use super::ownership::is_as_written;
 use crate::lang::{Bytes, Id};
 use crate::plan::{Dag, Dependents, Kind, Plan, State};
@@ -26,7 +26,7 @@ pub struct Temps {
 }
 
 impl Temps {
-    /// For each task that is done, with its outputs.
+    /// Call this for each task that is done.
     pub(super) fn watch(&mut self, plan: &Plan, task: Id, outputs: &[Written]) {
         if plan.outputs(task).iter().any(|output| output.is_temp() && !plan.is_removed(output)) {
             self.watched.push(Watched { task, consumers: None, has_consumer: false });
@@ -42,6 +42,29 @@ impl Temps {
 
     pub fn is_empty(&self) -> bool {
         self.watched.is_empty()
+    }
+
+    /// Removes the temporary outputs whose consumers are all done. Gives whether there were any.
+    pub(super) fn remove_spent(&mut self, plan: &Plan, ledger: &mut Ledger) -> bool {
+        let mut sweep = Sweep::default();
+        let mut due: Vec<Watched> = self.watched.extract_if(.., |watched| sweep.is_due(plan, watched)).collect();
+        due.retain(|it| it.has_consumer && !plan.keeps_temps(it.task));
+        if !due.is_empty() {
+            self.follow_links(plan);
+        }
+        let (mut kept, mut has_removed) = (Vec::new(), false);
+        // The later ones first, since they may be links to the earlier.
+        for Watched { task, .. } in due.into_iter().rev() {
+            // A consumer may have been reopened since it was seen to be done.
+            let mut again = Watched { task, consumers: None, has_consumer: false };
+            if !sweep.is_due(plan, &mut again) || self.is_linked_to(plan, task) {
+                kept.push(again);
+            } else {
+                has_removed |= remove_temps_of(plan, ledger, task);
+            }
+        }
+        self.watched.splice(..0, kept.into_iter().rev());
+        has_removed
     }
 
     fn follow_links(&mut self, plan: &Plan) {
@@ -65,10 +88,12 @@ impl Temps {
     }
 }
 
-/// What one sweep has worked out.
+/// Answers that are cached during one pass over the watched tasks.
 #[derive(Default)]
 struct Sweep {
+    /// By step and output.
     users_known: FxHashMap<(usize, u16), bool>,
+    /// Whether all that waits on each is done.
     barriers: FxHashMap<Id, bool>,
 }
 
@@ -117,35 +142,11 @@ impl Sweep {
     }
 }
 
-impl StalenessCheck {
-    /// The consumers' results must be safe in the ledger first.
-    pub fn remove_spent_temps(&mut self, plan: &Plan) {
-        let mut sweep = Sweep::default();
-        let mut due: Vec<Watched> = self.temps.watched.extract_if(.., |watched| sweep.is_due(plan, watched)).collect();
-        due.retain(|it| it.has_consumer && !plan.keeps_temps(it.task));
-        if !due.is_empty() {
-            self.temps.follow_links(plan);
-        }
-        let mut kept = Vec::new();
-        // The later ones first, since they may be links to the earlier.
-        for Watched { task, .. } in due.into_iter().rev() {
-            // A consumer may have been reopened since it was seen to be done.
-            let mut again = Watched { task, consumers: None, has_consumer: false };
-            if !sweep.is_due(plan, &mut again) || self.temps.is_linked_to(plan, task) {
-                kept.push(again);
-                continue;
-            }
-            // Flow did not write an adopted one.
-            let Some(record) = self.ledger.result(plan.key(task)).filter(|it| it.job.is_some()) else { continue };
-            let is_temp =
-                |written: &&Written| plan.all_outputs().covering(&written.path).is_some_and(|it| it.is_temp());
-            for written in record.ended.outputs.iter().filter(is_temp) {
-                if is_as_written(&mut self.ledger, written) && remove_tree(&written.path).is_ok() {
-                    plan.note_removed(written);
-                    self.walker.contents.forget(None);
-                }
-            }
-        }
-        self.temps.watched.splice(..0, kept.into_iter().rev());
-    }
+/// Leaves those that were adopted or edited. Gives whether any was removed.
+fn remove_temps_of(plan: &Plan, ledger: &mut Ledger, task: Id) -> bool {
+    let Some(record) = ledger.result(plan.key(task)).filter(|it| it.job.is_some()) else { return false };
+    let is_temp = |written: &&Written| plan.all_outputs().covering(&written.path).is_some_and(|it| it.is_temp());
+    let temps = record.ended.outputs.iter().filter(is_temp);
+    let removed = temps.filter(|written| is_as_written(ledger, written) && remove_tree(&written.path).is_ok());
+    removed.inspect(|written| plan.note_removed(written)).count() > 0
 }

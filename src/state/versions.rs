@@ -1,69 +1,25 @@
-//! Which content a file has, with no more looking inside it than is needed.
-
-use std::io;
+//! What the ledger knows about the contents of files.
+//!
+//! A small file is known by its hash. A large one is first known by a *version*: a digest of its size, its times and
+//! a sample of its bytes. The hash of that version is added once a job has read the whole file.
 
 use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Entry, Ledger};
-use crate::record::{Digest, FileKind, Hashed, Seen, Stamp, Status, hash_file, now_ms};
+use crate::record::{Digest, Hashed, Seen, Stamp};
 
-/// A file this fresh could change again within its file system's tick, and keep its times.
-const RACY_NANOSECONDS: u64 = 2_000_000_000;
-/// How much of large files one command reads without more ado. Past that, one that has kept its mtime is known by its
-/// sample, so that moving a project costs no reading of all its data, and one that was touched is left to a job.
-const MOST_REREAD: u64 = 1 << 30;
+/// How many bytes of large files one command may read itself.
+const READ_BUDGET: u64 = 1 << 30;
 
-/// What the ledger knows of files.
 #[derive(Default)]
 pub struct Versions {
     /// By path, as a manager last saw it.
     seen: FxHashMap<Digest, Stamp>,
-    /// By the name that a large file's version was given when it was sampled.
+    /// By version.
     hashes: FxHashMap<Digest, Digest>,
     /// By path, the version that was hashed last.
     last_hashed: FxHashMap<Digest, Digest>,
-    reread: u64,
-    pub touched: Touched,
-}
-
-/// Large files with a new mtime, and the size and sample that they had. Only reading them shows whether they changed.
-#[derive(Default)]
-pub struct Touched {
-    /// While this holds, such a file is taken for unchanged, and is noted here for a job to read.
-    pub is_left_to_jobs: bool,
-    /// By path.
-    unread: FxHashMap<BString, Stamp>,
-    /// The one that was asked about last, until that is taken.
-    last: Option<BString>,
-    /// The versions that jobs have had their turn at.
-    tried: FxHashSet<Digest>,
-}
-
-impl Touched {
-    pub(super) fn take_last(&mut self) -> Option<BString> {
-        self.last.take()
-    }
-
-    /// Whether the task at hand has come across one.
-    pub(super) fn is_pending(&self) -> bool {
-        self.last.is_some()
-    }
-
-    pub(super) fn first_among<'a>(&self, mut files: impl Iterator<Item = &'a Seen>) -> Option<BString> {
-        let found = (!self.unread.is_empty()).then(|| files.find(|file| self.unread.contains_key(&file.path)))?;
-        found.map(|file| file.path.clone())
-    }
-
-    pub fn unread(&self) -> impl Iterator<Item = Seen> {
-        self.unread.iter().map(|(path, stamp)| Seen { path: path.clone(), stamp: *stamp })
-    }
-
-    /// What a job has failed to read will be read here.
-    pub fn mark_tried(&mut self, file: &Seen) {
-        self.unread.remove(&file.path);
-        self.tried.insert(file.stamp.content);
-    }
+    pub touched: TouchedFiles,
 }
 
 impl Versions {
@@ -92,94 +48,84 @@ impl Versions {
         !self.hashes.is_empty()
     }
 
-    /// `stamp`, with the `content` of `earlier` if the two are known to have the same bytes.
-    pub(super) fn named_as(&self, stamp: Stamp, earlier: &Stamp) -> Stamp {
-        match self.hash_of(&stamp).filter(|hash| self.hash_of(earlier) == Some(*hash)) {
-            Some(_) => {
-                Stamp { content: earlier.content, is_sampled: earlier.is_sampled || earlier.is_by_time(), ..stamp }
-            }
-            None => stamp,
-        }
-    }
-
     /// The hash of all its bytes, if they have been read.
-    fn hash_of(&self, stamp: &Stamp) -> Option<Digest> {
+    pub(super) fn hash_of(&self, stamp: &Stamp) -> Option<Digest> {
         if stamp.is_sampled || stamp.is_by_time() { self.hash_of_version(stamp.content) } else { Some(stamp.content) }
     }
-}
 
-/// The stamp of the file that `now` describes. It has the `content` of `recorded` if it has that one's bytes.
-pub fn stamp_of(ledger: &mut Ledger, path: &[u8], now: &Status, recorded: Option<&Stamp>) -> io::Result<Stamp> {
-    let as_now = |known: &Stamp| Stamp { stat: now.stat, kind: FileKind::of(now), ..*known };
-    if let Some(recorded) = recorded.filter(|recorded| recorded.vouches_for(&now.stat)) {
-        return Ok(as_now(recorded));
-    }
-    let seen = ledger.versions.seen(path);
-    let stamp = match seen.filter(|seen| seen.vouches_for(&now.stat)) {
-        Some(seen) => as_now(&seen),
-        None => {
-            let mut stamp = Stamp::of_source(path, now)?;
-            if stamp.is_sampled {
-                match recognise(ledger, path, stamp, seen.iter().chain(recorded))? {
-                    Some(recognised) => stamp = recognised,
-                    None => {
-                        return Ok(Stamp { is_sampled: true, ..as_now(recorded.or(seen.as_ref()).unwrap_or(&stamp)) });
-                    }
-                }
-            }
-            let age = (now_ms() as i64 * 1_000_000).abs_diff(stamp.stat.ctime);
-            let mut noted = stamp;
-            // It is still noted, for the day when the file has been archived, but then vouches for nothing.
-            if stamp.stat.is_small() && age < RACY_NANOSECONDS {
-                noted.stat.ctime = 0;
-            }
-            note(ledger, path, noted);
-            stamp
-        }
-    };
-    Ok(recorded.map_or(stamp, |recorded| ledger.versions.named_as(stamp, recorded)))
-}
-
-pub(super) fn note(ledger: &mut Ledger, path: &[u8], stamp: Stamp) {
-    if ledger.versions.seen(path) != Some(stamp) {
-        ledger.add(Entry::Seen(Seen { path: path.into(), stamp }));
+    /// `stamp`, with the `content` of `earlier` if the two are known to have the same bytes.
+    pub(super) fn unify(&self, stamp: Stamp, earlier: &Stamp) -> Stamp {
+        let is_same = self.hash_of(&stamp).is_some_and(|hash| self.hash_of(earlier) == Some(hash));
+        if is_same { with_content_of(earlier, stamp) } else { stamp }
     }
 }
 
-/// Gives a large file that has just been `sampled` the content of an `earlier` stamp, if it still has that.
-/// `None`: that is left to a job to find out.
-fn recognise<'a>(
-    ledger: &mut Ledger,
-    path: &[u8],
-    sampled: Stamp,
-    earlier: impl Iterator<Item = &'a Stamp>,
-) -> io::Result<Option<Stamp>> {
-    let (size, version) = (sampled.stat.size, sampled.content);
-    let mut hash = ledger.versions.hash_of_version(version);
-    for old in earlier.filter(|old| old.stat.size == size && [0, sampled.sample].contains(&old.sample)) {
-        let (has_its_mtime, old_hash) = (sampled.stat.has_mtime_of(&old.stat), ledger.versions.hash_of(old));
-        let Versions { touched, reread, .. } = &mut ledger.versions;
-        if let (None, Some(old_hash)) = (hash, old_hash) {
-            let is_cheap = *reread + size <= MOST_REREAD;
-            // Files of one format may differ in few bytes, and get one mtime from the archive that they came in.
-            let is_retargeted =
-                sampled.kind.is_symlink() && old.kind.is_symlink() && sampled.stat.inode != old.stat.inode;
-            let found = if !is_cheap && has_its_mtime && !is_retargeted {
-                old_hash
-            } else if !is_cheap && touched.is_left_to_jobs && !touched.tried.contains(&version) {
-                touched.unread.insert(path.into(), sampled);
-                touched.last = Some(path.into());
-                return Ok(None);
-            } else {
-                *reread += size;
-                hash_file(path, size, || true)?
-            };
-            ledger.add(Entry::Hashed(Hashed { path: path.into(), version, hash: found }));
-            hash = Some(found);
-        }
-        if hash.zip(old_hash).map_or(has_its_mtime, |(hash, old_hash)| hash == old_hash) {
-            return Ok(Some(Stamp { content: old.content, is_sampled: old.is_sampled || old.is_by_time(), ..sampled }));
-        }
+pub fn with_content_of(earlier: &Stamp, stamp: Stamp) -> Stamp {
+    Stamp { content: earlier.content, is_sampled: earlier.is_sampled || earlier.is_by_time(), ..stamp }
+}
+
+/// Large files with a new mtime, but the same size and sample. Only reading them shows whether they changed, and a
+/// login node is no place to read terabytes.
+#[derive(Default)]
+pub struct TouchedFiles {
+    /// How much of the budget is used.
+    bytes_read: u64,
+    /// While this is set, such a file counts as unchanged, and is queued for a job to read.
+    may_defer: bool,
+    /// The queue, by path.
+    unread: FxHashMap<BString, Stamp>,
+    /// The file that was deferred last, while the current task was checked.
+    latest: Option<BString>,
+    /// The versions that a job has tried to read.
+    tried: FxHashSet<Digest>,
+}
+
+impl TouchedFiles {
+    pub fn unread(&self) -> impl Iterator<Item = Seen> {
+        self.unread.iter().map(|(path, stamp)| Seen { path: path.clone(), stamp: *stamp })
     }
-    Ok(Some(sampled))
+
+    /// If the job did not manage to hash the file, this process will.
+    pub fn mark_tried(&mut self, file: &Seen) {
+        self.unread.remove(&file.path);
+        self.tried.insert(file.stamp.content);
+    }
+
+    pub(super) fn is_within_budget(&self, size: u64) -> bool {
+        self.bytes_read + size <= READ_BUDGET
+    }
+
+    pub(super) fn count_read(&mut self, size: u64) {
+        self.bytes_read += size;
+    }
+
+    pub(super) fn allow_deferring(&mut self, may_defer: bool) {
+        (self.may_defer, self.latest) = (may_defer, None);
+    }
+
+    /// Queues the file for a job, if that is allowed and no job has tried it.
+    pub(super) fn try_defer(&mut self, path: &[u8], sampled: Stamp) -> bool {
+        let defers = self.may_defer && !self.tried.contains(&sampled.content);
+        if defers {
+            self.unread.insert(path.into(), sampled);
+            self.latest = Some(path.into());
+        }
+        defers
+    }
+
+    pub(super) fn has_latest(&self) -> bool {
+        self.latest.is_some()
+    }
+
+    pub(super) fn take_latest(&mut self) -> Option<BString> {
+        self.latest.take()
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
+    pub(super) fn first_unread(&self, files: &[Seen]) -> Option<BString> {
+        files.iter().map(|file| &file.path).find(|path| self.unread.contains_key(*path)).cloned()
+    }
 }

@@ -1,4 +1,4 @@
-//! Orders a task after the writers of files that the plan did not know it uses.
+//! Makes a task wait for the writers of files that the plan did not know it uses.
 
 use std::cell::LazyCell;
 
@@ -8,7 +8,7 @@ use crate::lang::Id;
 use crate::lang::eval::{Answer, Halt};
 use crate::plan::{Dag, Plan};
 
-/// Waits for the tasks that have yet to write any of `paths`, if they can go first.
+/// Waits for the tasks that have yet to write any of `paths`, unless they depend on `task`.
 pub fn await_writers<'a>(plan: &Plan, task: Id, paths: impl Iterator<Item = &'a [u8]>) -> Answer<()> {
     let awaited: Vec<Id> = {
         let (outputs, dag) = (plan.all_outputs(), plan.dag());

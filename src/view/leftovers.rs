@@ -1,6 +1,6 @@
 //! Finds what `flow clean` may remove: only what flow wrote, and nobody has changed since.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BString, ByteSlice};
 use flow_executors::units;
@@ -11,12 +11,12 @@ use super::names::{Fit, Wanted};
 use super::table::lined_up;
 use super::{counted, harmless, tasks};
 use crate::lang::{Bytes, Diagnostic};
-use crate::plan::{Gather, Kind, Output, Plan, Root, Symlinks, as_base, folders_above};
-use crate::record::{Digest, OutputSpec, STATE_FOLDER, Status, TaskResult, Written, entries_of};
-use crate::state::{Ledger, is_as_written, is_of_workflow, is_other_workflow, trouble, workflows_of};
+use crate::plan::{Plan, Root, Symlinks, as_base, folders_above};
+use crate::record::{OutputSpec, STATE_FOLDER, Status, TaskResult, Written, entries_of};
+use crate::state::{ArchivedSources, Ledger, OtherWorkflows, is_as_written, is_of_workflow, may_find, state_error};
 
 const MOST_LISTED: usize = 10;
-const LEFTOVERS: &str = "left by failed attempts";
+const EDITED: &str = "edited since";
 
 #[derive(Default)]
 pub struct Choice {
@@ -30,23 +30,22 @@ pub struct Choice {
 
 pub struct Item {
     pub path: BString,
+    /// A failed attempt left it.
     pub is_leftover: bool,
     size: u64,
     /// What it is or, for one that stays, why.
     label: String,
 }
 
+#[derive(Default)]
 pub struct Leftovers {
     pub removable: Vec<Item>,
     /// The folders of unused outputs, to remove if that leaves them empty.
     pub folders: Vec<BString>,
     kept: Vec<Item>,
-    /// Each file is judged once, by its newest record. These are their real paths.
-    judged: FxHashSet<Bytes>,
-    symlinks: Symlinks,
 }
 
-/// The room that removing it frees.
+/// The space that removing it frees.
 fn size_of(path: &[u8]) -> u64 {
     match Status::own(path) {
         Ok(own) if own.is_folder() => {
@@ -63,13 +62,13 @@ fn names(wanted: &Wanted, result: &TaskResult, path: &[u8]) -> bool {
 
 /// The files that the workflow needs and can't make, under all their spellings.
 #[derive(Default)]
-struct Sources {
+struct NeededSources {
     paths: FxHashSet<Bytes>,
     /// The folders that hold them.
     above: FxHashSet<Bytes>,
 }
 
-impl Sources {
+impl NeededSources {
     fn of(plan: &Plan, results: &[TaskResult], membership: &tasks::Membership) -> Self {
         let mut paths = plan.files_read();
         tasks::each_use(plan, |_, path| {
@@ -92,162 +91,202 @@ impl Sources {
         sources
     }
 
-    /// Whether removing `path` would take one away. A folder that is an input is not bound to hold anything.
-    fn needs(&self, path: &[u8]) -> bool {
+    /// Whether `path` is one of them, or holds one.
+    fn requires(&self, path: &[u8]) -> bool {
         self.paths.contains(path) || self.above.contains(path)
     }
 
-    fn holds(&self, path: &[u8]) -> bool {
+    /// Whether `path` lies in a folder that is one of them.
+    fn encloses(&self, path: &[u8]) -> bool {
         folders_above(path).any(|folder| self.paths.contains(folder))
     }
 }
 
 fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
     let spellings: Vec<Bytes> = plan.symlinks().spellings_of_place(path).collect();
-    plan.gathers().iter().any(|Gather { folder, search, .. }| {
-        let mut bases = plan.symlinks().spellings(folder).map(|folder| as_base(&folder));
-        search.as_ref().is_some_and(|search| {
-            let finds = |rest: &[u8]| search.matches(rest) || search.enters(rest);
-            bases.any(|base| spellings.iter().any(|path| path.strip_prefix(&base[..]).is_some_and(finds)))
-        })
+    plan.gathers().iter().filter(|gather| gather.search.is_some()).any(|gather| {
+        let mut bases = plan.symlinks().spellings(&gather.folder).map(|folder| as_base(&folder));
+        bases.any(|base| spellings.iter().any(|path| may_find(gather, &base, path)))
     })
 }
 
-/// Tells the results that could not be made again, since a source has been archived.
-struct Archived<'a> {
-    /// What the plan lacks, if there is one, and the keys of the tasks that use it, or a removed output made from it.
-    lacked: FxHashSet<&'a [u8]>,
-    users: FxHashSet<Digest>,
-    outputs: FxHashSet<&'a [u8]>,
+/// Each task's last result, newest first. It is an error if something that the user named is not among them.
+fn last_results(ledger: &Ledger, choice: &Choice) -> Result<Vec<TaskResult>, Diagnostic> {
+    let mut results = Vec::new();
+    ledger.each_last_result(|result| results.push(result)).map_err(state_error)?;
+    results.sort_by_key(|result| std::cmp::Reverse(result.attempt));
+    for wanted in &choice.wanted {
+        let has_output = |result: &TaskResult| result.ended.outputs.iter().any(|it| names(wanted, result, &it.path));
+        if !results.iter().any(|result| names(wanted, result, b"") || has_output(result)) {
+            let error =
+                Diagnostic::new(format!("flow has no record of a step, task or output called `{}`", wanted.typed));
+            return Err(error.suggest(&wanted.typed, BTreeSet::from_iter(results.iter().map(TaskResult::step))));
+        }
+    }
+    Ok(results)
 }
 
-impl<'a> Archived<'a> {
-    fn of(plan: Option<&'a Plan>, results: &'a [TaskResult]) -> Self {
-        let outputs = results.iter().flat_map(|it| &it.ended.outputs).map(|it| it.path.as_slice()).collect();
-        let (mut lacked, mut users) = (FxHashSet::default(), FxHashSet::default());
-        if let Some(plan) = plan {
-            lacked.extend(plan.archived.iter().map(|(_, path, _)| &**path));
-            let mut seen = FxHashSet::from_iter(plan.archived.iter().map(|(node, ..)| *node));
-            let (dag, mut unvisited) = (plan.dag(), Vec::from_iter(seen.iter().copied()));
-            let is_missing = |output: &Output| !output.is_optional() && Status::of(&output.path).is_err();
-            while let Some(node) = unvisited.pop() {
-                let is_task = dag[node].kind == Kind::Task;
-                users.extend(is_task.then(|| plan.key(node)));
-                if !is_task || plan.outputs(node).iter().any(is_missing) {
-                    unvisited.extend(dag.dependents_of(node).filter(|user| seen.insert(*user)));
-                }
-            }
-        }
-        Self { lacked, users, outputs }
+/// A recorded output that the user has chosen to remove.
+struct ChosenOutput<'a> {
+    result: &'a TaskResult,
+    written: &'a Written,
+    /// It was chosen by name or by `--all`, and not only by `--unused`.
+    is_named: bool,
+    /// Its task is, or was, in the current workflow.
+    is_own: bool,
+    /// A task of the plan writes this path.
+    is_made: bool,
+    /// The current workflow made it, and no longer does.
+    is_unused: bool,
+}
+
+/// Decides which outputs are chosen, and which of those must stay all the same.
+struct OutputRules<'a> {
+    plan: Option<&'a Plan>,
+    choice: &'a Choice,
+    symlinks: &'a Symlinks,
+    membership: Option<tasks::Membership<'a>>,
+    needed: NeededSources,
+    archived: ArchivedSources<'a>,
+    other_workflows: OtherWorkflows,
+}
+
+impl<'a> OutputRules<'a> {
+    fn new(plan: Option<&'a Plan>, choice: &'a Choice, symlinks: &'a Symlinks, results: &'a [TaskResult]) -> Self {
+        let membership = plan.map(tasks::Membership::of);
+        let needed = plan.zip(membership.as_ref()).map(|(plan, it)| NeededSources::of(plan, results, it));
+        let (archived, other_workflows) = (ArchivedSources::new(plan, results), OtherWorkflows::default());
+        Self { plan, choice, symlinks, membership, needed: needed.unwrap_or_default(), archived, other_workflows }
     }
 
-    /// To remove a sample's source is one way to drop it, so for `--unused` a source counts only if it is still asked for.
-    fn has_source_of(&self, result: &TaskResult, is_for_unused: bool) -> bool {
-        let is_output = |path: &[u8]| [path].into_iter().chain(folders_above(path)).any(|it| self.outputs.contains(it));
-        let is_gone = |path: &BString| match is_for_unused {
-            true => self.lacked.contains(path.as_slice()),
-            false => Status::of(path).map_or(!is_output(path), |now| now.is_broken_link()),
+    fn choose(&self, result: &'a TaskResult, written: &'a Written, is_own: bool) -> Option<ChosenOutput<'a>> {
+        let is_made = self.plan.is_some_and(|plan| plan.all_outputs().covering(&written.path).is_some());
+        let is_unused = is_own && !is_made && self.membership.as_ref().is_some_and(|it| !it.may_have(result));
+        let is_named = self.choice.all || self.choice.wanted.iter().any(|it| names(it, result, &written.path));
+        let output = ChosenOutput { result, written, is_named, is_own, is_made, is_unused };
+        (is_named || self.choice.unused && is_unused).then_some(output)
+    }
+
+    fn reason_to_keep(&mut self, ledger: &mut Ledger, output: &ChosenOutput<'a>) -> Option<&'static str> {
+        let ChosenOutput { result, written, .. } = *output;
+        let was_link = written.entries.is_none() && written.stamp.kind.is_symlink();
+        if result.job.is_none() {
+            Some("adopted, not written by flow")
+        } else if result.is_source {
+            Some("kept as your own files")
+        } else if self.is_input(output) {
+            Some("now an input of the workflow")
+        } else if self.is_another_workflows(ledger, output) {
+            Some(if output.is_own { "results of another workflow too" } else { "results of another workflow" })
+        } else if self.archived.affect(result, !output.is_named) {
+            Some("can't be made again: a source is gone")
+        } else if !was_link && Status::own(&written.path).is_ok_and(|now| now.is_symlink) {
+            Some("moved, and linked back")
+        } else {
+            (!is_as_written(ledger, written)).then_some(EDITED)
+        }
+    }
+
+    fn is_input(&self, output: &ChosenOutput) -> bool {
+        let (path, is_foreign) = (&output.written.path, !output.is_unused && !output.is_made);
+        let mut spellings = self.symlinks.spellings_of_place(path);
+        let is_needed = spellings.any(|it| self.needed.requires(&it) || is_foreign && self.needed.encloses(&it));
+        // An unused output that a pattern finds is no input. A run is refused until it is gone.
+        is_needed && !(output.is_unused && self.plan.is_some_and(|plan| is_found_by_pattern(plan, path)))
+    }
+
+    /// A step's name means the step of this workflow, so another workflow's output goes only by path or with `--all`.
+    fn is_another_workflows(&mut self, ledger: &Ledger, output: &ChosenOutput) -> bool {
+        let is_named_by_path = || self.choice.wanted.iter().any(|it| it.holds(&output.written.path));
+        let is_meant = output.is_named && (output.is_own || self.choice.all || is_named_by_path());
+        !is_meant && self.plan.is_some_and(|plan| self.other_workflows.have(plan, ledger, output.result))
+    }
+
+    /// The folders above an unused output that the workflow has no other use for.
+    fn spare_folders(&self, output: &ChosenOutput<'a>) -> impl Iterator<Item = BString> {
+        let is_spare = |folder: &&[u8]| {
+            let holds_no_output = self.plan.is_some_and(|plan| !plan.all_outputs().has_any_in(folder));
+            output.is_unused && !self.needed.requires(folder) && holds_no_output
         };
-        let named = result.ended.undeclared.iter().map(|seen| &seen.path);
-        self.users.contains(&result.key) || result.sources.iter().chain(named).any(is_gone)
+        folders_above(&output.written.path).take_while(is_spare).map(BString::from)
+    }
+}
+
+/// Lets each file be considered once, by its newest record, whichever links lead to it.
+struct VisitedFiles<'a> {
+    real_paths: FxHashSet<Bytes>,
+    symlinks: &'a Symlinks,
+}
+
+impl VisitedFiles<'_> {
+    /// Gives whether the file is new.
+    fn visit(&mut self, path: &[u8]) -> bool {
+        self.real_paths.insert(self.symlinks.real(path))
+    }
+
+    fn visit_if_there(&mut self, path: &[u8]) -> bool {
+        Status::fresh(path).is_some() && self.visit(path)
     }
 }
 
 impl Leftovers {
-    /// `plan` is the last run's, if there still is one.
+    /// `plan` is the last run's, if that can still be planned.
     pub fn find(ledger: &mut Ledger, plan: Option<&Plan>, choice: &Choice) -> Result<Self, Diagnostic> {
-        let mut results = Vec::new();
-        ledger.each_result(|result, is_last| results.extend(is_last.then_some(result))).map_err(trouble)?;
-        results.sort_by_key(|result| std::cmp::Reverse(result.attempt));
-        for wanted in &choice.wanted {
-            let has_output =
-                |result: &TaskResult| result.ended.outputs.iter().any(|it| names(wanted, result, &it.path));
-            if !results.iter().any(|result| names(wanted, result, b"") || has_output(result)) {
-                let error = Diagnostic::new(format!("`{}` is no step, task or output on record here", wanted.typed));
-                let steps: std::collections::BTreeSet<&str> = results.iter().map(TaskResult::step).collect();
-                return Err(error.suggest(&wanted.typed, steps));
-            }
-        }
-        let (removable, folders, kept, judged) = Default::default();
-        let mut leftovers =
-            Self { removable, folders, kept, judged, symlinks: Symlinks::new(Root::current().map_err(trouble)?) };
-        leftovers.find_outputs(ledger, plan, choice, &results);
+        let results = last_results(ledger, choice)?;
+        let symlinks = Symlinks::new(Root::current().map_err(state_error)?);
+        let mut visited = VisitedFiles { real_paths: FxHashSet::default(), symlinks: &symlinks };
+        let mut found = Self::default();
+        found.add_outputs(ledger, OutputRules::new(plan, choice, &symlinks, &results), &results, &mut visited);
         for (path, survey) in results.iter().flat_map(|result| &result.ended.leftovers) {
-            let is_edited = || OutputSpec::survey(path).ok().flatten() != Some(*survey);
-            leftovers.check(path, LEFTOVERS, || size_of(path), || is_edited().then_some("edited since"));
+            if visited.visit_if_there(path) {
+                match OutputSpec::survey(path).ok().flatten() == Some(*survey) {
+                    true => found.list_for_removal(path, "left by failed attempts".to_owned()).is_leftover = true,
+                    false => found.keep(path, EDITED),
+                }
+            }
         }
         let own = [("logs", choice.logs), ("checkpoints", false), ("conda", false), ("bin", false)];
         for (name, _) in own.into_iter().filter(|(_, is_chosen)| *is_chosen || choice.all) {
             let path = format!("{STATE_FOLDER}/{name}");
-            leftovers.check(path.as_bytes(), "flow's own", || size_of(path.as_bytes()), || None);
+            if visited.visit_if_there(path.as_bytes()) {
+                found.list_for_removal(path.as_bytes(), "flow's own".to_owned());
+            }
         }
-        Ok(leftovers)
+        Ok(found)
     }
 
-    fn find_outputs(&mut self, ledger: &mut Ledger, plan: Option<&Plan>, choice: &Choice, results: &[TaskResult]) {
-        let membership = plan.map(tasks::Membership::of);
-        let sources =
-            plan.zip(membership.as_ref()).map(|(plan, it)| Sources::of(plan, results, it)).unwrap_or_default();
-        let archived = Archived::of(plan, results);
+    fn add_outputs<'a>(
+        &mut self,
+        ledger: &mut Ledger,
+        mut rules: OutputRules<'a>,
+        results: &'a [TaskResult],
+        visited: &mut VisitedFiles,
+    ) {
         // Format 1 did not say whether the outputs that a failed attempt found had been adopted.
         for result in results.iter().filter(|result| result.succeeded() || !result.fingerprint.is_format_1()) {
-            let is_own = plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
-            let is_dropped = is_own && membership.as_ref().is_some_and(|membership| !membership.may_have(result));
-            let is_shared = plan
-                .is_some_and(|plan| workflows_of(plan, ledger, result).iter().any(|it| is_other_workflow(plan, it)));
+            let is_own = rules.plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
             for written in &result.ended.outputs {
-                let is_made = plan.is_some_and(|plan| plan.all_outputs().covering(&written.path).is_some());
-                let is_unused = is_dropped && !is_made;
-                let is_named = choice.all || choice.wanted.iter().any(|wanted| names(wanted, result, &written.path));
-                if !(is_named || choice.unused && is_unused) {
-                    self.judged.insert(self.symlinks.real(&written.path));
+                let Some(output) = rules.choose(result, written, is_own) else {
+                    visited.visit(&written.path);
                     continue;
+                };
+                if visited.visit_if_there(&written.path) {
+                    match rules.reason_to_keep(ledger, &output) {
+                        Some(why) => self.keep(&written.path, why),
+                        None => _ = self.list_for_removal(&written.path, format!("outputs of {}", result.step())),
+                    }
                 }
-                // What a gather would be refused for is no source, though the last run took it.
-                let is_refused = || is_unused && plan.is_some_and(|plan| is_found_by_pattern(plan, &written.path));
-                let spellings: Vec<Bytes> = self.symlinks.spellings_of_place(&written.path).collect();
-                let is_source =
-                    spellings.iter().any(|it| sources.needs(it) || !is_unused && !is_made && sources.holds(it));
-                let was_moved = Status::own(&written.path).is_ok_and(|now| now.is_symlink)
-                    && (written.entries.is_some() || !written.stamp.kind.is_symlink());
-                let is_anothers = is_shared
-                    && (!is_named || !is_own && !choice.all && !choice.wanted.iter().any(|it| it.holds(&written.path)));
-                let objection = || match () {
-                    () if result.job.is_none() => Some("adopted, not written by flow"),
-                    () if result.is_source => Some("kept as your own files"),
-                    () if is_source && !is_refused() => Some("now an input of the workflow"),
-                    () if is_anothers && is_own => Some("results of another workflow too"),
-                    () if is_anothers => Some("results of another workflow"),
-                    () if archived.has_source_of(result, !is_named) => Some("can't be made again: a source is gone"),
-                    () if was_moved => Some("moved, and linked back"),
-                    () => (!is_as_written(ledger, written)).then_some("edited since"),
-                };
-                let label = format!("outputs of {}", result.step());
-                self.check(&written.path, &label, || size_of(&written.path), objection);
-                let is_spare = |folder: &&[u8]| {
-                    is_unused && !sources.needs(folder) && plan.is_some_and(|it| !it.all_outputs().has_any_in(folder))
-                };
-                self.folders.extend(folders_above(&written.path).take_while(is_spare).map(BString::from));
+                self.folders.extend(rules.spare_folders(&output));
             }
         }
     }
 
-    fn check(
-        &mut self,
-        path: &[u8],
-        label: &str,
-        size: impl FnOnce() -> u64,
-        objection: impl FnOnce() -> Option<&'static str>,
-    ) {
-        if Status::fresh(path).is_none() || !self.judged.insert(self.symlinks.real(path)) {
-            return;
-        }
-        let item =
-            |size, label: &str| Item { path: path.into(), is_leftover: label == LEFTOVERS, size, label: label.into() };
-        match objection() {
-            Some(why) => self.kept.push(item(0, why)),
-            None => self.removable.push(item(size(), label)),
-        }
+    fn list_for_removal(&mut self, path: &[u8], label: String) -> &mut Item {
+        self.removable.push_mut(Item { path: path.into(), is_leftover: false, size: size_of(path), label })
+    }
+
+    fn keep(&mut self, path: &[u8], why: &str) {
+        self.kept.push(Item { path: path.into(), is_leftover: false, size: 0, label: why.to_owned() });
     }
 
     /// Such as `3 paths, 1.5G`.

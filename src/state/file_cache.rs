@@ -1,4 +1,4 @@
-//! Looks at outputs, many at a time and each once, for as long as nothing runs.
+//! Looks at output files. While no task runs, it does so in bulk, and remembers the answers.
 
 use rustc_hash::FxHashMap;
 
@@ -7,16 +7,19 @@ use crate::plan::folders_above;
 use crate::record::{Status, as_path, refresh_folder};
 
 #[derive(Default)]
-pub struct Disk {
+pub struct FileCache {
     prefetched: FxHashMap<Bytes, Option<Status>>,
-    /// Folders that were looked for. While nothing runs, all below one that is absent is absent too.
+    /// Whether each folder is absent, and with it all below it. `None` while tasks may be running.
     folders: Option<FxHashMap<Box<[u8]>, bool>>,
 }
 
-impl Disk {
-    /// Says whether files may be changing because tasks run.
-    pub fn set_still(&mut self, is_still: bool) {
-        *self = Self { folders: is_still.then(FxHashMap::default), ..Self::default() };
+impl FileCache {
+    pub fn start_caching(&mut self) {
+        self.folders = Some(FxHashMap::default());
+    }
+
+    pub fn stop_caching(&mut self) {
+        *self = Self::default();
     }
 
     fn is_surely_absent(&mut self, path: &[u8]) -> bool {
@@ -25,7 +28,7 @@ impl Disk {
                 return *known;
             }
             let is_parent_absent = folders_above(folder).next().is_some_and(|parent| is_absent(folders, parent));
-            // Only near the top is a folder likely to hold enough outputs to be worth a call of its own.
+            // Only near the top is a folder likely to hold enough outputs to repay an extra call.
             let is_near_top = folders_above(folder).nth(1).is_none() || folders.len() < 64;
             if is_parent_absent || !is_near_top {
                 return is_parent_absent;
@@ -36,7 +39,7 @@ impl Disk {
         self.folders.as_mut().zip(parent).is_some_and(|(folders, parent)| is_absent(folders, parent))
     }
 
-    /// Looks at many paths at once, for the calls to [`Disk::look`] that follow.
+    /// Looks at many paths at once, for the calls to [`FileCache::status`] that follow.
     pub fn prefetch(&mut self, mut paths: Vec<Bytes>) {
         paths.retain(|path| !self.is_surely_absent(path));
         let plain: Vec<&[u8]> = paths.iter().map(|path| &**path).collect();
@@ -45,7 +48,7 @@ impl Disk {
         self.prefetched.extend(paths.into_iter().zip(found));
     }
 
-    pub fn look(&mut self, path: &[u8]) -> Option<Status> {
+    pub fn status(&mut self, path: &[u8]) -> Option<Status> {
         match self.prefetched.get(path) {
             Some(known) => *known,
             None => (!self.is_surely_absent(path)).then(|| Status::fresh(path))?,

@@ -1,0 +1,122 @@
+//! Compares a task with its last success.
+//!
+//! There are three things to compare, in this order:
+//! 1. What the task declares, by its fingerprint (`fingerprint.rs`).
+//! 2. The files that it used without declaring them, by their stamps in the result (`named.rs`).
+//! 3. Its outputs (`outputs.rs`).
+
+use bstr::BString;
+
+use super::archived::{missing_source, sources_to_record};
+use super::context::CheckContext;
+use super::fingerprint::CurrentTask;
+use super::ledger::Ledger;
+use super::named::NamedFiles;
+use super::outputs::CurrentOutputs;
+use super::reason::Reason;
+use super::workflows::workflows_with_current;
+use crate::lang::Id;
+use crate::lang::eval::Answer;
+use crate::plan::Plan;
+use crate::record::{Kept, Seen, TaskResult};
+
+pub struct Comparison<'a> {
+    pub task: Id,
+    pub current: &'a CurrentTask,
+    pub record: &'a TaskResult,
+    /// A task that must run needs a temporary output of this one, which has been removed.
+    pub is_temp_needed: bool,
+}
+
+/// A result that stays.
+pub struct UpToDate {
+    pub outputs: CurrentOutputs,
+    /// The sources that it was made from, and that are gone.
+    pub archived: Vec<BString>,
+    /// It stays only because of `--keep`.
+    pub is_kept: bool,
+}
+
+impl Comparison<'_> {
+    /// `Err`: why the task must run. If it need not, its record is brought up to date.
+    pub fn run(&self, context: &mut CheckContext) -> Answer<Result<UpToDate, Reason>> {
+        let (&Self { task, current, record, .. }, plan) = (self, context.plan);
+        // A result of this run is not repeated for its undeclared files. If the task itself changes one, that would
+        // never end.
+        let is_from_earlier_run = record.attempt.run < context.ledger.own_number();
+        let named = if is_from_earlier_run {
+            NamedFiles::of(plan, context.ledger, task, record)?
+        } else {
+            NamedFiles::default()
+        };
+        let changed_input = record.ended.changed_input.as_ref().filter(|_| is_from_earlier_run);
+        let change = (current.change_since(record, &plan.values.step_of(task).script, context.ledger))
+            .or_else(|| changed_input.cloned().map(Reason::ChangedWhileRunning))
+            .or_else(|| named.change());
+
+        let may_keep = context.policy.keeps(plan.step_of(task), record, context.ledger);
+        let outputs = match &change {
+            Some(change) if !may_keep => Err(change.clone()),
+            _ if self.is_temp_needed => Err(Reason::TempNeeded),
+            _ => {
+                let may_dangle = current.first_archived().is_some() || !named.archived.is_empty() || may_keep;
+                CurrentOutputs::of(context, task, record, may_dangle)?
+            }
+        };
+        let outputs = match outputs {
+            Ok(outputs) => outputs,
+            Err(reason) => return self.require_named_files(context, &named, &reason).map(|()| Err(reason)),
+        };
+        if let Some(path) = context.ledger.versions.touched.take_latest() {
+            return Ok(Err(Reason::Touched(path)));
+        }
+        let unclear = named.unclear_absence(&plan.values.step_of(task).name, context.policy.keep_option);
+        let kept_despite = match (change, unclear) {
+            (_, Some(error)) if !may_keep => return Err(error.into()),
+            (Some(change), _) => Some(change.to_string()),
+            (None, unclear) => unclear.map(|_| "a file that its script names is gone".to_owned()),
+        };
+
+        let is_kept = kept_despite.is_some();
+        self.update_record(plan, context.ledger, kept_despite, named.present);
+        let mut archived = named.archived;
+        archived.extend(current.first_archived().map(|path| BString::from(&**path)));
+        Ok(Ok(UpToDate { outputs, archived, is_kept }))
+    }
+
+    /// Without a file that its script needs, the task would clear its outputs and then fail.
+    fn require_named_files(&self, context: &mut CheckContext, named: &NamedFiles, reason: &Reason) -> Answer<()> {
+        match named.archived.first() {
+            Some(path) if context.has_any_output(self.task) && !context.plan.is_beyond_limit(self.task) => {
+                let step = &context.plan.values.step_of(self.task).name;
+                let note = format!("its script names that file; --force {step} runs it anyway");
+                Err(missing_source(context.plan, path, reason).note(note).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Records the result again if it was kept, is of format 1, or now belongs to another step or workflow.
+    fn update_record(&self, plan: &Plan, ledger: &mut Ledger, kept_despite: Option<String>, named: Vec<Seen>) {
+        let (record, step) = (self.record, plan.values.step_of(self.task));
+        let is_known_here = record.workflows.contains(&plan.file) && !record.is_source && record.step() == step.name;
+        if kept_despite.is_none() && !record.fingerprint.is_format_1() && is_known_here {
+            return;
+        }
+        let mut updated = TaskResult {
+            name: plan.values.name(self.task),
+            fingerprint: self.current.fingerprint.clone(),
+            workflows: workflows_with_current(plan, ledger, Some(record)),
+            sources: sources_to_record(plan, ledger, self.current),
+            is_source: false,
+            ..record.clone()
+        };
+        if let Some(despite) = kept_despite {
+            let (run, made_with) = (ledger.own_number(), record.made_with().clone());
+            updated.kept = Some(Box::new(Kept { run, despite, made_with }));
+            (updated.ended.changed_input, updated.ended.undeclared) = (None, named);
+        }
+        ledger.note_script(&updated.fingerprint, step);
+        ledger.amend(updated);
+    }
+}
