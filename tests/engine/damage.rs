@@ -4,6 +4,7 @@
 use std::fs;
 
 use crate::common::{Project, Ran, wait_until};
+use crate::concurrently;
 
 const WORKFLOW: &str = r#"
     param word = "old"
@@ -76,8 +77,9 @@ fn check(project: &Project, damage: &str) {
 /// `pattern` names one file under `.flow/`. Several projects share the work, since much of it is waiting.
 fn survives_damage_to(prepare: fn() -> Project, pattern: &str) {
     let stride: Option<usize> = std::env::var("FLOW_TEST_STRIDE").ok().map(|stride| stride.parse().unwrap());
-    let shares = if stride.is_some() { 8 } else { 3 };
-    let do_share = |share: usize| {
+    let shares = if stride.is_some() { 4 } else { 2 };
+    let cases = (0..shares).flat_map(|share| [(share, true), (share, false)]);
+    concurrently(cases, |(share, cuts)| {
         let project = prepare();
         let path = project.bash(&format!("cp -a . ../saved; ls .flow/{pattern}")).succeeds().stdout.trim().to_owned();
         let whole = fs::read(project.path(&path)).unwrap();
@@ -86,23 +88,17 @@ fn survives_damage_to(prepare: fn() -> Project, pattern: &str) {
         for position in positions.skip(share).step_by(shares) {
             let mut flipped = whole.clone();
             flipped[position] ^= 1 << (position % 8);
-            for (how, damaged) in [("cut", &whole[..position]), ("flipped", &flipped)] {
-                project.bash("rm -rf .flow ./*; cp -a ../saved/. .").succeeds();
-                check(project.write(&path, damaged), &format!("{path} {how} at byte {position}"));
-            }
+            let (how, damaged) = if cuts { ("cut", &whole[..position]) } else { ("flipped", &flipped[..]) };
+            project.bash("rm -rf .flow ./*; cp -a ../saved/. .").succeeds();
+            check(project.write(&path, damaged), &format!("{path} {how} at byte {position}"));
         }
-    };
-    std::thread::scope(|scope| (0..shares).for_each(|share| _ = scope.spawn(move || do_share(share))));
+    });
 }
 
+/// Without its first record, a run gets a few seconds to show that it is alive. The two cases wait together.
 #[test]
-fn to_a_finished_runs_ledger() {
-    survives_damage_to(finished, "runs/2.run");
-}
-
-#[test]
-fn to_a_crashed_runs_ledger() {
-    survives_damage_to(crashed, "runs/2.run");
+fn to_the_ledger_of_a_finished_or_crashed_run() {
+    concurrently([finished, crashed], |prepare| survives_damage_to(prepare, "runs/2.run"));
 }
 
 #[test]

@@ -41,6 +41,13 @@ fn format_1_reruns_nothing_that_was_up_to_date_and_then_counts_what_it_left_out(
     assert_eq!(project.read("results/g.fa"), "2 9\n");
 }
 
+/// Names in the fixtures' text, each with the name that it has in the code. Records hold no names.
+const RENAMED: [(&str, &str); 2] = [("is_local", "is_attached"), ("patience_ms", "timeout_ms")];
+
+fn with_current_names(json: &str) -> String {
+    RENAMED.iter().fold(json.to_owned(), |json, (old, new)| json.replace(&format!("\"{old}\""), &format!("\"{new}\"")))
+}
+
 /// The records of a fixture, which must mean what the text beside it says, also once they are written in format 2.
 fn records<T: Record + Serialize + Debug>(name: &str) -> Vec<T> {
     let path = repository("tests/engine/fixtures/format-1-records").join(name);
@@ -53,8 +60,9 @@ fn records<T: Record + Serialize + Debug>(name: &str) -> Vec<T> {
         Ok(())
     });
     assert_eq!(length.unwrap(), Some(file.offset));
-    let meaning = std::fs::read_to_string(path.with_extension("jsonl")).unwrap();
-    let as_json: Vec<String> = records.iter().map(|record| serde_json::to_string(record).unwrap()).collect();
+    let meaning = with_current_names(&std::fs::read_to_string(path.with_extension("jsonl")).unwrap());
+    let as_json: Vec<String> =
+        records.iter().map(|record| with_current_names(&serde_json::to_string(record).unwrap())).collect();
     assert_eq!(as_json, meaning.lines().collect::<Vec<_>>());
     records
 }
@@ -69,9 +77,9 @@ fn assert_every_variant<'a, T: DeserializeOwned + Serialize + 'a>(values: impl I
 
 #[test]
 fn every_kind_of_record_of_format_1_means_what_it_did() {
-    let (entries, orders) = (records::<Entry>("ledger"), records::<WorkerCommand>("inbox"));
+    let (entries, commands) = (records::<Entry>("ledger"), records::<WorkerCommand>("inbox"));
     assert_every_variant(&entries);
-    assert_every_variant(&orders);
+    assert_every_variant(&commands);
     assert_every_variant(&records::<WorkerEvent>("journal"));
     assert!(!records::<Chunk>("log").is_empty());
 
@@ -87,6 +95,7 @@ fn every_kind_of_record_of_format_1_means_what_it_did() {
     assert_every_variant::<Outcome>(&outcomes);
     assert_every_variant::<Conclusion>(&conclusions);
     assert_every_variant::<Kind>(&executors);
-    let specs = orders.iter().filter_map(|order| if let WorkerCommand::Run(spec) = order { Some(spec) } else { None });
+    let specs =
+        commands.iter().filter_map(|command| if let WorkerCommand::Run(spec) = command { Some(spec) } else { None });
     assert_every_variant::<OutputKind>(specs.flat_map(|spec| &spec.outputs).map(|output| &output.kind));
 }

@@ -1,5 +1,7 @@
 //! Killing the manager or its worker, and two managers in one folder.
 
+use snapbox::{assert_data_eq, str};
+
 use crate::common::{Project, Running, wait_until};
 use crate::{is_alive, reruns};
 
@@ -106,9 +108,19 @@ fn a_task_that_keeps_killing_its_worker_fails_at_the_third_time() {
 }
 
 #[test]
-fn a_second_manager_is_told_who_holds_the_folder() {
+fn a_second_manager_is_told_who_has_the_lease() {
     let (project, run) = halfway();
-    project.flow("resume").refuses().says(&format!("process {}", run.id())).says("flow cancel");
+    let refusal = project.flow("resume").refuses().stderr.replace(&format!("process {} ", run.id()), "process PID ");
+    assert_data_eq!(
+        refusal,
+        str![[r#"
+error: run 1 is going on in this folder, as process PID on [..]
+ |
+ = help: `flow status` shows it, and `flow cancel` stops it
+
+
+"#]]
+    );
     project.flow("cancel").succeeds();
     run.wait().exits(130);
     assert!(!is_alive(&project, "child"));

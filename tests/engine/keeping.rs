@@ -1,5 +1,7 @@
 //! `--keep` and `--adopt`: results that count as done on the user's word, and are labelled so.
 
+use snapbox::{assert_data_eq, str};
+
 use crate::common::Project;
 use crate::{NOTHING, finished_pipeline, fresh_pipeline, reruns};
 
@@ -55,7 +57,16 @@ fn keeping_applies_once_and_to_results_that_are_there() {
 fn a_param_may_still_be_called_keep() {
     let project = Project::new("param keep = \"a\"\nstep a:\n    output o = \"o\"\n    bash: echo {{keep}} > {{o}}");
     project.flow("run w.flow --keep b").succeeds();
-    project.write("o", "mine").flow("resume --keep c").refuses().says("--keep-results a");
+    assert_data_eq!(
+        project.write("o", "mine").flow("resume --keep c").refuses().stderr,
+        str![[r#"
+error: a would replace o, which was edited since flow wrote it
+ |
+ = help: move the file away, replace it with --overwrite, or keep the step's earlier results with --keep-results a
+
+
+"#]]
+    );
     project.flow("resume --keep c --keep-results a").succeeds().says("nothing ran");
 }
 
@@ -63,7 +74,16 @@ fn a_param_may_still_be_called_keep() {
 fn adopting_one_file_passes_no_outdated_result_off_as_new() {
     let project = finished_pipeline();
     project.write("w.flow", project.read("w.flow") + "step notes:\n    output \"notes\"\n    bash: false\n");
-    project.write("notes", "mine").flow("resume").refuses().says("--adopt");
+    assert_data_eq!(
+        project.write("notes", "mine").flow("resume").refuses().stderr,
+        str![[r#"
+error: notes would replace notes, which flow did not write
+ |
+ = help: move the file away, replace it with --overwrite, or accept it as the task's result with --adopt
+
+
+"#]]
+    );
     assert_eq!(reruns(&project, "resume --adopt --suffix ?"), ["gather", "mark[a]", "mark[b]"]);
 }
 
@@ -72,9 +92,29 @@ fn a_task_is_not_adopted_if_one_before_it_has_to_run_or_has_run_since() {
     let project = fresh_pipeline();
     project.write("out/all.txt", "old").bash("touch -d yesterday out/all.txt").succeeds();
     project.flow("run w.flow").refuses().never_says("--adopt");
-    project.flow("run w.flow --adopt").refuses().says("--adopt can't take gather: a task before it has to run");
+    assert_data_eq!(
+        project.flow("run w.flow --adopt").refuses().stderr,
+        str![[r#"
+error: gather would replace out/all.txt, which flow did not write
+ |
+ = note: --adopt can't take gather: a task before it has to run
+ = help: move those files away, then run with --adopt again
+
+
+"#]]
+    );
     project.flow("run w.flow mark").succeeds();
-    project.flow("run w.flow --adopt").refuses().says("flow has made one of its inputs since");
+    assert_data_eq!(
+        project.flow("run w.flow --adopt").refuses().stderr,
+        str![[r#"
+error: gather would replace out/all.txt, which flow did not write
+ |
+ = note: --adopt can't take gather: flow has made one of its inputs since its outputs were written
+ = help: move those files away, then run with --adopt again
+
+
+"#]]
+    );
     assert_eq!(project.read("out/all.txt"), "old");
 }
 
@@ -155,7 +195,16 @@ fn an_output_that_was_kept_as_the_users_own_is_not_replaced() {
     );
     project.flow("run w.flow").succeeds();
     project.flow("run w.flow --samples a --keep qc/").succeeds();
-    project.edit("w.flow", "old", "new").flow("run w.flow").refuses().says("qc/b, which you kept as your own file");
+    assert_data_eq!(
+        project.edit("w.flow", "old", "new").flow("run w.flow").refuses().stderr,
+        str![[r#"
+error: qc[b] would replace qc/b, which you kept as your own file
+ |
+ = help: move the file away, or replace it with --overwrite
+
+
+"#]]
+    );
     assert_eq!(project.read("qc/b"), "old\n");
 }
 
@@ -179,7 +228,17 @@ fn cleaning_a_step_leaves_its_namesake_in_another_workflow() {
     project.write("other.flow", project.read("w.flow").replace("mine", "theirs"));
     project.flow("run other.flow").succeeds();
     project.flow("run w.flow").succeeds();
-    project.flow("clean a --yes").succeeds().says("results of another workflow");
+    assert_data_eq!(
+        project.flow("clean a --yes").succeeds().stdout,
+        str![[r#"
+To remove (outputs of a):
+  mine  0B
+Kept (results of another workflow):
+  theirs
+Removed 1 path, 0B.
+
+"#]]
+    );
     assert_eq!([project.exists("mine"), project.exists("theirs")], [false, true]);
 }
 

@@ -1,5 +1,7 @@
 //! What failed attempts and dropped rows have left is never gathered.
 
+use snapbox::{assert_data_eq, str};
+
 use crate::common::{Project, wait_until};
 use crate::{NOTHING, reruns};
 
@@ -78,9 +80,31 @@ fn a_dropped_rows_output_is_refused_until_it_is_removed() {
 fn or_until_it_is_kept() {
     let project = gathering(GATHERS[0]);
     assert_eq!(reruns(&project, "run w.flow"), ["merge"]);
-    project.flow("run w.flow --samples a --keep qc").refuses().says("add --keep results/qc/");
+    assert_data_eq!(
+        project.flow("run w.flow --samples a --keep qc").refuses().stderr,
+        str![[r#"
+error: the folder results/qc holds an output that the workflow no longer makes
+ --> w.flow:7:11
+  |
+7 |     input i = dir("results/qc")
+  |           ^
+  |
+  = note: results/qc/b.txt is left from qc[b]
+  = help: to leave such files out, move them away, or see what `flow clean --unused w.flow '--samples=a'` would remove; to use them from now on, add --keep results/qc/
+
+
+"#]]
+    );
     assert_eq!(reruns(&project, "run w.flow --samples a --keep results/qc/"), NOTHING);
-    project.flow("clean --unused --yes").succeeds().says("kept as your own files");
+    assert_data_eq!(
+        project.flow("clean --unused --yes").succeeds().stdout,
+        str![[r#"
+Kept (kept as your own files):
+  results/qc/b.txt
+Nothing to remove.
+
+"#]]
+    );
     assert_eq!(reruns(&project, "run w.flow --samples a c"), ["merge"]);
     assert_eq!(project.read("all"), "a\nb\nc\n");
 }
@@ -129,7 +153,15 @@ fn another_workflows_results_may_be_gathered_and_are_not_unused() {
     project.flow("clean --unused --yes").succeeds().says("Nothing to remove");
     // A copy has the same tasks, and so shares their results.
     project.bash("cp w.flow v.flow; flow run v.flow; flow run v.flow qc --samples a").succeeds();
-    project.flow("clean --unused --yes").succeeds().says("results of another workflow too");
+    assert_data_eq!(
+        project.flow("clean --unused --yes").succeeds().stdout,
+        str![[r#"
+Kept (results of another workflow too):
+  results/qc/b.txt
+Nothing to remove.
+
+"#]]
+    );
     assert!(project.exists("results/qc/b.txt") && project.exists("all"));
 }
 
@@ -167,7 +199,21 @@ fn an_output_that_has_moved_is_not_taken_from_its_old_place() {
     );
     project.flow("run w.flow").succeeds();
     project.edit("w.flow", "output o = \"ref.idx\"", "output o = \"idx/ref.idx\"");
-    project.flow("run w.flow").refuses().says("ref.idx is left from index").says("--keep ./ref.idx");
+    assert_data_eq!(
+        project.flow("run w.flow").refuses().stderr,
+        str![[r#"
+error: this step uses an output that the workflow no longer makes
+ --> w.flow:5:11
+  |
+5 |     input i = "ref.idx"
+  |           ^
+  |
+  = note: ref.idx is left from index
+  = help: to leave such files out, move them away; to use them from now on, add --keep ./ref.idx
+
+
+"#]]
+    );
 }
 
 #[test]
@@ -258,7 +304,21 @@ fn clean_takes_outputs_in_a_gathered_folder_and_is_suggested_only_where_it_helps
     project.flow("clean qc --yes").succeeds().says("Removed 2 paths");
     project.flow("run w.flow").succeeds();
     project.remove(".flow").flow("run w.flow --adopt").succeeds();
-    project.flow("run w.flow --samples a").refuses().never_says("flow clean");
+    assert_data_eq!(
+        project.flow("run w.flow --samples a").refuses().stderr,
+        str![[r#"
+error: the folder results/qc holds an output that the workflow no longer makes
+ --> w.flow:7:11
+  |
+7 |     input i = dir("results/qc")
+  |           ^
+  |
+  = note: results/qc/b.txt is left from qc[b]
+  = help: to leave such files out, move them away; to use them from now on, add --keep results/qc/
+
+
+"#]]
+    );
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! A file is known by what it is, whichever links lead to it.
 
+use snapbox::{assert_data_eq, str};
+
 use crate::common::Project;
-use crate::{NOTHING, finished_pipeline, reruns};
+use crate::{NOTHING, concurrently, finished_pipeline, reruns};
 
 fn after(workflow: &str, set_up: &str) -> Project {
     let project = Project::new(workflow);
@@ -37,13 +39,13 @@ fn an_input_depends_on_its_writer_through_any_link() {
         (r#""alias""#, "mkdir real; ln -s real alias"),
         (r#"glob("alias/m*")"#, "mkdir real; ln -s real alias"),
     ];
-    for (input, set_up) in cases {
+    concurrently(cases, |(input, set_up)| {
         let project = after(&reader_of(input), set_up);
         assert_eq!(reruns(&project, "run w.flow b"), ["a", "b"], "{input}");
         assert_eq!(reruns(&project, "resume --v y"), ["a", "b"], "{input}");
         assert_eq!(project.read("end"), "y\n", "{input}");
         assert_eq!(reruns(&project, "resume"), NOTHING, "{input}");
-    }
+    });
 }
 
 #[test]
@@ -127,7 +129,16 @@ fn an_output_that_is_really_an_input_is_refused_even_with_overwrite() {
 fn overwrite_is_not_suggested_for_a_file_that_serves_as_an_input() {
     let named = "step a:\n    output o = \"results/x\"\n    bash: sort real/x > {{o}}";
     let project = after(named, "mkdir real; ln -s real results; echo precious > real/x");
-    project.flow("run w.flow").refuses().says("seems to be an input").never_says("--overwrite").never_says("--adopt");
+    assert_data_eq!(
+        project.flow("run w.flow").refuses().stderr,
+        str![[r#"
+error: a would replace real/x, which flow did not write, and which seems to be an input
+ |
+ = help: give the output a different path, or move that file away
+
+
+"#]]
+    );
     project.write("v.flow", "step use:\n    input \"data\"\n    bash: true").write("data", "precious");
     project.flow("run v.flow").succeeds();
     project.write("w.flow", "step a:\n    output \"data\"\n    bash: true");

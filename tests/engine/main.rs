@@ -13,6 +13,7 @@ mod late_orders;
 mod leftovers;
 mod like_bash;
 mod links;
+mod messages;
 mod oracle;
 mod ownership;
 mod processes;
@@ -68,6 +69,11 @@ fn finished_pipeline() -> Project {
 fn reruns(project: &Project, arguments: &str) -> Vec<String> {
     project.flow(arguments).succeeds();
     project.take_ran()
+}
+
+/// Checks all cases at the same time. It is for cases that mostly wait.
+fn concurrently<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| cases.into_iter().for_each(|case| _ = scope.spawn(|| check(case))));
 }
 
 /// Whether the process whose id a task wrote to this file is still there, and has not been killed.

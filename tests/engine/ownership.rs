@@ -1,5 +1,7 @@
 //! A file that flow didn't write, or that was edited since, is never destroyed.
 
+use snapbox::{assert_data_eq, str};
+
 use crate::common::{Project, wait_until};
 use crate::{NOTHING, finished_pipeline, fresh_pipeline, listing, reruns};
 
@@ -8,7 +10,16 @@ fn a_foreign_file_refuses_the_whole_run() {
     let project = fresh_pipeline();
     project.write("out/all.txt", "mine");
     let before = listing(&project);
-    project.flow("run w.flow").refuses().says("gather would replace out/all.txt").says("--overwrite");
+    assert_data_eq!(
+        project.flow("run w.flow").refuses().stderr,
+        str![[r#"
+error: gather would replace out/all.txt, which flow did not write
+ |
+ = help: move the file away, or replace it with --overwrite
+
+
+"#]]
+    );
     assert_eq!(listing(&project), before);
 }
 
@@ -17,7 +28,16 @@ fn overwrite_applies_once() {
     let project = fresh_pipeline();
     project.write("out/all.txt", "mine").flow("run w.flow --overwrite").succeeds();
     assert_eq!(project.read("out/all.txt"), "ONE!\nTWO!\n");
-    project.write("out/all.txt", "mine again").flow("resume --suffix ?").refuses().says("was edited");
+    assert_data_eq!(
+        project.write("out/all.txt", "mine again").flow("resume --suffix ?").refuses().stderr,
+        str![[r#"
+error: gather would replace out/all.txt, which was edited since flow wrote it
+ |
+ = help: move the file away, replace it with --overwrite, or keep the step's earlier results with --keep gather
+
+
+"#]]
+    );
     assert_eq!(project.read("out/all.txt"), "mine again");
 }
 
@@ -33,7 +53,21 @@ fn adopting_accepts_what_is_there_and_runs_the_rest() {
 #[test]
 fn adopting_rebuilds_lost_state() {
     let project = finished_pipeline();
-    project.remove(".flow").flow("run w.flow").refuses().says("5 tasks would replace");
+    assert_data_eq!(
+        project.remove(".flow").flow("run w.flow").refuses().stderr,
+        str![[r#"
+error: 5 tasks would replace files that were edited, or that flow did not write
+ |
+ = note: upper[a] would replace out/a.upper, which flow did not write
+ = note: upper[b] would replace out/b.upper, which flow did not write
+ = note: mark[a] would replace out/a.marked, which flow did not write
+ = note: mark[b] would replace out/b.marked, which flow did not write
+ = note: gather would replace out/all.txt, which flow did not write
+ = help: move each file away, replace it with --overwrite, or accept it as the task's result with --adopt
+
+
+"#]]
+    );
     assert_eq!(reruns(&project, "run w.flow --adopt"), NOTHING);
     assert_eq!(reruns(&project, "resume --suffix ?"), ["gather", "mark[a]", "mark[b]"]);
 }
@@ -42,7 +76,17 @@ fn adopting_rebuilds_lost_state() {
 fn keeping_an_edit_still_wakes_its_consumers() {
     let project = finished_pipeline();
     project.write("out/a.upper", "EDITED\n").write("in/a.txt", "other\n").flow("resume").refuses().says("--keep upper");
-    project.flow("resume --adopt").refuses().says("--adopt can't take upper[a]: flow has written its outputs");
+    assert_data_eq!(
+        project.flow("resume --adopt").refuses().stderr,
+        str![[r#"
+error: upper[a] would replace out/a.upper, which was edited since flow wrote it
+ |
+ = note: --adopt can't take upper[a]: flow has written its outputs
+ = help: move those files away, then run with --adopt again
+
+
+"#]]
+    );
     assert_eq!(reruns(&project, "resume --keep upper"), ["gather", "mark[a]"]);
     assert_eq!(project.read("out/all.txt"), "EDITED!\nTWO!\n");
 }
@@ -54,7 +98,16 @@ fn an_edited_output_stays_is_reported_and_wakes_its_consumers() {
     assert_eq!(project.take_ran(), ["gather", "mark[a]"]);
     assert_eq!(project.read("out/all.txt"), "X!\nTWO!\n");
     assert_eq!(reruns(&project, "resume"), NOTHING);
-    project.flow("resume --force upper").refuses().says("out/a.upper");
+    assert_data_eq!(
+        project.flow("resume --force upper").refuses().stderr,
+        str![[r#"
+error: upper[a] would replace out/a.upper, which was edited since flow wrote it
+ |
+ = help: move the file away, or replace it with --overwrite
+
+
+"#]]
+    );
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Sources that are large, and sources that have been archived.
 
+use snapbox::{assert_data_eq, str};
+
 use crate::common::Project;
 use crate::{NOTHING, finished_pipeline, reruns};
 
@@ -60,7 +62,22 @@ fn an_archived_source_matters_only_to_a_task_that_must_run() {
     project.remove("in/a.txt").write("in/b.txt", "six\n").flow("resume").succeeds().says("in/a.txt is gone");
     assert_eq!(project.take_ran(), ["gather", "mark[b]", "upper[b]"]);
     assert_eq!(project.read("out/all.txt"), "ONE!\nSIX!\n");
-    project.flow("resume --force upper").refuses().says("in/a.txt does not exist").says("since it is forced");
+    assert_data_eq!(
+        project.flow("resume --force upper").refuses().stderr,
+        str![[r#"
+error: in/a.txt does not exist, and no step writes it
+ --> w.flow:4:11
+  |
+4 |     input text = "in/{{id}}.txt"
+  |           ^^^^
+  |
+  = note: a task that uses it has to run, since it is forced
+  = note: in the task upper[a]
+  = help: bring the file back
+
+
+"#]]
+    );
     assert_eq!(reruns(project.write("in/a.txt", "one\n"), "resume"), NOTHING);
     project.remove("in/a.txt").remove("out/a.upper").flow("resume").refuses().says("its output out/a.upper is missing");
 }
@@ -91,7 +108,21 @@ fn a_new_task_that_lacks_it_is_refused_before_anything_runs() {
     let project = finished_pipeline();
     let more = "step late:\n    input \"in/a.txt\"\n    bash: cat {{gather.all}}\n";
     project.write("w.flow", project.read("w.flow") + more).remove("in/a.txt");
-    project.flow("resume --suffix ?").refuses().says("in/a.txt does not exist");
+    assert_data_eq!(
+        project.flow("resume --suffix ?").refuses().stderr,
+        str![[r#"
+error: in/a.txt does not exist, and no step writes it
+ --> w.flow:4:11
+  |
+4 |     input text = "in/{{id}}.txt"
+  |           ^^^^
+  |
+  = note: a task that uses it has to run, since it has not run yet
+  = help: bring the file back
+
+
+"#]]
+    );
     assert_eq!(project.take_ran(), NOTHING);
 }
 
@@ -108,7 +139,16 @@ fn a_file_that_a_script_can_do_without_is_not_taken_for_archived() {
     assert_eq!(project.read("o"), "");
 
     let project = made_by("cat extra.txt > {{o}} || true");
-    project.flow("resume").refuses().says("can't tell").says("--keep a").says("--force a");
+    assert_data_eq!(
+        project.flow("resume").refuses().stderr,
+        str![[r#"
+error: the script names extra.txt, which is gone, and flow can't tell whether the script needs it
+ |
+ = help: bring the file back, keep the step's earlier results with --keep a, or run the step without the file with --force a
+
+
+"#]]
+    );
     project.flow("resume --keep a").succeeds();
     project.flow("resume").succeeds().says("nothing ran");
     assert_eq!(project.read("o"), "extra");
@@ -134,7 +174,21 @@ fn what_is_made_through_links_to_an_archived_source_stays() {
     project.write("in", "data\n").bash("mkdir farm; ln -s ../in farm/a").succeeds();
     project.flow("run w.flow").succeeds();
     project.remove("in").flow("run w.flow").succeeds().says("nothing ran");
-    project.flow("run w.flow --p 1").refuses().says("in does not exist");
+    assert_data_eq!(
+        project.flow("run w.flow --p 1").refuses().stderr,
+        str![[r#"
+error: in does not exist, and no step writes it
+ --> w.flow:4:20
+  |
+4 |     bash: ln -sr {{file("in")}} {{o}}
+  |                    ^^^^^^^^^^
+  |
+  = note: a task that uses it has to run, since {{p}} changed, and is now 1
+  = help: bring the file back, or keep the step's earlier results with --keep gather
+
+
+"#]]
+    );
     project.flow("run w.flow --force again").refuses().says("in does not exist");
     project.flow("why gather --p 1").succeeds().says("gather will not run: in does not exist");
     assert_eq!(project.read("gathered"), "0\ndata\ndata\n");
@@ -144,7 +198,16 @@ fn what_is_made_through_links_to_an_archived_source_stays() {
 fn clean_keeps_what_cant_be_made_again() {
     let project = Project::new("step a:\n    input i = \"in\"\n    output o = \"o\"\n    bash: cp {{i}} {{o}}");
     project.write("in", "data").flow("run w.flow").succeeds();
-    project.remove("in").flow("clean --all --yes").succeeds().says("a source is gone");
+    assert_data_eq!(
+        project.remove("in").flow("clean a --yes").succeeds().stdout,
+        str![[r#"
+Kept (can't be made again: a source is gone):
+  o
+Nothing to remove.
+
+"#]]
+    );
+    project.flow("clean --all --yes").succeeds().says("a source is gone");
     assert_eq!(project.read("o"), "data");
 }
 

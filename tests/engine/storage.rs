@@ -1,5 +1,7 @@
 //! The state under `.flow/`: its growth, and disks that fail it.
 
+use snapbox::{assert_data_eq, str};
+
 use crate::common::{Project, Ran};
 use crate::{NOTHING, finished_pipeline, fresh_pipeline, listing, reruns};
 
@@ -40,7 +42,16 @@ fn state_from_a_newer_version_is_refused_untouched() {
     for command in with_file.iter().map(String::as_str).chain(others) {
         project.flow(command).refuses().says("newer flow");
     }
-    project.flow("graph").refuses().says("newer flow");
+    assert_data_eq!(
+        project.flow("graph").refuses().stderr,
+        str![[r#"
+error: .flow has format 99, from a newer flow
+ |
+ = help: this flow reads formats up to 2, and has changed nothing; use the newer one
+
+
+"#]]
+    );
     assert_eq!(listing(&project), before);
 }
 
@@ -90,8 +101,8 @@ fn no_room_for_the_state_refuses_a_run_and_spoils_nothing() {
     with_small_disk(&project, script).says("free some space").says("nothing ran; 5 tasks up to date");
 }
 
-/// The tenth task does `trouble` to the disk that holds `.flow`. `remedy` follows once the run has stopped.
-fn state_is_unwritable_in_mid_run(trouble: &str, remedy: &str) -> Ran {
+/// The tenth task does `damage` to the disk that holds `.flow`. `remedy` follows once the run has stopped.
+fn state_is_unwritable_in_mid_run(damage: &str, remedy: &str) -> Ran {
     let project = Project::new(
         r#"
         step a:
@@ -99,7 +110,7 @@ fn state_is_unwritable_in_mid_run(trouble: &str, remedy: &str) -> Ran {
             output out = "out/{{i}}"
             bash:
                 echo {{attempt}} >> ran; echo half > {{out}}
-                if [ {{i}} = 9 ] && mkdir once; then eval "$trouble"; fi
+                if [ {{i}} = 9 ] && mkdir once; then eval "$damage"; fi
                 echo whole >> {{out}}
         step b:
             for made in a
@@ -107,7 +118,7 @@ fn state_is_unwritable_in_mid_run(trouble: &str, remedy: &str) -> Ran {
         "#,
     );
     let script = format!(
-        "mkdir .flow; mount --bind disk .flow; export -f fill; export top trouble='{trouble}'
+        "mkdir .flow; mount --bind disk .flow; export -f fill; export top damage='{damage}'
         exits 2 flow run w.flow --retries 3; {remedy}; flow resume; flow resume"
     );
     let ran = with_small_disk(&project, &script).says("nothing ran; 120 tasks up to date");

@@ -16,7 +16,8 @@ use case::Case;
 use features::Feature;
 
 const DEFAULT_SEEDS: u64 = 20;
-const AT_ONCE: usize = 2;
+/// More than a small machine has cores, since a seed spends much of its time waiting for processes.
+const AT_ONCE: usize = 5;
 
 #[test]
 fn resuming_equals_starting_afresh_and_runs_nothing_unaffected() {
