@@ -1,4 +1,4 @@
-//! Builds a conda environment from its yml file, once, beside the manager: nodes often can't reach a channel.
+//! Builds conda environments from their yml files. That is done beside the manager, since nodes often have no internet.
 
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
@@ -9,36 +9,83 @@ use std::{env, fs, io};
 use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 
-use super::calls::Reply;
-use super::{Event, Manager};
+use super::reporter::Reporter;
+use super::{Call, Reply};
 use crate::config::SettingValues;
 use crate::lang::{Id, Setting, describe};
-use crate::plan::is_file_of;
-use crate::record::{Digester, Outcome, Software, as_path, create_folder, private_file};
+use crate::plan::{Plan, is_file_of};
+use crate::record::{Digester, Software, as_path, create_folder, private_file};
 use crate::state::folder;
 
 const ACTIVATE: &str = include_str!("../worker/activate.bash");
-/// Its presence shows that the build went through.
+/// A file in the environment that shows that its build succeeded.
 const MARKER: &str = "flow-built";
 
 enum Build {
     /// With the tasks that wait for it.
     Running(Vec<Id>),
+    /// The environment's folder, or what went wrong.
     Done(Result<BString, String>),
 }
 
-/// By the path of each file.
 #[derive(Default)]
-pub struct Environments(FxHashMap<BString, Build>);
+pub struct CondaBuilds {
+    /// By the path of each yml file.
+    builds: FxHashMap<BString, Build>,
+    calls: Vec<Call>,
+}
 
-impl Environments {
+impl CondaBuilds {
     pub fn is_building(&self) -> bool {
-        self.0.values().any(|build| matches!(build, Build::Running(_)))
+        self.builds.values().any(|build| matches!(build, Build::Running(_)))
     }
 
-    /// Puts the built environment in place of its file.
+    pub fn take_calls(&mut self) -> Vec<Call> {
+        std::mem::take(&mut self.calls)
+    }
+
+    /// Whether the task's environment is ready, or why it can't be built. Starts its build if there is none.
+    /// A task that has to wait comes back from [`Self::finish`].
+    pub fn request(
+        &mut self,
+        task: Id,
+        settings: &SettingValues,
+        plan: &Plan,
+        reporter: &mut Reporter,
+    ) -> Result<bool, String> {
+        let Some(file) = settings.get(Setting::Conda).bytes().filter(|it| is_file_of(Setting::Conda, it)) else {
+            return Ok(true);
+        };
+        let start = |file: &BString| match (built_environment(file), prefix_for(file)) {
+            (Some(built), _) => Build::Done(Ok(built)),
+            (None, Ok(prefix)) => {
+                reporter.note(&format!("building the conda environment of {file}"));
+                let (file, software) = (file.clone(), plan.software(settings));
+                self.calls.push(Box::new(move || Reply::CondaBuilt(file.clone(), build(&file, prefix, &software))));
+                Build::Running(Vec::new())
+            }
+            (None, Err(error)) => Build::Done(Err(format!("can't read {file}: {}", describe(&error)))),
+        };
+        match self.builds.entry(BString::from(&**file)).or_insert_with_key(start) {
+            Build::Running(waiting) => {
+                waiting.push(task);
+                Ok(false)
+            }
+            Build::Done(result) => result.as_ref().map(|_| true).map_err(String::clone),
+        }
+    }
+
+    /// Gives the tasks that waited for this build.
+    pub fn finish(&mut self, file: BString, result: Result<BString, String>) -> Vec<Id> {
+        match self.builds.insert(file, Build::Done(result)) {
+            Some(Build::Running(waiting)) => waiting,
+            _ => Vec::new(),
+        }
+    }
+
+    /// Puts the built environment in place of its yml file.
     pub fn substitute(&self, software: &mut Software) {
-        if let Some(Build::Done(Ok(prefix))) = software.conda.as_ref().and_then(|file| self.0.get(file)) {
+        if let Some(Build::Done(Ok(prefix))) = software.conda.as_ref().and_then(|file| self.builds.get(file)) {
             software.conda = Some(prefix.clone());
         }
     }
@@ -86,43 +133,5 @@ fn build(file: &[u8], prefix: PathBuf, software: &Software) -> Result<BString, S
     match attempt().unwrap_or_else(|error| Some(describe(&error))) {
         None => Ok(prefix.into_os_string().into_vec().into()),
         Some(problem) => Err(format!("can't build the conda environment of {}: {problem}", file.as_bstr())),
-    }
-}
-
-impl Manager<'_> {
-    /// Whether the task can go on now. If not, it has been failed, or will be queued again later.
-    pub(super) fn await_environment(&mut self, task: Id, settings: &SettingValues) -> bool {
-        let Some(file) = settings.get(Setting::Conda).bytes().filter(|it| is_file_of(Setting::Conda, it)) else {
-            return true;
-        };
-        let file = BString::from(&**file);
-        if !self.environments.0.contains_key(&file) {
-            let state = match (built_environment(&file), prefix_for(&file)) {
-                (Some(built), _) => Build::Done(Ok(built)),
-                (None, Ok(prefix)) => {
-                    self.observer.observe(Event::Note(&format!("building the conda environment of {file}")));
-                    let (file, software) = (file.clone(), self.plan.software(settings));
-                    self.in_background(move || Reply::Built(file.clone(), build(&file, prefix, &software)));
-                    Build::Running(Vec::new())
-                }
-                (None, Err(error)) => Build::Done(Err(format!("can't read {file}: {}", describe(&error)))),
-            };
-            self.environments.0.insert(file.clone(), state);
-        }
-        match self.environments.0.get_mut(&file) {
-            Some(Build::Running(waiting)) => waiting.push(task),
-            Some(Build::Done(Err(problem))) => {
-                let outcome = Outcome::NoSoftware(problem.clone());
-                self.fail_unstarted(task, outcome);
-            }
-            _ => return true,
-        }
-        false
-    }
-
-    pub(super) fn take_environment(&mut self, file: BString, result: Result<BString, String>) {
-        if let Some(Build::Running(waiting)) = self.environments.0.insert(file, Build::Done(result)) {
-            waiting.into_iter().for_each(|task| self.enqueue(task));
-        }
     }
 }

@@ -1,14 +1,14 @@
-//! Gives the manager its turns, and waits between them for a signal, a reply, the local worker or the clock.
+//! Gives the manager its turns, and waits between them for a signal, a reply, a worker's pipe or the clock.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::{Manager, Observer, jobs};
+use super::{Manager, Observer};
 use crate::lang::Diagnostic;
 use crate::launch::Launch;
 use crate::state::{Conclusion, Heartbeat, Run, trouble};
 
-/// Runs until all is done that can be. Fails only if the run could not begin, or its state can't be kept.
+/// Runs every task that can run. Fails only if the run could not begin, or its state can't be kept.
 pub fn run(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(1 << 20).build();
     let runtime = runtime.map_err(trouble)?;
@@ -18,7 +18,7 @@ pub fn run(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnosti
     result
 }
 
-/// `nohup` ignores a hang-up on our behalf, which listening for it would undo.
+/// `None` for a SIGHUP that is ignored already: listening for it would undo `nohup`.
 fn listen(number: i32) -> Option<Signal> {
     // SAFETY: all zeros is a valid `sigaction`, and with a null new action the call only reads.
     let is_ignored = unsafe {
@@ -36,7 +36,7 @@ async fn arrival(signal: &mut Option<Signal>) {
 }
 
 async fn manage(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
-    let [mut interrupt, mut terminate, mut hang_up, mut notice] =
+    let [mut interrupt, mut terminate, mut hang_up, mut time_warning] =
         [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR2].map(listen);
     let mut manager = Manager::begin(launch, observer)?;
     let _heartbeat = Heartbeat::start(manager.run_number()).map_err(trouble)?;
@@ -55,9 +55,9 @@ async fn manage(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diag
             () = arrival(&mut interrupt) => manager.interrupt(),
             () = arrival(&mut terminate) => manager.end(Conclusion::Left),
             () = arrival(&mut hang_up) => manager.end(Conclusion::Left),
-            () = arrival(&mut notice) => manager.end(Conclusion::Left),
+            () = arrival(&mut time_warning) => manager.end(Conclusion::Left),
             Some(reply) = answers.recv() => manager.receive(reply),
-            () = jobs::stirring(&mut manager.jobs) => {}
+            () = manager.jobs.woken() => {}
             () = tokio::time::sleep(pause) => {}
         }
     }

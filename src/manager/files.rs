@@ -1,4 +1,4 @@
-//! The files under `.flow/` that come and go with jobs and tasks.
+//! The files that a run makes for its workers: a copy of the program, and tasks' lists of paths. Also tidies `.flow/`.
 
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -8,25 +8,31 @@ use std::time::Duration;
 use std::{env, fs};
 
 use bstr::BString;
-use flow_executors::Kind;
-use rustc_hash::{FxHashMap, FxHashSet};
+use flow_executors::Capabilities;
+use rustc_hash::FxHashMap;
 
-use super::Manager;
+use super::attempts::RunningAttempts;
+use super::jobs::JobTracker;
 use crate::lang::Listfile;
-use crate::record::{JobFiles, as_path, create_folder, private_file, refresh_folder};
-use crate::state::{OpenJob, folder};
+use crate::plan::Plan;
+use crate::record::{Attempt, as_path, create_folder, private_file};
+use crate::state::{StalenessCheck, folder};
 use crate::sys::Instant;
 
-const SYNC_PERIOD: Duration = Duration::from_secs(2);
+const TIDY_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Files {
-    /// How many tasks in flight use each.
-    lists: FxHashMap<BString, u32>,
+pub struct RunFiles {
+    /// The program that jobs run, if it is not this one.
+    worker: Option<PathBuf>,
+    /// Its copy under `.flow/`, once one was needed.
     installed: Option<PathBuf>,
-    last_listing: Option<Instant>,
-    last_sync: Option<Instant>,
-    pub is_sweep_due: bool,
+    /// How many running attempts use each list file.
+    list_users: FxHashMap<BString, u32>,
+    lists_by_attempt: FxHashMap<Attempt, Vec<BString>>,
+    last_tidied: Option<Instant>,
+    /// The ledger has results that no journal could supply again, because they were adopted or kept.
+    has_amended_results: bool,
 }
 
 /// Writes under another name first, so that no reader sees half of it.
@@ -44,7 +50,7 @@ pub fn install_binary(program: Option<&Path>) -> io::Result<PathBuf> {
     let metadata = original.metadata()?;
     let version = format!("{}-{:x}-{:x}", env!("CARGO_PKG_VERSION"), metadata.len(), metadata.mtime());
     let copy = folder("bin").join(version).join("flow");
-    // With the time kept, a manager that runs from the copy finds that it is the copy.
+    // The copy keeps the modification time, so that a manager that runs from the copy does not copy itself again.
     let modified = metadata.modified()?;
     if !fs::metadata(&copy).is_ok_and(|known| known.len() == metadata.len()) {
         write_whole(&copy, 0o755, |file| io::copy(&mut original, file).and_then(|_| file.set_modified(modified)))?;
@@ -52,98 +58,79 @@ pub fn install_binary(program: Option<&Path>) -> io::Result<PathBuf> {
     Ok(copy)
 }
 
-impl Files {
-    pub fn worker_program(&mut self, given: Option<&Path>, executor: Kind) -> io::Result<PathBuf> {
-        if executor == Kind::Local {
+impl RunFiles {
+    pub fn new(worker: Option<PathBuf>) -> Self {
+        Self { worker, ..Self::default() }
+    }
+
+    pub fn worker_program(&mut self, executor: Capabilities) -> io::Result<PathBuf> {
+        if executor.shares_machine {
             let own =
                 || env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into());
-            return Ok(given.map_or_else(own, Path::to_owned));
+            return Ok(self.worker.clone().unwrap_or_else(own));
         }
-        let installed = self.installed.take().map_or_else(|| install_binary(given), Ok)?;
+        let installed = self.installed.take().map_or_else(|| install_binary(self.worker.as_deref()), Ok)?;
         Ok(self.installed.insert(installed).clone())
     }
 
-    pub fn write_lists(&mut self, listfiles: &[Rc<Listfile>]) -> io::Result<Vec<BString>> {
+    pub fn write_lists(&mut self, attempt: Attempt, listfiles: &[Rc<Listfile>]) -> io::Result<()> {
         for listfile in listfiles {
-            let users = self.lists.entry((*listfile.path).into()).or_default();
+            let users = self.list_users.entry((*listfile.path).into()).or_default();
             if *users == 0 && !as_path(&listfile.path).exists() {
                 write_whole(as_path(&listfile.path), 0o644, |file| file.write_all(&listfile.content))?;
             }
             *users += 1;
+            self.lists_by_attempt.entry(attempt).or_default().push((*listfile.path).into());
         }
-        Ok(listfiles.iter().map(|listfile| (*listfile.path).into()).collect())
+        Ok(())
     }
 
-    pub fn release_lists(&mut self, paths: Vec<BString>) {
-        paths.into_iter().for_each(|path| _ = self.lists.entry(path).and_modify(|users| *users -= 1));
+    pub fn release_lists(&mut self, attempt: Attempt) {
+        for path in self.lists_by_attempt.remove(&attempt).unwrap_or_default() {
+            self.list_users.entry(path).and_modify(|users| *users -= 1);
+        }
     }
 
-    /// Lets new journals show on a file system that remembers their absence.
-    pub fn refresh_listing(&mut self) {
-        self.last_listing = Some(Instant::now());
-        refresh_folder(&JobFiles::folder());
+    pub fn note_amended_results(&mut self) {
+        self.has_amended_results = true;
     }
 
-    pub fn is_listing_old(&self) -> bool {
-        self.last_listing.is_none_or(|last| last.elapsed() > Duration::from_millis(500))
-    }
-}
-
-impl Manager<'_> {
-    /// Syncs the ledger now and then, and removes what that makes needless.
-    pub(super) fn tidy(&mut self, is_last: bool) -> io::Result<()> {
+    /// Syncs the ledger every few seconds, and then removes the files that it has made unnecessary.
+    pub fn tidy(
+        &mut self,
+        is_last: bool,
+        plan: &Plan,
+        staleness: &mut StalenessCheck,
+        jobs: &mut JobTracker,
+        attempts: &RunningAttempts,
+    ) -> io::Result<()> {
         // A long list of temporary files is looked through less often.
-        let period = SYNC_PERIOD.max(Duration::from_micros(20) * self.staleness.temps.len() as u32);
-        if !is_last && self.files.last_sync.get_or_insert_with(Instant::now).elapsed() < period {
+        let period = TIDY_PERIOD.max(Duration::from_micros(20) * staleness.temps.len() as u32);
+        if !is_last && self.last_tidied.get_or_insert_with(Instant::now).elapsed() < period {
             return Ok(());
         }
-        self.files.last_sync = Some(Instant::now());
-        if self.files.is_sweep_due || !self.staleness.temps.is_empty() || !is_last || self.tally.has_amended {
-            self.staleness.ledger.appender().sync()?;
+        self.last_tidied = Some(Instant::now());
+        if !is_last || jobs.is_sweep_due() || !staleness.temps.is_empty() || self.has_amended_results {
+            staleness.ledger.appender().sync()?;
         }
-        self.staleness.ledger.confirm_lease()?;
-        self.staleness.remove_spent_temps(&self.plan);
-        if std::mem::take(&mut self.files.is_sweep_due) {
-            self.sweep_job_files()?;
+        staleness.ledger.confirm_lease()?;
+        staleness.remove_spent_temps(plan);
+        jobs.sweep()?;
+        // An inherited attempt could be using any list.
+        if attempts.inherited(staleness.ledger.own_number()).next().is_none() {
+            let unused = self.list_users.extract_if(|_, users| *users == 0);
+            unused.for_each(|(path, _)| _ = fs::remove_file(as_path(&path)));
         }
-        // Which lists an inherited task uses is not known.
-        let own_run = self.staleness.ledger.own_number();
-        if self.flights.keys().all(|attempt| attempt.run == own_run) {
-            self.files
-                .lists
-                .extract_if(|_, users| *users == 0)
-                .for_each(|(path, _)| _ = fs::remove_file(as_path(&path)));
-        }
-        if is_last && self.jobs.values().all(|tracked| tracked.is_drained) {
+        if is_last && jobs.iter().all(|job| job.life().is_drained()) {
             let _ = fs::remove_dir_all(folder("lists"));
-            let copies = self.files.installed.iter().flat_map(|_| fs::read_dir(folder("bin"))).flatten().flatten();
-            let is_in_use =
-                |copy: &fs::DirEntry| self.files.installed.as_ref().is_some_and(|own| own.starts_with(copy.path()));
-            copies.filter(|copy| !is_in_use(copy)).for_each(|copy| _ = fs::remove_dir_all(copy.path()));
+            self.remove_other_binaries();
         }
         Ok(())
     }
 
-    /// Their names are `SUBMISSION.INDEX.KIND`, or `SUBMISSION.KIND`.
-    fn sweep_job_files(&self) -> io::Result<()> {
-        let batches: FxHashSet<&str> = self.jobs.values().map(|tracked| tracked.job.batch.name.as_str()).collect();
-        let key = |job: &OpenJob| (job.batch.name.clone(), job.number - job.batch.first);
-        let are_drained: FxHashMap<(String, u32), bool> =
-            self.jobs.values().map(|it| (key(&it.job), it.is_drained)).collect();
-        for entry in fs::read_dir(JobFiles::folder())?.flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let is_needed = match name.splitn(3, '.').collect::<Vec<_>>()[..] {
-                [batch, index, kind] if let Ok(index) = index.parse::<u32>() => {
-                    let is_workers = kind == "journal" || kind.starts_with("inbox");
-                    are_drained.get(&(batch.to_owned(), index)).is_some_and(|is_drained| !is_drained || !is_workers)
-                }
-                [batch, ..] => batches.contains(batch),
-                [] => true,
-            };
-            if !is_needed {
-                let _ = fs::remove_file(entry.path());
-            }
-        }
-        Ok(())
+    fn remove_other_binaries(&self) {
+        let Some(own) = &self.installed else { return };
+        let copies = fs::read_dir(folder("bin")).into_iter().flatten().flatten().map(|entry| entry.path());
+        copies.filter(|copy| !own.starts_with(copy)).for_each(|copy| _ = fs::remove_dir_all(copy));
     }
 }

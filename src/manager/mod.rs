@@ -1,120 +1,139 @@
-//! Joins the schedule to the executors and the state, one turn at a time.
+//! Runs a workflow: finds the tasks that must run, gets jobs for them, and records what the jobs report.
+//!
+//! [`Manager`] holds the parts below, and passes what one returns to the next. Its methods are in three files:
+//! the turn and the run's end here, a task's way in `task_flow.rs`, and a job's way in `job_flow.rs`.
+//! It never waits. `event_loop.rs` does that for it, and runs its slow [`Call`]s on other threads.
 
-mod calls;
+mod attempts;
 mod conda;
 mod event_loop;
 mod files;
+mod hashing;
+mod job_flow;
 mod jobs;
 mod observer;
 mod progress;
-mod reading;
+mod quota;
+mod reporter;
+mod schedulers;
 mod services;
 mod takeover;
-mod tasks;
-mod verdict;
+mod task_flow;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bstr::BString;
-use flow_executors::Kind;
-use rustc_hash::FxHashMap;
 
-use crate::lang::{Diagnostic, Id};
+use crate::lang::Diagnostic;
 use crate::launch::{Launch, Options, outrun};
 use crate::plan::{Plan, State};
-use crate::record::{Attempt, JobNumber, WorkerCommand, now_ms};
-use crate::schedule::{Action, Dispatcher, Seconds};
-use crate::state::{Conclusion, Entry, OpenJob, Preflight, Run, RunEnd, RunStart, StalenessCheck, run_file, trouble};
+use crate::record::{as_path, now_ms};
+use crate::schedule::{Dispatcher, Seconds};
+use crate::state::{
+    Conclusion, Entry, JobCounts, OpenJob, Preflight, Run, RunEnd, RunStart, StalenessCheck, run_file, trouble,
+};
 use crate::sys::Instant;
+use attempts::RunningAttempts;
+use conda::CondaBuilds;
+use files::RunFiles;
+use hashing::HashingTasks;
+use jobs::JobTracker;
+use progress::ProgressCounter;
+use reporter::Reporter;
+use schedulers::{SchedulerReply, Schedulers};
+use services::Services;
 
 pub use conda::built_environment;
 pub use event_loop::run;
 pub use files::install_binary;
 pub use observer::{Event, Observer};
-pub use takeover::quota_of;
+pub use quota::quota_of;
 
-/// The longest that the loop sleeps.
-const TICK: Duration = Duration::from_millis(250);
-/// How often the request to cancel and the ledger's sync are seen to.
-const CHORE_PERIOD: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// How often the manager looks for a request to cancel, and at its own time limit.
+const UPKEEP_PERIOD: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Mode {
-    Working,
-    /// Letting go of the jobs, until they are gone or the time is up.
-    Ending {
-        conclusion: Conclusion,
-        until: Instant,
-    },
+/// Something slow, to be done on another thread.
+pub(crate) type Call = Box<dyn FnOnce() -> Reply + Send>;
+
+pub(crate) enum Reply {
+    Scheduler(SchedulerReply),
+    /// A yml file, and its environment or what went wrong.
+    CondaBuilt(BString, Result<BString, String>),
 }
 
-/// A task in a job.
-struct RunningAttempt {
-    task: Id,
-    listfiles: Vec<BString>,
+enum RunStage {
+    /// With what the first turn starts from: earlier managers' jobs, and the tasks that the preflight examined.
+    Starting(Vec<OpenJob>, Box<Preflight>),
+    Working,
+    /// Nothing more starts. The manager waits for its jobs to end, but not beyond this time.
+    Ending(Conclusion, Instant),
+}
+
+/// The dispatcher's clock: seconds since the run began.
+#[derive(Clone, Copy)]
+struct RunClock(Instant);
+
+impl RunClock {
+    fn now(self) -> Seconds {
+        self.0.elapsed().as_secs_f64()
+    }
+
+    /// Converts a time from a record. It is only an estimate, since machines' clocks differ.
+    fn at(self, at_ms: u64) -> Seconds {
+        self.now() - now_ms().saturating_sub(at_ms) as f64 / 1000.0
+    }
 }
 
 pub(crate) struct Manager<'a> {
     plan: Plan,
+    /// Says which tasks must run. It holds the ledger.
     staleness: StalenessCheck,
+    /// Decides which task goes to which job, which jobs to ask for, and what is retried.
     dispatcher: Dispatcher,
+    attempts: RunningAttempts,
+    jobs: JobTracker,
+    schedulers: Schedulers,
+    services: Services,
+    conda: CondaBuilds,
+    hashing: HashingTasks,
+    files: RunFiles,
+    progress: ProgressCounter,
+    reporter: Reporter<'a>,
     options: Options,
-    observer: &'a mut dyn Observer,
-    /// What the first turn starts from.
-    unopened: Option<(Vec<OpenJob>, Preflight)>,
-    mode: Mode,
-    began: Instant,
-    last_activity: Instant,
-    last_chores: Instant,
-    links: Vec<calls::Link>,
-    calls: Vec<calls::Call>,
-    jobs: BTreeMap<JobNumber, jobs::Tracked>,
-    flights: FxHashMap<Attempt, RunningAttempt>,
-    attempts: FxHashMap<Id, (JobNumber, Attempt)>,
-    /// The plan's tasks that wait for an inherited attempt to end.
-    awaiting: FxHashMap<Attempt, Vec<Id>>,
-    services: services::Services,
-    environments: conda::Environments,
-    reading: reading::Reading,
-    files: files::Files,
-    tally: progress::Tally,
+    stage: RunStage,
+    clock: RunClock,
+    last_upkeep: Instant,
     has_failed: bool,
 }
 
 impl<'a> Manager<'a> {
-    /// Takes the hold.
+    /// Takes the lease on the project's folder.
     pub fn begin(launch: Launch, observer: &'a mut dyn Observer) -> Result<Self, Diagnostic> {
         let Launch { plan, mut staleness, preflight, inherited, options } = launch;
-        let (number, particulars) = (staleness.ledger.own_number(), progress::particulars(&plan));
-        let start = RunStart::here(number, options.arguments.clone(), particulars);
-        if !staleness.ledger.begin(start).map_err(trouble)? {
+        let ledger = &mut staleness.ledger;
+        let start = RunStart::here(ledger.own_number(), options.arguments.clone(), progress::run_settings(&plan));
+        if !ledger.begin(start).map_err(trouble)? {
             return Err(outrun());
         }
-        let now = Instant::now();
         Ok(Manager {
-            dispatcher: Dispatcher::new(plan.workflow.steps.len(), staleness.ledger.next_job_number()),
-            tally: progress::Tally::new(&plan),
-            services: services::Services::new(&plan),
+            dispatcher: takeover::dispatcher_with_history(&plan, ledger),
+            attempts: RunningAttempts::default(),
+            jobs: JobTracker::new(plan.pools.config.limits.max_silence),
+            schedulers: Schedulers::new(plan.pools.clone(), as_path(&plan.root().absolute).to_owned()),
+            services: Services::new(&plan),
+            conda: CondaBuilds::default(),
+            hashing: HashingTasks::default(),
+            files: RunFiles::new(options.worker.clone()),
+            progress: ProgressCounter::new(&plan),
+            reporter: Reporter::new(observer),
+            stage: RunStage::Starting(inherited, Box::new(preflight)),
+            clock: RunClock(Instant::now()),
+            last_upkeep: Instant::now(),
+            has_failed: false,
             plan,
             staleness,
             options,
-            observer,
-            unopened: Some((inherited, preflight)),
-            mode: Mode::Working,
-            began: now,
-            last_activity: now,
-            last_chores: now,
-            links: Vec::new(),
-            calls: Vec::new(),
-            jobs: BTreeMap::new(),
-            flights: FxHashMap::default(),
-            attempts: FxHashMap::default(),
-            awaiting: FxHashMap::default(),
-            environments: conda::Environments::default(),
-            reading: reading::Reading::default(),
-            files: files::Files::default(),
-            has_failed: false,
         })
     }
 
@@ -124,193 +143,165 @@ impl<'a> Manager<'a> {
 
     /// The longest that the next turn may be put off.
     pub fn pause(&self) -> Duration {
-        (self.last_activity.elapsed() / 8).clamp(Duration::from_millis(10), TICK)
+        (self.jobs.quiet_for() / 8).clamp(Duration::from_millis(10), LONGEST_PAUSE)
     }
 
-    fn now(&self) -> Seconds {
-        self.began.elapsed().as_secs_f64()
+    fn is_working(&self) -> bool {
+        matches!(self.stage, RunStage::Working)
     }
 
-    fn start(&mut self, inherited: Vec<OpenJob>, preflight: Preflight) -> Result<(), Diagnostic> {
-        self.remember_durations();
+    /// Does all that can be done without waiting. Gives the conclusion once the run is over.
+    pub fn turn(&mut self) -> Result<Option<Conclusion>, Diagnostic> {
+        self.work().map_err(trouble)?;
+        Ok(match self.stage {
+            RunStage::Ending(end, deadline) if Instant::now() >= deadline || self.jobs.is_wound_down(end) => Some(end),
+            _ => None,
+        })
+    }
+
+    fn work(&mut self) -> std::io::Result<()> {
+        self.staleness.ledger.confirm_lease()?;
+        match std::mem::replace(&mut self.stage, RunStage::Working) {
+            RunStage::Starting(inherited, preflight) => self.start(inherited, *preflight)?,
+            stage => self.stage = stage,
+        }
+        if self.last_upkeep.elapsed() >= UPKEEP_PERIOD {
+            self.upkeep()?;
+        }
+        self.follow_jobs()?;
+        // An action can fail a task or give it back, which leads to further actions.
+        while self.is_working() {
+            self.queue_ready_tasks();
+            let actions = self.dispatcher.decide(self.clock.now());
+            if actions.is_empty() {
+                break;
+            }
+            self.perform(actions)?;
+        }
+        if self.is_working() && self.dispatcher.is_idle() && !self.conda.is_building() {
+            self.finish_work();
+        }
+        self.jobs.deliver(&mut self.staleness.ledger)?;
+        self.schedulers.make_due_calls(&mut self.jobs);
+        self.take_immediate_replies();
+        self.report_progress(false);
+        self.staleness.ledger.appender().flush()?;
+        // The calls to schedulers go out next, and only the holder of the lease may make them.
+        self.staleness.ledger.confirm_lease()
+    }
+
+    fn start(&mut self, inherited: Vec<OpenJob>, preflight: Preflight) -> std::io::Result<()> {
         self.take_over(inherited)?;
         if self.options.cancels {
             self.end(Conclusion::Cancelled);
             return Ok(());
         }
         preflight.stale.into_iter().for_each(|task| self.enqueue(task));
-        preflight.others.into_iter().for_each(|(task, verdict)| self.follow(task, verdict));
-        self.observer.observe(Event::Began(&self.plan));
+        preflight.others.into_iter().for_each(|(task, status)| self.act_on_status(task, status));
+        self.reporter.tell(Event::Began(&self.plan));
         Ok(())
     }
 
-    /// Does all that can be done without waiting. Gives the conclusion once the run is over.
-    pub fn turn(&mut self) -> Result<Option<Conclusion>, Diagnostic> {
-        self.staleness.ledger.confirm_lease().map_err(trouble)?;
-        if let Some((inherited, preflight)) = self.unopened.take() {
-            self.start(inherited, preflight)?;
-        }
-        if self.last_chores.elapsed() >= CHORE_PERIOD {
-            self.do_chores()?;
-        }
-        self.poll_jobs().map_err(trouble)?;
-        self.review_jobs().map_err(trouble)?;
-        // An action can hand a task back, or fail it, which makes for further ones.
-        while self.mode == Mode::Working {
-            self.examine_ready();
-            self.review_services();
-            self.note_outlook();
-            let actions = self.dispatcher.decide(self.now());
-            if actions.is_empty() {
-                break;
-            }
-            self.perform(actions).map_err(trouble)?;
-        }
-        if self.mode == Mode::Working && self.dispatcher.is_idle() && !self.environments.is_building() {
-            self.finish_work();
-        }
-        self.deliver_orders().map_err(trouble)?;
-        self.call_schedulers();
-        self.report_progress(false);
-        self.staleness.ledger.appender().flush().map_err(trouble)?;
-        // The calls to schedulers go out next.
-        self.staleness.ledger.confirm_lease().map_err(trouble)?;
-        Ok(match self.mode {
-            Mode::Ending { conclusion, until } if Instant::now() >= until || self.may_leave(conclusion) => {
-                Some(conclusion)
-            }
-            _ => None,
-        })
+    /// What the last turn has asked for. Each reply goes to [`Manager::receive`].
+    pub fn take_calls(&mut self) -> Vec<Call> {
+        self.conda.take_calls().into_iter().chain(self.schedulers.take_calls()).collect()
     }
 
-    fn perform(&mut self, actions: Vec<Action>) -> std::io::Result<()> {
-        let mut submissions = Vec::new();
-        for action in actions {
-            match action {
-                Action::Submit { first, count, shape, step } => {
-                    submissions.extend(self.open_jobs(first, count, &shape, step))
-                }
-                Action::Assign { job, ticket, is_unproven } => self.assign(job, &ticket, is_unproven)?,
-                Action::Recall { job, task } => {
-                    let attempt = self.attempts.get(&task).map(|(_, attempt)| *attempt);
-                    attempt.into_iter().for_each(|attempt| self.order(job, &WorkerCommand::Recall(attempt)));
-                }
-                Action::Close(job) => self.order(job, &WorkerCommand::Close),
-                Action::Cancel(job) => self.cancel_job(job),
-                Action::Fail { task, .. } if self.reading.has(task) => self.end_reading(task),
-                Action::Fail { task, outcome } => self.fail_unstarted(task, outcome),
-            }
+    pub fn receive(&mut self, reply: Reply) {
+        match reply {
+            Reply::Scheduler(reply) => self.take_reply(reply),
+            Reply::CondaBuilt(file, built) => self.conda.finish(file, built).into_iter().for_each(|it| self.enqueue(it)),
         }
-        // Its inbox and its name must be on disk before a job can exist.
-        self.deliver_orders()?;
-        submissions.into_iter().try_for_each(|first| self.submit(first))
     }
 
-    fn do_chores(&mut self) -> Result<(), Diagnostic> {
-        self.last_chores = Instant::now();
-        let is_cancelling = matches!(self.mode, Mode::Ending { conclusion: Conclusion::Cancelled, .. });
-        if !is_cancelling && run_file(self.staleness.ledger.own_number(), "cancel").exists() {
+    fn upkeep(&mut self) -> std::io::Result<()> {
+        self.last_upkeep = Instant::now();
+        let is_cancelling = matches!(self.stage, RunStage::Ending(Conclusion::Cancelled, _));
+        if !is_cancelling && run_file(self.run_number(), "cancel").exists() {
             self.end(Conclusion::Cancelled);
         }
-        if self.options.time_limit.is_some_and(|limit| self.began.elapsed() >= limit) {
+        if self.options.time_limit.is_some_and(|limit| self.clock.0.elapsed() >= limit) {
             self.end(Conclusion::Left);
         }
-        self.tidy(false).map_err(trouble)
+        self.files.tidy(false, &self.plan, &mut self.staleness, &mut self.jobs, &self.attempts)
     }
 
-    /// Nothing more can run.
+    fn report_progress(&mut self, is_last: bool) {
+        if !self.options.cancels && (is_last || self.progress.is_due()) {
+            let (queued, running) = self.dispatcher.job_counts();
+            let limit = self.jobs.queue_in_use().map_or(0, |kind| self.plan.pools.get(kind).max_running_jobs());
+            let jobs = JobCounts { queued, running, limit, remark: self.schedulers.remark() };
+            self.progress.show(&self.plan, &self.dispatcher, &jobs, &mut self.reporter);
+            self.progress.record(jobs, is_last, &mut self.staleness.ledger);
+        }
+    }
+
+    /// Nothing more can run. Tasks that still wait for each other show a cycle.
     fn finish_work(&mut self) {
-        let dag = self.plan.dag();
-        let is_unfinished = dag.census.iter().any(|census| census.count(State::Waiting) + census.unexpanded > 0);
-        drop(dag);
+        let is_unfinished = self.plan.dag().census.iter().any(|step| step.count(State::Waiting) + step.unexpanded > 0);
         if let Some(cycle) = is_unfinished.then(|| self.plan.cycle()).flatten() {
             self.has_failed = true;
-            self.observer.observe(Event::Error(&cycle));
+            self.reporter.tell(Event::Error(&cycle));
         }
         self.end(if self.has_failed { Conclusion::Failed } else { Conclusion::Done });
     }
 
-    /// The first Ctrl-C cancels the jobs, and the second does not wait for that.
+    /// The first Ctrl-C cancels the jobs. The second ends the run without waiting for that.
     pub fn interrupt(&mut self) {
-        match &mut self.mode {
-            Mode::Ending { conclusion: Conclusion::Cancelled, until } => *until = Instant::now(),
+        match &mut self.stage {
+            RunStage::Ending(Conclusion::Cancelled, deadline) => *deadline = Instant::now(),
             _ => self.end(Conclusion::Cancelled),
         }
     }
 
+    /// Begins to end the run. Once that has begun, only cancelling changes the conclusion.
     pub fn end(&mut self, conclusion: Conclusion) {
-        if self.mode != Mode::Working && conclusion != Conclusion::Cancelled {
-            return;
+        if self.is_working() || conclusion == Conclusion::Cancelled {
+            // Where jobs are cancelled, this is long enough for a scheduler's command to time out.
+            let timeout = Duration::from_secs(if conclusion == Conclusion::Left { 5 } else { 75 });
+            self.stage = RunStage::Ending(conclusion, Instant::now() + timeout);
+            self.dispatcher.stop();
+            self.jobs.wind_down(conclusion);
+            self.schedulers.note_run_ending();
         }
-        // Long enough for a scheduler's command to time out.
-        let patience = Duration::from_secs(if conclusion == Conclusion::Left { 5 } else { 75 });
-        self.mode = Mode::Ending { conclusion, until: Instant::now() + patience };
-        self.last_activity = Instant::now();
-        self.dispatcher.stop();
-        for number in Vec::from_iter(self.jobs.keys().copied()) {
-            let Some(job) = self.jobs.get(&number).map(|tracked| &tracked.job) else { continue };
-            let is_local = job.batch.executor == Kind::Local;
-            if conclusion == Conclusion::Left && !is_local {
-                continue;
-            }
-            let is_spare = job.has_started && job.held.is_empty() && conclusion != Conclusion::Cancelled;
-            if is_spare || is_local && job.held.is_empty() {
-                self.order(number, &WorkerCommand::Close)
-            } else {
-                self.cancel_job(number)
-            }
-        }
-    }
-
-    fn may_leave(&self, conclusion: Conclusion) -> bool {
-        let quiet_for = self.last_activity.elapsed();
-        self.jobs.values().all(|tracked| match tracked.job.batch.executor {
-            Kind::Local => tracked.is_drained && tracked.pipes.is_none(),
-            _ => conclusion == Conclusion::Left || tracked.is_let_go(quiet_for),
-        })
     }
 
     /// `end` is what the last turn gave.
-    pub fn leave(self, end: Result<Conclusion, Diagnostic>) -> Result<Run, Diagnostic> {
-        match end {
-            Ok(conclusion) => self.conclude(conclusion),
-            Err(error) => Err(self.abandon(error)),
+    pub fn leave(mut self, end: Result<Conclusion, Diagnostic>) -> Result<Run, Diagnostic> {
+        if end.is_err() {
+            // Local tasks end when their pipe closes. Cluster jobs go on, unless no later run could find them.
+            if self.staleness.ledger.is_wiped() {
+                self.schedulers.cancel_all_now(&self.jobs);
+            }
+            self.reporter.tell(Event::Abandoned);
         }
+        self.conclude(end?)
     }
 
     fn conclude(mut self, conclusion: Conclusion) -> Result<Run, Diagnostic> {
-        let left = self.jobs.values().filter(|tracked| !tracked.is_let_go(Duration::MAX)).count();
-        if left > 0 && conclusion != Conclusion::Left {
-            let warning =
-                format!("{left} jobs could not be cancelled yet; they will start nothing. `flow cancel` tries again");
-            self.observer.observe(Event::Warning(&warning));
+        let (is_final, left) = (conclusion != Conclusion::Left, self.jobs.uncancelled());
+        if is_final && left > 0 {
+            self.reporter.warn(&format!(
+                "{left} jobs could not be cancelled yet; they will start nothing. `flow cancel` tries again"
+            ));
         }
-        self.staleness.note_added_files().iter().for_each(|(path, task)| self.warn_of_changed_input(path, task));
+        self.staleness.note_added_files().iter().for_each(|(path, task)| self.reporter.input_changed(path, task));
         self.report_progress(true);
-        self.tidy(true).map_err(trouble)?;
+        self.files.tidy(true, &self.plan, &mut self.staleness, &mut self.jobs, &self.attempts).map_err(trouble)?;
         let ledger = &mut self.staleness.ledger;
-        if ledger.is_worth_compacting()
-            && conclusion != Conclusion::Left
+        if is_final
+            && ledger.is_worth_compacting()
             && let Err(error) = ledger.compact()
         {
-            self.observer.observe(Event::Warning(&format!("old runs were not compacted: {error}")));
+            self.reporter.warn(&format!("old runs were not compacted: {error}"));
         }
         ledger.add(Entry::RunEnded(RunEnd { at_ms: now_ms(), conclusion }));
         ledger.appender().flush().map_err(trouble)?;
         let _ = std::fs::remove_file(run_file(ledger.own_number(), "cancel"));
         let run = ledger.runs.pop().ok_or_else(|| Diagnostic::new("the run was not recorded"))?;
-        self.observer.observe(Event::Ended(&run));
+        self.reporter.tell(Event::Ended(&run));
         // Freeing millions of small values one by one would only keep the user waiting.
-        self.observer.is_last_run().then(|| std::mem::forget((self.plan, self.staleness)));
+        self.reporter.observer().is_last_run().then(|| std::mem::forget((self.plan, self.staleness)));
         Ok(run)
-    }
-
-    /// The state can't be kept. Local tasks end with their pipe; cluster jobs go on, unless nobody could ever find them.
-    fn abandon(self, error: Diagnostic) -> Diagnostic {
-        if self.staleness.ledger.is_wiped() {
-            self.cancel_all_now();
-        }
-        self.observer.observe(Event::Abandoned);
-        error
     }
 }

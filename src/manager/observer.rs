@@ -10,7 +10,7 @@ pub enum Event<'a> {
     Began(&'a Plan),
     Note(&'a str),
     Warning(&'a str),
-    /// A mistake that showed only once some file had been written.
+    /// An error in the workflow that could not be found before the run, or one that stops it.
     Error(&'a Diagnostic),
     Succeeded(&'a TaskResult),
     /// The attempt failed, and another will follow with these needs.
@@ -20,14 +20,14 @@ pub enum Event<'a> {
     Output(&'a str, &'a [u8]),
     Progress(&'a [StepProgress], &'a JobCounts),
     Ended(&'a Run),
-    /// The run stops with an error of its own.
+    /// The run stops because the manager can't keep its state.
     Abandoned,
 }
 
 pub trait Observer {
     fn observe(&mut self, event: Event);
 
-    /// Whether [`Event::Output`] is worth the reading of logs.
+    /// Whether to send [`Event::Output`], for which the manager has to read the jobs' logs.
     fn wants_output(&self) -> bool {
         false
     }

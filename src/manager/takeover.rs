@@ -1,149 +1,197 @@
-//! Takes over what earlier managers left: their jobs, and what they used of the limits.
+//! Reads what earlier managers left behind: their jobs, how long their tasks took, and their tasks' failed attempts.
 
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
 use flow_executors::local::JOB_VARIABLE;
 use flow_executors::{Ending, JobState, Kind, Resources, process};
 
-use super::jobs::Tracked;
-use super::{Event, Manager, RunningAttempt};
-use crate::config::{Needs, Pool};
-use crate::lang::{Diagnostic, Id};
-use crate::record::{JobConfig, WorkerCommand, now_ms};
-use crate::schedule::{QueuedTask, Quota, Seconds, Shape};
-use crate::state::{FORMAT, OpenJob, trouble};
+use super::RunClock;
+use super::jobs::{JobEvent, JobLife, TrackedJob};
+use super::schedulers::Schedulers;
+use crate::config::Needs;
+use crate::lang::Id;
+use crate::plan::{Plan, State};
+use crate::record::{JobConfig, Outcome, TaskResult, TaskSpec, WorkerCommand};
+use crate::schedule::{Dispatcher, QueuedTask, Seconds, Shape};
+use crate::state::{FORMAT, JobRecord, Ledger, OpenJob, StalenessCheck};
 use crate::sys::{Instant, sleep};
 
-/// `own_jobs` are taken by the manager itself, and have one core each.
-pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
-    let is_local = pool.kind == Kind::Local;
-    let own_jobs = if is_local { 0 } else { own_jobs };
-    Quota {
-        executor: pool.kind,
-        max_jobs: pool.max_running_jobs().saturating_sub(own_jobs).max(1),
-        max_total_cores: pool.limits.max_total_cores.map(|most| most.saturating_sub(own_jobs).max(1)),
-        max_array: pool.site().max_array,
-        rate: pool.limits.max_submit_rate.filter(|_| !is_local),
-        status_interval: pool.limits.status_check_interval.as_secs_f64(),
-        machine: if is_local { pool.machine() } else { Default::default() },
+/// How long a worker gets to exit by itself after its manager has died.
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Hands earlier managers' jobs to this run's dispatcher and scheduler client.
+pub struct Takeover<'a> {
+    plan: &'a Plan,
+    ledger: &'a Ledger,
+    clock: RunClock,
+    /// Inherited attempts get task ids that count down from the largest, so that none is a task of the plan.
+    last_id: Id,
+}
+
+pub struct InheritedJob {
+    pub job: TrackedJob,
+    pub tasks: Vec<InheritedTask>,
+}
+
+pub struct InheritedTask {
+    pub id: Id,
+    pub spec: TaskSpec,
+    pub is_serving: bool,
+}
+
+/// Whose job it is.
+#[derive(PartialEq)]
+enum JobOwner {
+    /// It may still be at work for this project.
+    Project,
+    /// It could not outlive its manager, and that is known to have died.
+    DeadManager,
+    /// The project that this one is a copy of.
+    Original,
+}
+
+impl<'a> Takeover<'a> {
+    pub fn new(plan: &'a Plan, ledger: &'a Ledger, clock: RunClock) -> Self {
+        Self { plan, ledger, clock, last_id: Id::MAX }
+    }
+
+    /// The jobs that have no tasks left, but that the scheduler may still list.
+    pub fn drained_jobs(&self) -> impl Iterator<Item = OpenJob> {
+        let listed = self.ledger.jobs.iter().filter(|(_, record)| record.drained_ms.is_some() && !record.is_gone);
+        listed.map(|(number, record)| OpenJob::new(*number, record.batch.clone(), JobConfig::default()))
+    }
+
+    /// What to tell the user about these jobs.
+    pub fn note(&self, jobs: &[OpenJob]) -> Option<String> {
+        let is_at_work =
+            |job: &&OpenJob| !job.held.is_empty() && job.exit_record.is_none() && !job.job_config.is_attached;
+        match jobs.iter().filter(is_at_work).count() {
+            _ if jobs.iter().all(|job| self.owner_of(job) == JobOwner::Original) => None,
+            0 => None,
+            1 => Some("taking over 1 job from the last run".into()),
+            count => Some(format!("taking over {count} jobs from the last run")),
+        }
+    }
+
+    pub fn inherit(
+        &mut self,
+        job: OpenJob,
+        dispatcher: &mut Dispatcher,
+        schedulers: &mut Schedulers,
+    ) -> io::Result<Option<InheritedJob>> {
+        let Some(record) = self.ledger.jobs.get(&job.number) else { return Ok(None) };
+        let (number, batch, owner) = (job.number, &record.batch, self.owner_of(&job));
+        let (mut tasks, mut queued) = (Vec::new(), Vec::new());
+        for spec in job.held_specs()? {
+            self.last_id -= 1;
+            let held = job.held.get(&spec.attempt).copied().unwrap_or_default();
+            queued.push((self.queued_task(&spec, record), held.started_ms.map(|at_ms| self.clock.at(at_ms))));
+            tasks.push(InheritedTask { id: self.last_id, spec, is_serving: held.is_serving });
+        }
+
+        let (slots, at_ceiling) = (job.job_config.slots.max(1), job.job_config.at_ceiling);
+        let shape = Rc::new(Shape { executor: batch.executor, resources: batch.resources.clone(), slots, at_ceiling });
+        let has_ended = job.exit_record.is_some() || record.drained_ms.is_some();
+        let is_usable = owner == JobOwner::Project && batch.executor.capabilities().outlives_submitter;
+        let awaits_tasks = is_usable && !has_ended && !job.is_closed;
+        dispatcher.inherit(number, shape, awaits_tasks && job.segments > 0 && batch.format == FORMAT, queued);
+        if let Some((node, started_ms)) = record.node.as_ref().zip(record.started_ms) {
+            dispatcher.job_started(number, node, self.clock.at(started_ms));
+        }
+        if record.drained_ms.is_some() {
+            dispatcher.job_drained(number, None, self.clock.now());
+        }
+
+        let mut job = track(job, record, &owner, schedulers);
+        // A worker of an older flow can't read this one's tasks, and would wait for more in vain.
+        if awaits_tasks && batch.format != FORMAT {
+            job.send(&WorkerCommand::Close);
+        }
+        schedulers.inherit(&job);
+        Ok(Some(InheritedJob { job, tasks }))
+    }
+
+    fn owner_of(&self, job: &OpenJob) -> JobOwner {
+        let can_outlive = job.batch.executor.capabilities().outlives_submitter;
+        match self.ledger.runs.iter().rfind(|run| run.start.number == job.batch.run) {
+            Some(run) if !run.start.is_of_this_project() => JobOwner::Original,
+            Some(run) if !can_outlive && run.start.manager.is_alive() == Some(false) => JobOwner::DeadManager,
+            _ => JobOwner::Project,
+        }
+    }
+
+    fn queued_task(&self, spec: &TaskSpec, JobRecord { batch, .. }: &JobRecord) -> QueuedTask {
+        let steps = &self.plan.workflow.steps;
+        let step = steps.iter().position(|step| step.name == spec.step()).unwrap_or(steps.len());
+        let resources =
+            Resources { cores: spec.cores, mem: spec.mem, walltime: spec.walltime, ..batch.resources.clone() };
+        let needs = Needs { is_service: spec.is_service, ..Needs::of(batch.executor, resources) };
+        QueuedTask::new(self.last_id, step as u32, 0.0, Rc::new(needs)).inherited()
     }
 }
 
-/// A local worker ends its tasks and leaves when its manager dies. This waits for that, and ends whatever doesn't.
-fn await_orphan(job_name: &str) {
-    const PATIENCE: Duration = Duration::from_secs(5);
+/// Brings a job's lifecycle to the state that the ledger records.
+fn track(job: OpenJob, record: &JobRecord, owner: &JobOwner, schedulers: &mut Schedulers) -> TrackedJob {
+    let life = if *owner == JobOwner::Original { JobLife::Foreign } else { JobLife::inherited(Instant::now()) };
+    let mut job = TrackedJob::new(job, schedulers.client_for(&record.batch), life);
+    match owner {
+        JobOwner::Project if record.id.is_some() => job.note_accepted(record.id.clone()),
+        JobOwner::Project | JobOwner::Original => {}
+        JobOwner::DeadManager => {
+            end_orphan(&record.batch.name);
+            job.note_accepted(record.id.clone());
+            job.note_status(JobState::Ended);
+            job.apply(JobEvent::WhyAnswered(Ending::NodeLost));
+        }
+    }
+    if record.drained_ms.is_some() {
+        job.apply(JobEvent::Drained);
+    }
+    job
+}
+
+/// A worker on a pipe ends its tasks and exits when its manager dies. This waits for that, and kills what is left.
+fn end_orphan(job_name: &str) {
     let since = Instant::now();
-    while process::signal_marked(JOB_VARIABLE, job_name, 0) > 0 && since.elapsed() < PATIENCE {
+    while process::signal_marked(JOB_VARIABLE, job_name, 0) > 0 && since.elapsed() < ORPHAN_TIMEOUT {
         sleep(Duration::from_millis(20));
     }
     process::end_marked(JOB_VARIABLE, job_name);
 }
 
-impl Manager<'_> {
-    /// A time on a record, as seconds since this run began. Good for estimates only, since clocks differ.
-    fn seconds_at(&self, at_ms: u64) -> Seconds {
-        self.now() - now_ms().saturating_sub(at_ms) as f64 / 1000.0
+/// When earlier managers submitted to an executor, so that `max_submit_rate` holds across a restart.
+pub fn earlier_submissions(ledger: &Ledger, executor: Kind, clock: RunClock) -> Vec<Seconds> {
+    let batches = ledger.jobs.iter().filter(|(number, job)| **number == job.batch.first).map(|(_, job)| &job.batch);
+    batches.filter(|batch| batch.executor == executor).map(|batch| clock.at(batch.at_ms)).collect()
+}
+
+/// A dispatcher that knows what each step's tasks need, and how long they took in earlier runs.
+pub fn dispatcher_with_history(plan: &Plan, ledger: &Ledger) -> Dispatcher {
+    let mut dispatcher = Dispatcher::new(plan.workflow.steps.len(), ledger.next_job_number());
+    let (usage, dag) = (ledger.usage_by_step(), plan.dag());
+    for (index, (step, state)) in plan.workflow.steps.iter().zip(&mut dispatcher.steps).enumerate() {
+        // If none of its tasks is up to date, the step has changed, and its old duration may be wrong.
+        state.is_proven = dag.census[index].count(State::Done) > 0;
+        state.remembered =
+            usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds()).filter(|_| state.is_proven);
+        state.needs = plan.settled_for_step(index).and_then(Result::ok).map(|settled| settled.needs.clone());
     }
+    dispatcher
+}
 
-    pub(super) fn recent_submissions(&self, executor: Kind) -> Vec<Seconds> {
-        let batches = self.staleness.ledger.jobs.iter().filter(|(number, job)| **number == job.batch.first);
-        batches
-            .filter(|(_, job)| job.batch.executor == executor)
-            .map(|(_, job)| self.seconds_at(job.batch.at_ms))
-            .collect()
-    }
-
-    pub(super) fn remember_durations(&mut self) {
-        let usage = self.staleness.ledger.usage_by_step();
-        let dag = self.plan.dag();
-        for (index, (step, state)) in self.plan.workflow.steps.iter().zip(&mut self.dispatcher.steps).enumerate() {
-            // If none of its tasks is up to date, the step has changed, and so may its duration have.
-            state.is_proven = dag.census[index].count(crate::plan::State::Done) > 0;
-            state.remembered =
-                usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds()).filter(|_| state.is_proven);
-            state.needs = self.plan.settled_for_step(index).and_then(Result::ok).map(|settled| settled.needs.clone());
-        }
-    }
-
-    pub(super) fn take_over(&mut self, mut undrained: Vec<OpenJob>) -> Result<(), Diagnostic> {
-        let ledger = &self.staleness.ledger;
-        let lingering = ledger.jobs.iter().filter(|(_, job)| job.drained_ms.is_some() && !job.is_gone);
-        let at_work = undrained
-            .iter()
-            .filter(|job| !job.held.is_empty() && job.exit_record.is_none() && !job.job_config.is_attached);
-        let at_work = at_work.count();
-        undrained.extend(lingering.map(|(number, job)| OpenJob::new(*number, job.batch.clone(), JobConfig::default())));
-        let mut next_id = Id::MAX;
-        let mut are_any_ours = false;
-        for job in undrained {
-            let Some(record) = self.staleness.ledger.jobs.get(&job.number).cloned() else { continue };
-            let (number, batch) = (job.number, job.batch.clone());
-            let run = self.staleness.ledger.runs.iter().rfind(|run| run.start.number == batch.run);
-            let is_foreign = run.is_some_and(|run| !run.start.is_of_this_project());
-            let has_died_here = run.is_some_and(|run| run.start.manager.is_alive() == Some(false));
-            let is_orphan = batch.executor == Kind::Local && has_died_here && !is_foreign;
-            are_any_ours |= !is_foreign;
-
-            let mut tasks = Vec::new();
-            for spec in job.held_specs().map_err(trouble)? {
-                next_id -= 1;
-                let steps = &self.plan.workflow.steps;
-                let step = steps.iter().position(|step| step.name == spec.step()).unwrap_or(steps.len());
-                let resources =
-                    Resources { cores: spec.cores, mem: spec.mem, walltime: spec.walltime, ..batch.resources.clone() };
-                let needs = Needs { is_service: spec.is_service, ..Needs::of(batch.executor, resources) };
-                let held = job.held.get(&spec.attempt).copied().unwrap_or_default();
-                let ticket = QueuedTask::new(next_id, step as u32, 0.0, Rc::new(needs)).inherited();
-                tasks.push((ticket, held.started_ms.map(|at_ms| self.seconds_at(at_ms))));
-                self.flights.insert(spec.attempt, RunningAttempt { task: next_id, listfiles: Vec::new() });
-                self.attempts.insert(next_id, (number, spec.attempt));
-                if spec.is_service {
-                    self.services.inherit(number, &spec, held.is_serving);
-                }
-            }
-            let (slots, at_ceiling) = (job.job_config.slots.max(1), job.job_config.at_ceiling);
-            let shape =
-                Rc::new(Shape { executor: batch.executor, resources: batch.resources.clone(), slots, at_ceiling });
-            let is_drained = record.drained_ms.is_some();
-            let is_open = !job.is_closed
-                && !is_drained
-                && !is_foreign
-                && job.exit_record.is_none()
-                && batch.executor != Kind::Local;
-            self.dispatcher.inherit(number, shape, is_open && job.segments > 0 && batch.format == FORMAT, tasks);
-            if let Some((node, started_ms)) = record.node.as_ref().zip(record.started_ms) {
-                self.dispatcher.job_started(number, node, self.seconds_at(started_ms));
-            }
-            if is_drained {
-                self.dispatcher.job_drained(number, None, self.now());
-            }
-
-            let link = self.link_for(&batch);
-            let mut tracked = Tracked::new(job, link, record.id);
-            (tracked.is_drained, tracked.is_foreign) = (is_drained, is_foreign);
-            tracked.is_submitting &= !is_foreign && !is_orphan;
-            tracked.was_seen_alive = false;
-            if is_orphan {
-                await_orphan(&batch.name);
-                tracked.state = Some((JobState::Ended, Instant::now()));
-                tracked.ending = Some((Ending::NodeLost, Instant::now()));
-            }
-            let is_sought = |other: &Tracked| other.is_submitting && other.job.batch.first == batch.first;
-            if tracked.is_submitting && !self.jobs.values().any(is_sought) {
-                self.links[link].look_for(batch.first, "its manager died while submitting it".into());
-            }
-            self.links[link].ask_status_within(Duration::ZERO);
-            self.jobs.insert(number, tracked);
-            // It can't read this flow's tasks, and would only hold its place while it waited for more.
-            if is_open && batch.format != FORMAT {
-                self.order(number, &WorkerCommand::Close);
-            }
-        }
-        if at_work > 0 && are_any_ours && !self.options.cancels {
-            let jobs = if at_work == 1 { "1 job".to_owned() } else { format!("{at_work} jobs") };
-            self.observer.observe(Event::Note(&format!("taking over {jobs} from the last run")));
-        }
-        Ok(())
-    }
+/// A submitted run has several managers in turn. A task keeps its count of tries, its doubled requests and its count
+/// of chain links from one to the next. Gives its last result if it has no link left, and so has failed.
+pub fn continue_retries(queued: &mut QueuedTask, plan: &Plan, staleness: &StalenessCheck) -> Option<TaskResult> {
+    let first_run = staleness.policy.failures_stand_from?;
+    let last = staleness.ledger.result(plan.key(queued.task)).filter(|last| last.attempt.run >= first_run)?;
+    queued.carry_on(&last);
+    queued.needs.chain?;
+    let mut links = 0;
+    let _ = staleness.ledger.each_result(|result, _| {
+        let is_same_task = result.key == last.key && result.attempt.run >= first_run;
+        links += u32::from(is_same_task && result.ended.outcome == Outcome::Continues);
+    });
+    (!queued.carry_on_chain(links)).then_some(last)
 }

@@ -1,0 +1,102 @@
+//! How the manager and a job's worker learn that the other has written something.
+
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::process::{ChildStdin, ChildStdout};
+use std::time::Duration;
+
+use flow_executors::Capabilities;
+use tokio::net::unix::pipe;
+
+use crate::sys::Instant;
+
+const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(2);
+
+pub enum Channel {
+    /// Each side polls the other's file. The manager does so less often the longer the job has been quiet.
+    Files { last_activity: Instant, next_poll: Instant },
+    /// The worker runs on this machine, and each side wakes the other through a pipe.
+    /// `None` before the worker has started, after it has gone, and if another manager started it.
+    Pipes(Option<Pipes>),
+}
+
+pub struct Pipes {
+    to_worker: ChildStdin,
+    from_worker: pipe::Receiver,
+    is_closed: bool,
+}
+
+impl Channel {
+    pub fn new(executor: Capabilities) -> Self {
+        let now = Instant::now();
+        if executor.shares_machine { Self::Pipes(None) } else { Self::Files { last_activity: now, next_poll: now } }
+    }
+
+    /// Takes the pipes of a worker that has just started. If that fails the worker exits, and is replaced.
+    pub fn connect(&mut self, take_pipes: impl FnOnce() -> Option<(ChildStdin, ChildStdout)>) {
+        if let Self::Pipes(pipes) = self
+            && let Some((to_worker, from_worker)) = take_pipes()
+        {
+            crate::worker::set_nonblocking(to_worker.as_raw_fd());
+            let from_worker = pipe::Receiver::from_owned_fd(OwnedFd::from(from_worker));
+            *pipes = from_worker.ok().map(|from_worker| Pipes { to_worker, from_worker, is_closed: false });
+        }
+    }
+
+    pub fn disconnect(&mut self) {
+        if let Self::Pipes(pipes) = self {
+            *pipes = None;
+        }
+    }
+
+    /// Whether the worker writes from another machine, so that its files can show late or be unreadable for a while.
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Files { .. })
+    }
+
+    pub fn has_pipes(&self) -> bool {
+        matches!(self, Self::Pipes(Some(_)))
+    }
+
+    /// Whether an open pipe shows that the worker is alive.
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Pipes(Some(pipes)) if !pipes.is_closed)
+    }
+
+    pub fn is_poll_due(&self, now: Instant) -> bool {
+        !matches!(self, Self::Files { next_poll, .. } if now < *next_poll)
+    }
+
+    /// More is likely to follow, so the next polls come soon.
+    pub fn note_activity(&mut self) {
+        if let Self::Files { last_activity, next_poll } = self {
+            *last_activity = Instant::now();
+            *next_poll = *last_activity;
+        }
+    }
+
+    pub fn note_poll(&mut self) {
+        if let Self::Files { last_activity, next_poll } = self {
+            *next_poll = Instant::now() + (last_activity.elapsed() / 8).min(LONGEST_POLL_PAUSE);
+        }
+    }
+
+    pub fn wake_worker(&mut self) {
+        if let Self::Pipes(Some(pipes)) = self {
+            let _ = pipes.to_worker.write(&[0]);
+        }
+    }
+
+    /// Ends when the worker has written to its pipe, or has closed it.
+    pub async fn woken(&mut self) {
+        let Self::Pipes(Some(pipes)) = self else { return std::future::pending().await };
+        while pipes.from_worker.readable().await.is_ok() {
+            match pipes.from_worker.try_read(&mut [0; 4096]) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                Ok(1..) => return,
+                _ => break,
+            }
+        }
+        pipes.is_closed = true;
+    }
+}

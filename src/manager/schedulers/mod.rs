@@ -1,0 +1,353 @@
+//! Submits and cancels jobs, and asks the schedulers about them.
+//!
+//! A scheduler's command can take a minute. So each is handed out as a [`Call`], to be run on another thread, and its
+//! reply comes back to [`Schedulers::receive`].
+
+mod client;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flow_executors::{Ending, Executor, JobId, JobRef, JobState, Submission, SubmitError, Unanswered};
+
+use super::jobs::{JobEvent, JobTracker, TrackedJob};
+use super::reporter::Reporter;
+use super::{Call, Reply};
+use crate::config::Pools;
+use crate::record::{JobFiles, JobNumber, now_ms};
+use crate::schedule::Rejection;
+use crate::state::Batch;
+use client::{CallTimer, SchedulerClient};
+
+const LONGEST_CANCEL_PAUSE: Duration = Duration::from_secs(5);
+/// Between status calls while the user waits for the run to end.
+const PAUSE_WHILE_ENDING: Duration = Duration::from_secs(2);
+/// How many jobs are looked up in the accounting at once.
+const MOST_INQUIRIES: u32 = 4;
+/// A shorter wait in the queue needs no explaining.
+const WAIT_WORTH_EXPLAINING: Duration = Duration::from_secs(20);
+
+/// Names one of the executors in use. Inherited jobs may have been submitted with other executors or options.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ClientId(usize);
+
+pub struct SchedulerReply(ClientId, ReplyKind);
+
+enum ReplyKind {
+    Submitted(String, Range<JobNumber>, Result<Vec<JobId>, SubmitError>),
+    Found(Range<JobNumber>, Result<Option<Vec<JobId>>, Unanswered>),
+    Status(Vec<JobNumber>, Result<Vec<JobState>, Unanswered>),
+    Why(JobNumber, Ending),
+    Cancelled(Vec<JobNumber>, Result<(), Unanswered>),
+}
+
+/// What became of a submission.
+pub struct SubmissionResult {
+    pub client: ClientId,
+    pub numbers: Range<JobNumber>,
+    pub ids: Result<Vec<JobId>, Rejection>,
+}
+
+pub struct Schedulers {
+    pools: Rc<Pools>,
+    /// The project's folder, as an absolute path.
+    workdir: PathBuf,
+    clients: Vec<SchedulerClient>,
+    calls: Vec<Call>,
+    /// From executors without a queue. They answer at once, so they are called on this thread.
+    immediate_replies: VecDeque<SchedulerReply>,
+    open_inquiries: u32,
+    is_run_ending: bool,
+}
+
+impl Schedulers {
+    pub fn new(pools: Rc<Pools>, workdir: PathBuf) -> Self {
+        let (clients, calls, immediate_replies, open_inquiries, is_run_ending) = Default::default();
+        Self { pools, workdir, clients, calls, immediate_replies, open_inquiries, is_run_ending }
+    }
+
+    pub fn client_for(&mut self, batch: &Batch) -> ClientId {
+        if let Some(known) = self.clients.iter().position(|client| client.serves(batch)) {
+            return ClientId(known);
+        }
+        let options: flow_executors::Options = serde_json::from_str(&batch.executor_options).unwrap_or_default();
+        let executor = match options == self.pools.config.executors {
+            true => self.pools.get(batch.executor).executor.clone(),
+            false => self.pools.open(batch.executor, &options),
+        };
+        self.clients.push(SchedulerClient::new(batch, executor, self.status_interval()));
+        ClientId(self.clients.len() - 1)
+    }
+
+    pub fn take_calls(&mut self) -> Vec<Call> {
+        std::mem::take(&mut self.calls)
+    }
+
+    pub fn next_immediate_reply(&mut self) -> Option<SchedulerReply> {
+        self.immediate_replies.pop_front()
+    }
+
+    /// Why jobs are not making progress, if that is known.
+    pub fn remark(&self) -> Option<String> {
+        self.clients.iter().find_map(|client| client.remark().cloned())
+    }
+
+    pub fn note_run_ending(&mut self) {
+        self.is_run_ending = true;
+    }
+
+    pub fn note_accepted(&mut self, client: ClientId) {
+        self.clients[client.0].note_accepted();
+    }
+
+    /// Submits the batch that `job` belongs to. Each of its jobs runs `program worker NAME`.
+    pub fn submit(&mut self, job: &TrackedJob, program: &Path) {
+        let (batch, numbers) = (job.batch(), numbers_of(job.batch()));
+        let submission = Submission {
+            name: batch.name.clone(),
+            count: batch.count,
+            command: vec![self.workdir.join(program).into(), "worker".into(), batch.name.clone().into()],
+            folder: self.workdir.join(JobFiles::folder()),
+            workdir: self.workdir.clone(),
+            resources: batch.resources.clone(),
+        };
+        tracing::info!(name = batch.name, count = batch.count, resources = ?batch.resources, "submitting");
+        self.call(job.client(), move |executor| {
+            let executor = executor.map_err(|Unanswered(problem)| SubmitError::Refused(problem));
+            let result = executor.and_then(|executor| executor.submit(&submission));
+            ReplyKind::Submitted(submission.name, numbers, result)
+        });
+    }
+
+    /// Finds out soon what became of a job that an earlier manager submitted.
+    pub fn inherit(&mut self, job: &TrackedJob) {
+        let client = &mut self.clients[job.client().0];
+        if job.life().is_submitting() {
+            client.look_for(&job.batch().name, numbers_of(job.batch()), "its manager died while submitting it".into());
+        }
+        client.status.bring_forward_to(Duration::ZERO);
+    }
+
+    /// Asks why a job ended, unless too many such questions are open. The job's next review then asks again.
+    pub fn ask_why(&mut self, job: &mut TrackedJob) {
+        if self.open_inquiries >= MOST_INQUIRIES {
+            return;
+        }
+        self.open_inquiries += u32::from(job.capabilities().has_queue);
+        job.apply(JobEvent::WhyAsked);
+        let (number, reference) = (job.number(), self.reference(job));
+        self.call(job.client(), move |executor| {
+            let ending = executor.ok().zip(reference).map(|(executor, job)| executor.ending(&job));
+            ReplyKind::Why(number, ending.unwrap_or(Ending::Unknown))
+        });
+    }
+
+    /// Executors without a queue are asked on every turn, but only about workers whose pipe does not show them alive.
+    pub fn check_unqueued_jobs(&mut self, jobs: &JobTracker) {
+        for client in (0..self.clients.len()).map(ClientId) {
+            if !self.clients[client.0].has_queue() {
+                self.ask_status(client, jobs, |job| !job.channel().is_open() && !job.life().is_unlisted());
+            }
+        }
+    }
+
+    /// Makes the cancellations, status calls and lookups that are due.
+    pub fn make_due_calls(&mut self, jobs: &mut JobTracker) {
+        for client in (0..self.clients.len()).map(ClientId) {
+            if self.clients[client.0].cancel.is_due() {
+                self.ask_to_cancel(client, jobs);
+            }
+            if self.clients[client.0].status.is_due() && self.clients[client.0].has_queue() {
+                self.ask_status(client, jobs, |_| true);
+            }
+            for (name, numbers) in self.clients[client.0].take_due_lookups() {
+                let count = numbers.end - numbers.start;
+                self.call(client, move |it| ReplyKind::Found(numbers, it.and_then(|it| it.find(&name, count))));
+            }
+        }
+        // Only the command in its inbox can reach a job that has no id.
+        for job in jobs.iter_mut().filter(|job| job.life().needs_cancelling()) {
+            if job.id().is_none() && !job.life().is_submitting() {
+                job.apply(JobEvent::CancelAnswered { is_granted: true });
+            }
+        }
+    }
+
+    /// Cancels every job and waits for that. For when `.flow/` is gone, so that no later run could find them.
+    pub fn cancel_all_now(&self, jobs: &JobTracker) {
+        for (index, client) in self.clients.iter().enumerate() {
+            if let Ok(executor) = client.executor() {
+                let _ = executor.cancel(&self.references(ClientId(index), jobs, |_| true).1);
+            }
+        }
+    }
+
+    /// Tells the jobs what a reply says about them. Gives what became of a submission, if the reply settles that.
+    pub fn receive(
+        &mut self,
+        SchedulerReply(client, reply): SchedulerReply,
+        jobs: &mut JobTracker,
+        reporter: &mut Reporter,
+    ) -> Option<SubmissionResult> {
+        let (interval, max_silence) = (self.status_interval(), self.pools.config.limits.max_silence);
+        let state = &mut self.clients[client.0];
+        let settled = |numbers, ids| Some(SubmissionResult { client, numbers, ids });
+        let problem = match reply {
+            ReplyKind::Submitted(name, numbers, result) => match result {
+                Ok(ids) => return settled(numbers, Ok(ids)),
+                Err(SubmitError::Refused(error)) => return settled(numbers, Err(Rejection::Refused(error))),
+                Err(SubmitError::ArrayTooLarge(_)) => return settled(numbers, Err(Rejection::ArrayTooLarge)),
+                Err(SubmitError::Quota(error)) => {
+                    reporter.quota_reached(&error);
+                    return settled(numbers, Err(Rejection::Quota));
+                }
+                Err(SubmitError::Uncertain(error)) => {
+                    state.look_for(&name, numbers, error.clone());
+                    format!("a submission went unanswered: {error}")
+                }
+            },
+            ReplyKind::Found(numbers, Ok(found)) => {
+                return state.note_lookup(&numbers, found, max_silence).and_then(|ids| settled(numbers, ids));
+            }
+            ReplyKind::Found(numbers, Err(error)) => {
+                state.retry_lookup(&numbers, interval);
+                format!("the scheduler does not answer: {error}")
+            }
+            ReplyKind::Status(numbers, result) => {
+                format!("the scheduler does not answer: {}", self.take_status(client, numbers, result, jobs).err()?)
+            }
+            ReplyKind::Cancelled(numbers, result) => {
+                self.take_cancellation(client, &numbers, result.is_ok(), jobs);
+                format!("can't cancel jobs: {}", result.err()?)
+            }
+            ReplyKind::Why(number, ending) => {
+                self.open_inquiries -= u32::from(state.has_queue());
+                jobs.get_mut(number)?.apply(JobEvent::WhyAnswered(ending));
+                return None;
+            }
+        };
+        if self.clients[client.0].note_failed_call(problem.clone()) {
+            reporter.warn_now_and_then(&format!("{problem}; flow keeps trying"));
+        }
+        None
+    }
+
+    fn status_interval(&self) -> Duration {
+        self.pools.config.limits.status_check_interval
+    }
+
+    /// `ask` gets the executor, or the reason why it could not be opened.
+    fn call(
+        &mut self,
+        client: ClientId,
+        ask: impl FnOnce(Result<Arc<dyn Executor>, Unanswered>) -> ReplyKind + Send + 'static,
+    ) {
+        let executor = self.clients[client.0].executor();
+        let call = move || SchedulerReply(client, ask(executor));
+        if self.clients[client.0].has_queue() {
+            self.calls.push(Box::new(|| Reply::Scheduler(call())));
+        } else {
+            self.immediate_replies.push_back(call());
+        }
+    }
+
+    fn reference(&self, job: &TrackedJob) -> Option<JobRef> {
+        let batch = job.batch();
+        Some(JobRef {
+            id: job.id()?.clone(),
+            name: batch.name.clone(),
+            index: job.number() - batch.first,
+            folder: self.workdir.join(JobFiles::folder()),
+            resources: batch.resources.clone(),
+        })
+    }
+
+    fn references(
+        &self,
+        client: ClientId,
+        jobs: &JobTracker,
+        is_wanted: impl Fn(&TrackedJob) -> bool,
+    ) -> (Vec<JobNumber>, Vec<JobRef>) {
+        let chosen = jobs.iter().filter(|job| job.client() == client && is_wanted(job));
+        chosen.filter_map(|job| Some((job.number(), self.reference(job)?))).unzip()
+    }
+
+    fn ask_status(&mut self, client: ClientId, jobs: &JobTracker, is_wanted: impl Fn(&TrackedJob) -> bool) {
+        let (numbers, references) = self.references(client, jobs, is_wanted);
+        if !numbers.is_empty() {
+            self.clients[client.0].status.await_reply();
+            self.call(client, move |it| ReplyKind::Status(numbers, it.and_then(|it| it.status(&references))));
+        }
+    }
+
+    fn take_status(
+        &mut self,
+        client: ClientId,
+        numbers: Vec<JobNumber>,
+        result: Result<Vec<JobState>, Unanswered>,
+        jobs: &mut JobTracker,
+    ) -> Result<(), Unanswered> {
+        let longest_pause = if self.is_run_ending { PAUSE_WHILE_ENDING } else { Duration::MAX };
+        self.clients[client.0].status = CallTimer::after(self.status_interval().min(longest_pause));
+        for (number, state) in numbers.into_iter().zip(result?) {
+            if let Some(job) = jobs.get_mut(number) {
+                job.note_status(state);
+            }
+        }
+        let own_jobs = || jobs.iter().filter(|job| job.client() == client);
+        let reason = own_jobs().find_map(why_stopped).or_else(|| own_jobs().find_map(why_queued));
+        self.clients[client.0].note_waiting(reason);
+        Ok(())
+    }
+
+    fn ask_to_cancel(&mut self, client: ClientId, jobs: &mut JobTracker) {
+        let (numbers, references) = self.references(client, jobs, |job| job.life().needs_cancelling());
+        if !numbers.is_empty() {
+            apply_to_each(jobs, &numbers, &JobEvent::CancelAsked);
+            self.clients[client.0].cancel.await_reply();
+            self.call(client, move |it| ReplyKind::Cancelled(numbers, it.and_then(|it| it.cancel(&references))));
+        }
+    }
+
+    fn take_cancellation(&mut self, client: ClientId, numbers: &[JobNumber], is_granted: bool, jobs: &mut JobTracker) {
+        jobs.note_activity();
+        apply_to_each(jobs, numbers, &JobEvent::CancelAnswered { is_granted });
+        let pause = if is_granted { Duration::ZERO } else { self.status_interval().min(LONGEST_CANCEL_PAUSE) };
+        let client = &mut self.clients[client.0];
+        client.cancel = CallTimer::after(pause);
+        if self.is_run_ending {
+            client.status.bring_forward_to(PAUSE_WHILE_ENDING);
+        }
+    }
+}
+
+fn numbers_of(batch: &Batch) -> Range<JobNumber> {
+    batch.first..batch.first + batch.count
+}
+
+fn apply_to_each(jobs: &mut JobTracker, numbers: &[JobNumber], event: &JobEvent) {
+    for number in numbers {
+        jobs.get_mut(*number).and_then(|job| job.apply(event.clone()));
+    }
+}
+
+/// A reason that somebody may have to act on.
+fn why_stopped(job: &TrackedJob) -> Option<String> {
+    let id = job.id()?;
+    match job.life().status()? {
+        JobState::Held(why) => Some(format!("job {id} is held: {why}")),
+        JobState::Unfamiliar(word) => Some(format!("job {id} is in the state {word}")),
+        JobState::Suspended => Some(format!("job {id} is suspended")),
+        _ => None,
+    }
+}
+
+fn why_queued(job: &TrackedJob) -> Option<String> {
+    let (id, JobState::Queued(Some(why))) = (job.id()?, job.life().status()?) else { return None };
+    let waited = Duration::from_millis(now_ms().saturating_sub(job.batch().at_ms));
+    (waited > WAIT_WORTH_EXPLAINING && !job.has_started()).then(|| format!("job {id} waits: {why}"))
+}

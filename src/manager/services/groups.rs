@@ -1,0 +1,185 @@
+//! Holds back the consumers of services, in groups, so that services never take up all the room that the limits allow.
+//!
+//! A group is admitted once the limits have room for its services and one of its consumers, beside all live services
+//! and one consumer of every other admitted group. So every admitted group can finish.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use super::states::ServiceStates;
+use super::{PendingEffects, ServiceContext, ServiceEffect};
+use crate::config::Needs;
+use crate::lang::Id;
+use crate::plan::{Plan, State};
+
+/// What a group's consumers have in common. Against the limits, any one of them can stand for the others.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct ConsumerKey {
+    services: Rc<[Id]>,
+    step: usize,
+    cores: u32,
+    gpus: u32,
+}
+
+struct ConsumerGroup {
+    /// The consumer that stands for all.
+    sample: Id,
+    held_back: Vec<Id>,
+    /// Those that the dispatcher has been given. Ones that have ended are dropped from the front.
+    released: VecDeque<Id>,
+}
+
+#[derive(Default)]
+pub struct ConsumerGroups {
+    waiting: BTreeMap<ConsumerKey, ConsumerGroup>,
+    admitted: BTreeMap<ConsumerKey, ConsumerGroup>,
+}
+
+impl ConsumerGroups {
+    pub fn is_any_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn is_any_admitted(&self) -> bool {
+        !self.admitted.is_empty()
+    }
+
+    pub fn services_in_use(&self) -> impl Iterator<Item = Id> {
+        self.admitted.keys().flat_map(|key| key.services.iter().copied())
+    }
+
+    /// The services of the first so many groups that wait.
+    pub fn services_awaited(&self, groups: usize) -> impl Iterator<Item = Id> {
+        self.waiting.keys().take(groups).flat_map(|key| key.services.iter().copied())
+    }
+
+    /// Puts a consumer in its group. Gives whether it may run now.
+    pub fn add(&mut self, task: Id, step: usize, needs: &Needs, services: Rc<[Id]>, states: &ServiceStates) -> bool {
+        let (cores, gpus) = (needs.resources.total_cores(), needs.resources.gpus_per_node());
+        let key = ConsumerKey { services, step, cores, gpus };
+        match self.admitted.get_mut(&key) {
+            Some(group) if states.are_up(&key.services) => {
+                group.released.push_back(task);
+                return true;
+            }
+            Some(group) => group.held_back.push(task),
+            None => {
+                let group = ConsumerGroup { sample: task, held_back: Vec::new(), released: VecDeque::new() };
+                self.waiting.entry(key).or_insert(group).held_back.push(task);
+            }
+        }
+        false
+    }
+
+    /// Queues the consumers whose services have come up.
+    pub(super) fn release(&mut self, states: &ServiceStates, effects: &mut PendingEffects) {
+        for (_, group) in self.admitted.iter_mut().filter(|(key, _)| states.are_up(&key.services)) {
+            group.held_back.drain(..).for_each(|task| effects.push(ServiceEffect::Enqueue(task)));
+        }
+    }
+
+    pub(super) fn fail_consumers_of_dead(
+        &mut self,
+        run: &ServiceContext,
+        states: &ServiceStates,
+        effects: &mut PendingEffects,
+    ) {
+        let mut keeps = |key: &ConsumerKey, group: &mut ConsumerGroup| {
+            let Some(why) = states.death_among(&key.services) else { return true };
+            group.fail(why, run, effects);
+            !group.released.is_empty()
+        };
+        self.waiting.retain(&mut keeps);
+        self.admitted.retain(&mut keeps);
+    }
+
+    pub fn remove_finished(&mut self, run: &ServiceContext) {
+        self.waiting.retain(|key, _| !run.is_barred(key.step));
+        self.admitted.retain(|key, group| {
+            while group.released.pop_front_if(|task| !is_unfinished(*task, run.plan)).is_some() {}
+            if run.is_barred(key.step) {
+                group.released.iter().any(|task| run.attempts.of_task(*task).is_some())
+            } else {
+                !group.held_back.is_empty() || !group.released.is_empty()
+            }
+        });
+    }
+
+    /// Admits the waiting groups that fit, and marks their services as wanted.
+    /// With `is_start_blocked`, only groups whose services are live already can be admitted.
+    pub(super) fn admit(
+        &mut self,
+        run: &ServiceContext,
+        states: &mut ServiceStates,
+        is_start_blocked: bool,
+        effects: &mut PendingEffects,
+    ) {
+        // Groups whose services are live go first, so that those services can stop sooner.
+        let is_served = |key: &&ConsumerKey| key.services.iter().all(|service| states.get(*service).is_some());
+        let served: Vec<ConsumerKey> = self.waiting.keys().filter(is_served).cloned().collect();
+        for key in served {
+            self.try_to_admit(&key, run, states, is_start_blocked, effects);
+        }
+        while let Some(first) = self.waiting.keys().next().cloned()
+            && self.try_to_admit(&first, run, states, is_start_blocked, effects)
+        {}
+    }
+
+    /// Gives whether the group has stopped waiting, because it was admitted or can never be.
+    fn try_to_admit(
+        &mut self,
+        key: &ConsumerKey,
+        run: &ServiceContext,
+        states: &mut ServiceStates,
+        is_start_blocked: bool,
+        effects: &mut PendingEffects,
+    ) -> bool {
+        let Some(sample) = self.waiting.get(key).map(|group| group.sample) else { return true };
+        if let Some(error) = run.plan.refusal_of(sample, &key.services, run.own_jobs) {
+            self.waiting.remove(key).iter_mut().for_each(|group| group.fail(&error.message, run, effects));
+            return true;
+        }
+        let down: Vec<Id> = key.services.iter().copied().filter(|service| states.get(*service).is_none()).collect();
+        let consumers: Vec<Id> = self.admitted.values().map(|group| group.sample).chain([sample]).collect();
+        let must_wait = key.services.iter().any(|service| states.is_stopping(*service))
+            || !down.is_empty() && (is_start_blocked || would_overfill_machine(&consumers, run.plan))
+            || !run.has_room_for(&[&states.live(), &down, &consumers]);
+        if !must_wait {
+            down.into_iter().for_each(|service| states.want(service, run.plan));
+            self.admitted.extend(self.waiting.remove_entry(key));
+        }
+        !must_wait
+    }
+}
+
+impl ConsumerGroup {
+    /// Fails the consumers that are in no job. The others are stopped, and stay here until their jobs report on them.
+    fn fail(&mut self, why: &str, run: &ServiceContext, effects: &mut PendingEffects) {
+        let mut unstarted = std::mem::take(&mut self.held_back);
+        self.released.retain(|task| {
+            let attempt = run.attempts.of_task(*task);
+            match attempt {
+                Some((job, attempt)) => effects.stop(job, attempt),
+                None if is_unfinished(*task, run.plan) => {
+                    effects.push(ServiceEffect::Dequeue(*task));
+                    unstarted.push(*task);
+                }
+                None => {}
+            }
+            attempt.is_some()
+        });
+        unstarted.into_iter().for_each(|task| effects.push(ServiceEffect::Fail(task, why.to_owned())));
+    }
+}
+
+fn is_unfinished(task: Id, plan: &Plan) -> bool {
+    plan.dag()[task].state == State::Active
+}
+
+/// Services on this machine count against no limit. So they are started only for as many consumers as can run at once.
+fn would_overfill_machine(consumers: &[Id], plan: &Plan) -> bool {
+    let needs = consumers.iter().filter_map(|task| plan.settled(*task).ok()).map(|settled| settled.needs.clone());
+    let here: Vec<Rc<Needs>> = needs.filter(|needs| needs.executor.capabilities().shares_machine).collect();
+    let cores: u32 = here.iter().map(|needs| needs.resources.total_cores()).sum();
+    here.first().is_some_and(|needs| cores > plan.pools.get(needs.executor).machine().cores)
+}

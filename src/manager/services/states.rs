@@ -1,0 +1,156 @@
+//! The state of each service, and which services each task uses.
+
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{PendingEffects, ServiceContext, ServiceEffect};
+use crate::lang::Id;
+use crate::plan::Plan;
+use crate::record::{Attempt, JobNumber};
+
+/// A service that has no state is down, and can be started.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ServiceState {
+    /// It waits for the services that it uses itself.
+    Wanted,
+    /// It waits for its software to be built.
+    Preparing,
+    /// It waits for a job, or has yet to write its outputs.
+    Starting,
+    Up,
+    Stopping,
+    /// For the rest of the run. Its consumers fail with this message.
+    Dead(String),
+}
+
+#[derive(Default)]
+pub struct ServiceStates {
+    states: FxHashMap<Id, ServiceState>,
+    /// The attempts whose outputs exist.
+    serving: FxHashSet<Attempt>,
+    /// For each task that has been queued: the services that it uses, directly or through other services.
+    uses: FxHashMap<Id, Rc<[Id]>>,
+    /// The cache of [`Plan::services_of`].
+    known: FxHashMap<Id, Rc<[Id]>>,
+}
+
+impl ServiceStates {
+    pub fn is_empty(&self) -> bool {
+        self.states.is_empty()
+    }
+
+    pub fn get(&self, service: Id) -> Option<&ServiceState> {
+        self.states.get(&service)
+    }
+
+    pub(super) fn set(&mut self, service: Id, state: ServiceState) {
+        self.states.insert(service, state);
+    }
+
+    pub fn is_stopping(&self, service: Id) -> bool {
+        self.get(service) == Some(&ServiceState::Stopping)
+    }
+
+    pub fn are_up(&self, services: &[Id]) -> bool {
+        services.iter().all(|service| self.get(*service) == Some(&ServiceState::Up))
+    }
+
+    /// The message of the first of these services that has died.
+    pub fn death_among(&self, services: &[Id]) -> Option<&str> {
+        services.iter().find_map(|service| match self.get(*service) {
+            Some(ServiceState::Dead(why)) => Some(why.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Those that count against the limits, or soon will.
+    pub fn live(&self) -> Vec<Id> {
+        let live = self.states.iter().filter(|(_, state)| !matches!(state, ServiceState::Dead(_)));
+        let mut live: Vec<Id> = live.map(|(service, _)| *service).collect();
+        live.sort_unstable();
+        live
+    }
+
+    /// Asks the plan, and remembers the answer for [`Self::used_by`].
+    pub fn find_used_by(&mut self, task: Id, plan: &Plan) -> Rc<[Id]> {
+        let services = plan.services_of(task, &mut self.known);
+        if !services.is_empty() {
+            self.uses.insert(task, services.clone());
+        }
+        services
+    }
+
+    pub fn used_by(&self, task: Id) -> &[Id] {
+        self.uses.get(&task).map_or(&[], |services| services)
+    }
+
+    pub fn want(&mut self, service: Id, plan: &Plan) {
+        self.find_used_by(service, plan);
+        self.set(service, ServiceState::Wanted);
+    }
+
+    /// Its software is ready. Gives false if the service stopped being wanted while that was built.
+    pub fn start(&mut self, service: Id) -> bool {
+        let is_wanted = self.get(service) == Some(&ServiceState::Preparing);
+        if is_wanted {
+            self.set(service, ServiceState::Starting);
+        }
+        is_wanted
+    }
+
+    pub fn note_serving(&mut self, attempt: Attempt) {
+        self.serving.insert(attempt);
+    }
+
+    pub fn note_stopped(&mut self, service: Id) {
+        if !matches!(self.get(service), Some(ServiceState::Dead(_))) {
+            self.states.remove(&service);
+        }
+    }
+
+    pub fn note_failed(&mut self, task: Id, cause: &str, plan: &Plan) {
+        if self.get(task).is_some() {
+            // If it died because another service did, its consumers should hear of that one.
+            let first = self.death_among(self.used_by(task)).map(str::to_owned);
+            let why = first.unwrap_or_else(|| format!("its service {} died: {cause}", plan.values.name(task)));
+            self.set(task, ServiceState::Dead(why));
+        }
+    }
+
+    /// Takes each live service to its next state, if it can go there. Gives whether any did.
+    pub(super) fn advance(
+        &mut self,
+        run: &ServiceContext,
+        attempt_of: impl Fn(Id) -> Option<(JobNumber, Attempt)>,
+        effects: &mut PendingEffects,
+    ) -> bool {
+        let mut has_changed = false;
+        for service in self.live() {
+            let before = self.get(service).cloned();
+            let is_barred = run.is_barred(run.plan.step_of(service));
+            match (&before, attempt_of(service)) {
+                (Some(ServiceState::Wanted | ServiceState::Starting), None) if is_barred => {
+                    effects.push(ServiceEffect::Dequeue(service));
+                    self.note_failed(service, "no more tasks of its step are started", run.plan);
+                }
+                (Some(ServiceState::Wanted), _) if self.are_up(self.used_by(service)) => {
+                    self.set(service, ServiceState::Preparing);
+                    effects.push(ServiceEffect::Enqueue(service));
+                }
+                (Some(ServiceState::Starting), Some((_, attempt))) if self.serving.contains(&attempt) => {
+                    self.set(service, ServiceState::Up);
+                }
+                (Some(ServiceState::Stopping), Some((job, attempt))) => effects.stop(job, attempt),
+                // It was never in a job, or its job gave it back before it started.
+                (Some(ServiceState::Stopping), None) => {
+                    effects.push(ServiceEffect::Dequeue(service));
+                    self.note_stopped(service);
+                }
+                _ => {}
+            }
+            has_changed |= self.get(service) != before.as_ref();
+        }
+        has_changed
+    }
+}

@@ -1,0 +1,311 @@
+//! A task's way through the manager: examined, queued, written to a job's inbox, and ended.
+//!
+//! A failed task is retried like this:
+//!
+//! 1. [`Manager::take_result`] gets the attempt's result. It comes from the job's journal or, if the whole job died,
+//!    from `drain` in `job_flow.rs`.
+//! 2. `Dispatcher::task_ended`, in `schedule/retry.rs`, decides. If the task has `retries` left, the dispatcher queues
+//!    it again, with twice the memory or time if it ran out of that. The plan hears nothing.
+//! 3. The dispatcher later picks a job for it, and [`Manager::assign`] writes a new attempt to that job's inbox.
+//! 4. With no try left, [`Manager::fail`] records the failure, and the plan blocks the tasks that depend on it.
+
+use std::io;
+
+use super::reporter::Topic;
+use super::services::{ServiceContext, ServiceEffect};
+use super::{Event, Manager, hashing, quota_of, takeover};
+use crate::config::Pool;
+use crate::error_line::error_line;
+use crate::lang::eval::Halt;
+use crate::lang::{Diagnostic, Id};
+use crate::plan::State;
+use crate::record::{Attempt, Ended, InputSpec, JobNumber, Outcome, Seen, TaskResult, TaskSpec, as_path, now_ms};
+use crate::schedule::{Fate, QueuedTask};
+use crate::state::{Conclusion, Entry, Failure, Grant, TaskStatus};
+
+impl Manager<'_> {
+    /// Gives the dispatcher every task that can run now, and tells it how many are still to come.
+    pub(super) fn queue_ready_tasks(&mut self) {
+        self.examine_ready();
+        while self.review_services() {
+            self.examine_ready();
+        }
+        for (census, step) in self.plan.dag().census.iter().zip(&mut self.dispatcher.steps) {
+            step.coming = census.count(State::Waiting) + census.unexpanded;
+        }
+    }
+
+    /// Runs the staleness check on each task whose dependencies are done.
+    fn examine_ready(&mut self) {
+        loop {
+            while let Some(task) = self.plan.next_ready() {
+                let status = self.staleness.examine(&mut self.plan, task);
+                self.act_on_status(task, status);
+            }
+            self.queue_hashing();
+            let released = self.hashing.release();
+            if released.is_empty() {
+                break;
+            }
+            released.into_iter().for_each(|task| self.plan.requeue(task));
+        }
+        self.plan.take_faults().iter().for_each(|error| self.report_error(None, error));
+        let findings = std::mem::take(&mut self.staleness.findings);
+        let new_sources = std::mem::take(&mut self.staleness.unused.kept);
+        if findings.adopted + findings.kept + new_sources > 0 {
+            self.files.note_amended_results();
+        }
+        self.reporter.findings(&self.plan, findings, new_sources);
+    }
+
+    pub(super) fn act_on_status(&mut self, task: Id, status: TaskStatus) {
+        match status {
+            TaskStatus::Done | TaskStatus::Postponed => {}
+            TaskStatus::Stale(_) => self.enqueue(task),
+            TaskStatus::InFlight(attempt) => self.attempts.wait_for(attempt, task),
+            TaskStatus::Failed(result) => self.fail(task, &result),
+            TaskStatus::Broken(error) => self.postpone_or_fail(task, Halt::Fault(error)),
+        }
+    }
+
+    fn queue_hashing(&mut self) {
+        let Some(task) = self.hashing.first_unserved() else { return };
+        let files: Vec<Seen> = self.staleness.ledger.versions.touched.unread().collect();
+        let needs = self.plan.settled(task).ok().map(|settled| settled.needs.clone());
+        let Some(needs) = needs.filter(|needs| self.plan.pools.get(needs.executor).executor.is_ok()) else {
+            return files.iter().for_each(|file| hashing::mark_tried(file, &self.plan, &mut self.staleness));
+        };
+        self.reporter.hashing(&files);
+        self.set_quota(&self.plan.pools.get(needs.executor));
+        let spare_step = self.plan.workflow.steps.len() as u32;
+        files.into_iter().for_each(|file| self.dispatcher.enqueue(self.hashing.add(file, &needs, spare_step)));
+    }
+
+    /// Gives whether there was anything to do.
+    fn review_services(&mut self) -> bool {
+        let (plan, dispatcher, attempts, jobs) = (&self.plan, &self.dispatcher, &self.attempts, &self.jobs);
+        let (own_jobs, is_building_software) = (self.options.own_jobs, self.conda.is_building());
+        let run = ServiceContext { plan, dispatcher, attempts, jobs, own_jobs, is_building_software };
+        let effects = self.services.review(&run, &mut self.staleness);
+        let has_effects = !effects.is_empty();
+        for effect in effects {
+            match effect {
+                ServiceEffect::Enqueue(task) => self.enqueue(task),
+                ServiceEffect::Dequeue(task) => self.dispatcher.dequeue(task),
+                ServiceEffect::Stop(job, attempt) => self.jobs.stop_attempt(job, attempt),
+                ServiceEffect::Fail(task, _) if self.plan.dag()[task].state != State::Active => {}
+                ServiceEffect::Fail(task, why) => self.fail_unstarted(task, Outcome::Unrunnable(why)),
+            }
+        }
+        has_effects
+    }
+
+    /// Gives the dispatcher a task that must run. One that waits for a hash, software or a service comes back later.
+    pub(super) fn enqueue(&mut self, task: Id) {
+        if self.staleness.awaits_reading(task) {
+            return self.hashing.hold_back(task);
+        }
+        if self.plan.is_beyond_limit(task) {
+            return;
+        }
+        let settled = match self.plan.settled(task) {
+            Ok(settled) => settled,
+            Err(halt) => return self.postpone_or_fail(task, halt),
+        };
+        let pool = self.plan.pools.get(settled.needs.executor);
+        let has_executor = pool.executor.as_ref().map_err(String::clone);
+        match has_executor.and_then(|_| self.conda.request(task, &settled.values, &self.plan, &mut self.reporter)) {
+            Err(problem) => return self.fail_unstarted(task, Outcome::NoSoftware(problem)),
+            Ok(has_software) if !has_software || !self.services.may_queue(task, &self.plan) => return,
+            Ok(_) => self.set_quota(&pool),
+        }
+        // Services go first, since others wait for them. Then comes the task with the longest path after it.
+        let priority = if settled.needs.is_service { f32::MAX } else { self.plan.dag()[task].height };
+        let mut queued = QueuedTask::new(task, self.plan.step_of(task) as u32, priority, settled.needs.clone());
+        match takeover::continue_retries(&mut queued, &self.plan, &self.staleness) {
+            Some(last_try) => self.fail(task, &last_try),
+            None => self.dispatcher.enqueue(queued),
+        }
+    }
+
+    fn set_quota(&mut self, pool: &Pool) {
+        if !self.dispatcher.has_quota(pool.kind) {
+            let earlier = takeover::earlier_submissions(&self.staleness.ledger, pool.kind, self.clock);
+            self.dispatcher.allow(quota_of(pool, self.options.own_jobs), earlier);
+        }
+    }
+
+    /// Writes a new attempt at a task to the inbox of the job that the dispatcher chose.
+    pub(super) fn assign(&mut self, number: JobNumber, queued: &QueuedTask, is_unproven: bool) -> io::Result<()> {
+        let task = queued.task;
+        let spec = match self.hashing.spec(queued, || self.staleness.next_attempt()) {
+            None => self.prepare(number, queued, is_unproven)?,
+            hashing => hashing,
+        };
+        if let Some((spec, job)) = spec.zip(self.jobs.get_mut(number)) {
+            self.attempts.insert(task, number, spec.attempt);
+            job.send_task(spec);
+        }
+        Ok(())
+    }
+
+    /// Renders the task's script, and writes its lists of inputs. `None` if it can't run after all.
+    fn prepare(&mut self, number: JobNumber, queued: &QueuedTask, is_unproven: bool) -> io::Result<Option<TaskSpec>> {
+        let task = queued.task;
+        // One of its inputs is being made again, to bring back a temporary file.
+        if !queued.needs.is_service && self.plan.dag().is_overtaken(task) {
+            self.dispatcher.withdraw(number, task, self.clock.now());
+            self.plan.requeue(task);
+            return Ok(None);
+        }
+        let grant = Grant { needs: &queued.needs, try_number: queued.try_number, is_unproven };
+        let prepared = match self.services.lost_by(task) {
+            Some(why) => Err(Diagnostic::new(why).into()),
+            None => self.staleness.prepare(&self.plan, task, &grant),
+        };
+        let mut prepared = match prepared {
+            Ok(prepared) => prepared,
+            Err(halt) => {
+                self.dispatcher.withdraw(number, task, self.clock.now());
+                self.postpone_or_fail(task, halt);
+                return Ok(None);
+            }
+        };
+        let Some(job) = self.jobs.get_mut(number) else { return Ok(None) };
+        self.conda.substitute(&mut prepared.spec.software);
+        self.files.write_lists(prepared.spec.attempt, &prepared.listfiles)?;
+        if job.channel().is_remote() {
+            // As inputs, the worker waits for them to show on its machine.
+            let paths = prepared.listfiles.iter().map(|list| (*list.path).into());
+            prepared.spec.inputs.extend(paths.map(|path| InputSpec { path, stat: None, content: None }));
+        }
+        job.send_input_sets(&prepared, &mut self.staleness.ledger)?;
+        Ok(Some(prepared.spec))
+    }
+
+    /// The attempt has left its job, with or without a result. Gives its task, as the dispatcher knows it.
+    pub(super) fn end_attempt(&mut self, attempt: Attempt) -> Option<Id> {
+        let (task, waiting) = self.attempts.remove(attempt)?;
+        self.files.release_lists(attempt);
+        if attempt.run < self.run_number() {
+            self.staleness.landed(attempt);
+            self.services.note_inherited_ended(attempt);
+            waiting.into_iter().for_each(|task| self.plan.requeue(task));
+        }
+        Some(task)
+    }
+
+    /// Records how an attempt ended, and decides what follows for its task.
+    pub(super) fn take_result(&mut self, number: JobNumber, result: TaskResult) {
+        let Some(task) = self.end_attempt(result.attempt) else { return self.staleness.ledger.add_result(result) };
+        let (outcome, now) = (&result.ended.outcome, self.clock.now());
+        tracing::debug!(task = result.name, job = number, %outcome, "ended");
+        let may_be_overtaken = outcome.is_blamed() && result.attempt.run == self.run_number() && !self.services.has(task);
+        if result.key == TaskSpec::ONLY_HASHES {
+            self.dispatcher.task_ended(number, task, &Outcome::Succeeded, &result.ended.usage, now);
+            self.hashing.finish(task, &self.plan, &mut self.staleness);
+        } else if let Some(why) = self.services.lost_by(task).filter(|_| !result.succeeded()).map(str::to_owned) {
+            // No retry can help a task whose service has died.
+            self.dispatcher.withdraw(number, task, now);
+            self.staleness.ledger.add_result(result);
+            self.fail_unstarted(task, Outcome::Unrunnable(why));
+        } else if may_be_overtaken && self.plan.dag().is_overtaken(task) {
+            // One of its inputs was being made again while it ran, so the failure uses up no retry.
+            self.dispatcher.withdraw(number, task, now);
+            self.staleness.ledger.add_result(result);
+            self.plan.requeue(task);
+        } else {
+            self.finish_or_retry(number, task, result);
+        }
+    }
+
+    fn finish_or_retry(&mut self, number: JobNumber, task: Id, result: TaskResult) {
+        let outcome = &result.ended.outcome;
+        let next = self.dispatcher.task_ended(number, task, outcome, &result.ended.usage, self.clock.now());
+        if result.succeeded() {
+            self.progress.add_success(&result);
+            self.reporter.tell(Event::Succeeded(&result));
+        }
+        result.ended.changed_input.iter().for_each(|path| self.reporter.input_changed(path, &result.name));
+        if *outcome == Outcome::DiskFull && self.reporter.is_first(Topic::DiskFull) {
+            self.dispatcher.stop();
+            let error = format!("the disk is full, so {} could not finish, and nothing more is started", result.name);
+            self.report_error(None, &Diagnostic::new(error).help("free some space, then run `flow resume`"));
+        }
+        let was_stopped = result.succeeded() || self.services.was_told_to_stop(result.attempt) && !outcome.is_blamed();
+        match next {
+            Fate::Done | Fate::Failed if was_stopped && self.services.has(task) => self.services.note_stopped(task),
+            Fate::Done => return self.staleness.accept(&mut self.plan, task, result),
+            // The dispatcher has queued it again already.
+            Fate::Again(needs) if !self.dispatcher.is_barred(self.plan.step_of(task) as u32) => {
+                self.reporter.tell(Event::Retrying(&result, &needs));
+            }
+            // A task that the end of the run cut short has not failed.
+            Fate::Failed if self.is_working() || outcome.is_blamed() && *outcome != Outcome::Cancelled => {
+                self.fail(task, &result);
+            }
+            _ => {}
+        }
+        self.staleness.ledger.add_result(result);
+    }
+
+    /// For a task that never reached a worker. Its last result stays in the ledger.
+    pub(super) fn fail_unstarted(&mut self, task: Id, outcome: Outcome) {
+        let spec = TaskSpec { key: self.plan.key(task), name: self.plan.values.name(task), ..TaskSpec::default() };
+        self.fail(task, &spec.result(None, Ended::new(outcome, now_ms())));
+    }
+
+    /// The task has failed for good in this run.
+    fn fail(&mut self, task: Id, result: &TaskResult) {
+        // If its row is dropped later, an empty folder that it left could be gathered as a sample.
+        if result.ended.has_cleared {
+            self.plan.own_folders(task).iter().for_each(|folder| _ = std::fs::remove_dir(as_path(folder)));
+        }
+        // Software that can't be set up is one failure, however many of the step's tasks run into it.
+        if let Outcome::NoSoftware(problem) = &result.ended.outcome
+            && !self.reporter.is_first(Topic::NoSoftware { step: result.step().into(), problem: problem.clone() })
+        {
+            self.services.note_failed(task, problem, &self.plan);
+            return self.plan.finish(task, false);
+        }
+        let (cause, message) = (result.ended.outcome.to_string(), error_line(&result.ended.tail));
+        self.reporter.tell(Event::Failed(result));
+        self.services.note_failed(task, &cause, &self.plan);
+        self.record_failure(Some(task), Failure { key: result.key, name: result.name.clone(), cause, message });
+        let step = &self.dispatcher.steps[self.plan.step_of(task)];
+        if step.is_halted() && step.queued + step.coming > 0 {
+            self.reporter.step_halted(result);
+        }
+    }
+
+    /// For a task whose settings or script can't be evaluated, yet or at all.
+    fn postpone_or_fail(&mut self, task: Id, halt: Halt) {
+        match halt {
+            Halt::Wait(awaited) => self.plan.wait_for(task, awaited),
+            Halt::Fault(error) => {
+                self.services.note_failed(task, &error.message, &self.plan);
+                self.report_error(Some(task), &self.plan.in_task(task, error));
+            }
+        }
+    }
+
+    fn report_error(&mut self, task: Option<Id>, error: &Diagnostic) {
+        self.reporter.error(error);
+        let (key, name) = task.map(|task| (self.plan.key(task), self.plan.values.name(task))).unwrap_or_default();
+        let place = error.span.as_ref().filter(|_| task.is_none()).map(|span| {
+            let line = span.source.text[..span.start as usize].matches('\n').count() + 1;
+            format!("{}:{line}: ", span.source.path)
+        });
+        let cause = place.unwrap_or_default() + &error.message;
+        self.record_failure(task, Failure { key, name, cause, message: String::new() });
+    }
+
+    fn record_failure(&mut self, task: Option<Id>, failure: Failure) {
+        self.has_failed = true;
+        self.staleness.ledger.add(Entry::Failure(failure));
+        task.into_iter().for_each(|task| self.plan.finish(task, false));
+        if self.options.fail_fast {
+            self.end(Conclusion::Failed);
+        }
+    }
+}
