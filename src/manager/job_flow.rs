@@ -42,7 +42,8 @@ impl Manager<'_> {
             match action {
                 Action::Submit { first, count, shape, step } => {
                     let name = self.plan.workflow.steps.get(step as usize).map_or("", |step| &step.name);
-                    let batch = new_batch(first..first + count, &shape, name, &self.plan.pools.config, self.run_number());
+                    let batch =
+                        new_batch(first..first + count, &shape, name, &self.plan.pools.config, self.run_number());
                     let client = self.schedulers.client_for(&batch);
                     self.jobs.open(batch, &shape, client, &mut self.staleness.ledger);
                     submissions.push(first);

@@ -210,7 +210,9 @@ impl<'a> Manager<'a> {
     pub fn receive(&mut self, reply: Reply) {
         match reply {
             Reply::Scheduler(reply) => self.take_reply(reply),
-            Reply::CondaBuilt(file, built) => self.conda.finish(file, built).into_iter().for_each(|it| self.enqueue(it)),
+            Reply::CondaBuilt(file, built) => {
+                self.conda.finish(file, built).into_iter().for_each(|it| self.enqueue(it))
+            }
         }
     }
 

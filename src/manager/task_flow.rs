@@ -200,7 +200,8 @@ impl Manager<'_> {
         let Some(task) = self.end_attempt(result.attempt) else { return self.staleness.ledger.add_result(result) };
         let (outcome, now) = (&result.ended.outcome, self.clock.now());
         tracing::debug!(task = result.name, job = number, %outcome, "ended");
-        let may_be_overtaken = outcome.is_blamed() && result.attempt.run == self.run_number() && !self.services.has(task);
+        let may_be_overtaken =
+            outcome.is_blamed() && result.attempt.run == self.run_number() && !self.services.has(task);
         if result.key == TaskSpec::ONLY_HASHES {
             self.dispatcher.task_ended(number, task, &Outcome::Succeeded, &result.ended.usage, now);
             self.hashing.finish(task, &self.plan, &mut self.staleness);

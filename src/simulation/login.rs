@@ -5,8 +5,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::queue::Scheduler;
-use super::world::{Blow, Process, World};
+use super::queue::SimulatedScheduler;
+use super::world::{Fault, SimulatedProcess, SimulatedWorld};
 use crate::lang::{Diagnostic, Workflow};
 use crate::launch::{Launch, RunRequest};
 use crate::manager::{Event, Manager};
@@ -15,38 +15,43 @@ use crate::schedule::Seconds;
 use crate::state::{Conclusion, Heartbeat, Ledger, Run};
 
 const READ_ERROR: &str = "input/output error";
-/// What may stop a manager, short of a blow.
+const DEAD_SERVICE: &str = "its service";
+/// The faults can make a task fail for these reasons, without its script having failed.
+const FAIR_FAILURES: [&str; 3] = ["jobs in a row", "refused its job", DEAD_SERVICE];
+/// By then a service has heard that it must stop, even on a node that was frozen for a while.
+const STOP_DELAY: Seconds = 60.0;
+/// The errors that the faults can make a manager stop with.
 const FAIR_ERRORS: [&str; 4] =
     ["is going on in this folder", "has just started", "has taken this run over", READ_ERROR];
 
 #[derive(Default)]
 pub struct Login {
     pub sessions: Vec<Rc<Session>>,
-    /// The last to take the hold.
+    /// The manager that took the lease last.
     holder: String,
     is_resume_planned: bool,
-    /// The newest run has done all that can be.
+    /// The newest run has done every task that can succeed.
     is_finished: bool,
 }
 
 /// One `flow run`.
 pub struct Session {
-    pub process: Rc<Process>,
+    pub process: Rc<SimulatedProcess>,
     manager: RefCell<Option<Manager<'static>>>,
 }
 
-pub fn start_manager(world: &World) {
+pub fn start_manager(world: &SimulatedWorld) {
     let name = format!("login{}", world.login.borrow().sessions.len());
-    let session = Rc::new(Session { process: world.spawn(name, true, witness), manager: RefCell::new(None) });
+    let session = Rc::new(Session { process: world.spawn(name, true, on_fault), manager: RefCell::new(None) });
     world.login.borrow_mut().sessions.push(session.clone());
     session.later(world, 0.0, Session::load);
 }
 
-/// What the user makes of a manager's fate.
-fn witness(world: &World, blow: Option<Blow>) {
+/// What the user does when a manager exits or is hit by a fault.
+fn on_fault(world: &SimulatedWorld, fault: Option<Fault>) {
     let mut login = world.login.borrow_mut();
-    match blow {
-        Some(Blow::Freeze(time)) if world.scenario.site.has_many_login_nodes => {
+    match fault {
+        Some(Fault::Freeze(time)) if world.scenario.site.has_many_login_nodes => {
             world.after(world.up_to(time), start_manager);
         }
         _ if login.is_finished || login.is_resume_planned => {}
@@ -63,33 +68,41 @@ fn witness(world: &World, blow: Option<Blow>) {
 }
 
 fn observe(event: Event) {
-    let world = World::current();
+    let world = SimulatedWorld::current();
     match event {
-        // One that has been replaced may say anything before it notices.
+        // A manager that has lost its lease may say anything before it notices.
         _ if world.login.borrow().holder != world.process().name => {}
         Event::Note(text) | Event::Warning(text) => world.note(format_args!("{text}")),
         Event::Succeeded(result) | Event::Retrying(result, _) | Event::Failed(result) => {
             world.note(format_args!("hears of {} as {:?}: {}", result.name, result.attempt, result.ended.outcome));
             let is_fair = match &result.ended.outcome {
-                Outcome::Unrunnable(why) => why.contains("jobs in a row") || why.contains("refused its job"),
+                Outcome::Unrunnable(why) => FAIR_FAILURES.iter().any(|words| why.contains(words)),
                 Outcome::MissingOutput(_) => false,
                 _ => true,
             };
             assert!(is_fair, "{} fails for no fault of its own: {}", result.name, result.ended.outcome);
         }
-        Event::Error(error) => assert!(error.message.contains(READ_ERROR), "{}", error.render(false)),
+        Event::Error(error) => {
+            let is_fair = error.message.contains(READ_ERROR) || error.message.contains(DEAD_SERVICE);
+            assert!(is_fair, "{}", error.render(false));
+        }
         _ => {}
     }
 }
 
 impl Session {
-    fn later(self: &Rc<Self>, world: &World, delay: Seconds, action: impl FnOnce(&Rc<Self>, &World) + 'static) {
+    fn later(
+        self: &Rc<Self>,
+        world: &SimulatedWorld,
+        delay: Seconds,
+        action: impl FnOnce(&Rc<Self>, &SimulatedWorld) + 'static,
+    ) {
         let session = self.clone();
         world.after_in(&self.process, delay, move |world| action(&session, world));
     }
 
-    /// Others get the time to act between its steps, as they do while a large workflow is judged.
-    fn load(self: &Rc<Self>, world: &World) {
+    /// Others get the time to act between its steps, as they do during the staleness check of a large workflow.
+    fn load(self: &Rc<Self>, world: &SimulatedWorld) {
         match Ledger::load_with_holder(|_| {}) {
             Ok((ledger, None)) => self.later(world, world.up_to(1.0), |session, world| session.check(world, ledger)),
             Ok((_, Some(holder))) => stop(world, &holder.held_by()),
@@ -97,8 +110,8 @@ impl Session {
         }
     }
 
-    fn check(self: &Rc<Self>, world: &World, ledger: Ledger) {
-        let setup = RunRequest { executor: Some(Arc::new(Scheduler)), ..RunRequest::default() };
+    fn check(self: &Rc<Self>, world: &SimulatedWorld, ledger: Ledger) {
+        let setup = RunRequest { executor: Some(Arc::new(SimulatedScheduler)), ..RunRequest::default() };
         let plan = Workflow::load(Path::new("w.flow")).and_then(|workflow| setup.plan(workflow, Vec::new())).unwrap();
         match setup.check(plan, ledger).and_then(|launch| launch.obstacles().pop().map_or(Ok(launch), Err)) {
             Ok(launch) => self.later(world, world.up_to(1.0), |session, world| session.begin(world, launch)),
@@ -106,7 +119,7 @@ impl Session {
         }
     }
 
-    fn begin(self: &Rc<Self>, world: &World, mut launch: Launch) {
+    fn begin(self: &Rc<Self>, world: &SimulatedWorld, mut launch: Launch) {
         // Any file will do, and a small one is quickly copied.
         launch.options.worker = Some("w.flow".into());
         match Manager::begin(launch, Box::leak(Box::new(observe))) {
@@ -122,22 +135,22 @@ impl Session {
         }
     }
 
-    fn beat(self: &Rc<Self>, world: &World, run: u32) {
+    fn beat(self: &Rc<Self>, world: &SimulatedWorld, run: u32) {
         self.later(world, 1.0, move |session, world| {
             Heartbeat::beat(run);
             session.beat(world, run);
         });
     }
 
-    fn tick(self: &Rc<Self>, world: &World) {
+    fn tick(self: &Rc<Self>, world: &SimulatedWorld) {
         self.turn(world);
         if let Some(manager) = self.manager.borrow().as_ref() {
             self.later(world, manager.pause().as_secs_f64().max(0.1), Self::tick);
         }
     }
 
-    /// As when a signal arrives. One that has yet to begin just dies of it.
-    pub fn signal(self: &Rc<Self>, world: &World, conclusion: Conclusion) {
+    /// As when a signal arrives. A manager that has not begun yet dies of it.
+    pub fn signal(self: &Rc<Self>, world: &SimulatedWorld, conclusion: Conclusion) {
         self.later(world, 0.0, move |session, world| {
             world.note(format_args!("is told to end as {conclusion:?}"));
             match session.manager.borrow_mut().as_mut() {
@@ -147,7 +160,7 @@ impl Session {
         });
     }
 
-    fn turn(self: &Rc<Self>, world: &World) {
+    fn turn(self: &Rc<Self>, world: &SimulatedWorld) {
         let mut manager = self.manager.take().unwrap();
         if let Some(end) = manager.turn().transpose() {
             return match manager.leave(end) {
@@ -170,16 +183,33 @@ impl Session {
     }
 }
 
-fn conclude(world: &World, run: &Run) {
+fn conclude(world: &SimulatedWorld, run: &Run) {
     let conclusion = run.end.unwrap().conclusion;
     world.note(format_args!("ends as {conclusion:?}"));
-    let is_doomed = |name: &str| world.scenario.is_doomed(world.scenario.task_named(name));
+    let can_never_succeed = |name: &str| {
+        world.scenario.service_named(name).is_none()
+            && world.scenario.can_never_succeed(world.scenario.task_named(name))
+    };
     world.login.borrow_mut().is_finished = matches!(conclusion, Conclusion::Done | Conclusion::Failed)
-        && run.failures.iter().all(|failure| is_doomed(&failure.name));
+        && run.failures.iter().all(|failure| can_never_succeed(&failure.name));
+    if conclusion != Conclusion::Left {
+        check_that_services_stop(world);
+    }
     world.exit();
 }
 
-fn stop(world: &World, error: &Diagnostic) {
+/// No service outlasts a run that is over.
+fn check_that_services_stop(world: &SimulatedWorld) {
+    let running = |world: &SimulatedWorld| world.truth.borrow().services.running(&world.queue.borrow().jobs);
+    let left = running(world);
+    if !left.is_empty() {
+        world.after(STOP_DELAY, move |world| {
+            assert!(!running(world).iter().any(|service| left.contains(service)), "a service is left running");
+        });
+    }
+}
+
+fn stop(world: &SimulatedWorld, error: &Diagnostic) {
     world.note(format_args!("stops: {}", error.message));
     assert!(FAIR_ERRORS.iter().any(|words| error.message.contains(words)), "{}", error.render(false));
     world.exit();

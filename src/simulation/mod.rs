@@ -1,9 +1,9 @@
 //! Takes the real managers and workers through random workflows and faults, on real files and a simulated clock.
 //!
-//! Planning, the ledger, the hold, the schedule, inboxes, journals and the verdicts on jobs are the code that ships.
+//! Planning, the ledger, the lease, the schedule, inboxes, journals and the jobs' lifecycle are the code that ships.
 //! Stand-ins are the scheduler (`queue`), the threads that drive a manager (`login`) and a worker (`node`), the tasks'
-//! scripts, and the delay with which one machine sees another's writes (`network`). `truth` holds the invariants.
-//! A run depends on its seed alone.
+//! scripts, and the delay with which one machine sees another's writes (`network`).
+//! `truth` and `services` hold the invariants. A run depends on its seed alone.
 
 mod faults;
 mod login;
@@ -11,6 +11,7 @@ mod network;
 mod node;
 mod queue;
 mod scenario;
+mod services;
 mod truth;
 mod world;
 
@@ -19,7 +20,7 @@ use std::{env, fs, panic};
 
 use crate::record::Digest;
 use scenario::Scenario;
-use world::World;
+use world::SimulatedWorld;
 
 const SEEDS: u64 = 300;
 
@@ -41,13 +42,13 @@ pub fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
 }
 
 /// Gives the digest of all that happened.
-fn simulate(seed: u64) -> Digest {
+fn simulate(seed: u64, has_services: bool) -> Digest {
     let project = tempfile::tempdir_in(env::var_os("XDG_CONFIG_HOME").unwrap()).unwrap();
     env::set_current_dir(&project).unwrap();
-    let scenario = Scenario::random(seed);
+    let scenario = Scenario::random(seed, has_services);
     fs::write("w.flow", scenario.workflow()).unwrap();
     fs::write("config.yml", scenario.config()).unwrap();
-    let world = World::enter(scenario);
+    let world = SimulatedWorld::enter(scenario);
     world.note(format_args!("seed {seed}: {:#?}\n{}", world.scenario.site, world.scenario.workflow()));
     faults::plan(&world);
     login::start_manager(&world);
@@ -73,10 +74,16 @@ fn in_own_process(test: impl FnOnce()) {
 
 #[test]
 fn nothing_is_lost_or_repeated_whatever_fails() {
-    in_own_process(|| for_each_seed(|seed| _ = simulate(seed)));
+    in_own_process(|| for_each_seed(|seed| _ = simulate(seed, false)));
+}
+
+#[test]
+fn services_are_up_for_their_consumers_and_then_stop_whatever_fails() {
+    in_own_process(|| for_each_seed(|seed| _ = simulate(seed, true)));
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    in_own_process(|| (0..20).for_each(|seed| assert_eq!(simulate(seed), simulate(seed), "seed {seed}")));
+    let check = |seed, has_services| assert_eq!(simulate(seed, has_services), simulate(seed, has_services), "{seed}");
+    in_own_process(|| (0..30).for_each(|seed| check(seed, seed >= 20)));
 }

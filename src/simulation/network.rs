@@ -10,27 +10,27 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::world::{Process, World};
+use super::world::{SimulatedProcess, SimulatedWorld};
 use crate::schedule::Seconds;
 
-struct Write {
+struct FileWrite {
     bytes: std::ops::Range<u64>,
     at: Seconds,
     /// From when the first of them shows until the last does.
     showing: std::ops::Range<Seconds>,
 }
 
-struct Written {
+struct WrittenFile {
     path: PathBuf,
     writer: String,
     is_by_manager: bool,
     synced: u64,
-    writes: Vec<Write>,
+    writes: Vec<FileWrite>,
 }
 
 /// By each file's name.
 #[derive(Default)]
-pub struct Network(BTreeMap<String, Written>);
+pub struct Network(BTreeMap<String, WrittenFile>);
 
 fn path_of(file: &File) -> PathBuf {
     fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap()
@@ -40,13 +40,13 @@ fn name_of(path: &Path) -> &str {
     path.file_name().unwrap().to_str().unwrap()
 }
 
-impl Written {
+impl WrittenFile {
     fn length(&self) -> u64 {
         self.writes.last().map_or(0, |write| write.bytes.end)
     }
 
     fn shown(&self, now: Seconds) -> u64 {
-        let Some(Write { bytes, showing, .. }) = self.writes.iter().rfind(|it| it.showing.start <= now) else {
+        let Some(FileWrite { bytes, showing, .. }) = self.writes.iter().rfind(|it| it.showing.start <= now) else {
             return 0;
         };
         let share = if now < showing.end { (now - showing.start) / (showing.end - showing.start) } else { 1.0 };
@@ -55,7 +55,7 @@ impl Written {
 }
 
 impl Network {
-    pub fn write(&mut self, world: &World, file: &File, bytes: &[u8], offset: u64) {
+    pub fn write(&mut self, world: &SimulatedWorld, file: &File, bytes: &[u8], offset: u64) {
         file.write_all_at(bytes, offset).unwrap();
         let (path, process) = (path_of(file), world.process());
         let name = name_of(&path).to_owned();
@@ -63,11 +63,11 @@ impl Network {
             self.0.remove(&name);
         }
         let (writer, is_by_manager) = (process.name.clone(), process.is_manager);
-        let new = || Written { path, writer, is_by_manager, synced: 0, writes: Vec::new() };
+        let new = || WrittenFile { path, writer, is_by_manager, synced: 0, writes: Vec::new() };
         let writes = &mut self.0.entry(name).or_insert_with(new).writes;
         let (lag, earlier) = (world.up_to(world.scenario.site.lag), writes.last().map_or(0.0, |it| it.showing.end));
         let showing = (world.time() + lag / 2.0).max(earlier)..(world.time() + lag).max(earlier);
-        writes.push(Write { bytes: offset..offset + bytes.len() as u64, at: world.time(), showing });
+        writes.push(FileWrite { bytes: offset..offset + bytes.len() as u64, at: world.time(), showing });
     }
 
     pub fn sync(&mut self, file: &File) {
@@ -76,8 +76,8 @@ impl Network {
         }
     }
 
-    pub fn open(&self, now: Seconds, reader: Option<&Process>, path: &Path) -> io::Result<(File, u64)> {
-        if reader.is_some_and(|reader| now < reader.blind_until.get()) {
+    pub fn open(&self, now: Seconds, reader: Option<&SimulatedProcess>, path: &Path) -> io::Result<(File, u64)> {
+        if reader.is_some_and(|reader| now < reader.reads_fail_until.get()) {
             return Err(io::Error::from_raw_os_error(libc::EIO));
         }
         let (file, name) = (File::open(path)?, name_of(path));
@@ -99,7 +99,7 @@ impl Network {
     }
 
     /// Inboxes are closed after each write, which sends it to the server. A journal keeps what others have seen of it.
-    pub fn lose_unsynced(&mut self, world: &World, process: &Process) {
+    pub fn lose_unsynced(&mut self, world: &SimulatedWorld, process: &SimulatedProcess) {
         for (_, written) in self.0.iter_mut().filter(|(name, it)| it.writer == process.name && !name.contains(".inbox"))
         {
             let safe = written.synced.max(if written.is_by_manager { 0 } else { written.shown(world.time()) });

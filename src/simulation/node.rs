@@ -8,10 +8,10 @@ use std::rc::Rc;
 
 use flow_executors::Ending;
 
-use super::queue::{self, Phase};
+use super::queue::{self, SimulatedJobState};
 use super::scenario::MAX_SILENCE;
 use super::truth::WHOLE;
-use super::world::{Blow, Process, World};
+use super::world::{Fault, SimulatedProcess, SimulatedWorld};
 use crate::record::{Attempt, Outcome, TaskSpec};
 use crate::schedule::Seconds;
 use crate::sys::Instant;
@@ -21,86 +21,92 @@ use crate::worker::parts::{Halt, Inbox, Next, PERIOD, Underway, Watch};
 /// From the scheduler's SIGTERM to its SIGKILL.
 const KILL_WAIT: Seconds = 10.0;
 
-struct Script {
+struct RunningScript {
     spec: Box<TaskSpec>,
     underway: Underway,
     output: File,
 }
 
-pub struct Node {
+pub struct SimulatedNode {
     job: usize,
-    pub process: Rc<Process>,
-    /// What the scheduler has set out to end it for.
-    doom: RefCell<Option<Ending>>,
+    pub process: Rc<SimulatedProcess>,
+    /// Why the scheduler is ending the job, if it is.
+    scheduler_ending: RefCell<Option<Ending>>,
     worker: RefCell<Option<Rc<Worker>>>,
-    scripts: RefCell<BTreeMap<Attempt, Script>>,
+    scripts: RefCell<BTreeMap<Attempt, RunningScript>>,
 }
 
-pub fn start(world: &World, job: usize) {
+pub fn start(world: &SimulatedWorld, job: usize) {
     let (files, walltime) = world.queue.borrow().jobs.get(job).map(|it| (it.files.clone(), it.walltime)).unwrap();
-    let process = world.spawn(files.stem.clone(), false, move |world, blow| witness(world, job, blow));
-    let (doom, worker, scripts) = Default::default();
-    let node = Rc::new(Node { job, process, doom, worker, scripts });
+    let process = world.spawn(files.stem.clone(), false, move |world, fault| on_fault(world, job, fault));
+    let (scheduler_ending, worker, scripts) = Default::default();
+    let node = Rc::new(SimulatedNode { job, process, scheduler_ending, worker, scripts });
     world.queue.borrow_mut().jobs[job].node = Some(node.clone());
     world.after_in(&node.process, walltime, move |world| terminate(world, job, Ending::OutOfTime));
     node.later(world, 0.0, |node, world| node.open(world, Inbox::new(files), Instant::now()));
 }
 
-/// As a scheduler ends a job.
-pub fn terminate(world: &World, job: usize, ending: Ending) {
+/// Ends a job as a scheduler does: SIGTERM first, and SIGKILL later.
+pub fn terminate(world: &SimulatedWorld, job: usize, ending: Ending) {
     let site = &world.scenario.site;
-    // Whoever cancels a job, and is not told how it ended, takes it to have been killed.
+    // A manager that is not told how a cancelled job ended assumes that it was killed at once.
     if !site.has_accounting || site.unreliability > 0.0 {
-        world.queue.borrow_mut().jobs[job].note_last_words(world);
+        world.queue.borrow_mut().jobs[job].note_kill(world);
     }
-    if matches!(world.queue.borrow().jobs[job].phase, Phase::Queued) {
+    if matches!(world.queue.borrow().jobs[job].state, SimulatedJobState::Queued) {
         return queue::end(world, job, ending);
     }
     let Some(node) = world.queue.borrow().jobs[job].node.clone() else { return };
-    node.doom.borrow_mut().get_or_insert(ending);
+    node.scheduler_ending.borrow_mut().get_or_insert(ending);
     node.later(world, world.up_to(1.0), |node, world| {
         match node.worker.borrow().as_ref() {
             Some(worker) => worker.board().halt(Halt::Signalled),
             None => return world.exit(),
         }
-        node.later(world, KILL_WAIT, |node, world| world.strike(&node.process, Blow::Kill));
+        node.later(world, KILL_WAIT, |node, world| world.inject(&node.process, Fault::Kill));
     });
 }
 
-/// What the scheduler makes of a worker's fate.
-fn witness(world: &World, job: usize, blow: Option<Blow>) {
+/// What the scheduler does when a worker exits or is hit by a fault.
+fn on_fault(world: &SimulatedWorld, job: usize, fault: Option<Fault>) {
     let mut queue = world.queue.borrow_mut();
     let record = &mut queue.jobs[job];
-    if let Some(Blow::Freeze(time)) = blow {
+    if let Some(Fault::Freeze(time)) = fault {
         let is_given_up = world.chance(0.5) && time > MAX_SILENCE;
-        // In the middle of a call it stays frozen for as long as others sleep within that call.
-        record.is_wronged |=
+        // A freeze within a file call can last longer, since other processes may sleep inside that call.
+        record.may_be_replaced |=
             time > MAX_SILENCE / 3.0 || record.node.as_ref().is_some_and(|it| it.process.is_busy.get());
         if is_given_up {
             world.after(world.up_to(time), move |world| queue::end(world, job, Ending::NodeLost));
         }
         return;
     }
-    let doom = record.node.take().and_then(|node| node.doom.take());
-    if blow.is_some() || doom.is_some() {
-        record.note_last_words(world);
+    let scheduler_ending = record.node.take().and_then(|node| node.scheduler_ending.take());
+    if fault.is_some() || scheduler_ending.is_some() {
+        record.note_kill(world);
     }
-    let is_requeued = blow == Some(Blow::Crash) && matches!(record.phase, Phase::Running) && world.chance(0.2);
+    let is_requeued =
+        fault == Some(Fault::Crash) && matches!(record.state, SimulatedJobState::Running) && world.chance(0.2);
     drop(queue);
     world.truth.borrow_mut().job_ends(job);
-    match blow {
+    match fault {
         _ if is_requeued => queue::enqueue(world, job),
-        Some(Blow::Crash) => queue::end(world, job, Ending::NodeLost),
+        Some(Fault::Crash) => queue::end(world, job, Ending::NodeLost),
         _ => {
-            let ending = doom.unwrap_or(Ending::Exited(blow.map_or(0, |_| 137)));
+            let ending = scheduler_ending.unwrap_or(Ending::Exited(fault.map_or(0, |_| 137)));
             // The scheduler takes a while to clean up after a job.
             world.after(world.up_to(world.pick(&[0.1, 10.0])), move |world| queue::end(world, job, ending));
         }
     }
 }
 
-impl Node {
-    fn later(self: &Rc<Self>, world: &World, delay: Seconds, action: impl FnOnce(&Rc<Self>, &World) + 'static) {
+impl SimulatedNode {
+    fn later(
+        self: &Rc<Self>,
+        world: &SimulatedWorld,
+        delay: Seconds,
+        action: impl FnOnce(&Rc<Self>, &SimulatedWorld) + 'static,
+    ) {
         let node = self.clone();
         world.after_in(&self.process, delay, move |world| action(&node, world));
     }
@@ -109,23 +115,23 @@ impl Node {
         self.worker.borrow().clone().unwrap()
     }
 
-    fn open(self: &Rc<Self>, world: &World, mut inbox: Inbox, began: Instant) {
+    fn open(self: &Rc<Self>, world: &SimulatedWorld, mut inbox: Inbox, began: Instant) {
         match inbox.open() {
             Ok(None) => self.later(world, 1.0, move |node, world| node.open(world, inbox, began)),
-            Ok(Some((job_config, orders))) => {
-                let Some(worker) = Worker::begin(inbox, job_config, orders, began).unwrap() else {
+            Ok(Some((job_config, commands))) => {
+                let Some(worker) = Worker::begin(inbox, job_config, commands, began).unwrap() else {
                     return world.exit();
                 };
                 world.note(format_args!("begins"));
                 self.worker.replace(Some(Rc::new(worker)));
                 self.serve(world, Watch::new());
             }
-            Err(_) => world.strike(&self.process, Blow::Kill),
+            Err(_) => world.inject(&self.process, Fault::Kill),
         }
     }
 
     /// One round of the main thread.
-    fn serve(self: &Rc<Self>, world: &World, mut watch: Watch) {
+    fn serve(self: &Rc<Self>, world: &SimulatedWorld, mut watch: Watch) {
         let worker = self.worker();
         let cut: Vec<Attempt> = self.scripts.borrow().keys().copied().filter(|it| worker.board().is_cut(*it)).collect();
         cut.into_iter().for_each(|attempt| self.end_script(world, attempt));
@@ -146,7 +152,7 @@ impl Node {
     }
 
     /// A task's thread takes its next one.
-    fn work(self: &Rc<Self>, world: &World) {
+    fn work(self: &Rc<Self>, world: &SimulatedWorld) {
         let worker = self.worker();
         let next = worker.board().next();
         match next {
@@ -155,6 +161,7 @@ impl Node {
             Some(Next::Start(spec, _)) => {
                 let mut underway = Underway::begin(&worker, &spec).unwrap();
                 match underway.make_way(&worker, &spec) {
+                    Ok(()) if spec.is_service => self.start_service(world, spec, underway),
                     Ok(()) => self.start_script(world, spec, underway),
                     Err(outcome) => worker.finish(&spec, underway.end(&worker, &spec, outcome)),
                 }
@@ -163,18 +170,52 @@ impl Node {
         self.later(world, 0.0, Self::work);
     }
 
-    fn start_script(self: &Rc<Self>, world: &World, spec: Box<TaskSpec>, underway: Underway) {
+    fn start_script(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, underway: Underway) {
         world.note(format_args!("starts {} as {:?}", spec.name, spec.attempt));
         let (task, attempt) = (world.scenario.task_named(&spec.name), spec.attempt);
         let first_half = world.truth.borrow_mut().script_starts(world, task, attempt, self.job);
         let mut output = File::create(&world.scenario.tasks[task].output).unwrap();
         output.write_all(first_half.as_bytes()).and_then(|()| output.set_modified(world.date())).unwrap();
-        self.scripts.borrow_mut().insert(attempt, Script { spec, underway, output });
+        self.scripts.borrow_mut().insert(attempt, RunningScript { spec, underway, output });
         self.later(world, world.scenario.tasks[task].duration, move |node, world| node.end_script(world, attempt));
     }
 
-    fn end_script(self: &Rc<Self>, world: &World, attempt: Attempt) {
-        let Some(Script { spec, underway, mut output }) = self.scripts.borrow_mut().remove(&attempt) else { return };
+    /// A service runs until it is told to end.
+    fn start_service(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, underway: Underway) {
+        world.note(format_args!("starts {} as {:?}", spec.name, spec.attempt));
+        let (scenario, attempt) = (&world.scenario, spec.attempt);
+        let service = scenario.service_named(&spec.name).unwrap();
+        let jobs = &world.queue.borrow().jobs;
+        world.truth.borrow_mut().services.service_starts(scenario, jobs, service, attempt, self.job);
+        let output = File::create(&scenario.services[service].output).unwrap();
+        output.set_modified(world.date()).unwrap();
+        self.scripts.borrow_mut().insert(attempt, RunningScript { spec, underway, output });
+        self.later(world, scenario.services[service].startup, move |node, world| {
+            if node.scripts.borrow().contains_key(&attempt) {
+                world.truth.borrow_mut().services.service_serves(attempt);
+                node.worker().report_serving(attempt);
+            }
+        });
+    }
+
+    fn end_service(&self, world: &SimulatedWorld, spec: &TaskSpec, underway: Underway) {
+        let worker = self.worker();
+        let was_stopped = worker.board().halted.is_none();
+        world.note(format_args!("ends {}, which was {}", spec.name, if was_stopped { "stopped" } else { "killed" }));
+        let (mut truth, queue) = (world.truth.borrow_mut(), world.queue.borrow());
+        truth.services.service_ends(&queue.jobs, &spec.name, spec.attempt, was_stopped);
+        drop((truth, queue));
+        let outcome = if was_stopped { Outcome::Succeeded } else { Outcome::Interrupted };
+        worker.finish(spec, underway.end(&worker, spec, outcome));
+    }
+
+    fn end_script(self: &Rc<Self>, world: &SimulatedWorld, attempt: Attempt) {
+        let Some(RunningScript { spec, underway, mut output }) = self.scripts.borrow_mut().remove(&attempt) else {
+            return;
+        };
+        if spec.is_service {
+            return self.end_service(world, &spec, underway);
+        }
         let (worker, task) = (self.worker(), world.scenario.task_named(&spec.name));
         let is_cut = worker.board().is_cut(attempt);
         let outcome = world.truth.borrow_mut().script_ends(&world.scenario, task, attempt, is_cut);
@@ -188,7 +229,7 @@ impl Node {
         worker.finish(&spec, ended);
         if outcome == Some(Outcome::Succeeded) {
             let journal = world.queue.borrow().jobs[self.job].files.journal();
-            world.truth.borrow_mut().is_reported(
+            world.truth.borrow_mut().note_reported(
                 task,
                 attempt,
                 world.network.borrow().extent(world.time(), &journal).1,

@@ -4,92 +4,97 @@ use std::rc::Rc;
 
 use flow_executors::{Ending, Executor, JobId, JobRef, JobState, Layout, Site, Submission, SubmitError, Unanswered};
 
-use super::node::{self, Node};
-use super::world::World;
+use super::node::{self, SimulatedNode};
+use super::world::SimulatedWorld;
 use crate::record::JobFiles;
 use crate::schedule::Seconds;
 
 /// How long a finished job stays on the list, where there is accounting.
 const LINGERING: Seconds = 20.0;
 
-pub enum Phase {
+pub enum SimulatedJobState {
     Queued,
     Running,
     Ended(Ending, Seconds),
 }
 
-pub struct Job {
+pub struct SimulatedJob {
     name: String,
     pub files: JobFiles,
     pub walltime: Seconds,
-    pub phase: Phase,
-    /// It can outlive the scheduler's record of it.
-    pub node: Option<Rc<Node>>,
+    pub state: SimulatedJobState,
+    /// Its worker, which can outlive the scheduler's record of the job.
+    pub node: Option<Rc<SimulatedNode>>,
     pub unlisted_until: Seconds,
     was_just_left_out: bool,
     was_ever_left_out: bool,
-    /// It gave no sign of life for long, or the scheduler kept denying it. So a manager may rightly have replaced it.
-    pub is_wronged: bool,
-    /// How much of its journal had shown when it was killed. What comes later may come too late.
-    pub last_words: Option<u64>,
+    /// It was silent for long, or the scheduler kept leaving it out, so a manager may rightly have replaced it.
+    pub may_be_replaced: bool,
+    /// How much of its journal had shown when it was killed. A manager need not wait for the rest.
+    pub shown_when_killed: Option<u64>,
 }
 
 /// A job's id is its position.
 #[derive(Default)]
-pub struct Queue {
-    pub jobs: Vec<Job>,
+pub struct SimulatedQueue {
+    pub jobs: Vec<SimulatedJob>,
     pub down_until: Seconds,
 }
 
-impl Job {
+impl SimulatedJob {
     pub fn has_ended(&self) -> bool {
-        matches!(self.phase, Phase::Ended(..))
+        matches!(self.state, SimulatedJobState::Ended(..))
     }
 
-    /// Once its worker has left, one list without it is enough to take it for gone.
+    /// A manager may rightly believe that its scripts have ended, since it was replaced or is being killed.
+    pub fn may_be_written_off(&self) -> bool {
+        self.may_be_replaced || self.shown_when_killed.is_some()
+    }
+
+    /// Whether it counts against `max_running_jobs`. Once its worker has left, one list without it is enough.
     fn must_be_counted(&self) -> bool {
-        let has_left = matches!(self.phase, Phase::Running) && self.node.is_none();
-        !(self.has_ended() || self.is_wronged || has_left && self.was_ever_left_out)
+        let has_left = matches!(self.state, SimulatedJobState::Running) && self.node.is_none();
+        !(self.has_ended() || self.may_be_replaced || has_left && self.was_ever_left_out)
     }
 
-    pub fn note_last_words(&mut self, world: &World) {
-        self.last_words.get_or_insert(world.network.borrow().extent(world.time(), &self.files.journal()).0);
+    pub fn note_kill(&mut self, world: &SimulatedWorld) {
+        self.shown_when_killed.get_or_insert(world.network.borrow().extent(world.time(), &self.files.journal()).0);
     }
 }
 
-pub fn end(world: &World, job: usize, ending: Ending) {
+pub fn end(world: &SimulatedWorld, job: usize, ending: Ending) {
     let job = &mut world.queue.borrow_mut().jobs[job];
     if !job.has_ended() {
         world.note(format_args!("{} ends: {ending:?}", job.files.stem));
-        job.phase = Phase::Ended(ending, world.time());
+        job.state = SimulatedJobState::Ended(ending, world.time());
     }
 }
 
-pub fn enqueue(world: &World, job: usize) {
-    world.queue.borrow_mut().jobs[job].phase = Phase::Queued;
+pub fn enqueue(world: &SimulatedWorld, job: usize) {
+    world.queue.borrow_mut().jobs[job].state = SimulatedJobState::Queued;
     world.after(world.up_to(world.scenario.site.queue_wait), move |world| {
         if !world.queue.borrow().jobs[job].has_ended() {
-            world.queue.borrow_mut().jobs[job].phase = Phase::Running;
+            world.queue.borrow_mut().jobs[job].state = SimulatedJobState::Running;
             node::start(world, job);
         }
     });
 }
 
-fn accept(world: &World, submission: &Submission) -> Vec<JobId> {
+fn accept(world: &SimulatedWorld, submission: &Submission) -> Vec<JobId> {
     world.note(format_args!("{} jobs are queued as {}", submission.count, submission.name));
     let mut queue = world.queue.borrow_mut();
     let first = queue.jobs.len();
-    queue.jobs.extend((0..submission.count).map(|index| Job {
+    queue.jobs.extend((0..submission.count).map(|index| SimulatedJob {
         name: submission.name.clone(),
         files: JobFiles::new(&submission.name, index),
         walltime: submission.resources.walltime.unwrap() as f64,
-        phase: Phase::Queued,
+        state: SimulatedJobState::Queued,
         node: None,
         unlisted_until: 0.0,
         was_just_left_out: false,
         was_ever_left_out: false,
-        is_wronged: false,
-        last_words: None,
+        may_be_replaced: false,
+        shown_when_killed: None,
     }));
     let live = queue.jobs.iter().filter(|job| job.must_be_counted()).count();
     assert!(live <= world.scenario.site.max_jobs as usize, "more than max_running_jobs");
@@ -99,13 +104,13 @@ fn accept(world: &World, submission: &Submission) -> Vec<JobId> {
 }
 
 /// The world, if the scheduler answers.
-fn reach() -> Result<Rc<World>, Unanswered> {
-    let world = World::current();
+fn reach() -> Result<Rc<SimulatedWorld>, Unanswered> {
+    let world = SimulatedWorld::current();
     let is_down = world.time() < world.queue.borrow().down_until || goes_wrong(&world);
     if is_down { Err(Unanswered("timed out".into())) } else { Ok(world) }
 }
 
-fn goes_wrong(world: &World) -> bool {
+fn goes_wrong(world: &SimulatedWorld) -> bool {
     world.chance(world.scenario.site.unreliability / 2.0)
 }
 
@@ -113,9 +118,9 @@ fn position(job: &JobRef) -> usize {
     job.id.parse().unwrap()
 }
 
-pub struct Scheduler;
+pub struct SimulatedScheduler;
 
-impl Executor for Scheduler {
+impl Executor for SimulatedScheduler {
     fn site(&self) -> Site {
         Site::default()
     }
@@ -136,7 +141,7 @@ impl Executor for Scheduler {
         if !goes_wrong(&world) {
             return Ok(accept(&world, submission));
         }
-        // It acts a little after its command has given up.
+        // The scheduler queues the jobs a little after the command has given up.
         let submission = submission.clone();
         world.after(world.up_to(1.0), move |world| _ = accept(world, &submission));
         Err(SubmitError::Uncertain("the connection was lost".into()))
@@ -156,14 +161,16 @@ impl Executor for Scheduler {
             let job = &mut world.queue.borrow_mut().jobs[position(job)];
             job.was_just_left_out = !job.was_just_left_out && goes_wrong(&world);
             job.was_ever_left_out |= job.was_just_left_out;
-            match job.phase {
+            match job.state {
                 _ if job.was_just_left_out || world.time() < job.unlisted_until => JobState::Absent,
-                Phase::Queued => JobState::Queued(None),
-                Phase::Running => JobState::Running,
-                Phase::Ended(_, at) if world.scenario.site.has_accounting && world.time() < at + LINGERING => {
+                SimulatedJobState::Queued => JobState::Queued(None),
+                SimulatedJobState::Running => JobState::Running,
+                SimulatedJobState::Ended(_, at)
+                    if world.scenario.site.has_accounting && world.time() < at + LINGERING =>
+                {
                     JobState::Ended
                 }
-                Phase::Ended(..) => JobState::Absent,
+                SimulatedJobState::Ended(..) => JobState::Absent,
             }
         };
         Ok(jobs.iter().map(state_of).collect())
@@ -173,8 +180,8 @@ impl Executor for Scheduler {
         let Some(world) = reach().ok().filter(|world| world.scenario.site.has_accounting) else {
             return Ending::Unknown;
         };
-        match &world.queue.borrow().jobs[position(job)].phase {
-            Phase::Ended(ending, _) => ending.clone(),
+        match &world.queue.borrow().jobs[position(job)].state {
+            SimulatedJobState::Ended(ending, _) => ending.clone(),
             _ => Ending::Unknown,
         }
     }

@@ -16,7 +16,7 @@ use flow_executors::process::Identity;
 
 use super::login::Login;
 use super::network::Network;
-use super::queue::Queue;
+use super::queue::SimulatedQueue;
 use super::scenario::Scenario;
 use super::truth::Truth;
 use crate::record::Digest;
@@ -25,15 +25,15 @@ use crate::sys::{self, SimulatedEnvironment};
 
 /// Far more than any run takes.
 const DEADLINE: Seconds = 4.0 * 3600.0;
-/// What a right clock shows when the simulation begins.
+/// What a correct clock shows when the simulation begins.
 const EPOCH: Seconds = 1e9;
 
 thread_local! {
-    static WORLD: RefCell<Weak<World>> = const { RefCell::new(Weak::new()) };
+    static WORLD: RefCell<Weak<SimulatedWorld>> = const { RefCell::new(Weak::new()) };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Blow {
+pub enum Fault {
     Kill,
     /// Its machine goes down, with what it had not synced.
     Crash,
@@ -41,21 +41,21 @@ pub enum Blow {
     Freeze(Seconds),
 }
 
-/// A blow that comes in the middle of a file call.
+/// A fault that will come in the middle of a file call.
 #[derive(Clone, Copy)]
-pub struct Fuse {
-    pub blow: Blow,
+pub struct PendingFault {
+    pub fault: Fault,
     pub calls_left: u32,
-    /// Reads are so many that they would get nearly all.
+    /// Usually false, since reads are so common that nearly every fault would fall on one.
     pub counts_reads: bool,
 }
 
-type Action = Box<dyn FnOnce(&World)>;
-type Planned = (Option<Rc<Process>>, Action);
-/// Hears of each blow that a process takes, and with `None` of its own exit.
-type Witness = Box<dyn Fn(&World, Option<Blow>)>;
+type Callback = Box<dyn FnOnce(&SimulatedWorld)>;
+type Planned = (Option<Rc<SimulatedProcess>>, Callback);
+/// Is called with each fault that hits a process, and with `None` when the process exits.
+type FaultHandler = Box<dyn Fn(&SimulatedWorld, Option<Fault>)>;
 
-pub struct Process {
+pub struct SimulatedProcess {
     pub name: String,
     pub is_manager: bool,
     pub born: Seconds,
@@ -64,19 +64,19 @@ pub struct Process {
     frozen_until: Cell<Seconds>,
     /// It is in the middle of a call.
     pub is_busy: Cell<bool>,
-    pub fuse: Cell<Option<Fuse>>,
+    pub pending_fault: Cell<Option<PendingFault>>,
     /// Until then its attempts to read fail.
-    pub blind_until: Cell<Seconds>,
-    witness: Witness,
+    pub reads_fail_until: Cell<Seconds>,
+    on_fault: FaultHandler,
 }
 
 struct Killed;
 
-pub struct World {
+pub struct SimulatedWorld {
     pub scenario: Scenario,
     pub random: RefCell<fastrand::Rng>,
     pub network: RefCell<Network>,
-    pub queue: RefCell<Queue>,
+    pub queue: RefCell<SimulatedQueue>,
     pub login: RefCell<Login>,
     pub truth: RefCell<Truth>,
     began: Instant,
@@ -85,13 +85,13 @@ pub struct World {
     /// By their time, whose bits sort as it does, and then in the order in which they were planned.
     events: RefCell<BTreeMap<(u64, u64), Planned>>,
     planned: Cell<u64>,
-    current: RefCell<Option<Rc<Process>>>,
+    current: RefCell<Option<Rc<SimulatedProcess>>>,
     history: Cell<Digest>,
-    is_told: bool,
+    is_printing: bool,
 }
 
-impl World {
-    /// Becomes this thread's surroundings.
+impl SimulatedWorld {
+    /// Makes it this thread's clock and file system.
     pub fn enter(scenario: Scenario) -> Rc<Self> {
         // Jobs' names come from this.
         fastrand::seed(scenario.seed);
@@ -101,7 +101,7 @@ impl World {
             truth: RefCell::new(Truth::new(&scenario)),
             began: Instant::now(),
             identity: Identity::current(),
-            is_told: super::number_from("FLOW_SEED").is_some(),
+            is_printing: super::number_from("FLOW_SEED").is_some(),
             scenario,
             network,
             queue,
@@ -125,7 +125,7 @@ impl World {
         self.now.get()
     }
 
-    /// By the file server's clock, which is right.
+    /// By the file server's clock, which is correct.
     pub fn date(&self) -> std::time::SystemTime {
         std::time::UNIX_EPOCH + Duration::from_secs_f64(EPOCH + self.time())
     }
@@ -147,7 +147,7 @@ impl World {
         let who = self.current.borrow().as_ref().map(|process| format!("{}: ", process.name));
         let line = format!("{:8.3} {}{what}", self.time(), who.unwrap_or_default());
         self.history.set(Digest::of_pair(line.as_bytes(), self.history.get()));
-        if self.is_told {
+        if self.is_printing {
             eprintln!("{line}");
         }
     }
@@ -156,31 +156,47 @@ impl World {
         self.history.get()
     }
 
-    /// Each has a machine of its own, whose clock is off.
+    /// Each process has a machine of its own, whose clock is off.
     pub fn spawn(
         &self,
         name: String,
         is_manager: bool,
-        witness: impl Fn(&World, Option<Blow>) + 'static,
-    ) -> Rc<Process> {
+        on_fault: impl Fn(&SimulatedWorld, Option<Fault>) + 'static,
+    ) -> Rc<SimulatedProcess> {
         let skew = self.up_to(2.0 * self.scenario.site.skew) - self.scenario.site.skew;
-        let (is_dead, frozen_until, is_busy, fuse, blind_until) = Default::default();
-        let witness = Box::new(witness);
+        let (is_dead, frozen_until, is_busy, pending_fault, reads_fail_until) = Default::default();
+        let on_fault = Box::new(on_fault);
         let born = self.time();
-        Rc::new(Process { name, is_manager, born, skew, is_dead, frozen_until, is_busy, fuse, blind_until, witness })
+        Rc::new(SimulatedProcess {
+            name,
+            is_manager,
+            born,
+            skew,
+            is_dead,
+            frozen_until,
+            is_busy,
+            pending_fault,
+            reads_fail_until,
+            on_fault,
+        })
     }
 
-    /// For what happens outside any process that can be struck.
-    pub fn after(&self, delay: Seconds, action: impl FnOnce(&World) + 'static) {
+    /// Plans something that belongs to no process, so that no fault can stop it.
+    pub fn after(&self, delay: Seconds, action: impl FnOnce(&SimulatedWorld) + 'static) {
         self.plan(self.time() + delay, None, Box::new(action));
     }
 
-    /// It waits while the process is frozen, and never comes if that dies.
-    pub fn after_in(&self, process: &Rc<Process>, delay: Seconds, action: impl FnOnce(&World) + 'static) {
+    /// Plans an action of a process. It waits while the process is frozen, and is dropped if it dies.
+    pub fn after_in(
+        &self,
+        process: &Rc<SimulatedProcess>,
+        delay: Seconds,
+        action: impl FnOnce(&SimulatedWorld) + 'static,
+    ) {
         self.plan(self.time() + delay, Some(process.clone()), Box::new(action));
     }
 
-    fn plan(&self, time: Seconds, process: Option<Rc<Process>>, action: Action) {
+    fn plan(&self, time: Seconds, process: Option<Rc<SimulatedProcess>>, action: Callback) {
         let serial = self.planned.replace(self.planned.get() + 1);
         self.events.borrow_mut().insert((time.to_bits(), serial), (process, action));
     }
@@ -208,7 +224,7 @@ impl World {
         self.now.set(end.max(self.time()));
     }
 
-    fn perform(&self, process: Option<Rc<Process>>, action: Action) {
+    fn perform(&self, process: Option<Rc<SimulatedProcess>>, action: Callback) {
         process.iter().for_each(|process| process.is_busy.set(true));
         let outer = self.current.replace(process);
         let outcome = catch_unwind(AssertUnwindSafe(|| action(self)));
@@ -218,7 +234,7 @@ impl World {
         }
     }
 
-    pub fn process(&self) -> Rc<Process> {
+    pub fn process(&self) -> Rc<SimulatedProcess> {
         self.current.borrow().clone().unwrap()
     }
 
@@ -226,26 +242,26 @@ impl World {
     pub fn exit(&self) {
         let process = self.process();
         process.is_dead.set(true);
-        (process.witness)(self, None);
+        (process.on_fault)(self, None);
     }
 
-    pub fn strike(&self, process: &Process, blow: Blow) {
+    pub fn inject(&self, process: &SimulatedProcess, fault: Fault) {
         if process.is_dead.get() {
             return;
         }
-        self.note(format_args!("{blow:?} strikes {}", process.name));
-        match blow {
-            Blow::Freeze(time) => process.frozen_until.set(process.frozen_until.get().max(self.time()) + time),
-            Blow::Kill | Blow::Crash => process.is_dead.set(true),
+        self.note(format_args!("{fault:?} strikes {}", process.name));
+        match fault {
+            Fault::Freeze(time) => process.frozen_until.set(process.frozen_until.get().max(self.time()) + time),
+            Fault::Kill | Fault::Crash => process.is_dead.set(true),
         }
-        if blow == Blow::Crash {
+        if fault == Fault::Crash {
             self.network.borrow_mut().lose_unsynced(self, process);
         }
-        (process.witness)(self, Some(blow));
+        (process.on_fault)(self, Some(fault));
     }
 
     /// Returns once the current process may go on.
-    fn hold_up(&self) {
+    fn wait_while_frozen(&self) {
         let process = self.process();
         while !process.is_dead.get() && self.time() < process.frozen_until.get() {
             self.run_until(process.frozen_until.get());
@@ -255,22 +271,28 @@ impl World {
         }
     }
 
-    /// A file call is where a fuse burns down. `dying` is what is done of the call if that ends the process.
+    /// Counts down to the pending fault. `dying` is the part of the call that gets done if that kills the process.
     fn before_call(&self, is_read: bool, dying: impl FnOnce()) {
         let Some(process) = self.current.borrow().clone() else { return };
-        let Some(fuse) = process.fuse.get().filter(|fuse| fuse.counts_reads || !is_read) else { return };
-        process.fuse.set(fuse.calls_left.checked_sub(1).map(|calls_left| Fuse { calls_left, ..fuse }));
-        if fuse.calls_left == 0 {
-            if !matches!(fuse.blow, Blow::Freeze(_)) {
+        let Some(pending_fault) =
+            process.pending_fault.get().filter(|pending_fault| pending_fault.counts_reads || !is_read)
+        else {
+            return;
+        };
+        process.pending_fault.set(
+            pending_fault.calls_left.checked_sub(1).map(|calls_left| PendingFault { calls_left, ..pending_fault }),
+        );
+        if pending_fault.calls_left == 0 {
+            if !matches!(pending_fault.fault, Fault::Freeze(_)) {
                 dying();
             }
-            self.strike(&process, fuse.blow);
-            self.hold_up();
+            self.inject(&process, pending_fault.fault);
+            self.wait_while_frozen();
         }
     }
 }
 
-impl SimulatedEnvironment for World {
+impl SimulatedEnvironment for SimulatedWorld {
     /// On one login node, every earlier manager is provably dead.
     fn identity(&self) -> Identity {
         let mut identity = self.identity.clone();
@@ -293,10 +315,10 @@ impl SimulatedEnvironment for World {
     fn sleep(&self, time: Duration) {
         // Others may sleep within this call, for any length of time.
         if !self.process().is_manager {
-            self.strike(&self.process(), Blow::Freeze(0.0));
+            self.inject(&self.process(), Fault::Freeze(0.0));
         }
         self.run_until(self.time() + time.as_secs_f64());
-        self.hold_up();
+        self.wait_while_frozen();
     }
 
     fn open(&self, path: &Path) -> io::Result<(File, u64)> {

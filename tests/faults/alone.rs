@@ -9,7 +9,7 @@ use crate::cluster::{SILENCE_SECONDS, Scheduler, Undo, trial};
 use crate::trial::{Trial, assert_each_ran_once, workers};
 
 #[test]
-fn the_controller_is_down_for_longer_than_any_patience() {
+fn the_controller_is_down_for_longer_than_any_timeout() {
     let later =
         "step later:\n    input work[0].made\n    output made = \"later\"\n    bash: . task.bash; touch {{made}}\n";
     let trial = trial(&(workers(2, &["job_size = 1"], "gate {{i}}") + later));

@@ -10,7 +10,7 @@ fn hog(seconds: &str) -> String {
     format!("perl -e '$x = \"x\"; $x x= 300 << 20; sleep {seconds}'")
 }
 
-/// Kills the worker, and with it the job, as a crash would: it has no last words.
+/// Kills the worker, and with it the job, as a crash would: it writes no exit record.
 const KILL_WORKER: &str = "kill -9 $PPID; sleep 300";
 
 #[test]

@@ -1,4 +1,4 @@
-//! Being a good citizen.
+//! The limits on how many jobs flow has, and on how often it calls the scheduler.
 
 use crate::cluster::trial;
 use crate::trial::{Trial, assert_each_ran_once, workers};

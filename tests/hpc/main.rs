@@ -27,6 +27,10 @@ fn is_local() -> bool {
     executor() == "local"
 }
 
+fn jobs_outlive_manager() -> bool {
+    !is_local()
+}
+
 fn project(workflow: &str) -> Project {
     Project::new(workflow).on_executor_under_test()
 }

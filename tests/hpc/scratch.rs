@@ -14,7 +14,7 @@ fn ending_with(last_line: &str) -> Project {
             workdir = tmp
             bash:
                 [[ $PWD == {{{{tmp}}}} ]]
-                mkdir sealed; touch sealed/litter; chmod 500 sealed
+                mkdir sealed; touch sealed/leftover; chmod 500 sealed
                 cp {{{{data}}}} {{{{out}}}}
                 echo "$PWD" > "$(dirname {{{{out}}}})/where"
                 {last_line}

@@ -1,7 +1,7 @@
-//! `service`.
+//! `service`. tests/unattended runs this file too, so that it needs no cluster to be run.
 
+use super::{jobs_outlive_manager, project};
 use crate::common::{Project, Ran, Running, wait_until};
-use crate::{is_local, project, run_until_written};
 
 /// A server that notes its start and its stop in `events`, and dies when the file `poison` appears.
 const SERVER: &str = r#"
@@ -18,7 +18,7 @@ const SERVER: &str = r#"
             exit 9
 "#;
 
-/// Two users, with a step between them that has no use for it. The first waits while the file `pause` exists.
+/// Two consumers, with a step between them that does not use the server. The first waits while the file `pause` exists.
 const USERS: &str = r#"
     step first:
         output out = "first"
@@ -168,12 +168,16 @@ fn an_idle_service_makes_way_for_a_task_that_does_not_fit_beside_it() {
 fn with_manager_killed() -> Project {
     let project = served(USERS);
     project.write("pause", "");
-    let run = run_until_written(&project, "begun");
+    let mut run = project.start("run w.flow");
+    wait_until("the first consumer has begun", || {
+        assert!(!run.has_ended(), "the run ended early");
+        !project.sorted_lines("begun").is_empty()
+    });
     run.kill();
     project
 }
 
-/// Resumes with `options`, and waits until the new manager has the first user.
+/// Resumes with `options`, and waits until the new manager has the first consumer.
 fn take_up(project: &Project, options: &str) -> Running {
     project.remove("begun");
     let run = project.start(&format!("resume {options}"));
@@ -191,7 +195,7 @@ fn take_over(project: &Project, options: &str) -> Ran {
 fn a_service_on_a_cluster_outlives_its_manager_and_is_taken_over() {
     let project = with_manager_killed();
     take_over(&project, "").succeeds();
-    let again = if is_local() { "stop, start 1, first, " } else { "" };
+    let again = if jobs_outlive_manager() { "" } else { "stop, start 1, first, " };
     assert_eq!(events(&project), format!("start 1, first, {again}last, stop"));
 }
 

@@ -1,7 +1,9 @@
 //! Runs that nobody watches, as far as that needs no scheduler: `--detach`, `notify`, and `flow resume` from cron.
+//! Also services, which `tests/hpc` runs on real schedulers.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod services;
 
 use common::{Project, wait_until};
 

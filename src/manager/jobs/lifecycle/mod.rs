@@ -96,16 +96,27 @@ pub enum GiveUpReason {
 #[derive(Clone, Debug)]
 pub enum JobEvent {
     /// The scheduler took the submission.
-    Accepted { has_id: bool },
+    Accepted {
+        has_id: bool,
+    },
     /// The journal has grown. `has_exited`: it ends with the worker's exit record.
-    Heard { has_exited: bool },
-    Status { state: JobState, has_exited: bool },
+    Heard {
+        has_exited: bool,
+    },
+    Status {
+        state: JobState,
+        has_exited: bool,
+    },
     WhyAsked,
     WhyAnswered(Ending),
     /// The manager wants the job to end. A worker on a pipe is sure to hear that, so its executor needn't be asked.
-    Cancel { has_pipes: bool },
+    Cancel {
+        has_pipes: bool,
+    },
     CancelAsked,
-    CancelAnswered { is_granted: bool },
+    CancelAnswered {
+        is_granted: bool,
+    },
     /// Time has passed. Every timeout is decided on this event.
     Review(Evidence),
     /// [`JobEffect::Drain`] has been carried out.

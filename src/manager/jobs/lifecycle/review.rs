@@ -60,9 +60,8 @@ impl Review<'_> {
     /// How the job ended, where the scheduler's list can add nothing.
     fn ending_without_scheduler(&self) -> Option<Ending> {
         let (job, is_intended) = (self.job, self.contact.is_ending_on_request());
-        let is_cancelled_in_queue = |when| {
-            job.has_queue && !job.has_started && (!job.holds_tasks || self.since(when) > LAST_RECORDS)
-        };
+        let is_cancelled_in_queue =
+            |when| job.has_queue && !job.has_started && (!job.holds_tasks || self.since(when) > LAST_RECORDS);
         match job.exit {
             Some(WorkerExit::Finished) => Some(Ending::Exited(0)),
             Some(WorkerExit::Signalled) if is_intended => Some(Ending::Exited(0)),
@@ -158,4 +157,3 @@ impl Review<'_> {
         })
     }
 }
-
