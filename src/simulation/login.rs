@@ -126,6 +126,7 @@ impl Session {
             Ok(manager) => {
                 world.note(format_args!("begins run {}", manager.run_number()));
                 world.login.borrow_mut().is_finished = false;
+                world.truth.borrow_mut().services.run = manager.run_number();
                 world.login.borrow_mut().holder = self.process.name.clone();
                 self.beat(world, manager.run_number());
                 self.manager.replace(Some(manager));
