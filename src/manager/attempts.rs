@@ -6,7 +6,7 @@ use crate::lang::Id;
 use crate::record::{Attempt, JobNumber};
 
 /// An attempt is here from when it is written to an inbox until its job has reported on it or is drained.
-/// A task's id is the one that the dispatcher knows. An inherited attempt has a made-up id, which the plan doesn't know.
+/// Tasks have the ids that the dispatcher knows. An inherited attempt's id is made up, and is not in the plan.
 #[derive(Default)]
 pub struct RunningAttempts {
     tasks: FxHashMap<Attempt, Id>,

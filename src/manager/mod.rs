@@ -1,8 +1,8 @@
 //! Runs a workflow: finds the tasks that must run, gets jobs for them, and records what the jobs report.
 //!
-//! [`Manager`] holds the parts below, and passes what one returns to the next. Its methods are in three files:
-//! the turn and the run's end here, a task's way in `task_flow.rs`, and a job's way in `job_flow.rs`.
-//! It never waits. `event_loop.rs` does that for it, and runs its slow [`Call`]s on other threads.
+//! `Manager` holds parts that each own their data, and passes what one returns to the next.
+//! Its methods are in three files: the turn and the run's end here, a task's way in `task_flow.rs`, and a job's
+//! way in `job_flow.rs`. It never waits. `event_loop.rs` does that for it, and runs its slow calls on other threads.
 
 mod attempts;
 mod conda;
@@ -91,9 +91,13 @@ pub(crate) struct Manager<'a> {
     staleness: StalenessCheck,
     /// Decides which task goes to which job, which jobs to ask for, and what is retried.
     dispatcher: Dispatcher,
+    /// Which task each attempt in a job belongs to.
     attempts: RunningAttempts,
+    /// Each job's inbox, journal and lifecycle.
     jobs: JobTracker,
+    /// Every call to an executor.
     schedulers: Schedulers,
+    // These three hold back a task until its services are up, its software is built, and its inputs are hashed.
     services: Services,
     conda: CondaBuilds,
     hashing: HashingTasks,

@@ -23,7 +23,7 @@ const KILL_WAIT: Seconds = 10.0;
 
 struct RunningScript {
     spec: Box<TaskSpec>,
-    underway: Underway,
+    started: Underway,
     output: File,
 }
 
@@ -159,29 +159,29 @@ impl SimulatedNode {
             None => return,
             Some(Next::Return { attempt, for_time }) => worker.hand_back(attempt, for_time),
             Some(Next::Start(spec, _)) => {
-                let mut underway = Underway::begin(&worker, &spec).unwrap();
-                match underway.make_way(&worker, &spec) {
-                    Ok(()) if spec.is_service => self.start_service(world, spec, underway),
-                    Ok(()) => self.start_script(world, spec, underway),
-                    Err(outcome) => worker.finish(&spec, underway.end(&worker, &spec, outcome)),
+                let mut started = Underway::begin(&worker, &spec).unwrap();
+                match started.make_way(&worker, &spec) {
+                    Ok(()) if spec.is_service => self.start_service(world, spec, started),
+                    Ok(()) => self.start_script(world, spec, started),
+                    Err(outcome) => worker.finish(&spec, started.end(&worker, &spec, outcome)),
                 }
             }
         }
         self.later(world, 0.0, Self::work);
     }
 
-    fn start_script(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, underway: Underway) {
+    fn start_script(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, started: Underway) {
         world.note(format_args!("starts {} as {:?}", spec.name, spec.attempt));
         let (task, attempt) = (world.scenario.task_named(&spec.name), spec.attempt);
         let first_half = world.truth.borrow_mut().script_starts(world, task, attempt, self.job);
         let mut output = File::create(&world.scenario.tasks[task].output).unwrap();
         output.write_all(first_half.as_bytes()).and_then(|()| output.set_modified(world.date())).unwrap();
-        self.scripts.borrow_mut().insert(attempt, RunningScript { spec, underway, output });
+        self.scripts.borrow_mut().insert(attempt, RunningScript { spec, started, output });
         self.later(world, world.scenario.tasks[task].duration, move |node, world| node.end_script(world, attempt));
     }
 
     /// A service runs until it is told to end.
-    fn start_service(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, underway: Underway) {
+    fn start_service(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, started: Underway) {
         world.note(format_args!("starts {} as {:?}", spec.name, spec.attempt));
         let (scenario, attempt) = (&world.scenario, spec.attempt);
         let service = scenario.service_named(&spec.name).unwrap();
@@ -189,16 +189,17 @@ impl SimulatedNode {
         world.truth.borrow_mut().services.service_starts(scenario, jobs, service, attempt, self.job);
         let output = File::create(&scenario.services[service].output).unwrap();
         output.set_modified(world.date()).unwrap();
-        self.scripts.borrow_mut().insert(attempt, RunningScript { spec, underway, output });
+        self.scripts.borrow_mut().insert(attempt, RunningScript { spec, started, output });
         self.later(world, scenario.services[service].startup, move |node, world| {
             if node.scripts.borrow().contains_key(&attempt) {
                 world.truth.borrow_mut().services.service_serves(attempt);
+                // MERGE: `report_serving` comes with the new worker/mod.rs. Nothing to change; remove this comment.
                 node.worker().report_serving(attempt);
             }
         });
     }
 
-    fn end_service(&self, world: &SimulatedWorld, spec: &TaskSpec, underway: Underway) {
+    fn end_service(&self, world: &SimulatedWorld, spec: &TaskSpec, started: Underway) {
         let worker = self.worker();
         let was_stopped = worker.board().halted.is_none();
         world.note(format_args!("ends {}, which was {}", spec.name, if was_stopped { "stopped" } else { "killed" }));
@@ -206,15 +207,15 @@ impl SimulatedNode {
         truth.services.service_ends(&queue.jobs, &spec.name, spec.attempt, was_stopped);
         drop((truth, queue));
         let outcome = if was_stopped { Outcome::Succeeded } else { Outcome::Interrupted };
-        worker.finish(spec, underway.end(&worker, spec, outcome));
+        worker.finish(spec, started.end(&worker, spec, outcome));
     }
 
     fn end_script(self: &Rc<Self>, world: &SimulatedWorld, attempt: Attempt) {
-        let Some(RunningScript { spec, underway, mut output }) = self.scripts.borrow_mut().remove(&attempt) else {
+        let Some(RunningScript { spec, started, mut output }) = self.scripts.borrow_mut().remove(&attempt) else {
             return;
         };
         if spec.is_service {
-            return self.end_service(world, &spec, underway);
+            return self.end_service(world, &spec, started);
         }
         let (worker, task) = (self.worker(), world.scenario.task_named(&spec.name));
         let is_cut = worker.board().is_cut(attempt);
@@ -222,7 +223,7 @@ impl SimulatedNode {
         if outcome == Outcome::Succeeded {
             output.write_all(WHOLE.as_bytes()).and_then(|()| output.set_modified(world.date())).unwrap();
         }
-        let mut ended = underway.end(&worker, &spec, outcome);
+        let mut ended = started.end(&worker, &spec, outcome);
         ended.iter_mut().for_each(|it| it.usage.wall_us = (world.scenario.tasks[task].duration * 1e6) as u64);
         let outcome = ended.as_ref().map(|ended| ended.outcome.clone());
         world.note(format_args!("ends {}: {outcome:?}", spec.name));

@@ -68,7 +68,8 @@ fn a_job_of_this_run() {
     check(JobLife::new, &[
         ("it finishes, and counts until it has left the queue", &[
             ACCEPTED, HEARD, waits(5, busy), then(9, finished, Drain(Orderly)), drained(9),
-            status(10, Running), waits(10, finished), status(20, Absent), then(20, finished, Forget), waits(21, finished),
+            status(10, Running), waits(10, finished), status(20, Absent), then(20, finished, Forget),
+            waits(21, finished),
         ]),
         ("it finishes before its submission is answered", &[
             HEARD, then(1, finished, Drain(Orderly)), drained(1), waits(9000, finished),
