@@ -1,9 +1,11 @@
 #![doc = include_str!("../docs/library.md")]
+#![deny(unsafe_code)]
 
 mod error_line;
 mod library;
 #[cfg(test)]
 mod simulation;
+#[allow(unsafe_code)]
 mod sys;
 
 pub use flow_executors as executors;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use flow::config::{Config, Overrides, Pools, StepSettings, bind_params};
 use flow::executors::units;
 use flow::lang::{self, Diagnostic, InMemory, MOST_MISTAKES, Value, Workflow};
-use flow::plan::{Plan, Request};
+use flow::plan::{PlanRequest, Planner, Rendered};
 use zip::write::SimpleFileOptions;
 
 const MOST_RENDERED: usize = 50;
@@ -55,13 +55,15 @@ fn plan(workflow: Workflow, config: Config, params: Vec<(usize, Value)>) {
     let settings = StepSettings::choose(&workflow, &config, &Overrides::default(), &mut Vec::new());
     let (workflow, pools) = (Rc::new(workflow), Rc::new(Pools::new(config, None)));
     let (targets, archive) = (Vec::new(), Box::new(|_: &[u8]| None));
-    let mut plan = match Plan::new(Request { workflow, params, settings, pools, targets, limit: None, archive }) {
-        Ok(plan) => plan,
-        Err(errors) => return show(&errors),
-    };
+    let (mut planner, mut plan) =
+        match Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, archive }) {
+            Ok(planned) => planned,
+            Err(errors) => return show(&errors),
+        };
     for _ in 0..MOST_RENDERED {
-        let Some(task) = plan.next_ready() else { break };
-        let rendered = plan.settled(task).and_then(|settled| plan.render(task, &settled.needs, 1, b"checkpoint"));
+        let Some(task) = planner.next_ready(&mut plan) else { break };
+        let rendered =
+            plan.task_settings(task).and_then(|settings| Rendered::of(&plan, task, &settings.needs, 1, b"checkpoint"));
         plan.finish(task, rendered.is_ok());
     }
 }

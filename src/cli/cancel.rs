@@ -9,7 +9,7 @@ use super::managing::manage;
 use crate::lang::Diagnostic;
 use crate::launch::Launch;
 use crate::record::private_file;
-use crate::state::{Ledger, Run, check_format, run_file, trouble};
+use crate::state::{Ledger, Run, check_format, run_file, state_error};
 use crate::supervisor::{cancel_submitted, ledger_and_holder};
 use crate::view::{self, Verbosity, counted};
 
@@ -27,7 +27,7 @@ pub fn execute(_: &ArgMatches) -> Exit {
     if let Some(run) = &holder {
         ask_to_stop(run)?;
         let (again, still) = ledger_and_holder(view::tell)?;
-        ledger = still.map_or(Ok(again), |run| Err(run.held_by()))?;
+        ledger = still.map_or(Ok(again), |run| Err(run.lease_error()))?;
     }
     // A manager that died, or left, leaves its jobs running.
     let left = unfinished_jobs(&ledger);
@@ -63,7 +63,7 @@ fn unfinished_jobs(ledger: &Ledger) -> u64 {
 /// Asks through a file, since the manager may be on another machine. The manager removes the file once it has stopped.
 fn ask_to_stop(run: &Run) -> Result<(), Diagnostic> {
     let request = run_file(run.start.number, "cancel");
-    private_file().create(true).open(&request).map_err(trouble)?;
+    private_file().create(true).open(&request).map_err(state_error)?;
     let since = Instant::now();
     // It may have ended by itself just before it was asked. The delay is for a manager too new to have a heartbeat.
     let has_ended = || since.elapsed() > Duration::from_secs(2) && !run_file(run.start.number, "beat").exists();

@@ -21,10 +21,10 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
     let line = CommandLine::parse(command, arguments)?;
     DebugRun::mention(view::tell);
     let launch = line.launcher.launch(Ledger::load)?.unless_preflight_failed()?;
-    let census = launch.plan.dag().census.clone();
-    let steps = census.iter().filter(|census| census.total() + census.unexpanded > 0).count() as u64;
-    let tasks: u32 = census.iter().map(|census| census.total()).sum();
-    let more = if census.iter().any(|census| census.unexpanded > 0) { " and more at run time" } else { "" };
+    let counts = launch.plan.dag().counts.clone();
+    let steps = counts.iter().filter(|counts| counts.total() + counts.unexpanded > 0).count() as u64;
+    let tasks: u32 = counts.iter().map(|counts| counts.total()).sum();
+    let more = if counts.iter().any(|counts| counts.unexpanded > 0) { " and more at run time" } else { "" };
     if line.verbosity() != Verbosity::Quiet {
         launch.obstacles().iter().for_each(|absent| view::tell(&format!("note: {}", absent.message)));
         view::print(format!(

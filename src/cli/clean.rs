@@ -9,8 +9,8 @@ use super::args::{flag, option_named, parse};
 use super::exit::Exit;
 use super::query::{last_plan, launch_for};
 use crate::lang::{Diagnostic, describe};
-use crate::record::{as_path, remove_leftover, remove_tree};
-use crate::state::{Ledger, OpenJob, run_file, trouble};
+use crate::record::{as_path, remove_partial_output, remove_tree};
+use crate::state::{Ledger, OpenJob, run_file, state_error};
 use crate::supervisor::{DebugRun, Lease, free_ledger};
 use crate::view::history::{active_jobs, no_run_yet};
 use crate::view::leftovers::{Choice, Leftovers};
@@ -44,7 +44,7 @@ pub fn command() -> Command {
 fn idle_ledger() -> Result<Ledger, Diagnostic> {
     let mut ledger = free_ledger(view::tell)?;
     ledger.last_run().ok_or_else(no_run_yet)?;
-    let jobs = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
+    let jobs = OpenJob::recover_all(&mut ledger).map_err(state_error)?;
     match active_jobs(&ledger, &jobs).len() as u64 {
         0 => Ok(ledger),
         going => Err(Diagnostic::new(format!("the last run has {} going on", counted(going, "job")))
@@ -111,7 +111,7 @@ fn remove(ledger: &mut Ledger, leftovers: &Leftovers) -> Result<(), Vec<Diagnost
     };
     let mut errors = Vec::new();
     for item in &leftovers.removable {
-        if let Err(error) = if item.is_leftover { remove_leftover(&item.path) } else { remove_tree(&item.path) } {
+        if let Err(error) = if item.is_leftover { remove_partial_output(&item.path) } else { remove_tree(&item.path) } {
             errors.push(Diagnostic::new(format!("can't remove {}: {}", item.path, describe(&error))));
         }
     }

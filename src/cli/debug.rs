@@ -10,12 +10,12 @@ use clap::Command;
 use super::args::flag;
 use super::exit::Exit;
 use super::query::{Query, subject, trailing_options};
-use crate::lang::eval::Halt;
+use crate::lang::eval::NoValue;
 use crate::lang::{Diagnostic, Id};
 use crate::launch::Launch;
-use crate::plan::{Kind, Plan};
+use crate::plan::{DagNodeKind, Plan};
 use crate::record::{TMP_PLACEHOLDER, TaskSpec};
-use crate::state::{Grant, Prepared};
+use crate::state::{AttemptRequest, PreparedTask};
 use crate::supervisor::DebugRun;
 use crate::view::names::Wanted;
 use crate::view::{self, quoted, tasks};
@@ -72,23 +72,29 @@ fn only_task(plan: &Plan, wanted: &Wanted) -> Result<Id, Diagnostic> {
     })
 }
 
-fn prepare(Launch { plan, staleness, .. }: &mut Launch, task: Id) -> Result<Prepared, Diagnostic> {
+fn prepare(Launch { plan, staleness, .. }: &mut Launch, task: Id) -> Result<PreparedTask, Diagnostic> {
     // Nothing is replaced here, so no file is in the way.
     staleness.policy.overwrite = true;
     let prepared = loop {
-        let prepared = plan.settled(task).and_then(|settled| {
-            staleness.prepare(plan, task, &Grant { needs: &settled.needs, try_number: 1, is_unproven: false })
+        let prepared = plan.task_settings(task).and_then(|task_settings| {
+            staleness.prepare(
+                plan,
+                task,
+                &AttemptRequest { needs: &task_settings.needs, try_number: 1, is_unproven: false },
+            )
         });
         // No other task will run, so don't wait for the writer of a file that the script only mentions.
-        let is_open_task = |id: Id| plan.dag()[id].kind == Kind::Task && !plan.dag()[id].has_ended();
+        let is_open_task = |id: Id| plan.dag()[id].kind == DagNodeKind::Task && !plan.dag()[id].has_ended();
         match prepared {
-            Err(Halt::Wait(writer)) if is_open_task(writer) => plan.finish(writer, false),
+            Err(NoValue::Wait(writer)) if is_open_task(writer) => plan.finish(writer, false),
             other => break other,
         }
     };
     prepared.map_err(|halt| match halt {
-        Halt::Fault(error) => plan.in_task(task, error),
-        Halt::Wait(_) => Diagnostic::new(format!("{} reads a file that is yet to be written", plan.values.name(task))),
+        NoValue::Error(error) => plan.in_task(task, error),
+        NoValue::Wait(_) => {
+            Diagnostic::new(format!("{} reads a file that is yet to be written", plan.values.name(task)))
+        }
     })
 }
 

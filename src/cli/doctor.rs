@@ -11,9 +11,9 @@ use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use super::exit::{Exit, status_of};
 use crate::config::{Config, Overrides, Pool, Pools, StepSettings};
 use crate::lang::{Diagnostic, Setting, Workflow, describe};
-use crate::launch::{Launch, Options};
+use crate::launch::{Launch, ManagerOptions};
 use crate::manager::{self, Event};
-use crate::plan::{Plan, Request};
+use crate::plan::{PlanRequest, Planner};
 use crate::state::{Ledger, Policy};
 use crate::view::{self, harmless, roughly};
 
@@ -56,8 +56,8 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     if let Some(executor) = matches.get_one::<String>("executor") {
         overrides.set(None, Setting::Executor, executor.as_bytes())?;
     }
-    // SAFETY: no other thread has been started.
-    unsafe { env::set_var(MARK, "set") };
+    // No other thread has been started yet.
+    crate::sys::process::set_variable(MARK, "set");
     let unwritable = |error| Diagnostic::new(format!("can't write in this folder: {}", describe(&error)));
     let project = env::current_dir().map_err(unwritable)?;
     // A folder of its own leaves the project's last run, or a live one, as it is.
@@ -97,9 +97,9 @@ fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagno
     pool.executor.clone().map_err(Diagnostic::new)?;
     passed(&format!("executor: {}{}", pool.kind, queues(&pool)));
     let (params, targets, archive) = (Vec::new(), Vec::new(), Box::new(|_: &[u8]| None));
-    let plan = Plan::new(Request { workflow, params, settings, pools, targets, limit: None, archive })?;
+    let planned = Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, archive })?;
     let (ledger, _) = Ledger::load_with_holder(|_| {})?;
-    Ok(Launch::new(plan, ledger, Policy::default(), Options::default())?)
+    Ok(Launch::new(planned, ledger, Policy::default(), ManagerOptions::default())?)
 }
 
 fn queues(pool: &Pool) -> String {

@@ -7,7 +7,7 @@ use super::exit::{Exit, status_of};
 use crate::lang::Diagnostic;
 use crate::launch::Launch;
 use crate::manager::{self, Event, Observer};
-use crate::state::{Run, trouble};
+use crate::state::{Run, state_error};
 use crate::supervisor::{Detached, Notifier, SubmittedRun};
 use crate::view::{Display, Verbosity};
 
@@ -15,7 +15,7 @@ use crate::view::{Display, Verbosity};
 pub fn manage(launch: Launch, verbosity: Verbosity, is_resume: bool, mut detached: Option<Detached>) -> Exit {
     let (number, notifier) = (launch.staleness.ledger.own_number(), Notifier::new(&launch, is_resume));
     // Kept until the run begins, so that an error before then still reaches the user.
-    let mut terminal = detached.as_mut().map(|it| it.leave_terminal(number)).transpose().map_err(trouble)?;
+    let mut terminal = detached.as_mut().map(|it| it.leave_terminal(number)).transpose().map_err(state_error)?;
     let mut has_begun = false;
     let outcome = run_and_display(launch, verbosity, |event| {
         if matches!(event, Event::Began(_)) {

@@ -40,8 +40,11 @@ pub fn show(line: &CommandLine) -> Exit {
     let edited = launch.staleness.findings.edited.iter().take(MOST_EDITS_NAMED);
     let edited = edited.map(|path| format!("{path} was edited since flow wrote it; it stays"));
     let absent = launch.obstacles().into_iter().map(|absent| absent.message.clone());
-    let notes =
-        view::lowered_settings(&launch.plan).into_iter().chain(launch.plan.notes_from(0)).chain(edited).chain(absent);
+    let notes = view::lowered_settings(&launch.plan)
+        .into_iter()
+        .chain(launch.plan.settings.notes_from(0))
+        .chain(edited)
+        .chain(absent);
     notes.for_each(|note| view::tell(&format!("note: {note}")));
     view::print(match (line.matches.get_flag("json"), line.matches.get_flag("scripts")) {
         (true, _) => format!("{:#}\n", forecast.json()),

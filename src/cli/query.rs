@@ -72,10 +72,10 @@ pub fn launch_for(command: &str, arguments: &[OsString]) -> Result<Launch, Stop>
 /// their states be relied on.
 pub fn last_plan(marks_done: bool) -> Option<Plan> {
     let launcher = Launcher::load(supervisor::last_request().ok()??).ok()?;
-    let plan = launcher.plan().ok()?;
+    let (planner, plan) = launcher.plan().ok()?;
     // Otherwise, looking at every output is worth its time only where that makes further tasks known.
     if !marks_done && (0..plan.workflow.steps.len()).all(|step| plan.values.is_expanded(step)) {
         return Some(plan);
     }
-    Some(launcher.check(plan, Ledger::load().ok()?).ok()?.plan)
+    Some(launcher.check((planner, plan), Ledger::load().ok()?).ok()?.plan)
 }

@@ -34,9 +34,6 @@ pub fn check_text(length: usize) -> Result<(), Diagnostic> {
     within(length, LONGEST_TEXT, || "this text is longer than the limit of 256M".into())
 }
 
-// MERGE: use the new names in src/lang/value.rs and src/lang/eval/{mod,text,reading}.rs, and remove these aliases.
-pub use {ListMemory as Tally, ValueSize as Bulk};
-
 /// The work of traversing a value. Parts are shared, so `[x, x]` doubles the work but takes almost no memory.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(Rust, packed(2))]

@@ -24,16 +24,13 @@ mod workflow;
 
 pub use check::MOST_MISTAKES;
 pub use diagnostic::{Diagnostic, describe, nearest, tidy_errors};
+pub use eval::Id;
 pub use expr::{Binary, Expr, Op, RuntimeVariable};
 pub use function::Function;
 pub use quantity::{parse_duration, parse_seconds, parse_size};
 pub use setting::Setting;
-// MERGE: write `SourcePosition` for `Place` in src/plan/faults.rs and src/lang/eval/mod.rs, and remove this alias.
-pub use source::SourcePosition as Place;
 use source::unreadable;
 pub use source::{InMemory, LARGEST_SOURCE, OnDisk, Source, SourceFiles, SourcePosition, Span, read_source};
 pub use types::Type;
-pub use value::{Bytes, Fields, Id, List, Listfile, Rows, Slot, Value};
+pub use value::{ByAddress, Bytes, Fields, List, Listfile, RowId, Rows, Slot, Value};
 pub use workflow::{Assert, Clause, Column, ColumnUse, Param, Placeholder, Role, ScriptTemplate, Step, Workflow};
-// MERGE: write `ScriptTemplate` for `Script` in src/state/fingerprint.rs, and remove this alias.
-pub use workflow::ScriptTemplate as Script;

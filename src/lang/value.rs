@@ -3,20 +3,21 @@
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 use std::fmt;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use bstr::ByteSlice;
 use flow_executors::units;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::limits::Bulk;
+use super::limits::ValueSize;
 use super::{Diagnostic, nearest};
 use crate::record::Digest;
 
 pub type Bytes = Rc<[u8]>;
 
-/// Names a row of a step, or a stretch of rows that is not known yet. The caller of the evaluator hands these out.
-pub type Id = u32;
+/// A row of a step's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RowId(pub(super) u32);
 
 #[derive(Clone, Debug)]
 pub enum Value {
@@ -28,7 +29,7 @@ pub enum Value {
     Duration(u64),
     /// Text that the workflow's author or its user typed.
     Text(Bytes),
-    /// Text that came out of a file, and so may not steer an output.
+    /// Text that came out of a file. It is not trusted to put `..` or a leading `/` in an output path.
     Data(Bytes),
     Phrase(Rc<Phrase>),
     File(Bytes),
@@ -38,7 +39,7 @@ pub enum Value {
     Listfile(Rc<Listfile>),
     List(Rc<List>),
     Record(Rc<Record>),
-    Row(Id),
+    Row(RowId),
     Rows(Rc<Rows>),
 }
 
@@ -51,15 +52,15 @@ pub struct Phrase {
     pub path_starts: Vec<usize>,
 }
 
-/// Text or a path, with what its bytes don't show.
+/// Text or a path, with what is known about where it came from.
 #[derive(Debug)]
 pub struct Traced {
     pub value: Value,
-    /// A piece of data in it that takes it somewhere else, so that it can't be an output.
-    pub steered_by: Option<Bytes>,
+    /// A piece of data in it, such as `..`, that makes it unsafe as an output path.
+    pub unsafe_data: Option<Bytes>,
     /// The values with files in them that it was cut from, so that `name(a.bam)` still depends on the file.
     pub cut_from: Vec<Value>,
-    pub(super) bulk: Bulk,
+    pub(super) bulk: ValueSize,
 }
 
 #[derive(Debug)]
@@ -79,7 +80,7 @@ pub struct Listfile {
 #[derive(Debug, Default)]
 pub struct List {
     pub items: Vec<Value>,
-    pub(super) bulk: Bulk,
+    pub(super) bulk: ValueSize,
     cache: OnceCell<Box<ListCache>>,
 }
 
@@ -88,12 +89,6 @@ pub struct List {
 pub struct ListCache {
     pub digest: OnceCell<Digest>,
     pub members: OnceCell<FxHashSet<Digest>>,
-    /// The plan's node that stands for all its files, for each way of using them.
-    pub barriers: [Cell<Option<Id>>; 4],
-    /// The step that last had to wait to learn who writes its files, and the node that it waits for.
-    pub awaited: Cell<Option<(usize, Id)>>,
-    /// The plan's node that stands for all its rows.
-    pub after: Cell<Option<Id>>,
     pub is_told_apart: Cell<bool>,
 }
 
@@ -102,7 +97,7 @@ impl List {
     pub const LONG: usize = 32;
 
     pub fn new(items: Vec<Value>) -> Rc<Self> {
-        Rc::new(Self { bulk: Bulk::around(&items), items, cache: OnceCell::new() })
+        Rc::new(Self { bulk: ValueSize::around(&items), items, cache: OnceCell::new() })
     }
 
     /// `None` for a short list.
@@ -172,14 +167,21 @@ pub struct Record {
     pub values: Box<[Value]>,
     /// How many leading fields tell it apart from the records that it is looped over with.
     pub telling_fields: Cell<u16>,
-    pub(super) bulk: Bulk,
+    pub(super) bulk: ValueSize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
-    Row(Id),
+    Row(RowId),
     /// Any number of rows, known once this has been expanded.
-    Pending(Id),
+    Pending(RowId),
+}
+
+impl Slot {
+    pub fn row(self) -> RowId {
+        let (Self::Row(row) | Self::Pending(row)) = self;
+        row
+    }
 }
 
 /// Rows of a step, of which some may not be known yet.
@@ -190,13 +192,31 @@ pub struct Rows {
     pub is_whole: bool,
     pub slots: Vec<Slot>,
     pub known: OnceCell<Rc<List>>,
-    /// What the last attempt to list them had to wait for.
-    pub awaited: Cell<Option<Id>>,
 }
 
 impl Rows {
     pub fn new(step: usize, is_whole: bool, slots: Vec<Slot>) -> Rc<Self> {
-        Rc::new(Self { step, is_whole, slots, known: OnceCell::new(), awaited: Cell::new(None) })
+        Rc::new(Self { step, is_whole, slots, known: OnceCell::new() })
+    }
+}
+
+/// Notes on shared values, such as long lists. Two values that are merely equal have separate notes.
+pub struct ByAddress<K, V>(FxHashMap<*const K, (Weak<K>, V)>);
+
+impl<K, V> Default for ByAddress<K, V> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K, V: Default> ByAddress<K, V> {
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.0.get(&std::ptr::from_ref(key)).map(|(_, note)| note)
+    }
+
+    pub fn entry(&mut self, key: &Rc<K>) -> &mut V {
+        // The weak reference keeps another value from being given the same address.
+        &mut self.0.entry(Rc::as_ptr(key)).or_insert_with(|| (Rc::downgrade(key), V::default())).1
     }
 }
 
@@ -211,7 +231,7 @@ impl Value {
 
     pub fn record(fields: Rc<Fields>, values: impl IntoIterator<Item = Value>) -> Self {
         let values: Box<[Value]> = values.into_iter().collect();
-        Self::Record(Rc::new(Record { fields, bulk: Bulk::around(&values), values, telling_fields: Cell::new(1) }))
+        Self::Record(Rc::new(Record { fields, bulk: ValueSize::around(&values), values, telling_fields: Cell::new(1) }))
     }
 
     /// A path that is not itself an input, such as the task's scratch folder.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use super::placeholders::{Language, Place};
+use super::placeholders::{Language, PlaceholderContext};
 use super::{Diagnostic, Expr, Function, Op, RuntimeVariable, Setting, Source, Span, Type};
 
 #[derive(Debug, Default)]
@@ -154,7 +154,7 @@ pub struct Placeholder {
     pub expr: Expr,
     pub span: Span,
     /// `None` for `raw(...)`.
-    pub place: Option<Place>,
+    pub place: Option<PlaceholderContext>,
     pub uses_runtime_variables: bool,
 }
 

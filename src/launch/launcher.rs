@@ -8,10 +8,10 @@ use bstr::{BString, ByteSlice};
 use flow_executors::Executor;
 
 use super::request::step_and_setting;
-use super::{Launch, Options, RunRequest};
+use super::{Launch, ManagerOptions, RunRequest};
 use crate::config::{Config, Overrides, Pools, StepSettings, bind_params};
 use crate::lang::{Diagnostic, MOST_MISTAKES, Workflow, tidy_errors};
-use crate::plan::{Archive, Plan, Request};
+use crate::plan::{Archive, Plan, PlanRequest, Planner};
 use crate::record::as_path;
 use crate::state::{Ledger, Policy};
 
@@ -36,18 +36,18 @@ impl Launcher {
 
     /// `load_ledger` is called once there is a plan, since it may wait for another manager.
     pub fn launch(&self, load_ledger: impl FnOnce() -> Result<Ledger, Diagnostic>) -> Result<Launch, Vec<Diagnostic>> {
-        let plan = self.plan()?;
-        Ok(self.check(plan, load_ledger()?)?)
+        let planned = self.plan()?;
+        Ok(self.check(planned, load_ledger()?)?)
     }
 
     /// The tasks, whatever has run before. The error has every mistake in the workflow, the config and the request.
-    pub fn plan(&self) -> Result<Plan, Vec<Diagnostic>> {
+    pub fn plan(&self) -> Result<(Planner, Plan), Vec<Diagnostic>> {
         let mut errors = self.errors.clone();
         if errors.len() > MOST_MISTAKES {
             return Err(errors);
         }
-        match self.resolve(&mut errors).map(Plan::new) {
-            Some(Ok(plan)) if errors.is_empty() => return Ok(plan),
+        match self.resolve(&mut errors).map(Planner::start) {
+            Some(Ok(planned)) if errors.is_empty() => return Ok(planned),
             Some(Err(found)) => errors.extend(found),
             _ => {}
         }
@@ -56,14 +56,14 @@ impl Launcher {
     }
 
     /// Finds what is up to date. Files that are in the run's way are no error yet: see [`Launch::obstacles`].
-    pub fn check(&self, plan: Plan, ledger: Ledger) -> Result<Launch, Diagnostic> {
-        let policy = self.policy(&plan);
-        Launch::new(plan, ledger, policy, Options::for_request(&self.request))
+    pub fn check(&self, planned: (Planner, Plan), ledger: Ledger) -> Result<Launch, Diagnostic> {
+        let policy = self.policy(&planned.1);
+        Launch::new(planned, ledger, policy, ManagerOptions::for_request(&self.request))
     }
 
     /// Turns the request's names and text into what the planner takes. A wrong param leaves nothing to plan, but a
     /// mistake in the config or in an option need not hide a missing input.
-    fn resolve(&self, errors: &mut Vec<Diagnostic>) -> Option<Request> {
+    fn resolve(&self, errors: &mut Vec<Diagnostic>) -> Option<PlanRequest> {
         let (request, workflow, known) = (&self.request, &self.workflow, errors.len());
         let params = bind_params(workflow, &request.params_files, &request.params, errors);
         let can_be_planned = errors.len() == known && !workflow.steps.is_empty();
@@ -77,7 +77,7 @@ impl Launcher {
         let mut pools = Pools::new(config, overrides.executor());
         (pools.max_running_jobs, pools.local_cores) = (request.max_running_jobs, request.local_cores);
         pools.registered = self.executor.clone();
-        can_be_planned.then(|| Request {
+        can_be_planned.then(|| PlanRequest {
             workflow: workflow.clone(),
             params,
             settings,
@@ -119,7 +119,7 @@ impl Launcher {
             kept_paths: kept_paths.map(|path| plan.root().normal(&path.as_slice().into())).collect(),
             overwrite: once.overwrite,
             adopt: once.adopt,
-            failures_stand_from: self.first_run,
+            first_run: self.first_run,
             arguments: self.request.words(),
             keep_option: if has_keep_param { "--keep-results" } else { "--keep" },
         }
@@ -139,20 +139,4 @@ fn overrides(settings: &[(String, BString)], errors: &mut Vec<Diagnostic>) -> Ov
 fn archive() -> Archive {
     let versions = LazyCell::new(|| Ledger::load().map(|ledger| ledger.versions).unwrap_or_default());
     Box::new(move |path| versions.seen(path).map(|stamp| stamp.stat.size))
-}
-
-// MERGE: delete this and `RunRequest::executor`. In simulation/login.rs, `Session::check` becomes:
-//     let mut launcher = Launcher::load(RunRequest::new(Path::new("w.flow"))).unwrap();
-//     launcher.executor = Some(Arc::new(Scheduler));
-//     match launcher.check(launcher.plan().unwrap(), ledger).and_then(...
-#[cfg(test)]
-impl RunRequest {
-    pub fn plan(&self, workflow: Workflow, errors: Vec<Diagnostic>) -> Result<Plan, Vec<Diagnostic>> {
-        let (request, executor) = (self.clone(), self.executor.clone());
-        Launcher { request, workflow: Rc::new(workflow), errors, executor, first_run: None }.plan()
-    }
-
-    pub fn check(&self, plan: Plan, ledger: Ledger) -> Result<Launch, Diagnostic> {
-        Launch::new(plan, ledger, Policy::default(), Options::default())
-    }
 }

@@ -10,12 +10,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bstr::BString;
-
 use crate::config::{Config, Pools};
 use crate::lang::Diagnostic;
-use crate::plan::{Plan, Request, State};
-use crate::state::{Ledger, OpenJob, Policy, Preflight, RunStart, StalenessCheck, trouble};
+use crate::plan::{NodeState, Plan, PlanRequest, Planner};
+use crate::state::{Ledger, OpenJob, Policy, Preflight, RunStart, StalenessCheck, state_error};
 
 pub use launcher::Launcher;
 pub use request::{OneRunOptions, RunRequest};
@@ -23,20 +21,19 @@ pub use request::{OneRunOptions, RunRequest};
 /// A run that has been planned and compared with the ledger, and has touched nothing yet.
 pub struct Launch {
     pub plan: Plan,
+    pub planner: Planner,
     pub staleness: StalenessCheck,
     pub preflight: Preflight,
     /// The jobs that earlier managers left.
     pub inherited: Vec<OpenJob>,
-    pub options: Options,
+    pub options: ManagerOptions,
 }
 
 /// How the manager is to behave.
 #[derive(Clone, Default)]
-pub struct Options {
+pub struct ManagerOptions {
     /// `None` for a run that `flow resume` must not repeat.
     request: Option<RunRequest>,
-    // MERGE: delete. In `Manager::begin`, write `options.run_start(number, particulars)` for `RunStart::here(..)`.
-    pub arguments: Vec<BString>,
     pub fail_fast: bool,
     /// Only end the jobs of earlier managers.
     pub cancels: bool,
@@ -48,18 +45,15 @@ pub struct Options {
     pub worker: Option<PathBuf>,
 }
 
-impl Options {
+impl ManagerOptions {
     fn for_request(request: &RunRequest) -> Self {
-        let (arguments, fail_fast) = (request.words(), request.fail_fast);
-        Self { request: Some(request.repeated()), arguments, fail_fast, ..Self::default() }
+        Self { request: Some(request.repeated()), fail_fast: request.fail_fast, ..Self::default() }
     }
 
     /// The run's first record in the ledger. `summary` has its params and limits, for people.
     pub fn run_start(&self, number: u32, summary: Vec<(String, String)>) -> RunStart {
         let words = self.request.as_ref().map(RunRequest::words).unwrap_or_default();
-        // MERGE: once `RunStart` has the field (see state/entry.rs), this becomes
-        // RunStart { request: self.request.as_ref().map(RunRequest::to_json), ..RunStart::here(number, words, summary) }
-        RunStart::here(number, words, summary)
+        RunStart { request: self.request.as_ref().map(RunRequest::to_json), ..RunStart::here(number, words, summary) }
     }
 }
 
@@ -67,24 +61,31 @@ pub fn another_run_started() -> Diagnostic {
     Diagnostic::new("another run has just started in this folder").help("`flow status` shows it")
 }
 
-// MERGE: delete, and call `another_run_started` in the manager.
-pub use another_run_started as outrun;
-
 impl Launch {
-    pub fn new(mut plan: Plan, mut ledger: Ledger, policy: Policy, options: Options) -> Result<Self, Diagnostic> {
-        let inherited = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
+    pub fn new(
+        planned: (Planner, Plan),
+        mut ledger: Ledger,
+        policy: Policy,
+        options: ManagerOptions,
+    ) -> Result<Self, Diagnostic> {
+        let (mut planner, mut plan) = planned;
+        let inherited = OpenJob::recover_all(&mut ledger).map_err(state_error)?;
         let mut staleness = StalenessCheck::new(ledger, policy, &inherited)?;
-        let preflight = if options.cancels { Preflight::default() } else { staleness.preflight(&mut plan) };
+        let preflight = if options.cancels {
+            Preflight::default()
+        } else {
+            Preflight::run(&mut staleness, &mut planner, &mut plan)
+        };
         // Files that seem to be in the way may be the work of a run that began after the ledger was read.
         if !preflight.errors.is_empty() && staleness.ledger.is_outdated() {
             return Err(another_run_started());
         }
-        Ok(Self { plan, staleness, preflight, inherited, options })
+        Ok(Self { plan, planner, staleness, preflight, inherited, options })
     }
 
     /// A run without tasks, which takes over the jobs on record in order to cancel them.
     pub fn to_cancel(ledger: Ledger) -> Result<Self, Vec<Diagnostic>> {
-        let plan = Plan::new(Request {
+        let planned = Planner::start(PlanRequest {
             workflow: Rc::default(),
             params: Vec::new(),
             settings: Vec::new(),
@@ -93,7 +94,12 @@ impl Launch {
             limit: None,
             archive: Box::new(|_| None),
         })?;
-        Ok(Self::new(plan, ledger, Policy::default(), Options { cancels: true, ..Options::default() })?)
+        Ok(Self::new(
+            planned,
+            ledger,
+            Policy::default(),
+            ManagerOptions { cancels: true, ..ManagerOptions::default() },
+        )?)
     }
 
     /// For commands that only look. They need no executor, so only the preflight's errors refuse them.
@@ -104,12 +110,12 @@ impl Launch {
     /// All that forbids starting: the preflight's errors, and executors that are needed but can't be used here.
     pub fn obstacles(&self) -> Vec<Diagnostic> {
         let mut errors = self.preflight.errors.clone();
-        let census = self.plan.dag().census.clone();
-        for (step, census) in census.iter().enumerate() {
-            let has_work = census.count(State::Waiting) + census.count(State::Active) + census.unexpanded > 0;
-            let settled = self.plan.typical_settings(step).filter(|_| has_work);
-            let problem =
-                settled.and_then(|settled| self.plan.pools.get(settled.needs.executor).executor.clone().err());
+        let counts = self.plan.dag().counts.clone();
+        for (step, counts) in counts.iter().enumerate() {
+            let has_work = counts.count(NodeState::Waiting) + counts.count(NodeState::Active) + counts.unexpanded > 0;
+            let task_settings = self.plan.typical_settings(step).filter(|_| has_work);
+            let problem = task_settings
+                .and_then(|task_settings| self.plan.pools.get(task_settings.needs.executor).executor.clone().err());
             errors.extend(problem.map(Diagnostic::new).filter(|error| !errors.contains(error)));
         }
         errors

@@ -39,10 +39,6 @@ pub struct RunRequest {
     pub limit: Option<usize>,
     pub fail_fast: bool,
     pub once: OneRunOptions,
-    // MERGE: delete, together with the `impl RunRequest` at the end of launcher.rs.
-    #[cfg(test)]
-    #[serde(skip)]
-    pub executor: Option<std::sync::Arc<dyn flow_executors::Executor>>,
 }
 
 /// The options that `flow resume` does not repeat. Every manager job of a submitted run does get them.

@@ -1,7 +1,6 @@
 //! Builds conda environments from their yml files. That is done beside the manager, since nodes often have no internet.
 
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
@@ -13,7 +12,7 @@ use super::reporter::Reporter;
 use super::{Call, Reply};
 use crate::config::SettingValues;
 use crate::lang::{Id, Setting, describe};
-use crate::plan::{Plan, is_file_of};
+use crate::plan::{Plan, is_file_of, software};
 use crate::record::{Digester, Software, as_path, create_folder, private_file};
 use crate::state::folder;
 
@@ -60,7 +59,7 @@ impl CondaBuilds {
             (Some(built), _) => Build::Done(Ok(built)),
             (None, Ok(prefix)) => {
                 reporter.note(&format!("building the conda environment of {file}"));
-                let (file, software) = (file.clone(), plan.software(settings));
+                let (file, software) = (file.clone(), software(plan, settings));
                 self.calls.push(Box::new(move || Reply::CondaBuilt(file.clone(), build(&file, prefix, &software))));
                 Build::Running(Vec::new())
             }
@@ -114,14 +113,7 @@ fn build(file: &[u8], prefix: PathBuf, software: &Software) -> Result<BString, S
         command.args(["-c", ACTIVATE, "flow", software.setup.as_deref().unwrap_or_default()]);
         command.args([&prefix, as_path(file)]).args(&software.modules);
         // A build that outlived its manager would write into the next one's.
-        // SAFETY: prctl and umask are safe between fork and exec.
-        unsafe {
-            command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                libc::umask(libc::umask(0) | 0o022);
-                Ok(())
-            })
-        };
+        crate::sys::process::kill_with_parent_and_guard_umask(&mut command);
         let output = command.stdin(Stdio::null()).output()?;
         if output.status.success() {
             return private_file().create(true).open(prefix.join(MARKER)).map(|_| None);

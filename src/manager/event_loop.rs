@@ -6,12 +6,13 @@ use tokio::sync::mpsc;
 use super::{Manager, Observer};
 use crate::lang::Diagnostic;
 use crate::launch::Launch;
-use crate::state::{Conclusion, Heartbeat, Run, trouble};
+use crate::state::{Conclusion, Heartbeat, Run, state_error};
+use crate::sys::signal::{SIGHUP, SIGINT, SIGTERM, SIGUSR2, is_ignored};
 
 /// Runs every task that can run. Fails only if the run could not begin, or its state can't be kept.
 pub fn run(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(1 << 20).build();
-    let runtime = runtime.map_err(trouble)?;
+    let runtime = runtime.map_err(state_error)?;
     let result = runtime.block_on(manage(launch, observer));
     // A scheduler's command may still be hanging.
     runtime.shutdown_background();
@@ -20,12 +21,7 @@ pub fn run(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnosti
 
 /// `None` for a SIGHUP that is ignored already: listening for it would undo `nohup`.
 fn listen(number: i32) -> Option<Signal> {
-    // SAFETY: all zeros is a valid `sigaction`, and with a null new action the call only reads.
-    let is_ignored = unsafe {
-        let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(number, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
-    };
-    (!is_ignored || number != libc::SIGHUP).then(|| signal(SignalKind::from_raw(number)).ok())?
+    (number != SIGHUP || !is_ignored(number)).then(|| signal(SignalKind::from_raw(number)).ok())?
 }
 
 async fn arrival(signal: &mut Option<Signal>) {
@@ -36,10 +32,9 @@ async fn arrival(signal: &mut Option<Signal>) {
 }
 
 async fn manage(launch: Launch, observer: &mut dyn Observer) -> Result<Run, Diagnostic> {
-    let [mut interrupt, mut terminate, mut hang_up, mut time_warning] =
-        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR2].map(listen);
+    let [mut interrupt, mut terminate, mut hang_up, mut time_warning] = [SIGINT, SIGTERM, SIGHUP, SIGUSR2].map(listen);
     let mut manager = Manager::begin(launch, observer)?;
-    let _heartbeat = Heartbeat::start(manager.run_number()).map_err(trouble)?;
+    let _heartbeat = Heartbeat::start(manager.run_number()).map_err(state_error)?;
     let (replies, mut answers) = mpsc::unbounded_channel();
     loop {
         if let Some(end) = manager.turn().transpose() {

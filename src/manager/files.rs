@@ -18,6 +18,7 @@ use crate::plan::Plan;
 use crate::record::{Attempt, as_path, create_folder, private_file};
 use crate::state::{StalenessCheck, folder};
 use crate::sys::Instant;
+use crate::sys::procfs::OWN_PROGRAM;
 
 const TIDY_PERIOD: Duration = Duration::from_secs(2);
 
@@ -46,7 +47,7 @@ fn write_whole(path: &Path, mode: u32, fill: impl FnOnce(&mut fs::File) -> io::R
 
 /// Copies a program under `.flow/`, where the nodes can see it and an upgrade can't change it. By default, this one.
 pub fn install_binary(program: Option<&Path>) -> io::Result<PathBuf> {
-    let mut original = fs::File::open(program.unwrap_or(Path::new("/proc/self/exe")))?;
+    let mut original = fs::File::open(program.unwrap_or(Path::new(OWN_PROGRAM)))?;
     let metadata = original.metadata()?;
     let version = format!("{}-{:x}-{:x}", env!("CARGO_PKG_VERSION"), metadata.len(), metadata.mtime());
     let copy = folder("bin").join(version).join("flow");
@@ -65,8 +66,7 @@ impl RunFiles {
 
     pub fn worker_program(&mut self, executor: Capabilities) -> io::Result<PathBuf> {
         if executor.shares_machine {
-            let own =
-                || env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into());
+            let own = || env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| OWN_PROGRAM.into());
             return Ok(self.worker.clone().unwrap_or_else(own));
         }
         let installed = self.installed.take().map_or_else(|| install_binary(self.worker.as_deref()), Ok)?;

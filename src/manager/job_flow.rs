@@ -12,7 +12,7 @@ use super::schedulers::{SchedulerReply, SubmissionResult};
 use super::takeover::Takeover;
 use crate::lang::Id;
 use crate::record::{JobNumber, Outcome, WorkerCommand, WorkerEvent};
-use crate::schedule::{Action, Casualty};
+use crate::schedule::{Action, KilledTask};
 use crate::state::OpenJob;
 
 impl Manager<'_> {
@@ -48,7 +48,7 @@ impl Manager<'_> {
                     self.jobs.open(batch, &shape, client, &mut self.staleness.ledger);
                     submissions.push(first);
                 }
-                Action::Assign { job, ticket: queued, is_unproven } => self.assign(job, &queued, is_unproven)?,
+                Action::Assign { job, task: queued, is_unproven } => self.assign(job, &queued, is_unproven)?,
                 Action::Recall { job, task } => {
                     let recall = self.attempts.of_task(task).map(|(_, attempt)| WorkerCommand::Recall(attempt));
                     recall.iter().for_each(|command| self.jobs.send(job, command));
@@ -203,7 +203,8 @@ impl Manager<'_> {
         };
         let (cut_short, now) = (job.attempts_cut_short(), self.clock.now());
         let task_of = |attempt| self.attempts.task_of(attempt).unwrap_or(Id::MAX);
-        let killed: Vec<_> = cut_short.iter().map(|&(it, peak_mem)| Casualty { task: task_of(it), peak_mem }).collect();
+        let killed: Vec<_> =
+            cut_short.iter().map(|&(it, peak_mem)| KilledTask { task: task_of(it), peak_mem }).collect();
         let outcomes = end.ending().map_or_else(Vec::new, |ending| self.dispatcher.blame(number, ending, &killed, now));
         let outcomes: FxHashMap<_, _> = cut_short.iter().map(|(attempt, _)| *attempt).zip(outcomes).collect();
         let outcome_of = |attempt| outcomes.get(&attempt).cloned().unwrap_or(Outcome::Interrupted);

@@ -13,7 +13,6 @@ mod job_flow;
 mod jobs;
 mod observer;
 mod progress;
-mod quota;
 mod reporter;
 mod schedulers;
 mod services;
@@ -25,12 +24,12 @@ use std::time::Duration;
 use bstr::BString;
 
 use crate::lang::Diagnostic;
-use crate::launch::{Launch, Options, outrun};
-use crate::plan::{Plan, State};
+use crate::launch::{Launch, ManagerOptions, another_run_started};
+use crate::plan::{NodeState, Plan, Planner};
 use crate::record::{as_path, now_ms};
 use crate::schedule::{Dispatcher, Seconds};
 use crate::state::{
-    Conclusion, Entry, JobCounts, OpenJob, Preflight, Run, RunEnd, RunStart, StalenessCheck, run_file, trouble,
+    Conclusion, Entry, JobCounts, OpenJob, Preflight, Run, RunEnd, StalenessCheck, run_file, state_error,
 };
 use crate::sys::Instant;
 use attempts::RunningAttempts;
@@ -47,7 +46,6 @@ pub use conda::built_environment;
 pub use event_loop::run;
 pub use files::install_binary;
 pub use observer::{Event, Observer};
-pub use quota::quota_of;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How often the manager looks for a request to cancel, and at its own time limit.
@@ -87,6 +85,8 @@ impl RunClock {
 
 pub(crate) struct Manager<'a> {
     plan: Plan,
+    /// Adds tasks to the plan as the files that they come from are written.
+    planner: Planner,
     /// Says which tasks must run. It holds the ledger.
     staleness: StalenessCheck,
     /// Decides which task goes to which job, which jobs to ask for, and what is retried.
@@ -104,7 +104,7 @@ pub(crate) struct Manager<'a> {
     files: RunFiles,
     progress: ProgressCounter,
     reporter: Reporter<'a>,
-    options: Options,
+    options: ManagerOptions,
     stage: RunStage,
     clock: RunClock,
     last_upkeep: Instant,
@@ -114,11 +114,11 @@ pub(crate) struct Manager<'a> {
 impl<'a> Manager<'a> {
     /// Takes the lease on the project's folder.
     pub fn begin(launch: Launch, observer: &'a mut dyn Observer) -> Result<Self, Diagnostic> {
-        let Launch { plan, mut staleness, preflight, inherited, options } = launch;
+        let Launch { plan, planner, mut staleness, preflight, inherited, options } = launch;
         let ledger = &mut staleness.ledger;
-        let start = RunStart::here(ledger.own_number(), options.arguments.clone(), progress::run_settings(&plan));
-        if !ledger.begin(start).map_err(trouble)? {
-            return Err(outrun());
+        let start = options.run_start(ledger.own_number(), progress::run_settings(&plan));
+        if !ledger.begin(start).map_err(state_error)? {
+            return Err(another_run_started());
         }
         Ok(Manager {
             dispatcher: takeover::dispatcher_with_history(&plan, ledger),
@@ -136,6 +136,7 @@ impl<'a> Manager<'a> {
             last_upkeep: Instant::now(),
             has_failed: false,
             plan,
+            planner,
             staleness,
             options,
         })
@@ -156,7 +157,7 @@ impl<'a> Manager<'a> {
 
     /// Does all that can be done without waiting. Gives the conclusion once the run is over.
     pub fn turn(&mut self) -> Result<Option<Conclusion>, Diagnostic> {
-        self.work().map_err(trouble)?;
+        self.work().map_err(state_error)?;
         Ok(match self.stage {
             RunStage::Ending(end, deadline) if Instant::now() >= deadline || self.jobs.is_wound_down(end) => Some(end),
             _ => None,
@@ -236,7 +237,9 @@ impl<'a> Manager<'a> {
         if !self.options.cancels && (is_last || self.progress.is_due()) {
             let (queued, running) = self.dispatcher.job_counts();
             let limit = self.jobs.queue_in_use().map_or(0, |kind| self.plan.pools.get(kind).max_running_jobs());
-            let jobs = JobCounts { queued, running, limit, remark: self.schedulers.remark() };
+            let (remark, is_held_by_scheduler) = self.schedulers.remark().unzip();
+            let jobs =
+                JobCounts { queued, running, limit, remark, is_held_by_scheduler: is_held_by_scheduler == Some(true) };
             self.progress.show(&self.plan, &self.dispatcher, &jobs, &mut self.reporter);
             self.progress.record(jobs, is_last, &mut self.staleness.ledger);
         }
@@ -244,8 +247,9 @@ impl<'a> Manager<'a> {
 
     /// Nothing more can run. Tasks that still wait for each other show a cycle.
     fn finish_work(&mut self) {
-        let is_unfinished = self.plan.dag().census.iter().any(|step| step.count(State::Waiting) + step.unexpanded > 0);
-        if let Some(cycle) = is_unfinished.then(|| self.plan.cycle()).flatten() {
+        let is_unfinished =
+            self.plan.dag().counts.iter().any(|step| step.count(NodeState::Waiting) + step.unexpanded > 0);
+        if let Some(cycle) = is_unfinished.then(|| Planner::cycle(&self.plan)).flatten() {
             self.has_failed = true;
             self.reporter.tell(Event::Error(&cycle));
         }
@@ -293,7 +297,7 @@ impl<'a> Manager<'a> {
         }
         self.staleness.note_added_files().iter().for_each(|(path, task)| self.reporter.input_changed(path, task));
         self.report_progress(true);
-        self.files.tidy(true, &self.plan, &mut self.staleness, &mut self.jobs, &self.attempts).map_err(trouble)?;
+        self.files.tidy(true, &self.plan, &mut self.staleness, &mut self.jobs, &self.attempts).map_err(state_error)?;
         let ledger = &mut self.staleness.ledger;
         if is_final
             && ledger.is_worth_compacting()
@@ -302,12 +306,12 @@ impl<'a> Manager<'a> {
             self.reporter.warn(&format!("old runs were not compacted: {error}"));
         }
         ledger.add(Entry::RunEnded(RunEnd { at_ms: now_ms(), conclusion }));
-        ledger.appender().flush().map_err(trouble)?;
+        ledger.appender().flush().map_err(state_error)?;
         let _ = std::fs::remove_file(run_file(ledger.own_number(), "cancel"));
         let run = ledger.runs.pop().ok_or_else(|| Diagnostic::new("the run was not recorded"))?;
         self.reporter.tell(Event::Ended(&run));
         // Freeing millions of small values one by one would only keep the user waiting.
-        self.reporter.observer().is_last_run().then(|| std::mem::forget((self.plan, self.staleness)));
+        self.reporter.observer().is_last_run().then(|| std::mem::forget((self.plan, self.planner, self.staleness)));
         Ok(run)
     }
 }

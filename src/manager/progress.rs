@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::Event;
 use super::reporter::Reporter;
-use crate::plan::{Plan, State};
+use crate::lang::Param;
+use crate::plan::{NodeState, Plan};
 use crate::record::TaskResult;
 use crate::schedule::Dispatcher;
 use crate::state::{Entry, JobCounts, Ledger, Progress, StepProgress};
@@ -50,11 +51,11 @@ impl ProgressCounter {
         self.last_shown = Some(Instant::now());
         let dag = plan.dag();
         for (index, step) in self.steps.iter_mut().enumerate() {
-            let (census, state) = (&dag.census[index], &dispatcher.steps[index]);
-            (step.total, step.done) = (census.total(), census.count(State::Done));
+            let (counts, state) = (&dag.counts[index], &dispatcher.steps[index]);
+            (step.total, step.done) = (counts.total(), counts.count(NodeState::Done));
             // A step that a failure keeps from being expanded still has unknown tasks.
-            step.is_growing = census.unexpanded > 0 || step.is_growing && !plan.values.is_expanded(index);
-            (step.failed, step.blocked) = (census.count(State::Failed), census.count(State::Blocked));
+            step.is_growing = counts.unexpanded > 0 || step.is_growing && !plan.values.is_expanded(index);
+            (step.failed, step.blocked) = (counts.count(NodeState::Failed), counts.count(NodeState::Blocked));
             (step.running, step.queued) = (state.running, state.queued);
         }
         reporter.tell(Event::Progress(&self.steps, jobs));
@@ -76,7 +77,7 @@ impl ProgressCounter {
 
 /// The params and limits of a run, for its report.
 pub fn run_settings(plan: &Plan) -> Vec<(String, String)> {
-    let param = |param: &crate::lang::Param| Some((param.option(), plan.values.global(param.global).ok()?.to_string()));
+    let param = |(index, param): (usize, &Param)| Some((param.option(), plan.param_value(index).ok()?.to_string()));
     let pool = plan.pools.get(plan.pools.main);
     let limits = [
         ("executor", Some(pool.kind.to_string())),
@@ -90,5 +91,5 @@ pub fn run_settings(plan: &Plan) -> Vec<(String, String)> {
         ("max_walltime", pool.limits.max_walltime.map(units::duration)),
     ];
     let limits = limits.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-    plan.workflow.params.iter().filter_map(param).chain(limits).collect()
+    plan.workflow.params.iter().enumerate().filter_map(param).chain(limits).collect()
 }

@@ -138,7 +138,7 @@ impl<'a> Reporter<'a> {
     /// Passes on what planning and the staleness check have found.
     /// `new_sources` counts the tasks whose outputs have become the user's own files.
     pub fn findings(&mut self, plan: &Plan, findings: Findings, new_sources: u32) {
-        for note in plan.notes_from(self.plan_notes_told) {
+        for note in plan.settings.notes_from(self.plan_notes_told) {
             self.plan_notes_told += 1;
             self.note(&note);
         }

@@ -12,9 +12,9 @@ use super::jobs::{JobEvent, JobLife, TrackedJob};
 use super::schedulers::Schedulers;
 use crate::config::Needs;
 use crate::lang::Id;
-use crate::plan::{Plan, State};
+use crate::plan::{NodeState, Plan};
 use crate::record::{JobConfig, Outcome, TaskResult, TaskSpec, WorkerCommand};
-use crate::schedule::{Dispatcher, QueuedTask, Seconds, Shape};
+use crate::schedule::{Dispatcher, JobShape, QueuedTask, Seconds};
 use crate::state::{FORMAT, JobRecord, Ledger, OpenJob, StalenessCheck};
 use crate::sys::{Instant, sleep};
 
@@ -66,7 +66,7 @@ impl<'a> Takeover<'a> {
     /// What to tell the user about these jobs.
     pub fn note(&self, jobs: &[OpenJob]) -> Option<String> {
         let is_at_work =
-            |job: &&OpenJob| !job.held.is_empty() && job.exit_record.is_none() && !job.job_config.is_attached;
+            |job: &&OpenJob| !job.assigned.is_empty() && job.exit_record.is_none() && !job.job_config.is_attached;
         match jobs.iter().filter(is_at_work).count() {
             _ if jobs.iter().all(|job| self.owner_of(job) == JobOwner::Original) => None,
             0 => None,
@@ -84,15 +84,16 @@ impl<'a> Takeover<'a> {
         let Some(record) = self.ledger.jobs.get(&job.number) else { return Ok(None) };
         let (number, batch, owner) = (job.number, &record.batch, self.owner_of(&job));
         let (mut tasks, mut queued) = (Vec::new(), Vec::new());
-        for spec in job.held_specs()? {
+        for spec in job.assigned_specs()? {
             self.last_id -= 1;
-            let held = job.held.get(&spec.attempt).copied().unwrap_or_default();
-            queued.push((self.queued_task(&spec, record), held.started_ms.map(|at_ms| self.clock.at(at_ms))));
-            tasks.push(InheritedTask { id: self.last_id, spec, is_serving: held.is_serving });
+            let assigned = job.assigned.get(&spec.attempt).copied().unwrap_or_default();
+            queued.push((self.queued_task(&spec, record), assigned.started_ms.map(|at_ms| self.clock.at(at_ms))));
+            tasks.push(InheritedTask { id: self.last_id, spec, is_serving: assigned.is_serving });
         }
 
         let (slots, at_ceiling) = (job.job_config.slots.max(1), job.job_config.at_ceiling);
-        let shape = Rc::new(Shape { executor: batch.executor, resources: batch.resources.clone(), slots, at_ceiling });
+        let shape =
+            Rc::new(JobShape { executor: batch.executor, resources: batch.resources.clone(), slots, at_ceiling });
         let has_ended = job.exit_record.is_some() || record.drained_ms.is_some();
         let is_usable = owner == JobOwner::Project && batch.executor.capabilities().outlives_submitter;
         let awaits_tasks = is_usable && !has_ended && !job.is_closed;
@@ -173,10 +174,11 @@ pub fn dispatcher_with_history(plan: &Plan, ledger: &Ledger) -> Dispatcher {
     let (usage, dag) = (ledger.usage_by_step(), plan.dag());
     for (index, (step, state)) in plan.workflow.steps.iter().zip(&mut dispatcher.steps).enumerate() {
         // If none of its tasks is up to date, the step has changed, and its old duration may be wrong.
-        state.is_proven = dag.census[index].count(State::Done) > 0;
+        state.is_proven = dag.counts[index].count(NodeState::Done) > 0;
         state.remembered =
             usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds()).filter(|_| state.is_proven);
-        state.needs = plan.settled_for_step(index).and_then(Result::ok).map(|settled| settled.needs.clone());
+        state.needs =
+            plan.uniform_settings(index).and_then(Result::ok).map(|task_settings| task_settings.needs.clone());
     }
     dispatcher
 }
@@ -184,7 +186,7 @@ pub fn dispatcher_with_history(plan: &Plan, ledger: &Ledger) -> Dispatcher {
 /// A submitted run has several managers in turn. A task keeps its count of tries, its doubled requests and its count
 /// of chain links from one to the next. Gives its last result if it has no link left, and so has failed.
 pub fn continue_retries(queued: &mut QueuedTask, plan: &Plan, staleness: &StalenessCheck) -> Option<TaskResult> {
-    let first_run = staleness.policy.failures_stand_from?;
+    let first_run = staleness.policy.first_run?;
     let last = staleness.ledger.result(plan.key(queued.task)).filter(|last| last.attempt.run >= first_run)?;
     queued.carry_on(&last);
     queued.needs.chain?;

@@ -13,15 +13,15 @@ use std::io;
 
 use super::reporter::Topic;
 use super::services::{ServiceContext, ServiceEffect};
-use super::{Event, Manager, hashing, quota_of, takeover};
+use super::{Event, Manager, hashing, takeover};
 use crate::config::Pool;
 use crate::error_line::error_line;
-use crate::lang::eval::Halt;
+use crate::lang::eval::NoValue;
 use crate::lang::{Diagnostic, Id};
-use crate::plan::State;
+use crate::plan::NodeState;
 use crate::record::{Attempt, Ended, InputSpec, JobNumber, Outcome, Seen, TaskResult, TaskSpec, as_path, now_ms};
-use crate::schedule::{Fate, QueuedTask};
-use crate::state::{Conclusion, Entry, Failure, Grant, TaskStatus};
+use crate::schedule::{FollowUp, QueuedTask, quota_of};
+use crate::state::{AttemptRequest, Conclusion, Entry, Failure, TaskStatus};
 
 impl Manager<'_> {
     /// Gives the dispatcher every task that can run now, and tells it how many are still to come.
@@ -30,15 +30,15 @@ impl Manager<'_> {
         while self.review_services() {
             self.examine_ready();
         }
-        for (census, step) in self.plan.dag().census.iter().zip(&mut self.dispatcher.steps) {
-            step.coming = census.count(State::Waiting) + census.unexpanded;
+        for (counts, step) in self.plan.dag().counts.iter().zip(&mut self.dispatcher.steps) {
+            step.coming = counts.count(NodeState::Waiting) + counts.unexpanded;
         }
     }
 
     /// Runs the staleness check on each task whose dependencies are done.
     fn examine_ready(&mut self) {
         loop {
-            while let Some(task) = self.plan.next_ready() {
+            while let Some(task) = self.planner.next_ready(&mut self.plan) {
                 let status = self.staleness.examine(&mut self.plan, task);
                 self.act_on_status(task, status);
             }
@@ -49,7 +49,7 @@ impl Manager<'_> {
             }
             released.into_iter().for_each(|task| self.plan.requeue(task));
         }
-        self.plan.take_faults().iter().for_each(|error| self.report_error(None, error));
+        self.planner.take_errors(&self.plan).iter().for_each(|error| self.report_error(None, error));
         let findings = std::mem::take(&mut self.staleness.findings);
         let new_sources = std::mem::take(&mut self.staleness.unused.kept);
         if findings.adopted + findings.kept + new_sources > 0 {
@@ -64,14 +64,14 @@ impl Manager<'_> {
             TaskStatus::Stale(_) => self.enqueue(task),
             TaskStatus::InFlight(attempt) => self.attempts.wait_for(attempt, task),
             TaskStatus::Failed(result) => self.fail(task, &result),
-            TaskStatus::Broken(error) => self.postpone_or_fail(task, Halt::Fault(error)),
+            TaskStatus::Broken(error) => self.postpone_or_fail(task, NoValue::Error(error)),
         }
     }
 
     fn queue_hashing(&mut self) {
         let Some(task) = self.hashing.first_unserved() else { return };
         let files: Vec<Seen> = self.staleness.ledger.versions.touched.unread().collect();
-        let needs = self.plan.settled(task).ok().map(|settled| settled.needs.clone());
+        let needs = self.plan.task_settings(task).ok().map(|task_settings| task_settings.needs.clone());
         let Some(needs) = needs.filter(|needs| self.plan.pools.get(needs.executor).executor.is_ok()) else {
             return files.iter().for_each(|file| hashing::mark_tried(file, &self.plan, &mut self.staleness));
         };
@@ -93,7 +93,7 @@ impl Manager<'_> {
                 ServiceEffect::Enqueue(task) => self.enqueue(task),
                 ServiceEffect::Dequeue(task) => self.dispatcher.dequeue(task),
                 ServiceEffect::Stop(job, attempt) => self.jobs.stop_attempt(job, attempt),
-                ServiceEffect::Fail(task, _) if self.plan.dag()[task].state != State::Active => {}
+                ServiceEffect::Fail(task, _) if self.plan.dag()[task].state != NodeState::Active => {}
                 ServiceEffect::Fail(task, why) => self.fail_unstarted(task, Outcome::Unrunnable(why)),
             }
         }
@@ -102,26 +102,27 @@ impl Manager<'_> {
 
     /// Gives the dispatcher a task that must run. One that waits for a hash, software or a service comes back later.
     pub(super) fn enqueue(&mut self, task: Id) {
-        if self.staleness.awaits_reading(task) {
+        if self.staleness.take_awaits_hashing(task) {
             return self.hashing.hold_back(task);
         }
         if self.plan.is_beyond_limit(task) {
             return;
         }
-        let settled = match self.plan.settled(task) {
-            Ok(settled) => settled,
+        let task_settings = match self.plan.task_settings(task) {
+            Ok(task_settings) => task_settings,
             Err(halt) => return self.postpone_or_fail(task, halt),
         };
-        let pool = self.plan.pools.get(settled.needs.executor);
+        let pool = self.plan.pools.get(task_settings.needs.executor);
         let has_executor = pool.executor.as_ref().map_err(String::clone);
-        match has_executor.and_then(|_| self.conda.request(task, &settled.values, &self.plan, &mut self.reporter)) {
+        match has_executor.and_then(|_| self.conda.request(task, &task_settings.values, &self.plan, &mut self.reporter))
+        {
             Err(problem) => return self.fail_unstarted(task, Outcome::NoSoftware(problem)),
             Ok(has_software) if !has_software || !self.services.may_queue(task, &self.plan) => return,
             Ok(_) => self.set_quota(&pool),
         }
         // Services go first, since others wait for them. Then comes the task with the longest path after it.
-        let priority = if settled.needs.is_service { f32::MAX } else { self.plan.dag()[task].height };
-        let mut queued = QueuedTask::new(task, self.plan.step_of(task) as u32, priority, settled.needs.clone());
+        let priority = if task_settings.needs.is_service { f32::MAX } else { self.plan.dag()[task].height };
+        let mut queued = QueuedTask::new(task, self.plan.step_of(task) as u32, priority, task_settings.needs.clone());
         match takeover::continue_retries(&mut queued, &self.plan, &self.staleness) {
             Some(last_try) => self.fail(task, &last_try),
             None => self.dispatcher.enqueue(queued),
@@ -153,12 +154,12 @@ impl Manager<'_> {
     fn prepare(&mut self, number: JobNumber, queued: &QueuedTask, is_unproven: bool) -> io::Result<Option<TaskSpec>> {
         let task = queued.task;
         // One of its inputs is being made again, to bring back a temporary file.
-        if !queued.needs.is_service && self.plan.dag().is_overtaken(task) {
+        if !queued.needs.is_service && self.plan.dag().has_reopened_dependency(task) {
             self.dispatcher.withdraw(number, task, self.clock.now());
             self.plan.requeue(task);
             return Ok(None);
         }
-        let grant = Grant { needs: &queued.needs, try_number: queued.try_number, is_unproven };
+        let grant = AttemptRequest { needs: &queued.needs, try_number: queued.try_number, is_unproven };
         let prepared = match self.services.lost_by(task) {
             Some(why) => Err(Diagnostic::new(why).into()),
             None => self.staleness.prepare(&self.plan, task, &grant),
@@ -188,7 +189,7 @@ impl Manager<'_> {
         let (task, waiting) = self.attempts.remove(attempt)?;
         self.files.release_lists(attempt);
         if attempt.run < self.run_number() {
-            self.staleness.landed(attempt);
+            self.staleness.inherited.note_ended(attempt);
             self.services.note_inherited_ended(attempt);
             waiting.into_iter().for_each(|task| self.plan.requeue(task));
         }
@@ -210,7 +211,7 @@ impl Manager<'_> {
             self.dispatcher.withdraw(number, task, now);
             self.staleness.ledger.add_result(result);
             self.fail_unstarted(task, Outcome::Unrunnable(why));
-        } else if may_be_overtaken && self.plan.dag().is_overtaken(task) {
+        } else if may_be_overtaken && self.plan.dag().has_reopened_dependency(task) {
             // One of its inputs was being made again while it ran, so the failure uses up no retry.
             self.dispatcher.withdraw(number, task, now);
             self.staleness.ledger.add_result(result);
@@ -235,14 +236,16 @@ impl Manager<'_> {
         }
         let was_stopped = result.succeeded() || self.services.was_told_to_stop(result.attempt) && !outcome.is_blamed();
         match next {
-            Fate::Done | Fate::Failed if was_stopped && self.services.has(task) => self.services.note_stopped(task),
-            Fate::Done => return self.staleness.accept(&mut self.plan, task, result),
+            FollowUp::Done | FollowUp::Failed if was_stopped && self.services.has(task) => {
+                self.services.note_stopped(task)
+            }
+            FollowUp::Done => return self.staleness.accept(&mut self.plan, task, result),
             // The dispatcher has queued it again already.
-            Fate::Again(needs) if !self.dispatcher.is_barred(self.plan.step_of(task) as u32) => {
+            FollowUp::Again(needs) if !self.dispatcher.is_barred(self.plan.step_of(task) as u32) => {
                 self.reporter.tell(Event::Retrying(&result, &needs));
             }
             // A task that the end of the run cut short has not failed.
-            Fate::Failed if self.is_working() || outcome.is_blamed() && *outcome != Outcome::Cancelled => {
+            FollowUp::Failed if self.is_working() || outcome.is_blamed() && *outcome != Outcome::Cancelled => {
                 self.fail(task, &result);
             }
             _ => {}
@@ -280,10 +283,10 @@ impl Manager<'_> {
     }
 
     /// For a task whose settings or script can't be evaluated, yet or at all.
-    fn postpone_or_fail(&mut self, task: Id, halt: Halt) {
+    fn postpone_or_fail(&mut self, task: Id, halt: NoValue) {
         match halt {
-            Halt::Wait(awaited) => self.plan.wait_for(task, awaited),
-            Halt::Fault(error) => {
+            NoValue::Wait(awaited) => self.plan.wait_for(task, awaited),
+            NoValue::Error(error) => {
                 self.services.note_failed(task, &error.message, &self.plan);
                 self.report_error(Some(task), &self.plan.in_task(task, error));
             }

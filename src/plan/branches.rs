@@ -4,25 +4,25 @@
 //! `256 if gpus > 0 else batch`, the fingerprint has the form of the expression and the value of each other part of it.
 
 use super::Plan;
-use crate::lang::eval::{Answer, Halt};
+use crate::lang::eval::{Answer, NoValue, fingerprint};
 use crate::lang::{Expr, Id, Op, Step, Value};
 use crate::record::{Digest, Digester};
 
 /// The digest of `expr` for this task, and the values of the parts that use no resource.
 pub fn of(plan: &Plan, task: Id, expr: &Expr) -> Answer<(Digest, Vec<Value>)> {
-    let (step, root) = (plan.values.step_of(task), &plan.root().absolute);
+    let (step, evaluator, root) = (plan.values.step_of(task), plan.evaluator(task), &plan.root().absolute);
     let (mut digester, mut values) = (Digester::default(), Vec::new());
     let (mut unvisited, mut columns) = (vec![expr], Vec::new());
-    let value_of = |expr: &Expr| match plan.values.value(expr, Some(task), None) {
+    let value_of = |expr: &Expr| match evaluator.value(expr, Some(task), None) {
         // The branch may never be taken.
-        Err(Halt::Fault(_)) => Ok(None),
+        Err(NoValue::Error(_)) => Ok(None),
         answer => answer.map(Some),
     };
     while let Some(expr) = unvisited.pop() {
         match (&expr.op, &expr.operands[..]) {
             _ if is_known(step, expr, 0) => {
                 let value = value_of(expr)?;
-                digester.digest(value.as_ref().map_or(Ok(Digest::default()), |it| plan.values.fingerprint(it, root))?);
+                digester.digest(value.as_ref().map_or(Ok(Digest::default()), |it| fingerprint(&evaluator, it, root))?);
                 values.extend(value);
             }
             // Each is gone through once, however often it is used.

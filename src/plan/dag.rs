@@ -9,18 +9,18 @@ use petgraph::visit::EdgeRef;
 use crate::lang::Id;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum DagNodeKind {
     Task,
-    /// A stretch of a step whose tasks are not known yet.
+    /// A part of a step whose tasks are not known yet.
     Expansion,
     /// Stands for all that it depends on, so that all-to-all takes a sum of edges and not a product.
     Barrier,
     /// A barrier that opens once they have ended, however they did.
-    Lenient,
+    LenientBarrier,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum NodeState {
     Waiting,
     /// Handed out by [`Dag::next_ready`].
     Active,
@@ -32,8 +32,8 @@ pub enum State {
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub kind: Kind,
-    pub state: State,
+    pub kind: DagNodeKind,
+    pub state: NodeState,
     pub step: u32,
     /// Whether the targets need it.
     pub is_wanted: bool,
@@ -41,29 +41,31 @@ pub struct Node {
     pub height: f32,
     /// Changes each time that it is reopened.
     pub generation: u8,
-    /// Dependencies that have not ended, and holds.
+    /// The dependencies that have not ended, plus one while the node is held.
     waiting: u32,
+    /// A dependency has been reopened since the node was handed out. It may be done again by now.
+    has_reopened_dependency: bool,
 }
 
 impl Node {
     pub fn has_ended(&self) -> bool {
-        !matches!(self.state, State::Waiting | State::Active)
+        !matches!(self.state, NodeState::Waiting | NodeState::Active)
     }
 
     fn is_ready(&self) -> bool {
-        self.state == State::Waiting && self.waiting == 0 && (self.is_wanted || self.kind != Kind::Task)
+        self.state == NodeState::Waiting && self.waiting == 0 && (self.is_wanted || self.kind != DagNodeKind::Task)
     }
 }
 
-/// A step's wanted tasks by [`State`], and its stretches that are yet to be expanded.
+/// A step's wanted tasks by [`NodeState`], and its expansions that are yet to be done.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Census {
+pub struct StepCounts {
     tasks: [u32; 5],
     pub unexpanded: u32,
 }
 
-impl Census {
-    pub fn count(&self, state: State) -> u32 {
+impl StepCounts {
+    pub fn count(&self, state: NodeState) -> u32 {
         self.tasks[state as usize]
     }
 
@@ -83,7 +85,7 @@ pub struct Dag {
     /// Tasks come out last, so that all else that can be known is known first.
     ready_tasks: VecDeque<Id>,
     ready_others: VecDeque<Id>,
-    pub census: Vec<Census>,
+    pub counts: Vec<StepCounts>,
 }
 
 fn at(id: Id) -> NodeIndex {
@@ -100,7 +102,7 @@ impl std::ops::Index<Id> for Dag {
 
 impl Dag {
     pub fn new(steps: usize) -> Self {
-        Self { census: vec![Census::default(); steps], ..Self::default() }
+        Self { counts: vec![StepCounts::default(); steps], ..Self::default() }
     }
 
     pub fn ids(&self) -> std::ops::Range<Id> {
@@ -108,22 +110,23 @@ impl Dag {
     }
 
     /// The node is held until [`Dag::release`], so that its dependencies can be added first.
-    pub fn add(&mut self, kind: Kind, step: usize, height: f32) -> Id {
+    pub fn add(&mut self, kind: DagNodeKind, step: usize, height: f32) -> Id {
         let node = Node {
             kind,
-            state: State::Waiting,
+            state: NodeState::Waiting,
             step: step as u32,
             is_wanted: false,
             height,
             generation: 0,
             waiting: 1,
+            has_reopened_dependency: false,
         };
         self.graph.add_node(node).index() as Id
     }
 
     /// Takes back a node that was handed out, to give it further dependencies.
     pub fn hold(&mut self, id: Id) {
-        self.change(id, |node| (node.state, node.waiting) = (State::Waiting, node.waiting + 1));
+        self.change(id, |node| (node.state, node.waiting) = (NodeState::Waiting, node.waiting + 1));
     }
 
     pub fn release(&mut self, id: Id) {
@@ -136,16 +139,16 @@ impl Dag {
         let before = node.clone();
         edit(node);
         for (counted, amount) in [(&before, -1), (&*node, 1)] {
-            let census = &mut self.census[counted.step as usize];
+            let counts = &mut self.counts[counted.step as usize];
             let count = match counted.kind {
-                Kind::Task if counted.is_wanted => &mut census.tasks[counted.state as usize],
-                Kind::Expansion if counted.is_wanted && !counted.has_ended() => &mut census.unexpanded,
+                DagNodeKind::Task if counted.is_wanted => &mut counts.tasks[counted.state as usize],
+                DagNodeKind::Expansion if counted.is_wanted && !counted.has_ended() => &mut counts.unexpanded,
                 _ => continue,
             };
             *count = count.wrapping_add_signed(amount);
         }
         if node.is_ready() && !before.is_ready() {
-            if node.kind == Kind::Task { &mut self.ready_tasks } else { &mut self.ready_others }.push_back(id);
+            if node.kind == DagNodeKind::Task { &mut self.ready_tasks } else { &mut self.ready_others }.push_back(id);
         }
     }
 
@@ -155,9 +158,11 @@ impl Dag {
             self.want(on);
         }
         match self[on].state {
-            State::Waiting | State::Active => self.graph[at(id)].waiting += 1,
-            State::Failed | State::Blocked if self[id].kind != Kind::Lenient && !self[id].has_ended() => {
-                self.end(id, State::Blocked);
+            NodeState::Waiting | NodeState::Active => self.graph[at(id)].waiting += 1,
+            NodeState::Failed | NodeState::Blocked
+                if self[id].kind != DagNodeKind::LenientBarrier && !self[id].has_ended() =>
+            {
+                self.end(id, NodeState::Blocked);
             }
             _ => {}
         }
@@ -180,7 +185,7 @@ impl Dag {
         loop {
             let id = self.ready_others.pop_front().or_else(|| tasks_too.then(|| self.ready_tasks.pop_front())?)?;
             if self[id].is_ready() {
-                self.change(id, |node| node.state = State::Active);
+                self.change(id, |node| (node.state, node.has_reopened_dependency) = (NodeState::Active, false));
                 return Some(id);
             }
         }
@@ -192,20 +197,22 @@ impl Dag {
     }
 
     /// Whether something that it depends on has been reopened since it was handed out.
-    pub fn is_overtaken(&self, id: Id) -> bool {
-        self[id].waiting > 0
+    pub fn has_reopened_dependency(&self, id: Id) -> bool {
+        self[id].waiting > 0 || self[id].has_reopened_dependency
     }
 
     /// A success does not count if a dependency was reopened meanwhile: the node waits, and is handed out again.
     pub fn finish(&mut self, id: Id, succeeded: bool) {
         match self[id].has_ended() {
             true => {}
-            false if succeeded && self[id].waiting > 0 => self.change(id, |node| node.state = State::Waiting),
-            false => self.end(id, if succeeded { State::Done } else { State::Failed }),
+            false if succeeded && self.has_reopened_dependency(id) => {
+                self.change(id, |node| node.state = NodeState::Waiting)
+            }
+            false => self.end(id, if succeeded { NodeState::Done } else { NodeState::Failed }),
         }
     }
 
-    fn end(&mut self, id: Id, state: State) {
+    fn end(&mut self, id: Id, state: NodeState) {
         self.change(id, |node| node.state = state);
         let mut unvisited = Vec::new();
         let mut next = Some(id);
@@ -213,10 +220,13 @@ impl Dag {
             let mut dependents = self.dependents(ended);
             while let Some((dependent, _)) = self.next_dependent(&mut dependents) {
                 let node = &self[dependent];
-                if state == State::Done || node.kind == Kind::Lenient || node.state == State::Active {
+                if state == NodeState::Done
+                    || node.kind == DagNodeKind::LenientBarrier
+                    || node.state == NodeState::Active
+                {
                     self.release(dependent);
                 } else if !node.has_ended() {
-                    self.change(dependent, |node| node.state = State::Blocked);
+                    self.change(dependent, |node| node.state = NodeState::Blocked);
                     unvisited.push(dependent);
                 }
             }
@@ -226,21 +236,23 @@ impl Dag {
 
     /// Makes a task that was done ready again, and has all that was done after it looked at again too.
     pub fn reopen(&mut self, id: Id) {
-        if self[id].state != State::Done {
+        if self[id].state != NodeState::Done {
             return;
         }
-        self.change(id, |node| (node.state, node.waiting) = (State::Waiting, 0));
+        self.change(id, |node| (node.state, node.waiting) = (NodeState::Waiting, 0));
         let mut unvisited = vec![id];
         while let Some(reopened) = unvisited.pop() {
             let mut dependents = self.dependents(reopened);
             while let Some((dependent, _)) = self.next_dependent(&mut dependents) {
                 let node = &self[dependent];
-                if node.state == State::Done && matches!(node.kind, Kind::Task | Kind::Barrier) {
-                    self.change(dependent, |node| (node.state, node.waiting) = (State::Waiting, 1));
+                if node.state == NodeState::Done && matches!(node.kind, DagNodeKind::Task | DagNodeKind::Barrier) {
+                    self.change(dependent, |node| (node.state, node.waiting) = (NodeState::Waiting, 1));
                     self.graph[at(dependent)].generation = self[dependent].generation.wrapping_add(1);
                     unvisited.push(dependent);
                 } else if !node.has_ended() {
-                    self.graph[at(dependent)].waiting += 1;
+                    let node = &mut self.graph[at(dependent)];
+                    node.waiting += 1;
+                    node.has_reopened_dependency = true;
                 }
             }
         }
@@ -258,7 +270,7 @@ impl Dag {
         self.graph.neighbors_directed(at(id), Outgoing).map(|node| node.index() as Id)
     }
 
-    /// With whether it takes a temporary file.
+    /// The next dependent, and whether it takes a temporary file from the node.
     pub fn next_dependent(&self, dependents: &mut Dependents) -> Option<(Id, bool)> {
         dependents.0.next(&self.graph).map(|(edge, node)| (node.index() as Id, self.graph[edge]))
     }
@@ -268,43 +280,44 @@ impl Dag {
         let (mut tasks, mut seen, mut unvisited) = (Vec::new(), rustc_hash::FxHashSet::default(), vec![id]);
         while let Some(id) = unvisited.pop() {
             for before in self.dependencies(id).filter(|before| seen.insert(*before)) {
-                if self[before].kind == Kind::Task { &mut tasks } else { &mut unvisited }.push(before);
+                if self[before].kind == DagNodeKind::Task { &mut tasks } else { &mut unvisited }.push(before);
             }
         }
         tasks
     }
 
     /// Works out every height, from each step's weight. Gives a cycle among the wanted nodes, if there is one.
-    pub fn measure(&mut self, weights: &[f32]) -> Option<Vec<Id>> {
-        let mut unmeasured = vec![0u32; self.graph.node_count()];
-        self.graph.edge_references().for_each(|edge| unmeasured[edge.source().index()] += 1);
+    pub fn work_out_heights(&mut self, weights: &[f32]) -> Option<Vec<Id>> {
+        let mut unfinished_dependents = vec![0u32; self.graph.node_count()];
+        self.graph.edge_references().for_each(|edge| unfinished_dependents[edge.source().index()] += 1);
         self.graph.node_weights_mut().for_each(|node| node.height = 0.0);
-        let mut measurable: Vec<Id> = self.ids().filter(|id| unmeasured[*id as usize] == 0).collect();
-        while let Some(id) = measurable.pop() {
+        let mut next_up: Vec<Id> = self.ids().filter(|id| unfinished_dependents[*id as usize] == 0).collect();
+        while let Some(id) = next_up.pop() {
             let node = &mut self.graph[at(id)];
-            if matches!(node.kind, Kind::Task | Kind::Expansion) {
+            if matches!(node.kind, DagNodeKind::Task | DagNodeKind::Expansion) {
                 node.height += weights[node.step as usize];
             }
             let height = node.height;
             let mut dependencies = self.graph.neighbors_directed(at(id), Incoming).detach();
             while let Some(before) = dependencies.next_node(&self.graph) {
                 self.graph[before].height = self.graph[before].height.max(height);
-                unmeasured[before.index()] -= 1;
-                if unmeasured[before.index()] == 0 {
-                    measurable.push(before.index() as Id);
+                unfinished_dependents[before.index()] -= 1;
+                if unfinished_dependents[before.index()] == 0 {
+                    next_up.push(before.index() as Id);
                 }
             }
         }
-        if unmeasured.iter().all(|count| *count == 0) { None } else { self.cycle() }
+        if unfinished_dependents.iter().all(|count| *count == 0) { None } else { self.cycle() }
     }
 
     /// Wanted nodes that each wait for the next, the last for the first.
     pub fn cycle(&self) -> Option<Vec<Id>> {
-        let is_stuck = |node: NodeIndex| self.graph[node].is_wanted && self.graph[node].state == State::Waiting;
+        let is_stuck = |node: NodeIndex| self.graph[node].is_wanted && self.graph[node].state == NodeState::Waiting;
         let stuck = petgraph::visit::NodeFiltered::from_fn(&self.graph, is_stuck);
-        let is_knot = |knot: &Vec<NodeIndex>| knot.len() > 1 || self.graph.contains_edge(knot[0], knot[0]);
-        let knot = petgraph::algo::kosaraju_scc(&stuck).into_iter().find(is_knot)?;
-        let members: rustc_hash::FxHashSet<Id> = knot.iter().map(|node| node.index() as Id).collect();
+        let is_component =
+            |component: &Vec<NodeIndex>| component.len() > 1 || self.graph.contains_edge(component[0], component[0]);
+        let component = petgraph::algo::kosaraju_scc(&stuck).into_iter().find(is_component)?;
+        let members: rustc_hash::FxHashSet<Id> = component.iter().map(|node| node.index() as Id).collect();
         let mut positions = rustc_hash::FxHashMap::default();
         let mut path = Vec::new();
         let mut id = *members.iter().min()?;
@@ -314,5 +327,31 @@ impl Dag {
             id = self.dependencies(id).find(|before| members.contains(before))?;
         }
         Some(path.split_off(positions[&id]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_knows_that_its_input_was_made_again_even_if_that_ends_first() {
+        let mut dag = Dag::new(1);
+        let [producer, consumer] = [(); 2].map(|()| dag.add(DagNodeKind::Task, 0, 0.0));
+        dag.depend(consumer, producer, false);
+        dag.want(consumer);
+        [producer, consumer].into_iter().for_each(|task| dag.release(task));
+        assert_eq!(dag.next_ready(true), Some(producer));
+        dag.finish(producer, true);
+        assert_eq!(dag.next_ready(true), Some(consumer));
+
+        dag.reopen(producer);
+        assert_eq!(dag.next_ready(true), Some(producer));
+        dag.finish(producer, true);
+        assert!(dag.has_reopened_dependency(consumer));
+
+        dag.finish(consumer, true);
+        assert_eq!(dag.next_ready(true), Some(consumer));
+        assert!(!dag.has_reopened_dependency(consumer));
     }
 }

@@ -1,6 +1,6 @@
 //! What a step's output paths will look like, known before its tasks are.
 //!
-//! A path that is written out, rather than taken from a step, is held against these to find the steps
+//! A path that is written out, rather than taken from a step, is compared with these to find the steps
 //! that might yet turn out to write it.
 
 use super::paths::Root;
@@ -13,37 +13,27 @@ const MOST_ALTERNATIVES: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct OutputPattern {
-    start: Vec<u8>,
+    pub(super) start: Vec<u8>,
     /// `None` if `start` is the whole path.
-    end: Option<Vec<u8>>,
-    is_folder: bool,
+    pub(super) end: Option<Vec<u8>>,
+    pub(super) is_folder: bool,
 }
 
 impl OutputPattern {
     pub fn of_step(step: &Step, evaluator: &Evaluator, root: &Root, symlinks: &Symlinks) -> Vec<OutputPattern> {
         let exprs = step.with_role(Role::Output).filter_map(|(_, column)| column.expr.as_ref());
-        let mut outlines = Vec::new();
-        for outline in exprs.flat_map(|expr| Sketcher { step, evaluator }.sketch(expr, 0)) {
+        let mut patterns = Vec::new();
+        for pattern in exprs.flat_map(|expr| PatternMaker { step, evaluator }.patterns_of(expr, 0)) {
             // A stand-in for what follows keeps the last component from being tidied away.
-            let suffix: &[u8] = if outline.end.is_some() { b"x" } else { b"" };
-            for start in symlinks.spellings_of_place(&root.normal(&[&outline.start, suffix].concat().into())) {
-                outlines.push(OutputPattern {
+            let suffix: &[u8] = if pattern.end.is_some() { b"x" } else { b"" };
+            for start in symlinks.spellings_of_place(&root.normal(&[&pattern.start, suffix].concat().into())) {
+                patterns.push(OutputPattern {
                     start: start.strip_suffix(suffix).unwrap_or(&start).to_vec(),
-                    ..outline.clone()
+                    ..pattern.clone()
                 });
             }
         }
-        outlines
-    }
-
-    #[cfg(test)]
-    pub fn new(start: Vec<u8>, end: Option<Vec<u8>>, is_folder: bool) -> Self {
-        Self { start, end, is_folder }
-    }
-
-    /// What every path that it covers starts with.
-    pub fn start(&self) -> &[u8] {
-        &self.start
+        patterns
     }
 
     /// What every path that it covers ends with.
@@ -68,7 +58,7 @@ impl OutputPattern {
         Self { start, end, is_folder: false }
     }
 
-    /// One that could start anywhere matches too much to make a step wait for the run.
+    /// Whether it has a fixed start. One without matches so many paths that no step waits for its tasks.
     pub fn is_specific(&self) -> bool {
         !self.start.is_empty()
     }
@@ -106,15 +96,15 @@ impl OutputPattern {
     }
 }
 
-struct Sketcher<'a> {
+struct PatternMaker<'a> {
     step: &'a Step,
-    evaluator: &'a Evaluator,
+    evaluator: &'a Evaluator<'a>,
 }
 
-impl Sketcher<'_> {
-    fn sketch(&self, expr: &Expr, depth: usize) -> Vec<OutputPattern> {
-        let inner = |expr| self.sketch(expr, depth + 1);
-        let outlines = match (&expr.op, &expr.operands[..]) {
+impl PatternMaker<'_> {
+    fn patterns_of(&self, expr: &Expr, depth: usize) -> Vec<OutputPattern> {
+        let inner = |expr| self.patterns_of(expr, depth + 1);
+        let patterns = match (&expr.op, &expr.operands[..]) {
             _ if depth > 8 => Vec::new(),
             (Op::Literal(_) | Op::Global(_), _) => {
                 self.evaluator.value(expr, None, None).map(|it| known(&it)).unwrap_or_default()
@@ -138,7 +128,7 @@ impl Sketcher<'_> {
             }
             _ => Vec::new(),
         };
-        if (1..=MOST_ALTERNATIVES).contains(&outlines.len()) { outlines } else { vec![OutputPattern::anything()] }
+        if (1..=MOST_ALTERNATIVES).contains(&patterns.len()) { patterns } else { vec![OutputPattern::anything()] }
     }
 }
 

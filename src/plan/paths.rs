@@ -85,6 +85,11 @@ pub fn folders_above(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.rfind_iter("/").filter(|slash| *slash > 0).map(|slash| &path[..slash])
 }
 
+/// `path`, then the folders that it lies in, nearest first.
+pub fn path_and_folders(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    [path].into_iter().chain(folders_above(path))
+}
+
 /// The parts of `path` that only a shell would fill in: a leading `~`, and each `$NAME` or `${NAME`.
 pub fn shell_parts(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     let variable = |dollar: usize| {
@@ -98,5 +103,5 @@ pub fn shell_parts(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// What to write for one of the [`shell_parts`].
 pub fn instead_of_shell(part: &[u8]) -> String {
     let name = part.strip_prefix(b"${").or(part.strip_prefix(b"$")).unwrap_or(b"HOME").as_bstr();
-    format!("only a shell fills that in: write the folder out, or env(\"{name}\") / \"...\"")
+    format!("only a shell expands `~` and `$`, so write the folder in full, or as env(\"{name}\") / \"...\"")
 }

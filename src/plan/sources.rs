@@ -5,16 +5,16 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use crate::lang::Bytes;
-use crate::record::Status;
+use crate::record::FileMetadata;
 
 /// Files that no task writes, as they were when first asked about.
 #[derive(Default)]
-pub struct Sources(RefCell<FxHashMap<Bytes, Option<Status>>>);
+pub struct Sources(RefCell<FxHashMap<Bytes, Option<FileMetadata>>>);
 
 impl Sources {
     /// `None` for a broken link too.
-    pub fn get(&self, path: &Bytes) -> Option<Status> {
-        let found = *self.0.borrow_mut().entry(path.clone()).or_insert_with(|| Status::fresh(path));
+    pub fn get(&self, path: &Bytes) -> Option<FileMetadata> {
+        let found = *self.0.borrow_mut().entry(path.clone()).or_insert_with(|| FileMetadata::fresh(path));
         found.filter(|found| !found.is_broken_link())
     }
 
@@ -32,7 +32,7 @@ impl Sources {
         let unknown = paths.filter(|path| !known.contains_key(*path) && known.insert((*path).clone(), None).is_none());
         let unknown: Vec<&[u8]> = unknown.map(|path| &**path).collect();
         let mut links = Vec::new();
-        for (path, found) in unknown.iter().zip(Status::of_all(&unknown)) {
+        for (path, found) in unknown.iter().zip(FileMetadata::of_all(&unknown)) {
             known.get_mut(*path).into_iter().for_each(|entry| *entry = found);
             links.extend(found.filter(|found| found.is_symlink).map(|_| Bytes::from(*path)));
         }

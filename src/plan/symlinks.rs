@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::paths::{Root, folders_above};
 use crate::lang::Bytes;
-use crate::record::{Status, as_path, folder_of, in_parallel};
+use crate::record::{FileMetadata, as_path, folder_of, in_parallel};
 
-/// As in Linux. It ends a circle of links.
+/// The same limit as in Linux. It stops a loop of links from being followed for ever.
 const MOST_LINKS_FOLLOWED: usize = 40;
 /// A folder is listed once this many of its subfolders have been asked about, as with one for each sample.
 const LOOKUPS_BEFORE_LISTING: u32 = 16;
@@ -53,7 +53,8 @@ impl Symlinks {
         std::iter::successors(next(path), move |path| next(path)).take(MOST_LINKS_FOLLOWED)
     }
 
-    /// Those that name the same place. A link that lies there is not followed, since an output replaces it.
+    /// The aliases that links among its folders give. If `path` is a link itself, that is not followed, since an
+    /// output replaces the link.
     pub fn aliases_of_place(&self, path: &[u8]) -> impl Iterator<Item = Bytes> + use<'_> {
         std::iter::successors(self.through_folder(path), |path| self.through_folder(path)).take(MOST_LINKS_FOLLOWED)
     }
@@ -120,7 +121,7 @@ impl Symlinks {
             return known.clone();
         }
         // No file system takes such a path, and it must not exhaust the stack.
-        if path.len() >= libc::PATH_MAX as usize {
+        if path.len() >= crate::sys::file::PATH_MAX {
             return Folder::Absent;
         }
         match folders_above(path).next().map(|above| (self.folder(above), &path[above.len()..])) {
@@ -131,7 +132,7 @@ impl Symlinks {
         if let Some(listed) = self.listed(path) {
             return listed;
         }
-        let found = match Status::own(path) {
+        let found = match FileMetadata::own(path) {
             Ok(own) if own.is_folder() => Folder::Real,
             Ok(own) if own.is_symlink => {
                 read_link(path).map_or(Folder::Absent, |target| Folder::Linked(self.root.normal(&target.into())))

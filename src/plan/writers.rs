@@ -1,144 +1,146 @@
-//! Finds the steps whose outputs might be a path, without looking at every step.
+//! Which steps may write a path, known before their tasks are, and which of them must be waited for.
 
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
+use super::dag::{Dag, DagNodeKind};
 use super::output_pattern::OutputPattern;
-use super::paths::{as_base, range_within};
+use super::pattern_index::{PathQuery, PatternIndex};
+use super::precedence::Precedence;
 use super::symlinks::Symlinks;
-use crate::lang::Bytes;
+use crate::lang::eval::Asker;
+use crate::lang::{Bytes, Id, Workflow};
 
-/// The outputs that are asked about. Its paths are normal.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum PathQuery {
-    /// May be this path, or a folder that holds it.
-    Covering(Bytes),
-    /// Is sure to lie in this folder.
-    Inside(Bytes),
-    MaybeInside(Bytes),
-    /// May meet a pattern with this plain start and ending.
-    Meeting(Bytes, Bytes),
+/// A shorter one is quickly made again, and there may be one for each of a million paths.
+const SHORTEST_QUEUE_KEPT: usize = 32;
+
+/// The nodes that tell how far a step's tasks are known.
+#[derive(Clone, Copy)]
+pub struct Milestones {
+    /// The step's first expansion.
+    pub started: Id,
+    /// Ends when all its expansions have.
+    pub expanded: Id,
 }
-
-impl PathQuery {
-    /// The same question, for each other spelling of its path.
-    pub fn aliases(&self, symlinks: &Symlinks) -> Vec<PathQuery> {
-        match self {
-            Self::Covering(path) => symlinks.aliases(path).map(Self::Covering).collect(),
-            Self::Inside(folder) => symlinks.aliases(folder).map(Self::Inside).collect(),
-            Self::MaybeInside(folder) => symlinks.aliases(folder).map(Self::MaybeInside).collect(),
-            Self::Meeting(base, ending) => {
-                let folders = symlinks.aliases(base.strip_suffix(b"/").unwrap_or(base));
-                folders.map(|folder| Self::Meeting(as_base(&folder).into(), ending.clone())).collect()
-            }
-        }
-    }
-
-    fn fits(&self, outline: &OutputPattern) -> bool {
-        match self {
-            Self::Covering(path) => outline.may_cover(path),
-            Self::Inside(folder) => outline.lies_in(folder),
-            Self::MaybeInside(folder) => outline.may_lie_in(folder),
-            Self::Meeting(base, ending) => outline.may_meet(base, ending),
-        }
-    }
-}
-
-/// Each a step, and a position among its outlines. The key is their ending, backwards.
-type ByEnding = BTreeMap<Bytes, Vec<(usize, usize)>>;
-type Found<'a, T> = Box<dyn Iterator<Item = &'a T> + 'a>;
 
 pub struct Writers {
-    by_step: Vec<Vec<OutputPattern>>,
-    by_start: BTreeMap<Bytes, ByEnding>,
+    symlinks: Rc<Symlinks>,
+    /// Unset while the patterns themselves are worked out.
+    patterns: OnceCell<PatternIndex>,
+    milestones: Vec<Milestones>,
+    /// Each step comes after those that it names or has had to wait for.
+    precedence: RefCell<Precedence>,
+    /// The steps before this one are fully expanded.
+    first_growing: Cell<usize>,
+    /// Where many steps are awaited one after another: each with its milestone, the first last.
+    queues: RefCell<FxHashMap<PathQuery, Vec<(usize, Id)>>>,
 }
 
 impl Writers {
-    pub fn new(by_step: Vec<Vec<OutputPattern>>) -> Self {
-        let mut by_start: BTreeMap<Bytes, ByEnding> = BTreeMap::new();
-        for (step, outlines) in by_step.iter().enumerate() {
-            for (position, outline) in outlines.iter().enumerate() {
-                let by_ending = by_start.entry(outline.start().into()).or_default();
-                by_ending.entry(backwards(outline.ending())).or_default().push((step, position));
-            }
-        }
-        Self { by_step, by_start }
-    }
-
-    pub fn of_step(&self, step: usize) -> &[OutputPattern] {
-        &self.by_step[step]
-    }
-
-    /// The outlines that fit, each with its step, in no particular order.
-    pub fn find(&self, query: &PathQuery) -> impl Iterator<Item = (usize, &OutputPattern)> {
-        let inside = |folder: &[u8]| self.by_start.range(range_within(folder)).map(|(_, by_ending)| by_ending);
-        let starts: Found<ByEnding> = match query {
-            PathQuery::Covering(path) => Box::new(up_to(&self.by_start, path.clone())),
-            PathQuery::Inside(folder) => Box::new(inside(folder)),
-            PathQuery::MaybeInside(folder) if **folder == *b"." => Box::new(self.by_start.values()),
-            PathQuery::MaybeInside(folder) => Box::new(up_to(&self.by_start, folder.clone()).chain(inside(folder))),
-            PathQuery::Meeting(base, _) => Box::new(agreeing(&self.by_start, base.clone())),
+    /// Adds each step's milestones to `dag`.
+    pub(super) fn new(workflow: &Workflow, symlinks: Rc<Symlinks>, dag: &mut Dag) -> Self {
+        let milestones = |step| {
+            let (started, expanded) =
+                (dag.add(DagNodeKind::Expansion, step, 0.0), dag.add(DagNodeKind::LenientBarrier, step, 0.0));
+            dag.depend(expanded, started, false);
+            dag.release(expanded);
+            Milestones { started, expanded }
         };
-        let candidates = starts.flat_map(move |by_ending| -> Found<Vec<(usize, usize)>> {
-            match query {
-                PathQuery::Covering(path) => Box::new(up_to(by_ending, backwards(path))),
-                PathQuery::Inside(_) | PathQuery::MaybeInside(_) => Box::new(by_ending.values()),
-                PathQuery::Meeting(_, ending) => Box::new(agreeing(by_ending, backwards(ending))),
-            }
+        let milestones = (0..workflow.steps.len()).map(milestones).collect();
+        let precedence = RefCell::new(Precedence::by_name(workflow));
+        let (patterns, first_growing, queues) = Default::default();
+        Self { symlinks, patterns, milestones, precedence, first_growing, queues }
+    }
+
+    /// Every step whose outputs look as if `path` could be one or lie in one, with the pattern that fits.
+    pub fn covering(&self, path: &Bytes) -> Vec<(usize, &OutputPattern)> {
+        self.matching(&PathQuery::Covering(path.clone())).collect()
+    }
+
+    /// The steps with an output whose path, as it is written, singles out such paths as this.
+    pub fn likely_steps(&self, path: &Bytes) -> Vec<usize> {
+        self.covering(path).into_iter().filter(|(_, pattern)| pattern.is_specific()).map(|(step, _)| step).collect()
+    }
+
+    pub(super) fn set_patterns(&self, by_step: Vec<Vec<OutputPattern>>) {
+        let _ = self.patterns.set(PatternIndex::new(by_step));
+    }
+
+    pub(super) fn has_patterns(&self) -> bool {
+        self.patterns.get().is_some()
+    }
+
+    pub(super) fn milestones(&self, step: usize) -> Milestones {
+        self.milestones[step]
+    }
+
+    pub(super) fn patterns_of(&self, step: usize) -> &[OutputPattern] {
+        self.patterns.get().map_or(&[], |patterns| patterns.of_step(step))
+    }
+
+    /// The patterns that fit, each with its step.
+    pub(super) fn matching<'a>(&'a self, query: &PathQuery) -> impl Iterator<Item = (usize, &'a OutputPattern)> {
+        let mut by_alias = Vec::new();
+        for alias in query.aliases(&self.symlinks) {
+            by_alias.extend(self.patterns.get().into_iter().flat_map(|patterns| patterns.find(&alias)));
+        }
+        self.patterns.get().into_iter().flat_map(|patterns| patterns.find(query)).chain(by_alias)
+    }
+
+    pub(super) fn has_match(&self, query: &PathQuery) -> bool {
+        self.matching(query).next().is_some()
+    }
+
+    /// Whether the outputs of `step` look as if the normal `path` could be one, or lie in one.
+    pub(super) fn may_write(&self, step: usize, path: &[u8]) -> bool {
+        let covers = |path: Bytes| self.patterns_of(step).iter().any(|it| it.is_specific() && it.may_cover(&path));
+        self.symlinks.spellings(path).any(covers)
+    }
+
+    /// Whether `step` is the asker or comes after it, so that the asker can't wait for it.
+    pub(super) fn is_upstream(&self, asker: Asker, step: usize) -> bool {
+        match asker {
+            Asker::Step(asker) => self.precedence.borrow().leads(asker, step),
+            Asker::Workflow => true,
+        }
+    }
+
+    pub(super) fn note_wait(&self, asker: Asker, awaited_step: usize) {
+        if let Asker::Step(asker) = asker {
+            self.precedence.borrow_mut().add(awaited_step, asker);
+        }
+    }
+
+    fn is_any_growing(&self, dag: &Dag) -> bool {
+        let mut unchecked = self.milestones.iter().skip(self.first_growing.get());
+        let growing = unchecked.position(|milestones| !dag[milestones.expanded].has_ended());
+        self.first_growing.update(|first| growing.map_or(self.milestones.len(), |skipped| first + skipped));
+        growing.is_some()
+    }
+
+    /// The milestone to wait for, of the first step whose unknown tasks might write what the query describes.
+    pub(super) fn first_unknown(&self, dag: &Dag, asker: Asker, query: &PathQuery) -> Option<Id> {
+        if !self.is_any_growing(dag) {
+            return None;
+        }
+        let is_open = |(_, milestone): &(usize, Id)| !dag[*milestone].has_ended();
+        let kept = self.queues.borrow_mut().remove(query);
+        let mut queue = kept.unwrap_or_else(|| {
+            let with_milestone = |(step, pattern): (usize, &OutputPattern)| {
+                let Milestones { started, expanded } = self.milestones[step];
+                (step, if pattern.is_specific() { expanded } else { started })
+            };
+            let mut queue: Vec<_> = self.matching(query).map(with_milestone).filter(is_open).collect();
+            queue.sort_unstable_by(|a, b| b.cmp(a));
+            queue
         });
-        let outlines = candidates.flatten().map(|(step, position)| (*step, &self.by_step[*step][*position]));
-        outlines.filter(|(_, outline)| query.fits(outline))
-    }
-}
-
-fn backwards(text: &[u8]) -> Bytes {
-    text.iter().rev().copied().collect()
-}
-
-/// The values whose key `text` starts with.
-fn up_to<T>(map: &BTreeMap<Bytes, T>, text: Bytes) -> impl Iterator<Item = &T> {
-    let mut longest = Some(text.len());
-    std::iter::from_fn(move || {
-        loop {
-            // The nearest key below is one of them, or shows how short the next must be.
-            let (key, value) = map.range::<[u8], _>((Unbounded, Included(&text[..longest?]))).next_back()?;
-            let shared = key.iter().zip(&*text).take_while(|(ours, theirs)| ours == theirs).count();
-            if shared == key.len() {
-                longest = shared.checked_sub(1);
-                return Some(value);
-            }
-            longest = Some(shared);
+        while queue.pop_if(|first| !is_open(first)).is_some() {}
+        let awaited = queue.iter().copied().rfind(|it| is_open(it) && !self.is_upstream(asker, it.0));
+        if queue.len() >= SHORTEST_QUEUE_KEPT {
+            self.queues.borrow_mut().insert(query.clone(), queue);
         }
-    })
-}
-
-/// As [`up_to`], and also those whose key starts with `text`.
-fn agreeing<T>(map: &BTreeMap<Bytes, T>, text: Bytes) -> impl Iterator<Item = &T> {
-    let later = map.range::<[u8], _>((Excluded(&*text), Unbounded));
-    up_to(map, text.clone()).chain(later.map_while(move |(key, value)| key.starts_with(&text).then_some(value)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn it_finds_what_a_look_at_every_outline_would() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let text = |random: &mut fastrand::Rng| -> Vec<u8> {
-            (0..random.usize(..5)).map(|_| random.choice(*b"ab./").unwrap()).collect()
-        };
-        let mut outline =
-            || OutputPattern::new(text(&mut random), random.bool().then(|| text(&mut random)), random.bool());
-        let writers = Writers::new((0..300).map(|_| vec![outline()]).collect());
-        for _ in 0..500 {
-            let [path, ending]: [Bytes; 2] = [(); 2].map(|()| text(&mut random).into());
-            let kinds = [PathQuery::Covering, PathQuery::Inside, PathQuery::MaybeInside].map(|kind| kind(path.clone()));
-            for query in kinds.into_iter().chain([PathQuery::Meeting(path, ending)]) {
-                let found: std::collections::BTreeSet<usize> = writers.find(&query).map(|(step, _)| step).collect();
-                let expected = (0..300).filter(|step| query.fits(&writers.of_step(*step)[0]));
-                assert_eq!(found, expected.collect(), "{query:?}");
-            }
-        }
+        awaited.map(|(_, milestone)| milestone)
     }
 }

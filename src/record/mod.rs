@@ -18,15 +18,12 @@ pub use encoding::{Record, by_serde, cbor_in, decode, encode};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
 pub use job::{Chunk, JobConfig, JobFiles, JobNumber, WorkerCommand, WorkerEvent, fits_in_time};
 pub use metadata::{FileMetadata, as_path, folder_of, refresh_folder};
-pub use output::{BrokenLink, OutputKind, OutputSpec, Written, entries_of, is_for_want_of_room, remove_tree, size_of};
+pub use output::{BrokenLink, OutputKind, OutputSpec, Written, entries_of, is_out_of_space, remove_tree, size_of};
 pub use parallel::in_parallel;
-pub use partial::{is_leftover_of, move_aside, remove_leftover, set_aside};
+pub use partial::{is_partial_output_of, move_aside, remove_partial_output, set_aside};
 pub use script::Script;
 pub use stamp::{FileKind, Hashed, Seen, Stamp, Stat, hash_file};
 pub use task::{Attempt, Ended, Fingerprint, InputSpec, Kept, Outcome, Software, TaskResult, TaskSpec, Usage};
-
-// MERGE: replace `record::Status` by `FileMetadata` in plan/, state/ and view/, and delete this alias.
-pub type Status = FileMetadata;
 
 /// The folder that holds all of a project's state.
 pub const STATE_FOLDER: &str = ".flow";

@@ -29,7 +29,7 @@ pub struct OutputSpec {
     pub kind: OutputKind,
     #[n(2)]
     pub optional: bool,
-    /// The [`OutputSpec::survey`] of what the manager found at the path. The worker may remove that and nothing else.
+    /// The [`OutputSpec::uses`] of what the manager found at the path. The worker may remove that and nothing else.
     #[n(3)]
     pub replaces: Option<Digest>,
 }
@@ -156,7 +156,7 @@ pub fn size_of(path: &[u8]) -> io::Result<u64> {
     Ok(followed.filter(FileMetadata::is_file).map(|file| file.stat.size).sum())
 }
 
-pub fn is_for_want_of_room(error: &io::Error) -> bool {
+pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 

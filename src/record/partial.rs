@@ -15,7 +15,7 @@ const LONGEST_STEM: usize = 230;
 const PARTIAL: &str = "partial";
 
 /// Moves an unfinished attempt's outputs into `.flow/partial/`.
-/// Gives each new path with its survey. The next attempt removes it only if the survey is still the same.
+/// Gives each new path with its uses. The next attempt removes it only if the uses is still the same.
 pub fn set_aside(outputs: &[OutputSpec]) -> Vec<(BString, Digest)> {
     let move_one = |output: &OutputSpec| {
         refresh_folder(as_path(folder_of(&output.path)));
@@ -29,7 +29,7 @@ pub fn set_aside(outputs: &[OutputSpec]) -> Vec<(BString, Digest)> {
 }
 
 /// Whether [`set_aside`] would move `output` to such a path.
-pub fn is_leftover_of(partial: &[u8], output: &[u8]) -> bool {
+pub fn is_partial_output_of(partial: &[u8], output: &[u8]) -> bool {
     let Some((moved, _)) = partial.rsplit_once_str(&format!(".{PARTIAL}")) else { return false };
     match moved.split_once_str(&format!("{STATE_FOLDER}/{PARTIAL}/")) {
         Some((top, rest)) => [top, rest].concat() == output.strip_prefix(b"/").unwrap_or(output),
@@ -76,7 +76,7 @@ fn rename_to_free_name(path: &[u8], folder: &Path, name: &[u8]) -> io::Result<BS
 }
 
 /// Removes a partial output, and the folders that were made for it.
-pub fn remove_leftover(path: &[u8]) -> io::Result<()> {
+pub fn remove_partial_output(path: &[u8]) -> io::Result<()> {
     remove_tree(path).map(|()| remove_empty_folders(as_path(folder_of(path))))
 }
 

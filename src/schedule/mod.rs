@@ -24,6 +24,7 @@ mod dispatcher;
 mod job;
 mod provisioning;
 mod queue;
+mod quota;
 mod request;
 mod retry;
 mod shape;
@@ -42,11 +43,10 @@ use crate::record::{JobNumber, Outcome};
 pub use account::{Quota, Rejection};
 pub use dispatcher::{Dispatcher, FollowUp};
 pub use queue::QueuedTask;
+pub use quota::quota_of;
 pub use retry::KilledTask;
 pub use shape::JobShape;
 pub use step::{FAILURES_THAT_HALT, StepState};
-// MERGE: in manager/ and view/forecast/, write FollowUp, JobShape and KilledTask for these names; then delete this.
-pub use {FollowUp as Fate, JobShape as Shape, KilledTask as Casualty};
 
 /// A duration, or a time counted from the start of the run.
 pub type Seconds = f64;
@@ -58,8 +58,7 @@ pub enum Action {
     Submit { first: JobNumber, count: u32, shape: Rc<JobShape>, step: u32 },
     /// Give a task to a job. If `is_unproven`, no task of its step has succeeded yet, so the worker should stop the
     /// step by itself if they all fail.
-    // MERGE: rename the field `ticket` to `task`, here and in manager/.
-    Assign { job: JobNumber, ticket: QueuedTask, is_unproven: bool },
+    Assign { job: JobNumber, task: QueuedTask, is_unproven: bool },
     /// Ask a job to give back a task that it has not started.
     Recall { job: JobNumber, task: Id },
     /// Tell a job that it gets no more tasks.

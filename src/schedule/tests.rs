@@ -56,7 +56,7 @@ impl Bench {
                         self.shapes.extend(std::iter::repeat_n(shape, count as usize));
                         self.dispatcher.submitted(first, count);
                     }
-                    Action::Assign { job, ticket: task, .. } => _ = self.assigned.insert(task.task, job),
+                    Action::Assign { job, task, .. } => _ = self.assigned.insert(task.task, job),
                     Action::Cancel(job) => self.cancelled.push(job),
                     Action::Recall { task, .. } => self.recalled.push(task),
                     Action::Close(_) | Action::Fail { .. } => {}

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::queue::SimulatedScheduler;
 use super::world::{Fault, SimulatedProcess, SimulatedWorld};
-use crate::lang::{Diagnostic, Workflow};
-use crate::launch::{Launch, RunRequest};
+use crate::lang::Diagnostic;
+use crate::launch::{Launch, Launcher, RunRequest};
 use crate::manager::{Event, Manager};
 use crate::record::Outcome;
 use crate::schedule::Seconds;
@@ -105,15 +105,16 @@ impl Session {
     fn load(self: &Rc<Self>, world: &SimulatedWorld) {
         match Ledger::load_with_holder(|_| {}) {
             Ok((ledger, None)) => self.later(world, world.up_to(1.0), |session, world| session.check(world, ledger)),
-            Ok((_, Some(holder))) => stop(world, &holder.held_by()),
+            Ok((_, Some(holder))) => stop(world, &holder.lease_error()),
             Err(error) => stop(world, &error),
         }
     }
 
     fn check(self: &Rc<Self>, world: &SimulatedWorld, ledger: Ledger) {
-        let setup = RunRequest { executor: Some(Arc::new(SimulatedScheduler)), ..RunRequest::default() };
-        let plan = Workflow::load(Path::new("w.flow")).and_then(|workflow| setup.plan(workflow, Vec::new())).unwrap();
-        match setup.check(plan, ledger).and_then(|launch| launch.obstacles().pop().map_or(Ok(launch), Err)) {
+        let mut launcher = Launcher::load(RunRequest::new(Path::new("w.flow"))).unwrap();
+        launcher.executor = Some(Arc::new(SimulatedScheduler));
+        let checked = launcher.check(launcher.plan().unwrap(), ledger);
+        match checked.and_then(|launch| launch.obstacles().pop().map_or(Ok(launch), Err)) {
             Ok(launch) => self.later(world, world.up_to(1.0), |session, world| session.begin(world, launch)),
             Err(error) => stop(world, &error),
         }

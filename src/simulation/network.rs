@@ -4,9 +4,8 @@
 //! sees all that was written before it. That a journal exists shows at once, as it does when its folder is listed.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -33,7 +32,7 @@ struct WrittenFile {
 pub struct Network(BTreeMap<String, WrittenFile>);
 
 fn path_of(file: &File) -> PathBuf {
-    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap()
+    crate::sys::procfs::path_of(file).unwrap()
 }
 
 fn name_of(path: &Path) -> &str {
@@ -78,7 +77,7 @@ impl Network {
 
     pub fn open(&self, now: Seconds, reader: Option<&SimulatedProcess>, path: &Path) -> io::Result<(File, u64)> {
         if reader.is_some_and(|reader| now < reader.reads_fail_until.get()) {
-            return Err(io::Error::from_raw_os_error(libc::EIO));
+            return Err(rustix::io::Errno::IO.into());
         }
         let (file, name) = (File::open(path)?, name_of(path));
         let length = file.metadata()?.len();

@@ -15,15 +15,18 @@ use super::world::{Fault, SimulatedProcess, SimulatedWorld};
 use crate::record::{Attempt, Outcome, TaskSpec};
 use crate::schedule::Seconds;
 use crate::sys::Instant;
-use crate::worker::Worker;
-use crate::worker::parts::{Halt, Inbox, Next, PERIOD, Underway, Watch};
+use crate::worker::inbox::Inbox;
+use crate::worker::monitor::Monitor;
+use crate::worker::table::{NextTask, Shutdown};
+use crate::worker::task::attempt::StartedAttempt;
+use crate::worker::{TICK, Worker};
 
 /// From the scheduler's SIGTERM to its SIGKILL.
 const KILL_WAIT: Seconds = 10.0;
 
 struct RunningScript {
     spec: Box<TaskSpec>,
-    started: Underway,
+    started: StartedAttempt,
     output: File,
 }
 
@@ -60,7 +63,7 @@ pub fn terminate(world: &SimulatedWorld, job: usize, ending: Ending) {
     node.scheduler_ending.borrow_mut().get_or_insert(ending);
     node.later(world, world.up_to(1.0), |node, world| {
         match node.worker.borrow().as_ref() {
-            Some(worker) => worker.board().halt(Halt::Signalled),
+            Some(worker) => worker.table().shut_down(Shutdown::Signalled),
             None => return world.exit(),
         }
         node.later(world, KILL_WAIT, |node, world| world.inject(&node.process, Fault::Kill));
@@ -124,29 +127,30 @@ impl SimulatedNode {
                 };
                 world.note(format_args!("begins"));
                 self.worker.replace(Some(Rc::new(worker)));
-                self.serve(world, Watch::new());
+                self.serve(world, Monitor::new());
             }
             Err(_) => world.inject(&self.process, Fault::Kill),
         }
     }
 
     /// One round of the main thread.
-    fn serve(self: &Rc<Self>, world: &SimulatedWorld, mut watch: Watch) {
+    fn serve(self: &Rc<Self>, world: &SimulatedWorld, mut monitor: Monitor) {
         let worker = self.worker();
-        let cut: Vec<Attempt> = self.scripts.borrow().keys().copied().filter(|it| worker.board().is_cut(*it)).collect();
-        cut.into_iter().for_each(|attempt| self.end_script(world, attempt));
-        if worker.board().is_over() {
-            worker.sign_off().unwrap();
+        let stopped: Vec<Attempt> =
+            self.scripts.borrow().keys().copied().filter(|it| worker.table().is_stopped(*it)).collect();
+        stopped.into_iter().for_each(|attempt| self.end_script(world, attempt));
+        if worker.table().is_over() {
+            worker.close().unwrap();
             return world.exit();
         }
-        if worker.board().has_queue() {
+        if worker.table().has_queue() {
             self.later(world, 0.0, Self::work);
         }
         self.later(world, 0.0, move |node, world| {
-            watch.keep(&worker);
-            node.later(world, PERIOD.as_secs_f64(), move |node, world| {
+            monitor.tick(&worker);
+            node.later(world, TICK.as_secs_f64(), move |node, world| {
                 worker.follow_inbox();
-                node.serve(world, watch);
+                node.serve(world, monitor);
             });
         });
     }
@@ -154,13 +158,13 @@ impl SimulatedNode {
     /// A task's thread takes its next one.
     fn work(self: &Rc<Self>, world: &SimulatedWorld) {
         let worker = self.worker();
-        let next = worker.board().next();
+        let next = worker.table().next();
         match next {
             None => return,
-            Some(Next::Return { attempt, for_time }) => worker.hand_back(attempt, for_time),
-            Some(Next::Start(spec, _)) => {
-                let mut started = Underway::begin(&worker, &spec).unwrap();
-                match started.make_way(&worker, &spec) {
+            Some(NextTask::Return { attempt, for_time }) => worker.hand_back(attempt, for_time),
+            Some(NextTask::Start(spec, _)) => {
+                let mut started = StartedAttempt::begin(&worker, &spec).unwrap();
+                match started.clear_outputs(&worker, &spec) {
                     Ok(()) if spec.is_service => self.start_service(world, spec, started),
                     Ok(()) => self.start_script(world, spec, started),
                     Err(outcome) => worker.finish(&spec, started.end(&worker, &spec, outcome)),
@@ -170,7 +174,7 @@ impl SimulatedNode {
         self.later(world, 0.0, Self::work);
     }
 
-    fn start_script(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, started: Underway) {
+    fn start_script(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, started: StartedAttempt) {
         world.note(format_args!("starts {} as {:?}", spec.name, spec.attempt));
         let (task, attempt) = (world.scenario.task_named(&spec.name), spec.attempt);
         let first_half = world.truth.borrow_mut().script_starts(world, task, attempt, self.job);
@@ -181,7 +185,7 @@ impl SimulatedNode {
     }
 
     /// A service runs until it is told to end.
-    fn start_service(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, started: Underway) {
+    fn start_service(self: &Rc<Self>, world: &SimulatedWorld, spec: Box<TaskSpec>, started: StartedAttempt) {
         world.note(format_args!("starts {} as {:?}", spec.name, spec.attempt));
         let (scenario, attempt) = (&world.scenario, spec.attempt);
         let service = scenario.service_named(&spec.name).unwrap();
@@ -193,15 +197,14 @@ impl SimulatedNode {
         self.later(world, scenario.services[service].startup, move |node, world| {
             if node.scripts.borrow().contains_key(&attempt) {
                 world.truth.borrow_mut().services.service_serves(attempt);
-                // MERGE: `report_serving` comes with the new worker/mod.rs. Nothing to change; remove this comment.
                 node.worker().report_serving(attempt);
             }
         });
     }
 
-    fn end_service(&self, world: &SimulatedWorld, spec: &TaskSpec, started: Underway) {
+    fn end_service(&self, world: &SimulatedWorld, spec: &TaskSpec, started: StartedAttempt) {
         let worker = self.worker();
-        let was_stopped = worker.board().halted.is_none();
+        let was_stopped = worker.table().shutdown().is_none();
         world.note(format_args!("ends {}, which was {}", spec.name, if was_stopped { "stopped" } else { "killed" }));
         let (mut truth, queue) = (world.truth.borrow_mut(), world.queue.borrow());
         truth.services.service_ends(&queue.jobs, &spec.name, spec.attempt, was_stopped);
@@ -218,8 +221,8 @@ impl SimulatedNode {
             return self.end_service(world, &spec, started);
         }
         let (worker, task) = (self.worker(), world.scenario.task_named(&spec.name));
-        let is_cut = worker.board().is_cut(attempt);
-        let outcome = world.truth.borrow_mut().script_ends(&world.scenario, task, attempt, is_cut);
+        let is_stopped = worker.table().is_stopped(attempt);
+        let outcome = world.truth.borrow_mut().script_ends(&world.scenario, task, attempt, is_stopped);
         if outcome == Outcome::Succeeded {
             output.write_all(WHOLE.as_bytes()).and_then(|()| output.set_modified(world.date())).unwrap();
         }

@@ -113,7 +113,7 @@ impl SimulatedWorld {
             history,
         });
         WORLD.set(Rc::downgrade(&world));
-        sys::surround(Some(world.clone()));
+        sys::simulate(Some(world.clone()));
         world
     }
 

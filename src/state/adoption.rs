@@ -10,7 +10,8 @@ use super::fingerprint::CurrentTask;
 use super::ownership::Owner;
 use crate::lang::Id;
 use crate::lang::eval::Answer;
-use crate::plan::{Kind, Output, State};
+use crate::plan::services::is_service;
+use crate::plan::{DagNodeKind, NodeState, Output};
 use crate::record::{Attempt, Ended, Outcome, Stamp, TaskResult, TaskSpec, Written, now_ms};
 
 /// Why a task's files can't be adopted.
@@ -41,7 +42,7 @@ impl fmt::Display for AdoptionObstacle {
 pub fn obstacle(context: &mut CheckContext, task: Id) -> Answer<Option<AdoptionObstacle>> {
     let (plan, mut seen, mut unvisited) = (context.plan, FxHashSet::default(), vec![task]);
     while let Some(node) = unvisited.pop() {
-        let is_task = plan.dag()[node].kind == Kind::Task;
+        let is_task = plan.dag()[node].kind == DagNodeKind::Task;
         if is_task {
             if let Some(obstacle) = own_obstacle(context, node)? {
                 return Ok(Some(if node == task { obstacle } else { AdoptionObstacle::MissingDownstream }));
@@ -99,14 +100,14 @@ fn has_newer_input(context: &mut CheckContext, task: Id, current: &CurrentTask) 
     let Some(oldest) = plan.outputs(task).iter().filter_map(mtime).min() else { return false };
     let newer = current.inputs().flat_map(|inputs| &inputs.files).filter(|file| file.mtime > oldest || file.mtime == 0);
     let writers = newer.filter_map(|file| Some(plan.all_outputs().covering(&file.path)?.task));
-    let mut results = writers.filter(|writer| !plan.is_service(*writer)).filter_map(|it| context.last_result(it));
+    let mut results = writers.filter(|writer| !is_service(plan, *writer)).filter_map(|it| context.last_result(it));
     results.any(|result| result.job.is_some() && result.ended.started_ms as i64 > oldest / 1_000_000)
 }
 
 /// Whether `--adopt` could take the task, and each one before it that is not done.
 pub fn is_worth_suggesting(context: &mut CheckContext, task: Id) -> bool {
     let mut before = context.plan.dag().tasks_before(task);
-    before.retain(|id| context.plan.dag()[*id].state != State::Done);
+    before.retain(|id| context.plan.dag()[*id].state != NodeState::Done);
     // A hundred are enough to go by. If the guess is wrong, `--adopt` itself says why.
     before.truncate(100);
     [task].into_iter().chain(before).all(|task| matches!(obstacle(context, task), Ok(None)))

@@ -5,11 +5,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fingerprint::CurrentTask;
 use super::ledger::Ledger;
-use super::paths::path_and_folders;
 use super::reason::Reason;
 use crate::lang::Diagnostic;
-use crate::plan::{Kind, Output, Plan};
-use crate::record::{Digest, Status, TaskResult};
+use crate::plan::{DagNodeKind, Output, Plan, path_and_folders};
+use crate::record::{Digest, FileMetadata, TaskResult};
 
 /// How many of its sources a result names.
 const MOST_RECORDED: usize = 8;
@@ -18,8 +17,8 @@ const MOST_RECORDED: usize = 8;
 pub fn missing_source(plan: &Plan, path: &[u8], reason: &Reason) -> Diagnostic {
     let error = Diagnostic::new(format!("{} does not exist, and no step writes it", path.as_bstr()));
     let error = error.note(format!("a task that uses it has to run, since {reason}")).help("bring the file back");
-    match plan.archived.iter().find(|(_, archived, _)| **archived == *path) {
-        Some((.., span)) => error.at(span),
+    match plan.archived.iter().find(|source| *source.path == *path) {
+        Some(source) => error.at(&source.span),
         None => error,
     }
 }
@@ -60,7 +59,7 @@ pub struct ArchivedSources<'a> {
 impl<'a> ArchivedSources<'a> {
     pub fn new(plan: Option<&'a Plan>, results: &'a [TaskResult]) -> Self {
         Self {
-            still_wanted: plan.iter().flat_map(|plan| &plan.archived).map(|(_, path, _)| &**path).collect(),
+            still_wanted: plan.iter().flat_map(|plan| &plan.archived).map(|source| &*source.path).collect(),
             users: plan.map(users_of_archived).unwrap_or_default(),
             recorded_outputs: results.iter().flat_map(|it| &it.ended.outputs).map(|it| it.path.as_slice()).collect(),
             ..Self::default()
@@ -77,7 +76,7 @@ impl<'a> ArchivedSources<'a> {
     }
 
     fn is_gone(&mut self, path: &'a [u8]) -> bool {
-        *self.is_gone.entry(path).or_insert_with(|| match Status::of(path) {
+        *self.is_gone.entry(path).or_insert_with(|| match FileMetadata::of(path) {
             Ok(now) => now.is_broken_link(),
             Err(_) => !path_and_folders(path).any(|it| self.recorded_outputs.contains(it)),
         })
@@ -85,11 +84,11 @@ impl<'a> ArchivedSources<'a> {
 }
 
 fn users_of_archived(plan: &Plan) -> FxHashSet<Digest> {
-    let mut seen = FxHashSet::from_iter(plan.archived.iter().map(|(node, ..)| *node));
+    let mut seen = FxHashSet::from_iter(plan.archived.iter().map(|source| source.node));
     let (dag, mut unvisited, mut users) = (plan.dag(), Vec::from_iter(seen.iter().copied()), FxHashSet::default());
-    let is_missing = |output: &Output| !output.is_optional() && Status::of(&output.path).is_err();
+    let is_missing = |output: &Output| !output.is_optional() && FileMetadata::of(&output.path).is_err();
     while let Some(node) = unvisited.pop() {
-        let is_task = dag[node].kind == Kind::Task;
+        let is_task = dag[node].kind == DagNodeKind::Task;
         users.extend(is_task.then(|| plan.key(node)));
         if !is_task || plan.outputs(node).iter().any(is_missing) {
             unvisited.extend(dag.dependents_of(node).filter(|user| seen.insert(*user)));

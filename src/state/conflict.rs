@@ -10,6 +10,7 @@ use super::ownership::Owner;
 use super::reason::Reason;
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Id};
+use crate::plan::named_among_outputs;
 
 const MOST_LISTED: usize = 10;
 
@@ -49,7 +50,8 @@ impl Conflict {
     pub(super) fn of(context: &mut CheckContext, task: Id, reason: Option<&Reason>) -> Answer<Option<Self>> {
         let Some((mut path, owner)) = context.find_file(task, |it| it != Owner::Flow)? else { return Ok(None) };
         let (plan, policy, record) = (context.plan, context.policy, context.last_result(task));
-        let is_read = |spelling: Bytes| context.ledger.versions.seen(&spelling).is_some() || plan.is_given(&spelling);
+        let is_read =
+            |spelling: Bytes| context.ledger.versions.seen(&spelling).is_some() || plan.reads().is_given(&spelling);
         let kind = if owner == Owner::Edited {
             let can_be_kept = record.is_some_and(|it| it.succeeded())
                 && reason.is_none_or(Reason::is_change)
@@ -59,7 +61,7 @@ impl Conflict {
             ConflictKind::KeptAsSource
         } else if plan.symlinks().spellings_of_place(&path).any(is_read) {
             ConflictKind::Source
-        } else if let Some(named) = plan.named_among_outputs(task).iter().find(|it| context.files.status(it).is_some())
+        } else if let Some(named) = named_among_outputs(plan, task).iter().find(|it| context.files.status(it).is_some())
         {
             path = (**named).into();
             ConflictKind::Source

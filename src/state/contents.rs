@@ -9,13 +9,12 @@ use rustc_hash::FxHashMap;
 
 use super::inputs::{BriefStamp, InputFiles};
 use super::ledger::Ledger;
-use super::paths::path_and_folders;
 use super::source_folder::SourceFolder;
 use super::stamps::stamp_of;
 use super::waiting::await_writers;
-use crate::lang::eval::{Answer, Halt};
+use crate::lang::eval::{Answer, NoValue};
 use crate::lang::{Bytes, Diagnostic, Id, List, describe};
-use crate::plan::{Plan, Use};
+use crate::plan::{FileFinder, Plan, Use, path_and_folders};
 use crate::record::{Digest, FileKind, Stamp, Written, as_path};
 
 #[derive(Default)]
@@ -55,7 +54,8 @@ pub struct ServiceInputs {
 
 impl ServiceInputs {
     fn pass_on(&self, plan: &Plan, inputs: &mut InputFiles) {
-        let is_still_removed = |task: &&Id| plan.outputs(**task).iter().any(|output| plan.is_removed(output));
+        let is_still_removed =
+            |task: &&Id| plan.outputs(**task).iter().any(|output| plan.temp_files().is_removed(output));
         inputs.removed.extend(self.removed.iter().filter(is_still_removed));
         inputs.archived.extend(self.archived.clone());
     }
@@ -150,7 +150,13 @@ impl Contents {
         }
         let mut inputs = InputFiles::default();
         for piece in list.items.chunks(4096) {
-            self.add_inputs(plan, ledger, task, plan.paths_of(&List::new(piece.to_vec()), how)?, &mut inputs)?;
+            self.add_inputs(
+                plan,
+                ledger,
+                task,
+                FileFinder::of(plan, task).paths_in(&List::new(piece.to_vec()), how)?,
+                &mut inputs,
+            )?;
             inputs.digests.clear();
         }
         let inputs = Rc::new(inputs);
@@ -178,7 +184,7 @@ impl Contents {
             if output.task == task {
                 continue;
             }
-            inputs.removed.extend(plan.is_removed(output).then_some(output.task));
+            inputs.removed.extend(plan.temp_files().is_removed(output).then_some(output.task));
             inputs.archived.extend(self.broken_links.get(&spelling).cloned());
             let stamp = self.outputs.get(position).copied().unwrap_or_default();
             let (stamp, further) = if let Some(service) = self.services.get(&output.task) {
@@ -288,7 +294,7 @@ fn read_folder(plan: &Plan, ledger: &mut Ledger, task: Id, path: &Bytes) -> Answ
     Ok((files, folder.empty_folders, broken.and_then(|link| plan.symlinks().spellings(&link).last())))
 }
 
-fn unreadable_input(path: &[u8]) -> impl Fn(io::Error) -> Halt {
+fn unreadable_input(path: &[u8]) -> impl Fn(io::Error) -> NoValue {
     move |error| Diagnostic::new(format!("can't read the input {}: {}", path.as_bstr(), describe(&error))).into()
 }
 

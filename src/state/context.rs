@@ -9,7 +9,7 @@ use super::inherited::InheritedTasks;
 use super::ledger::Ledger;
 use super::ownership::{LastWrites, Owner, Ownership};
 use super::policy::Policy;
-use crate::lang::eval::{Answer, Halt};
+use crate::lang::eval::{Answer, NoValue};
 use crate::lang::{Diagnostic, Id, describe};
 use crate::plan::Plan;
 use crate::record::TaskResult;
@@ -51,7 +51,7 @@ impl CheckContext<'_> {
     }
 }
 
-pub fn unreadable_output(path: &[u8]) -> impl Fn(io::Error) -> Halt {
+pub fn unreadable_output(path: &[u8]) -> impl Fn(io::Error) -> NoValue {
     move |error| {
         let failure = Diagnostic::new(format!("can't read the output {}: {}", path.as_bstr(), describe(&error)));
         let help = "a file has the name of a folder in that path; move it away or, if it is an old output, see \

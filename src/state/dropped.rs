@@ -8,10 +8,9 @@ use rustc_hash::FxHashSet;
 use super::context::CheckContext;
 use super::ledger::Ledger;
 use super::ownership::is_unedited;
-use super::paths::path_and_folders;
 use crate::lang::Bytes;
-use crate::plan::{Gather, Kind, Plan, as_base, range_within};
-use crate::record::{Digest, Status, TaskResult, Written};
+use crate::plan::{DagNodeKind, Listing, Plan, as_base, path_and_folders, range_within};
+use crate::record::{Digest, FileMetadata, TaskResult, Written};
 
 /// By each spelling of a file's path, the path as it is on record and its task's key.
 #[derive(Default)]
@@ -36,7 +35,7 @@ impl DroppedOutputs {
         }
         let dag = plan.dag();
         let keys: FxHashSet<Digest> =
-            dag.ids().filter(|id| dag[*id].kind == Kind::Task).map(|it| plan.key(it)).collect();
+            dag.ids().filter(|id| dag[*id].kind == DagNodeKind::Task).map(|it| plan.key(it)).collect();
         let mut add = |path: BString, key| {
             dropped.0.extend(plan.symlinks().spellings_of_place(&path).map(|it| (it, (path.clone(), key))));
         };
@@ -55,12 +54,12 @@ impl DroppedOutputs {
     }
 
     /// Found by their paths alone. Files that a task of the plan now writes are left out.
-    pub fn overlaps(&self, plan: &Plan, gather: &Gather) -> Vec<Overlap<'_>> {
+    pub fn overlaps(&self, plan: &Plan, gather: &Listing) -> Vec<Overlap<'_>> {
         let mut overlaps = Vec::new();
         for folder in plan.symlinks().spellings(&gather.folder) {
             let base = as_base(&folder);
             let inside = self.inside(&folder).into_iter().filter(|(spelling, _)| may_find(gather, &base, spelling));
-            let enclosing = path_and_folders(&folder).filter(|path| !plan.is_value_of_param(path));
+            let enclosing = path_and_folders(&folder).filter(|path| !plan.reads().is_value_of_param(path));
             let enclosing = enclosing.filter_map(|path| self.0.get_key_value(path));
             for ((spelling, (path, key)), is_named) in
                 inside.map(|it| (it, false)).chain(enclosing.map(|it| (it, true)))
@@ -82,14 +81,14 @@ impl DroppedOutputs {
 }
 
 /// Whether the gather finds `path`, or looks inside it. `base` is [`as_base`] of one spelling of its folder.
-pub fn may_find(gather: &Gather, base: &[u8], path: &[u8]) -> bool {
+pub fn may_find(gather: &Listing, base: &[u8], path: &[u8]) -> bool {
     let finds = |rest| gather.search.as_ref().is_none_or(|search| search.matches(rest) || search.enters(rest));
     path.strip_prefix(base).is_some_and(finds)
 }
 
 impl Overlap<'_> {
     /// Whether the gather would take something that is still as the task of `result` left it.
-    pub fn is_taken(&self, plan: &Plan, ledger: &mut Ledger, gather: &Gather, result: &TaskResult) -> bool {
+    pub fn is_taken(&self, plan: &Plan, ledger: &mut Ledger, gather: &Listing, result: &TaskResult) -> bool {
         let base = as_base(&self.folder);
         let matches = |within: &[u8]| {
             let whole = [self.spelling, within].concat();
@@ -98,7 +97,7 @@ impl Overlap<'_> {
                 (None, search) => search.is_none() && whole == *self.folder,
             }
         };
-        if Status::fresh(self.path).is_none() {
+        if FileMetadata::fresh(self.path).is_none() {
             return false;
         }
         match result.ended.outputs.iter().find(|written| written.path == *self.path) {
@@ -107,7 +106,7 @@ impl Overlap<'_> {
             // A file that was edited is the user's own data.
             Some(written) => written.files().any(|(file, stamp)| {
                 let outputs = plan.all_outputs();
-                let is_link = || Status::of(&file).is_ok_and(|now| stamp.is_tasks_link(&now));
+                let is_link = || FileMetadata::of(&file).is_ok_and(|now| stamp.is_tasks_link(&now));
                 path_and_folders(&file[self.path.len()..]).any(matches)
                     && outputs.covering(&file).is_none()
                     && !outputs.has_any_in(&file)

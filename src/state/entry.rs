@@ -78,12 +78,11 @@ pub struct RunStart {
     pub arguments: Vec<BString>,
     /// Params and limits, for people.
     #[n(7)]
-    pub particulars: Vec<(String, String)>,
-    // MERGE: add this field, and `request: None` in `RunStart::here`.
-    // /// What `flow resume` repeats: a `launch::RunRequest` as JSON.
-    // #[n(8)]
-    // #[serde(skip)]
-    // pub request: Option<String>,
+    pub summary: Vec<(String, String)>,
+    /// What `flow resume` repeats: a `launch::RunRequest` as JSON.
+    #[n(8)]
+    #[serde(skip)]
+    pub request: Option<String>,
 }
 
 impl RunStart {
@@ -206,11 +205,10 @@ pub struct JobCounts {
     /// Why things are not moving, if they aren't.
     #[n(3)]
     pub remark: Option<String>,
-    // MERGE: add this field, and have the manager set it when the remark is a job's reason for waiting.
-    // /// The remark is the scheduler's reason for keeping a job waiting.
-    // #[cbor(n(4), default)]
-    // #[serde(skip)]
-    // pub is_held_by_scheduler: bool,
+    /// The remark is the scheduler's reason for keeping a job waiting.
+    #[cbor(n(4), default)]
+    #[serde(skip)]
+    pub is_held_by_scheduler: bool,
 }
 
 /// A task that failed for good in its run.

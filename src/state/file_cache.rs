@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use crate::lang::Bytes;
 use crate::plan::folders_above;
-use crate::record::{Status, as_path, refresh_folder};
+use crate::record::{FileMetadata, as_path, refresh_folder};
 
 #[derive(Default)]
 pub struct FileCache {
-    prefetched: FxHashMap<Bytes, Option<Status>>,
+    prefetched: FxHashMap<Bytes, Option<FileMetadata>>,
     /// Whether each folder is absent, and with it all below it. `None` while tasks may be running.
     folders: Option<FxHashMap<Box<[u8]>, bool>>,
 }
@@ -43,15 +43,15 @@ impl FileCache {
     pub fn prefetch(&mut self, mut paths: Vec<Bytes>) {
         paths.retain(|path| !self.is_surely_absent(path));
         let plain: Vec<&[u8]> = paths.iter().map(|path| &**path).collect();
-        let found = Status::of_all(&plain);
+        let found = FileMetadata::of_all(&plain);
         self.prefetched.clear();
         self.prefetched.extend(paths.into_iter().zip(found));
     }
 
-    pub fn status(&mut self, path: &[u8]) -> Option<Status> {
+    pub fn status(&mut self, path: &[u8]) -> Option<FileMetadata> {
         match self.prefetched.get(path) {
             Some(known) => *known,
-            None => (!self.is_surely_absent(path)).then(|| Status::fresh(path))?,
+            None => (!self.is_surely_absent(path)).then(|| FileMetadata::fresh(path))?,
         }
     }
 }

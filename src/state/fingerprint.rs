@@ -16,8 +16,10 @@ use super::reason::Reason;
 use super::scripts::text_of;
 use crate::config::{Needs, SettingValues};
 use crate::lang::eval::Answer;
-use crate::lang::{Bytes, Id, Script, Setting, Span, Value};
-use crate::plan::{Part, Plan, Rendered, Use};
+use crate::lang::eval::fingerprint;
+use crate::lang::{Bytes, Id, ScriptTemplate, Setting, Span, Value};
+use crate::plan::services::{has_services, services_of};
+use crate::plan::{FileUse, Plan, Rendered, TaskUses, Use};
 use crate::record::{Digest, Digester, Fingerprint, TaskResult};
 
 const SOFTWARE: [Setting; 5] = [Setting::Modules, Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir];
@@ -66,30 +68,29 @@ pub struct Fingerprinter {
 
 impl Fingerprinter {
     pub fn task(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id) -> Answer<CurrentTask> {
-        let (step, settled) = (plan.values.step_of(task), plan.settled(task)?);
-        let mut survey = plan.survey(task, &settled.values)?;
-        let mut code = Vec::with_capacity(survey.placeholders.len() + 2);
+        let (step, task_settings) = (plan.values.step_of(task), plan.task_settings(task)?);
+        let mut uses = TaskUses::of(plan, task, &task_settings.values)?;
+        let mut code = Vec::with_capacity(uses.placeholders.len() + 2);
         code.push(self.script_digest(plan, plan.step_of(task)));
-        for placeholder in &survey.placeholders {
-            code.push(plan.values.fingerprint(placeholder, &plan.root().absolute)?);
+        for placeholder in &uses.placeholders {
+            code.push(fingerprint(&plan.evaluator(task), placeholder, &plan.root().absolute)?);
         }
-        code.push(software_digest(plan, &settled.values)?);
+        code.push(software_digest(plan, task, &task_settings.values)?);
 
         let mut counted = CountedInputs::default();
-        let base = self.input_group(plan, ledger, task, survey.parts, &mut counted)?;
-        if settled.needs.is_service {
-            let read = files_read_by_service(plan, task, &settled.needs)?;
-            survey.further_parts.extend(read.into_iter().map(|path| (Part::Path(path, Use::Possible), &step.span)));
+        let base = self.input_group(plan, ledger, task, uses.files, &mut counted)?;
+        if task_settings.needs.is_service {
+            let read = files_read_by_service(plan, task, &task_settings.needs)?;
+            uses.further_files.extend(read.into_iter().map(|path| (FileUse::Path(path, Use::Possible), &step.span)));
         }
-        let mut further = self.input_group(plan, ledger, task, survey.further_parts, &mut counted)?;
-        if !step.after.is_empty() && plan.has_services() {
+        let mut further = self.input_group(plan, ledger, task, uses.further_files, &mut counted)?;
+        if !step.after.is_empty() && has_services(plan) {
             let services = self.services_of(plan, task);
             services.iter().for_each(|service| self.contents.add_service(plan, *service, &mut further.single));
         }
-        let branches = survey.branches.into_iter().map(|(digest, span)| (digest, span.clone())).collect();
+        let branches = uses.branches.into_iter().map(|(digest, span)| (digest, span.clone())).collect();
         let (fingerprint, halves) = Default::default();
-        let mut current =
-            CurrentTask { fingerprint, halves, base, further, placeholders: survey.placeholders, branches };
+        let mut current = CurrentTask { fingerprint, halves, base, further, placeholders: uses.placeholders, branches };
         let setup = || plan.pools.config.setup.as_deref().map(setup_digest).unwrap_or_default();
         current.sum_up(&code, *self.setup.get_or_insert_with(setup));
         Ok(current)
@@ -100,14 +101,14 @@ impl Fingerprinter {
         plan: &Plan,
         ledger: &mut Ledger,
         task: Id,
-        parts: Vec<(Part, &Span)>,
+        parts: Vec<(FileUse, &Span)>,
         counted: &mut CountedInputs,
     ) -> Answer<InputGroup> {
         let (mut group, mut paths) = (InputGroup::default(), Vec::new());
         for (part, span) in parts {
             match part {
-                Part::Path(path, how) => paths.push((path, how)),
-                Part::Shared(list, how) => {
+                FileUse::Path(path, how) => paths.push((path, how)),
+                FileUse::SharedList(list, how) => {
                     let list = self.contents.list(plan, ledger, task, &list, how)?;
                     if !list.files.is_empty() && counted.lists.insert(list.sum) {
                         group.lists.push((list, span.clone()));
@@ -134,7 +135,7 @@ impl Fingerprinter {
     }
 
     pub fn services_of(&self, plan: &Plan, task: Id) -> Rc<[Id]> {
-        plan.services_of(task, &mut self.services.borrow_mut())
+        services_of(plan, task, &mut self.services.borrow_mut())
     }
 
     fn script_digest(&mut self, plan: &Plan, step: usize) -> Digest {
@@ -157,10 +158,10 @@ struct CountedInputs {
     lists: FxHashSet<Digest>,
 }
 
-fn software_digest(plan: &Plan, settings: &SettingValues) -> Answer<Digest> {
+fn software_digest(plan: &Plan, task: Id, settings: &SettingValues) -> Answer<Digest> {
     let mut software = Digest::default();
     for setting in SOFTWARE.into_iter().filter(|setting| !settings.get(*setting).is_none()) {
-        let value = plan.values.fingerprint(settings.get(setting), &plan.root().absolute)?;
+        let value = fingerprint(&plan.evaluator(task), settings.get(setting), &plan.root().absolute)?;
         software = software.plus(Digest::of_pair(setting.name().as_bytes(), value));
     }
     Ok(software)
@@ -177,7 +178,7 @@ fn setup_digest(setup: &str) -> Digest {
 
 /// Taken from the script's words. A service's users need its fingerprint before any worker has reported on its files.
 fn files_read_by_service(plan: &Plan, task: Id, needs: &Needs) -> Answer<Vec<Bytes>> {
-    let Rendered { script, words, .. } = plan.render(task, needs, 1, b"")?;
+    let Rendered { script, words, .. } = Rendered::of(plan, task, needs, 1, b"")?;
     let is_read = |word: &&[u8]| script.only_reads(word) && plan.all_outputs().covering(word).is_none();
     Ok(words.split_str("\0").filter(|word| !word.is_empty()).filter(is_read).map(Bytes::from).collect())
 }
@@ -208,7 +209,7 @@ impl CurrentTask {
     }
 
     /// The first thing that differs from `record`. A kept result also matches the task that really made it.
-    pub fn change_since(&self, record: &TaskResult, script: &Script, ledger: &Ledger) -> Option<Reason> {
+    pub fn change_since(&self, record: &TaskResult, script: &ScriptTemplate, ledger: &Ledger) -> Option<Reason> {
         if self.matches(&record.fingerprint) || self.matches(record.made_with()) {
             return None;
         }
@@ -217,7 +218,7 @@ impl CurrentTask {
         change.or_else(|| Some(Reason::Input("the list of its inputs".to_owned())))
     }
 
-    fn change_in_base(&self, record: &TaskResult, script: &Script, ledger: &Ledger) -> Option<Reason> {
+    fn change_in_base(&self, record: &TaskResult, script: &ScriptTemplate, ledger: &Ledger) -> Option<Reason> {
         let (old, new) = (record.fingerprint.short_parts(), self.fingerprint.short_parts());
         let differs = |position: usize| old.get(position) != new.get(position);
         if differs(0) {

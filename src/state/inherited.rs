@@ -22,7 +22,7 @@ impl InheritedTasks {
     pub(super) fn of(jobs: &[OpenJob]) -> io::Result<Self> {
         let mut inherited = Self::default();
         for job in jobs {
-            for spec in job.held_specs()? {
+            for spec in job.assigned_specs()? {
                 let outputs: Vec<BString> = spec.outputs.into_iter().map(|output| output.path).collect();
                 inherited.by_key.insert(spec.key, spec.attempt);
                 inherited.by_output.extend(outputs.iter().map(|path| (Digest::of(path), spec.attempt)));

@@ -9,8 +9,8 @@ use bstr::BString;
 use super::entry::{Batch, Entry};
 use super::ledger::Ledger;
 use crate::record::{
-    Attempt, Chunk, Digest, Ended, Follower, JobConfig, JobFiles, JobNumber, Outcome, Status, TaskResult, TaskSpec,
-    WorkerCommand, WorkerEvent, decode, now_ms, set_aside,
+    Attempt, Chunk, Digest, Ended, FileMetadata, Follower, JobConfig, JobFiles, JobNumber, Outcome, TaskResult,
+    TaskSpec, WorkerCommand, WorkerEvent, decode, now_ms, set_aside,
 };
 
 const TAIL_BYTES: usize = 4096;
@@ -29,8 +29,7 @@ pub struct OpenJob {
     pub batch: Rc<Batch>,
     pub files: JobFiles,
     pub job_config: JobConfig,
-    // MERGE: rename to `assigned`, and `held_specs` to `assigned_specs`.
-    pub held: BTreeMap<Attempt, AssignedTask>,
+    pub assigned: BTreeMap<Attempt, AssignedTask>,
     /// How many inbox segments there are.
     pub segments: u32,
     /// It has been told that no more tasks will come.
@@ -46,8 +45,8 @@ impl OpenJob {
     pub fn new(number: JobNumber, batch: Rc<Batch>, job_config: JobConfig) -> Self {
         let files = JobFiles::new(&batch.name, number - batch.first);
         let journal = Follower::new(files.journal());
-        let (held, segments, is_closed, has_started, exit_record) = Default::default();
-        Self { number, batch, files, job_config, held, segments, is_closed, has_started, exit_record, journal }
+        let (assigned, segments, is_closed, has_started, exit_record) = Default::default();
+        Self { number, batch, files, job_config, assigned, segments, is_closed, has_started, exit_record, journal }
     }
 
     /// The jobs that earlier managers left undrained. Their results so far are added to the ledger.
@@ -63,7 +62,7 @@ impl OpenJob {
         self.segments = each_command(&self.files, |command| match command {
             WorkerCommand::Open(job_config) => self.job_config = job_config,
             WorkerCommand::Run(spec) => {
-                _ = self.held.insert(spec.attempt, AssignedTask { key: spec.key, ..AssignedTask::default() })
+                _ = self.assigned.insert(spec.attempt, AssignedTask { key: spec.key, ..AssignedTask::default() })
             }
             WorkerCommand::Close | WorkerCommand::Cancel | WorkerCommand::Revoke => self.is_closed = true,
             _ => {}
@@ -81,11 +80,11 @@ impl OpenJob {
     }
 
     /// Read from the inbox again, since they are seldom needed and would be large to keep.
-    pub fn held_specs(&self) -> io::Result<Vec<TaskSpec>> {
+    pub fn assigned_specs(&self) -> io::Result<Vec<TaskSpec>> {
         let mut specs = Vec::new();
-        if !self.held.is_empty() {
+        if !self.assigned.is_empty() {
             each_command(&self.files, |command| match command {
-                WorkerCommand::Run(spec) if self.held.contains_key(&spec.attempt) => specs.push(*spec),
+                WorkerCommand::Run(spec) if self.assigned.contains_key(&spec.attempt) => specs.push(*spec),
                 _ => {}
             })?;
         }
@@ -104,12 +103,12 @@ impl OpenJob {
                     }
                 }
                 WorkerEvent::Started { attempt, at_ms } => {
-                    self.held.entry(*attempt).and_modify(|task| task.started_ms = Some(*at_ms));
+                    self.assigned.entry(*attempt).and_modify(|task| task.started_ms = Some(*at_ms));
                 }
-                WorkerEvent::Finished(result) => drop(self.held.remove(&result.attempt)),
-                WorkerEvent::Returned { attempt, .. } => drop(self.held.remove(attempt)),
+                WorkerEvent::Finished(result) => drop(self.assigned.remove(&result.attempt)),
+                WorkerEvent::Returned { attempt, .. } => drop(self.assigned.remove(attempt)),
                 WorkerEvent::Beat(peaks) => peaks.iter().for_each(|(attempt, peak)| {
-                    self.held.entry(*attempt).and_modify(|task| task.peak_mem = *peak);
+                    self.assigned.entry(*attempt).and_modify(|task| task.peak_mem = *peak);
                 }),
                 WorkerEvent::Hashed(hashed) => {
                     if ledger.versions.hash_of_version(hashed.version).is_none() {
@@ -119,7 +118,7 @@ impl OpenJob {
                 WorkerEvent::InputChanged { .. } => {}
                 WorkerEvent::Goodbye { signalled } => self.exit_record = Some(*signalled),
                 WorkerEvent::Serving(attempt) => {
-                    _ = self.held.entry(*attempt).and_modify(|task| task.is_serving = true)
+                    _ = self.assigned.entry(*attempt).and_modify(|task| task.is_serving = true)
                 }
             }
         }
@@ -141,13 +140,14 @@ impl OpenJob {
         outcome_of: impl Fn(Attempt) -> Outcome,
         mut on_unsure_owner: impl FnMut(&str, &BString),
     ) -> io::Result<Vec<TaskResult>> {
-        let specs = if self.has_started { self.held_specs()? } else { Vec::new() };
-        let last_written = Status::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |it| it.stat.mtime);
+        let specs = if self.has_started { self.assigned_specs()? } else { Vec::new() };
+        let last_written =
+            FileMetadata::of(self.journal.path.as_os_str().as_encoded_bytes()).map_or(0, |it| it.stat.mtime);
         let mut tails = self.tails()?;
         ledger.confirm_lease()?;
         let mut results = Vec::new();
         for spec in specs {
-            let task = self.held.get(&spec.attempt).copied().unwrap_or_default();
+            let task = self.assigned.get(&spec.attempt).copied().unwrap_or_default();
             let mut leftovers = set_aside(&spec.outputs);
             if task.started_ms.is_none() && leftovers.is_empty() {
                 continue;
@@ -171,9 +171,9 @@ impl OpenJob {
     /// The end of what each task that it holds has printed.
     fn tails(&self) -> io::Result<BTreeMap<Attempt, BString>> {
         let mut tails = BTreeMap::<Attempt, BString>::new();
-        if !self.held.is_empty() {
+        if !self.assigned.is_empty() {
             each_chunk(&mut Follower::new(JobFiles::log(self.number)), |Chunk { attempt, bytes }| {
-                if self.held.contains_key(&attempt) {
+                if self.assigned.contains_key(&attempt) {
                     let tail = tails.entry(attempt).or_default();
                     tail.extend_from_slice(&bytes);
                     *tail = tail[tail.len().saturating_sub(TAIL_BYTES)..].into();
@@ -184,7 +184,7 @@ impl OpenJob {
     }
 
     /// The end of what the job itself printed, with any messages of the scheduler's.
-    pub fn last_words(&self) -> String {
+    pub fn output_tail(&self) -> String {
         let path = JobFiles::folder().join(format!("{}.{}.out", self.batch.name, self.number - self.batch.first));
         let text = String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
         let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();

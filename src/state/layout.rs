@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::lang::{Diagnostic, describe};
-use crate::record::{JobFiles, STATE_FOLDER, create_folder, is_for_want_of_room, private_file, refresh_folder};
+use crate::record::{JobFiles, STATE_FOLDER, create_folder, is_out_of_space, private_file, refresh_folder};
 
 pub const FORMAT: u32 = 2;
 
@@ -101,7 +101,7 @@ pub fn state_error(error: io::Error) -> Diagnostic {
         }
         Err(error) => error,
     };
-    let help = if is_for_want_of_room(&error) {
+    let help = if is_out_of_space(&error) {
         "free some space, then run `flow resume`; nothing that was recorded is lost".to_owned()
     } else if error.kind() == ErrorKind::Other {
         format!(

@@ -40,8 +40,9 @@ impl Ledger {
         check_format()?;
         // A file can vanish while it is read, if a manager is compacting.
         let mut attempts = (0..5).map(|_| Self::read_files());
-        let settled = attempts.find(|read| !read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
-        settled.unwrap_or_else(Self::read_files).map_err(state_error)
+        let task_settings =
+            attempts.find(|read| !read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        task_settings.unwrap_or_else(Self::read_files).map_err(state_error)
     }
 
     fn read_files() -> io::Result<Ledger> {
@@ -80,16 +81,16 @@ impl Ledger {
     }
 
     /// What the last run was started with. Quicker than loading, since no result is indexed.
-    pub fn last_arguments() -> Result<Option<Vec<BString>>, Diagnostic> {
+    pub fn last_start() -> Result<Option<RunStart>, Diagnostic> {
         check_format()?;
         let mut found = None;
         for file in LedgerFile::current().map_err(state_error)?.into_iter().rev() {
             let scanned = Follower::new(file.path()).scan_past_damage(|payload, _| {
                 if key_in(payload).is_none()
                     && let Ok(Entry::RunStarted(start)) = decode(payload)
-                    && !start.arguments.is_empty()
+                    && start.has_request()
                 {
-                    found = Some(start.arguments);
+                    found = Some(start);
                 }
                 Ok(())
             });

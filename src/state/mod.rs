@@ -23,7 +23,6 @@ mod contents;
 mod file_cache;
 mod inputs;
 mod ownership;
-mod paths;
 mod source_folder;
 mod waiting;
 mod workflows;
@@ -49,9 +48,6 @@ mod unused;
 mod preflight;
 mod staleness;
 
-// MERGE: delete, with merge.rs.
-mod merge;
-
 pub use archived::ArchivedSources;
 pub use conflict::Conflict;
 pub use dropped::may_find;
@@ -60,7 +56,6 @@ pub use jobs::{AssignedTask, OpenJob, read_log};
 pub use layout::{FORMAT, check_format, folder, run_file, state_error};
 pub use lease::Heartbeat;
 pub use ledger::Ledger;
-pub use merge::{Grant, Held, Prepared, trouble};
 pub use ownership::is_as_written;
 pub use policy::Policy;
 pub use preflight::Preflight;

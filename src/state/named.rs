@@ -13,7 +13,7 @@ use super::stamps::stamp_of;
 use crate::lang::eval::Answer;
 use crate::lang::{Diagnostic, Id};
 use crate::plan::{Plan, Rendered};
-use crate::record::{Digest, Seen, Status, TaskResult};
+use crate::record::{Digest, FileMetadata, Seen, TaskResult};
 
 /// How bash, Python, R and their like ask whether a file is there.
 static TEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -62,11 +62,11 @@ impl NamedFiles {
                     named.present.extend(now.map(|stamp| Seen { path: path.clone(), stamp }));
                     now.is_none_or(|now| now.content != stamp.content)
                 }
-                (None, Some(output)) if Status::of(path).is_err() => !output.is_temp(),
+                (None, Some(output)) if FileMetadata::of(path).is_err() => !output.is_temp(),
                 (None, _) => {
                     let rendered = match &mut rendered {
                         Some(rendered) => rendered,
-                        empty => empty.insert(plan.render(task, &plan.settled(task)?.needs, 1, b"")?),
+                        empty => empty.insert(Rendered::of(plan, task, &plan.task_settings(task)?.needs, 1, b"")?),
                     };
                     named.note_absent(path, rendered)
                 }

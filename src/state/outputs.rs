@@ -10,7 +10,7 @@ use super::waiting::await_writers;
 use crate::lang::Id;
 use crate::lang::eval::Answer;
 use crate::plan::Plan;
-use crate::record::{Status, TaskResult, Written, as_path};
+use crate::record::{FileMetadata, TaskResult, Written, as_path};
 
 #[derive(Default)]
 pub struct CurrentOutputs {
@@ -72,7 +72,7 @@ impl CurrentOutputs {
     /// The links among them that are broken, or were temporary and are gone.
     pub fn broken_links(&self) -> impl Iterator<Item = BString> {
         let links = self.all.iter().flat_map(Written::files).filter(|(_, stamp)| stamp.kind.is_symlink());
-        links.map(|(path, _)| path).filter(|path| Status::of(path).ok().is_none_or(|now| now.is_broken_link()))
+        links.map(|(path, _)| path).filter(|path| FileMetadata::of(path).ok().is_none_or(|now| now.is_broken_link()))
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::ledger::Ledger;
 use super::stamps::{as_file_time, stamp_of};
 use crate::plan::Symlinks;
-use crate::record::{Attempt, Digest, FileKind, Seen, Stamp, Status, TaskResult, Written, entries_of};
+use crate::record::{Attempt, Digest, FileKind, FileMetadata, Seen, Stamp, TaskResult, Written, entries_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -42,22 +42,23 @@ impl Ownership<'_> {
         &mut self,
         result: &TaskResult,
         written: &Written,
-        found: Status,
+        found: FileMetadata,
         may_dangle: bool,
     ) -> io::Result<Option<FoundOutput>> {
         let mut is_edited = false;
-        let mut restamp_file = |path: &[u8], found: Option<Status>, recorded: &Stamp| -> io::Result<Option<Stamp>> {
-            let Some(found) = found else { return Ok(None) };
-            let now = self.restamp_file(result, path, &found, recorded, may_dangle)?;
-            is_edited |= now.is_some_and(|now| now.content != recorded.content) && !recorded.is_tasks_link(&found);
-            Ok(now)
-        };
+        let mut restamp_file =
+            |path: &[u8], found: Option<FileMetadata>, recorded: &Stamp| -> io::Result<Option<Stamp>> {
+                let Some(found) = found else { return Ok(None) };
+                let now = self.restamp_file(result, path, &found, recorded, may_dangle)?;
+                is_edited |= now.is_some_and(|now| now.content != recorded.content) && !recorded.is_tasks_link(&found);
+                Ok(now)
+            };
         let (stamp, entries) = match &written.entries {
             None => (restamp_file(&written.path, Some(found), &written.stamp)?, None),
             Some(_) if !found.is_folder() => return Ok(None),
             Some(recorded) => {
                 let paths: Vec<BString> = written.files().map(|(path, _)| path).collect();
-                let found = Status::of_all(&Vec::from_iter(paths.iter().map(|path| path.as_slice())));
+                let found = FileMetadata::of_all(&Vec::from_iter(paths.iter().map(|path| path.as_slice())));
                 let mut entries = Vec::with_capacity(recorded.len());
                 for ((entry, path), found) in recorded.iter().zip(&paths).zip(found) {
                     let Some(stamp) = restamp_file(path, found, &entry.stamp)? else { return Ok(None) };
@@ -73,7 +74,7 @@ impl Ownership<'_> {
         &mut self,
         result: &TaskResult,
         path: &[u8],
-        found: &Status,
+        found: &FileMetadata,
         recorded: &Stamp,
         may_dangle: bool,
     ) -> io::Result<Option<Stamp>> {
@@ -98,7 +99,7 @@ impl Ownership<'_> {
     pub fn find(
         &mut self,
         path: &[u8],
-        found: Status,
+        found: FileMetadata,
         record: Option<&TaskResult>,
         test: impl Fn(Owner) -> bool,
     ) -> io::Result<Option<(BString, Owner)>> {
@@ -134,7 +135,7 @@ impl Ownership<'_> {
         &mut self,
         recorded: Option<Stamp>,
         path: &[u8],
-        found: &Status,
+        found: &FileMetadata,
         record: Option<&TaskResult>,
     ) -> io::Result<Owner> {
         let Some(recorded) = recorded else { return Ok(Owner::User) };
@@ -171,14 +172,14 @@ impl Ownership<'_> {
 
 /// Whether it is another file, older than the one that the task wrote. Such a file is the user's even if it has the
 /// same bytes: a folder of copied reads may have been replaced by a link to the originals.
-fn predates(now: &Status, recorded: &Stamp) -> bool {
+fn predates(now: &FileMetadata, recorded: &Stamp) -> bool {
     let is_own_data = !now.is_symlink && matches!(recorded.kind, FileKind::Plain | FileKind::Unknown);
     is_own_data && now.is_file() && now.stat.inode != recorded.stat.inode && now.stat.ctime < recorded.stat.ctime
 }
 
 /// Whether the file is there, and unedited.
 pub fn is_unedited(ledger: &mut Ledger, path: &[u8], recorded: &Stamp) -> bool {
-    Status::of(path).is_ok_and(|now| match recorded.kind {
+    FileMetadata::of(path).is_ok_and(|now| match recorded.kind {
         FileKind::Folder => now.is_folder(),
         _ if now.is_symlink && recorded.is_tasks_link(&now) => true,
         _ if predates(&now, recorded) => false,
@@ -188,7 +189,7 @@ pub fn is_unedited(ledger: &mut Ledger, path: &[u8], recorded: &Stamp) -> bool {
 
 /// Whether the output is there, unedited, and with nothing added to it.
 pub fn is_as_written(ledger: &mut Ledger, written: &Written) -> bool {
-    let Some(now) = Status::fresh(&written.path) else { return false };
+    let Some(now) = FileMetadata::fresh(&written.path) else { return false };
     let has_no_others = |entries: &Vec<Seen>| {
         let files = entries.iter().filter(|entry| entry.stamp.kind != FileKind::Folder).count();
         entries_of(&written.path).is_ok_and(|now| now.iter().filter(|(_, own)| !own.is_folder()).count() == files)

@@ -17,7 +17,7 @@ pub struct Policy {
     pub overwrite: bool,
     pub adopt: bool,
     /// For a submitted run, the number of its first manager's run. Later managers don't retry what has failed since.
-    pub failures_stand_from: Option<u32>,
+    pub first_run: Option<u32>,
     /// The run's file and options, for hints.
     pub arguments: Vec<BString>,
     /// How `--keep` is spelled in hints. It differs if the workflow has a param of that name.
@@ -27,7 +27,7 @@ pub struct Policy {
 impl Policy {
     /// Whether the result is from before the user gave these options, which apply only to such results.
     pub(super) fn applies_to(&self, record: &TaskResult, ledger: &Ledger) -> bool {
-        record.attempt.run < self.failures_stand_from.unwrap_or(ledger.own_number())
+        record.attempt.run < self.first_run.unwrap_or(ledger.own_number())
     }
 
     /// Whether `--keep` covers this result of a task of `step`.
@@ -37,7 +37,7 @@ impl Policy {
 
     /// Only the first manager of a submitted run adopts files.
     pub(super) fn may_adopt(&self, ledger: &Ledger) -> bool {
-        let first_run = self.failures_stand_from.unwrap_or(u32::MAX);
+        let first_run = self.first_run.unwrap_or(u32::MAX);
         self.adopt && ledger.last_run().is_none_or(|run| run.start.number < first_run)
     }
 }

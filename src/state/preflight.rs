@@ -10,9 +10,10 @@ use super::conflict::Conflict;
 use super::reason::Reason;
 use super::staleness::{StalenessCheck, TaskStatus};
 use super::store::ResultLocation;
-use crate::lang::eval::Halt;
+use crate::lang::eval::NoValue;
 use crate::lang::{Diagnostic, Id};
-use crate::plan::{Kind, Plan, State};
+use crate::plan::services::is_service;
+use crate::plan::{DagNodeKind, NodeState, Plan, Planner, SourceUse};
 use crate::record::TaskResult;
 
 /// How many tasks' outputs are looked at in one go.
@@ -34,11 +35,11 @@ pub struct Preflight {
 
 impl Preflight {
     /// Marks all that is up to date as done in the plan.
-    pub fn run(check: &mut StalenessCheck, plan: &mut Plan) -> Self {
+    pub fn run(check: &mut StalenessCheck, planner: &mut Planner, plan: &mut Plan) -> Self {
         let (mut preflight, mut lookahead) = (Self::default(), Lookahead::default());
         let may_adopt = check.policy.may_adopt(&check.ledger);
         check.context(plan).files.start_caching();
-        while let Some(task) = plan.next_ready() {
+        while let Some(task) = planner.next_ready(plan) {
             let record = lookahead.last_result(check, plan, task);
             let status = check.examine_with(plan, task, record.as_ref(), may_adopt);
             preflight.add(check, plan, task, status);
@@ -46,7 +47,7 @@ impl Preflight {
         preflight.errors.extend(missing_sources(check, plan));
         preflight.errors.truncate(MOST_TASK_ERRORS);
         preflight.add_unused_outputs(check, plan);
-        preflight.errors.extend(plan.take_faults());
+        preflight.errors.extend(planner.take_errors(plan));
         if !check.policy.overwrite {
             preflight.errors.extend(check.deferring_large_reads(plan, |check| refuse_conflicts(check, plan)));
         }
@@ -74,8 +75,8 @@ impl Preflight {
 
     fn add_unused_outputs(&mut self, check: &mut StalenessCheck, plan: &Plan) {
         check.check_gathers(plan);
-        for (step, census) in plan.dag().census.iter().enumerate() {
-            let refusal = check.unused.refusal(step).filter(|_| census.total() + census.unexpanded > 0);
+        for (step, counts) in plan.dag().counts.iter().enumerate() {
+            let refusal = check.unused.refusal(step).filter(|_| counts.total() + counts.unexpanded > 0);
             self.errors.extend(refusal.filter(|it| !self.errors.contains(it)).cloned());
         }
     }
@@ -121,16 +122,17 @@ fn prefetch(check: &mut StalenessCheck, plan: &Plan, tasks: impl Iterator<Item =
 fn missing_sources(check: &StalenessCheck, plan: &Plan) -> Vec<Diagnostic> {
     let dag = plan.dag();
     let is_sure_to_run = |task: &Id| {
-        let is_waiting = dag[*task].kind == Kind::Task && dag[*task].is_wanted && dag[*task].state == State::Waiting;
+        let is_waiting =
+            dag[*task].kind == DagNodeKind::Task && dag[*task].is_wanted && dag[*task].state == NodeState::Waiting;
         is_waiting
             && !plan.is_beyond_limit(*task)
-            && !plan.is_service(*task)
+            && !is_service(plan, *task)
             && !check.ledger.has_result(plan.key(*task))
     };
     let mut barriers = FxHashSet::default();
-    let errors = plan.archived.iter().filter_map(|(node, path, _)| {
+    let errors = plan.archived.iter().filter_map(|SourceUse { node, path, .. }| {
         let task = match dag[*node].kind {
-            Kind::Task => Some(*node).filter(is_sure_to_run),
+            DagNodeKind::Task => Some(*node).filter(is_sure_to_run),
             _ => barriers.insert(*node).then(|| dag.dependents_of(*node).find(is_sure_to_run))?,
         };
         Some(plan.in_task(task?, missing_source(plan, path, &Reason::New)))
@@ -142,7 +144,7 @@ fn missing_sources(check: &StalenessCheck, plan: &Plan) -> Vec<Diagnostic> {
 fn refuse_conflicts(check: &mut StalenessCheck, plan: &Plan) -> Option<Diagnostic> {
     let may_run = |id: &Id| {
         let node = &plan.dag()[*id];
-        node.kind == Kind::Task && node.is_wanted && matches!(node.state, State::Waiting | State::Active)
+        node.kind == DagNodeKind::Task && node.is_wanted && matches!(node.state, NodeState::Waiting | NodeState::Active)
     };
     let ids = plan.dag().ids();
     let tasks: Vec<Id> = ids.filter(may_run).filter(|task| !plan.is_beyond_limit(*task)).collect();
@@ -156,7 +158,7 @@ fn refuse_conflicts(check: &mut StalenessCheck, plan: &Plan) -> Option<Diagnosti
                     first_task.get_or_insert(task);
                     conflicts.push(conflict);
                 }
-                Err(Halt::Fault(error)) => return Some(plan.in_task(task, error)),
+                Err(NoValue::Error(error)) => return Some(plan.in_task(task, error)),
                 _ => {}
             }
         }
@@ -170,13 +172,14 @@ fn will_stay_done(check: &StalenessCheck, plan: &Plan, task: Id) -> bool {
     let node = &plan.dag()[task];
     let is_kept = |record| check.policy.keeps(plan.step_of(task), &record, &check.ledger);
     // A reopened task is up to date, and waits only while a temporary file is made again for another.
-    node.state == State::Waiting && (node.generation > 0 || check.ledger.result(plan.key(task)).is_some_and(is_kept))
+    node.state == NodeState::Waiting
+        && (node.generation > 0 || check.ledger.result(plan.key(task)).is_some_and(is_kept))
 }
 
 fn explain_unadopted(check: &mut StalenessCheck, plan: &Plan, task: Id, refusal: Diagnostic) -> Diagnostic {
     let obstacle = match adoption::obstacle(&mut check.context(plan), task) {
         Ok(Some(obstacle)) => obstacle,
-        _ if plan.dag()[task].state == State::Waiting => AdoptionObstacle::StaleUpstream,
+        _ if plan.dag()[task].state == NodeState::Waiting => AdoptionObstacle::StaleUpstream,
         _ => AdoptionObstacle::NewerInput,
     };
     // --overwrite is not suggested. Nothing has been adopted yet, so it would replace all the other files too.

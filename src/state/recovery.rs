@@ -9,7 +9,7 @@ use bstr::BString;
 use super::jobs::OpenJob;
 use super::ledger::Ledger;
 use super::stamps::{as_file_time, stamp_of};
-use crate::record::{JobConfig, Outcome, Stamp, Status, TaskResult, Written, in_parallel};
+use crate::record::{FileMetadata, JobConfig, Outcome, Stamp, TaskResult, Written, in_parallel};
 
 /// How many results' outputs are looked at in one go.
 const BATCH: usize = 8192;
@@ -36,7 +36,7 @@ pub fn invalidate_unrecorded_changes(ledger: &mut Ledger, jobs: &[OpenJob]) -> i
 
     for (mut result, files) in suspects {
         let has_changed = files.iter().any(|(path, recorded)| {
-            let now = Status::fresh(path).and_then(|now| stamp_of(ledger, path, &now, Some(recorded)).ok());
+            let now = FileMetadata::fresh(path).and_then(|now| stamp_of(ledger, path, &now, Some(recorded)).ok());
             now.is_some_and(|now| now.content != recorded.content)
         });
         if has_changed {
@@ -50,7 +50,7 @@ pub fn invalidate_unrecorded_changes(ledger: &mut Ledger, jobs: &[OpenJob]) -> i
 /// The result's files that have a new mtime within one of the gaps, each with its recorded stamp.
 fn modified_during(gaps: &[Range<i64>], result: &TaskResult) -> Vec<(BString, Stamp)> {
     let is_modified = |(path, recorded): &(BString, Stamp)| {
-        Status::of(path).is_ok_and(|now| {
+        FileMetadata::of(path).is_ok_and(|now| {
             let differs = !now.is_folder() && !recorded.is_tasks_link(&now) && !recorded.vouches_for(&now.stat);
             differs && gaps.iter().any(|gap| gap.contains(&now.stat.mtime))
         })

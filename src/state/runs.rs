@@ -66,7 +66,7 @@ impl Run {
     }
 
     /// The error for a command that can't start while this run holds the lease.
-    pub fn held_by(&self) -> Diagnostic {
+    pub fn lease_error(&self) -> Diagnostic {
         let Identity { host, pid, .. } = &self.start.manager;
         Diagnostic::new(format!("run {} is going on in this folder, as process {pid} on {host}", self.start.number))
             .help("`flow status` shows it, and `flow cancel` stops it")
@@ -83,7 +83,7 @@ impl Run {
 
 impl RunStart {
     /// For a run that this process starts, in the current folder.
-    pub fn here(number: u32, arguments: Vec<BString>, particulars: Vec<(String, String)>) -> Self {
+    pub fn here(number: u32, arguments: Vec<BString>, summary: Vec<(String, String)>) -> Self {
         Self {
             number,
             at_ms: now_ms(),
@@ -92,7 +92,8 @@ impl RunStart {
             inode: fs::metadata(".").map_or(0, |root| root.ino()),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             arguments,
-            particulars,
+            summary,
+            request: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entry::Entry;
-use crate::lang::{Script, Step};
+use crate::lang::{ScriptTemplate, Step};
 use crate::record::{Digest, Fingerprint};
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl ScriptTexts {
     }
 }
 
-pub fn text_of(script: &Script) -> String {
+pub fn text_of(script: &ScriptTemplate) -> String {
     let placeholders = script.placeholders.iter().map(|placeholder| placeholder.span.text()).chain([""]);
     script.code.iter().zip(placeholders).flat_map(|(code, placeholder)| [code.as_str(), placeholder]).collect()
 }

@@ -9,12 +9,12 @@ use rustc_hash::FxHashSet;
 use super::ledger::Ledger;
 use super::stamps::stamp_of;
 use crate::lang::Bytes;
-use crate::record::{Digest, FileKind, STATE_FOLDER, Seen, Stamp, Stat, Status, Written, as_path, entries_of};
+use crate::record::{Digest, FileKind, FileMetadata, STATE_FOLDER, Seen, Stamp, Stat, Written, as_path, entries_of};
 
 pub struct SourceFolder {
     path: BString,
     /// By their paths within it.
-    pub files: Vec<(BString, Status)>,
+    pub files: Vec<(BString, FileMetadata)>,
     /// The symbolic links in it, by their whole paths.
     pub links: Vec<Bytes>,
     pub empty_folders: Digest,

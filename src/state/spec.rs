@@ -18,7 +18,7 @@ use super::workflows::workflows_with_current;
 use crate::config::Needs;
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Id, Listfile, RuntimeVariable, Setting};
-use crate::plan::{Output, Plan, Rendered};
+use crate::plan::{Output, Plan, Rendered, software};
 use crate::record::{
     Attempt, Digest, Fingerprint, InputSpec, OutputKind, OutputSpec, STATE_FOLDER, Seen, Stat, TaskResult, TaskSpec,
     WorkerCommand, as_path, folder_of, refresh_folder,
@@ -53,7 +53,7 @@ pub struct PreparedTask {
 
 impl PreparedTask {
     /// The commands that send a job the spec's long lists of inputs, except those that it already `has`.
-    pub fn input_orders<'a>(
+    pub fn input_commands<'a>(
         &'a self,
         mut has: impl FnMut(Digest) -> bool + 'a,
     ) -> impl Iterator<Item = WorkerCommand> + 'a {
@@ -93,8 +93,8 @@ impl SpecWriter {
         draft: SpecDraft,
     ) -> Answer<PreparedTask> {
         let SpecDraft { task, attempt, current, record, reason, checkpoint, rendered, outputs, hashed } = draft;
-        let (key, needs, settled) = (plan.key(task), request.needs, plan.settled(task)?);
-        let software = plan.software(&settled.values);
+        let (key, needs, task_settings) = (plan.key(task), request.needs, plan.task_settings(task)?);
+        let software = software(plan, &task_settings.values);
         let mut inputs = input_specs(current.single_inputs().flat_map(|inputs| &inputs.files));
         // A container mounts the folders of the inputs that are listed in the spec itself.
         if software.container.is_some() {
@@ -113,7 +113,7 @@ impl SpecWriter {
             script: rendered.script,
             words: rendered.words,
             software,
-            workdir: settled.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),
+            workdir: task_settings.values.get(Setting::Workdir).bytes().map(|path| (**path).into()),
             threads: needs.threads,
             cores: needs.resources.cores,
             gpus: needs.resources.gpus_per_node(),

@@ -22,7 +22,6 @@ use super::ledger::Ledger;
 use super::named::edits_under_service;
 use super::outputs::align;
 use super::ownership::LastWrites;
-use super::paths::path_and_folders;
 use super::policy::Policy;
 use super::reason::Reason;
 use super::recovery::invalidate_unrecorded_changes;
@@ -30,9 +29,10 @@ use super::spec::{AttemptRequest, CheckpointPlan, PreparedTask, SpecDraft, SpecW
 use super::temps::Temps;
 use super::unused::UnusedCheck;
 use super::waiting::await_writers;
-use crate::lang::eval::{Answer, Halt};
+use crate::lang::eval::{Answer, NoValue};
 use crate::lang::{Diagnostic, Id};
-use crate::plan::Plan;
+use crate::plan::services::has_services;
+use crate::plan::{Plan, Rendered, path_and_folders};
 use crate::record::{Attempt, Fingerprint, TaskResult, Written};
 
 #[derive(Debug)]
@@ -124,21 +124,22 @@ impl StalenessCheck {
                 self.revived.extend(producers);
                 TaskStatus::Postponed
             }
-            Err(Halt::Wait(awaited)) => {
+            Err(NoValue::Wait(awaited)) => {
                 plan.wait_for(task, awaited);
                 TaskStatus::Postponed
             }
-            Err(Halt::Fault(error)) => TaskStatus::Broken(error),
+            Err(NoValue::Error(error)) => TaskStatus::Broken(error),
         }
     }
 
     fn decide(&mut self, plan: &Plan, task: Id, record: Option<&TaskResult>, may_adopt: bool) -> Answer<Decision> {
-        let is_service = plan.settled(task)?.needs.is_service;
+        let is_service = plan.task_settings(task)?.needs.is_service;
         if let Some(attempt) = self.attempt_to_await(plan, task, is_service)? {
             return Ok(Decision::Status(TaskStatus::InFlight(attempt)));
         }
         // A new task needs no fingerprint yet, unless its inputs may be gone or have to be read by a job.
-        let may_lack_inputs = plan.has_removed() || !plan.archived.is_empty() || self.ledger.versions.has_large_files();
+        let may_lack_inputs =
+            plan.temp_files().has_removed() || !plan.archived.is_empty() || self.ledger.versions.has_large_files();
         match record {
             None if !may_adopt && !is_service && !may_lack_inputs => return self.stale(task, Reason::New),
             None => {}
@@ -231,9 +232,9 @@ impl StalenessCheck {
 
     /// Whether the unchanged task has used up its retries, in an inherited job or earlier in the same submitted run.
     fn is_final_failure(&self, plan: &Plan, task: Id, current: &CurrentTask, record: &TaskResult) -> Answer<bool> {
-        let is_recent = self.policy.failures_stand_from.is_some_and(|run| record.attempt.run >= run)
+        let is_recent = self.policy.first_run.is_some_and(|run| record.attempt.run >= run)
             || self.inherited.attempt_for(plan, task) == Some(record.attempt);
-        let is_final = record.ended.outcome.is_blamed() && record.try_number > plan.settled(task)?.needs.retries;
+        let is_final = record.ended.outcome.is_blamed() && record.try_number > plan.task_settings(task)?.needs.retries;
         Ok(is_recent && is_final && current.matches(&record.fingerprint))
     }
 
@@ -242,7 +243,7 @@ impl StalenessCheck {
         let is_named = |task: &Id| self.policy.forced_steps.contains(&plan.step_of(*task));
         !self.policy.forced_steps.is_empty()
             && (is_named(&task)
-                || plan.has_services() && self.fingerprinter.services_of(plan, task).iter().any(is_named))
+                || has_services(plan) && self.fingerprinter.services_of(plan, task).iter().any(is_named))
     }
 
     /// A service counts as done at once. The manager starts it when a task that uses it must run.
@@ -270,7 +271,7 @@ impl StalenessCheck {
             outputs.broken_links().for_each(|link| self.fingerprinter.contents.set_broken_link(&link, &source));
             self.findings.archived.insert(source);
         }
-        outputs.removed.iter().for_each(|written| plan.note_removed(written));
+        outputs.removed.iter().for_each(|written| plan.temp_files().note_removed(written));
         self.findings.edited.extend(outputs.edited);
         self.findings.kept += u32::from(is_kept);
         self.note_done(plan, task, &outputs.all);
@@ -281,7 +282,7 @@ impl StalenessCheck {
         let result = adoption::result(&mut self.context(plan), task, current, attempt)?;
         self.ledger.note_script(&current.fingerprint, plan.values.step_of(task));
         let removed = result.ended.outputs.iter().filter(|written| self.files.status(&written.path).is_none());
-        removed.for_each(|written| plan.note_removed(written));
+        removed.for_each(|written| plan.temp_files().note_removed(written));
         self.note_done(plan, task, &result.ended.outputs);
         self.ledger.add_result(result);
         self.findings.adopted += 1;
@@ -346,7 +347,7 @@ impl StalenessCheck {
 /// Handing stale tasks out, and taking their results.
 impl StalenessCheck {
     /// Whether the task has to be examined again once a job has read some large file. Answers yes only once.
-    pub fn awaits_reading(&mut self, task: Id) -> bool {
+    pub fn take_awaits_hashing(&mut self, task: Id) -> bool {
         matches!(self.reasons.get(&task), Some(Reason::Touched(_))) && self.reasons.remove(&task).is_some()
     }
 
@@ -364,7 +365,7 @@ impl StalenessCheck {
         }
         let (record, is_forced) = (self.ledger.result(plan.key(task)), self.is_forced(plan, task));
         let checkpoint = CheckpointPlan::of(&mut self.context(plan), task, &current, record.as_ref(), is_forced)?;
-        let rendered = plan.render(task, request.needs, request.try_number, checkpoint.folder().as_bytes())?;
+        let rendered = Rendered::of(plan, task, request.needs, request.try_number, checkpoint.folder().as_bytes())?;
 
         let words: Vec<&[u8]> = rendered.words.split(|byte| *byte == 0).filter(|word| !word.is_empty()).collect();
         if !request.needs.is_service {
@@ -392,7 +393,7 @@ impl StalenessCheck {
 
     /// Takes a success of this run, and marks its task as done.
     pub fn accept(&mut self, plan: &mut Plan, task: Id, mut result: TaskResult) {
-        plan.note_rewritten(task);
+        plan.temp_files().note_rewritten(&plan.outputs(task));
         // A new link to a large file that was only touched must not make the tasks after it stale.
         for written in result.ended.outputs.iter_mut().filter(|written| written.stamp.is_sampled) {
             let earlier = self.ledger.result(result.key).into_iter().flat_map(|earlier| earlier.ended.outputs);
@@ -405,7 +406,7 @@ impl StalenessCheck {
         let written = result.ended.outputs.iter().flat_map(|written| path_and_folders(&written.path));
         written.for_each(|path| plan.sources.forget(path));
         // If flow itself was making an input again while the task ran, the task is repeated within this run.
-        let must_repeat = result.ended.changed_input.is_some() && plan.dag().is_overtaken(task);
+        let must_repeat = result.ended.changed_input.is_some() && plan.dag().has_reopened_dependency(task);
         self.note_done(plan, task, &result.ended.outputs);
         plan.finish(task, true);
         self.revived.extend(must_repeat.then_some(task));

@@ -5,13 +5,13 @@ use std::io;
 use super::entry::Entry;
 use super::ledger::Ledger;
 use super::versions::with_content_of;
-use crate::record::{FileKind, Hashed, Stamp, Status, hash_file, now_ms};
+use crate::record::{FileKind, FileMetadata, Hashed, Stamp, hash_file, now_ms};
 
 /// A file this fresh could change again within one tick of its file system's clock, and keep its times.
 const RACY_NANOSECONDS: u64 = 2_000_000_000;
 
 /// The stamp of the file that `now` describes. If its bytes are those of `recorded`, so is its `content`.
-pub fn stamp_of(ledger: &mut Ledger, path: &[u8], now: &Status, recorded: Option<&Stamp>) -> io::Result<Stamp> {
+pub fn stamp_of(ledger: &mut Ledger, path: &[u8], now: &FileMetadata, recorded: Option<&Stamp>) -> io::Result<Stamp> {
     let as_now = |known: &Stamp| Stamp { stat: now.stat, kind: FileKind::of(now), ..*known };
     if let Some(recorded) = recorded.filter(|recorded| recorded.vouches_for(&now.stat)) {
         return Ok(as_now(recorded));

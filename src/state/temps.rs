@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::ledger::Ledger;
 use super::ownership::is_as_written;
 use crate::lang::{Bytes, Id};
-use crate::plan::{Dag, Dependents, Kind, Plan, State};
-use crate::record::{Status, Written, remove_tree};
+use crate::plan::{Dag, DagNodeKind, Dependents, NodeState, Plan};
+use crate::record::{FileMetadata, Written, remove_tree};
 
 /// A task that is done and whose temporary outputs are still there.
 struct Watched {
@@ -28,7 +28,7 @@ pub struct Temps {
 impl Temps {
     /// Call this for each task that is done.
     pub(super) fn watch(&mut self, plan: &Plan, task: Id, outputs: &[Written]) {
-        if plan.outputs(task).iter().any(|output| output.is_temp() && !plan.is_removed(output)) {
+        if plan.outputs(task).iter().any(|output| output.is_temp() && !plan.temp_files().is_removed(output)) {
             self.watched.push(Watched { task, consumers: None, has_consumer: false });
         }
         let may_link = |written: &&Written| written.entries.is_some() || written.stamp.kind.is_symlink();
@@ -84,7 +84,9 @@ impl Temps {
     fn is_linked_to(&self, plan: &Plan, task: Id) -> bool {
         let goes_with_it =
             |link: &[u8]| plan.all_outputs().covering(link).is_some_and(|it| it.task == task && it.is_temp());
-        self.links.get(&task).is_some_and(|links| links.iter().any(|it| !goes_with_it(it) && Status::own(it).is_ok()))
+        self.links
+            .get(&task)
+            .is_some_and(|links| links.iter().any(|it| !goes_with_it(it) && FileMetadata::own(it).is_ok()))
     }
 }
 
@@ -100,12 +102,12 @@ struct Sweep {
 impl Sweep {
     fn is_finished_with(&mut self, plan: &Plan, dag: &Dag, consumer: Id) -> bool {
         let node = &dag[consumer];
-        if node.state != State::Done {
+        if node.state != NodeState::Done {
             return false;
         }
-        if node.kind == Kind::Task {
+        if node.kind == DagNodeKind::Task {
             // A service counts as done long before it starts.
-            return plan.settled(consumer).is_ok_and(|settled| !settled.needs.is_service);
+            return plan.task_settings(consumer).is_ok_and(|task_settings| !task_settings.needs.is_service);
         }
         if let Some(known) = self.barriers.get(&consumer) {
             return *known;
@@ -121,7 +123,7 @@ impl Sweep {
         let mut is_known = |column: u16| {
             *self.users_known.entry((step, column)).or_insert_with(|| plan.are_users_known(step, column.into()))
         };
-        if dag[watched.task].state != State::Done
+        if dag[watched.task].state != NodeState::Done
             || !plan.outputs(watched.task).iter().all(|output| !output.is_temp() || is_known(output.column))
         {
             return false;
@@ -148,5 +150,5 @@ fn remove_temps_of(plan: &Plan, ledger: &mut Ledger, task: Id) -> bool {
     let is_temp = |written: &&Written| plan.all_outputs().covering(&written.path).is_some_and(|it| it.is_temp());
     let temps = record.ended.outputs.iter().filter(is_temp);
     let removed = temps.filter(|written| is_as_written(ledger, written) && remove_tree(&written.path).is_ok());
-    removed.inspect(|written| plan.note_removed(written)).count() > 0
+    removed.inspect(|written| plan.temp_files().note_removed(written)).count() > 0
 }

@@ -16,7 +16,7 @@ use super::policy::Policy;
 use super::workflows::{OtherWorkflows, is_of_workflow};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Span};
-use crate::plan::{Gather, Plan, folders_above, within};
+use crate::plan::{Listing, Plan, folders_above, within};
 use crate::record::{Attempt, TaskResult};
 
 const MOST_LISTED: usize = 10;
@@ -29,7 +29,7 @@ pub struct UnusedCheck {
     /// How many of the plan's gathers have been looked at.
     checked: usize,
     /// Gathers that overlap outputs of steps that may still get more tasks, or of inherited tasks that are running.
-    undecided: Vec<Gather>,
+    undecided: Vec<Listing>,
     /// How many such steps and tasks there were. The undecided gathers are looked at again when that changes.
     unsettled: (usize, usize),
     /// By step, an inherited task that is writing where the step gathers.
@@ -66,7 +66,7 @@ impl UnusedCheck {
     /// Looks at the gathers and input files that are new, and at the gathers that may be decidable now.
     pub(super) fn update(&mut self, context: &mut CheckContext) {
         let CheckContext { plan, policy, inherited, .. } = *context;
-        let mut gathers = plan.gathers()[self.checked..].to_vec();
+        let mut gathers = plan.reads().listings()[self.checked..].to_vec();
         self.checked += gathers.len();
         gathers.extend(suspect_sources(plan, context.ledger));
         let unsettled = || (count_growing(plan), inherited.running().len());
@@ -79,7 +79,7 @@ impl UnusedCheck {
         }
         self.unsettled = unsettled();
         // Each task of a step may have its own gather. Those from one place in the workflow get one error.
-        let mut by_place = BTreeMap::<_, (Gather, Vec<UnusedOutput>)>::new();
+        let mut by_place = BTreeMap::<_, (Listing, Vec<UnusedOutput>)>::new();
         for gather in gathers {
             let Reached { unused, is_undecided } = self.reached_by(context, &gather);
             self.undecided.extend(is_undecided.then(|| gather.clone()));
@@ -100,9 +100,9 @@ impl UnusedCheck {
     pub(super) fn check_undeclared(&mut self, context: &mut CheckContext, step: usize, paths: &[&[u8]]) -> Answer<()> {
         let plan = context.plan;
         let is_suspect =
-            |path: &Bytes| plan.steps_that_could_write(path).iter().any(|it| *it != step) && is_stray_file(plan, path);
+            |path: &Bytes| plan.writers().likely_steps(path).iter().any(|it| *it != step) && is_stray_file(plan, path);
         for path in paths.iter().copied().map(Bytes::from).filter(is_suspect) {
-            let gather = Gather { folder: path, search: None, span: plan.workflow.steps[step].span.clone() };
+            let gather = Listing { folder: path, search: None, span: plan.workflow.steps[step].span.clone() };
             let unused = self.reached_by(context, &gather).unused;
             if !unused.is_empty() {
                 return Err(refusal(plan, &gather, unused, context.policy).into());
@@ -112,7 +112,7 @@ impl UnusedCheck {
     }
 
     /// Also turns the outputs that `--keep` names into sources.
-    fn reached_by(&mut self, context: &mut CheckContext, gather: &Gather) -> Reached {
+    fn reached_by(&mut self, context: &mut CheckContext, gather: &Listing) -> Reached {
         let dropped = self.dropped.get_or_init(|| DroppedOutputs::find(context));
         let (plan, policy, inherited, ledger) = (context.plan, context.policy, context.inherited, &mut *context.ledger);
         let (mut reached, mut other_workflows) = (Reached::default(), OtherWorkflows::default());
@@ -141,7 +141,7 @@ impl UnusedCheck {
 }
 
 /// The dropped task's result, if it is this workflow's, and the gather would take its file by accident.
-fn result_taken(plan: &Plan, ledger: &mut Ledger, gather: &Gather, overlap: &Overlap) -> Option<TaskResult> {
+fn result_taken(plan: &Plan, ledger: &mut Ledger, gather: &Listing, overlap: &Overlap) -> Option<TaskResult> {
     let result = ledger.result(overlap.key).filter(|result| !result.is_source)?;
     // To name an old output is deliberate if its step is gone, or builds on its own earlier results.
     let is_deliberate =
@@ -172,30 +172,30 @@ fn count_growing(plan: &Plan) -> usize {
 /// Whether it is a file that no task writes, and that the user has not given as a param.
 fn is_stray_file(plan: &Plan, path: &Bytes) -> bool {
     plan.all_outputs().covering(path).is_none()
-        && !plan.is_value_of_param(path)
+        && !plan.reads().is_value_of_param(path)
         && plan.sources.get(path).is_some_and(|found| found.is_file())
 }
 
 /// The new input files that may be dropped outputs. It is a quick test, so that a run with the usual sources need not
 /// index those.
-fn suspect_sources(plan: &Plan, ledger: &Ledger) -> Vec<Gather> {
+fn suspect_sources(plan: &Plan, ledger: &Ledger) -> Vec<Listing> {
     let is_suspect = |path: &Bytes| {
         let stamps = ledger.versions.seen(path).zip(plan.sources.get(path));
         let is_known_source = stamps.is_some_and(|(seen, now)| seen.stat.looks_like(&now.stat));
-        (!is_known_source || !plan.steps_that_could_write(path).is_empty()) && is_stray_file(plan, path)
+        (!is_known_source || !plan.writers().likely_steps(path).is_empty()) && is_stray_file(plan, path)
     };
     // A reference file comes up once for each task. The cache stays small, since most other files come up only once.
-    let (mut sources, mut answers) = (plan.take_new_source_files(), FxHashMap::default());
+    let (mut sources, mut answers) = (plan.reads().take_new_source_files(), FxHashMap::default());
     sources.retain(|(path, _)| {
         if answers.len() > 1024 {
             answers.clear();
         }
         ledger.has_earlier_runs() && *answers.entry(path.clone()).or_insert_with(|| is_suspect(path))
     });
-    sources.into_iter().map(|(path, span)| Gather { folder: path, search: None, span }).collect()
+    sources.into_iter().map(|(path, span)| Listing { folder: path, search: None, span }).collect()
 }
 
-fn refusal(plan: &Plan, gather: &Gather, mut unused: Vec<UnusedOutput>, policy: &Policy) -> Diagnostic {
+fn refusal(plan: &Plan, gather: &Listing, mut unused: Vec<UnusedOutput>, policy: &Policy) -> Diagnostic {
     unused.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     unused.dedup_by(|a, b| a.path == b.path);
     let is_one_file = gather.search.is_none() && plan.sources.is_known_file(&gather.folder);

@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use rustc_hash::FxHashSet;
 
 use crate::lang::Id;
-use crate::lang::eval::{Answer, Halt};
+use crate::lang::eval::{Answer, NoValue};
 use crate::plan::{Dag, Plan};
 
 /// Waits for the tasks that have yet to write any of `paths`, unless they depend on `task`.
@@ -16,7 +16,7 @@ pub fn await_writers<'a>(plan: &Plan, task: Id, paths: impl Iterator<Item = &'a 
         let writers = paths.filter_map(|path| Some(outputs.covering(path)?.task));
         writers.filter(|it| dag[*it].is_wanted && !dag[*it].has_ended() && !followers.contains(it)).collect()
     };
-    if awaited.is_empty() { Ok(()) } else { Err(Halt::Wait(plan.gate(awaited))) }
+    if awaited.is_empty() { Ok(()) } else { Err(NoValue::Wait(plan.barrier(task, awaited))) }
 }
 
 /// The task, and all that depends on it.

@@ -28,8 +28,11 @@ pub fn workflows_with_current(plan: &Plan, ledger: &Ledger, record: Option<&Task
 
 /// Whether this workflow made the result, perhaps before its file was renamed.
 pub fn is_of_workflow(plan: &Plan, ledger: &Ledger, result: &TaskResult) -> bool {
+    let could_write = |path: &[u8]| {
+        plan.writers().covering(&path.into()).iter().any(|(step, _)| plan.workflow.steps[*step].name == result.step())
+    };
     workflows_of(plan, ledger, result).contains(&plan.file)
-        || result.ended.outputs.iter().any(|written| plan.could_write(result.step(), &written.path.as_slice().into()))
+        || result.ended.outputs.iter().any(|written| could_write(&written.path))
 }
 
 /// Remembers which other workflow files still exist, so that each is looked for once.

@@ -14,7 +14,7 @@ use crate::lang::{Diagnostic, describe};
 use crate::record::{
     Ended, Outcome, TaskResult, TaskSpec, as_path, by_serde, decode, encode, move_aside, now_ms, private_file,
 };
-use crate::state::{Entry, Ledger, folder, trouble};
+use crate::state::{Entry, Ledger, folder, state_error};
 
 /// What a debug run has set aside. It is saved before anything is moved, and can be undone from any point, any number
 /// of times.
@@ -53,7 +53,7 @@ impl DebugRun {
             success: lease.as_ref().and_then(|lease| lease.ledger.result(spec.key)).filter(TaskResult::succeeded),
         };
         let Some(lease) = lease else { return Ok(debug_run) };
-        debug_run.save().map_err(trouble)?;
+        debug_run.save().map_err(state_error)?;
         if let Err(error) = debug_run.set_aside(lease.ledger) {
             debug_run.end(Some(lease))?;
             return Err(error);
@@ -102,7 +102,7 @@ impl DebugRun {
         }
         if let Some(lease) = lease {
             self.success.clone().map_or(Ok(()), |success| record(lease.ledger, success))?;
-            fs::remove_file(saved_file()).map_err(trouble)?;
+            fs::remove_file(saved_file()).map_err(state_error)?;
         }
         written.reverse();
         Ok(written)
@@ -138,7 +138,7 @@ impl DebugRun {
 
 fn record(ledger: &mut Ledger, result: TaskResult) -> Result<(), Diagnostic> {
     ledger.add(Entry::Result(Box::new(result)));
-    ledger.appender().sync().map_err(trouble)
+    ledger.appender().sync().map_err(state_error)
 }
 
 /// Whether anything has this path, even a broken symlink.

@@ -1,13 +1,12 @@
 //! Moves a run into the background once nothing forbids it.
 
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 
 use crate::record::{create_folder, private_file};
 use crate::state::run_file;
+use crate::sys;
 
 /// Which process this is after [`detach`].
 pub enum Side {
@@ -29,23 +28,15 @@ pub struct Detached {
 /// the run, or be interrupted. Call it while there is only one thread.
 pub fn detach() -> io::Result<Side> {
     let (mut from_manager, to_parent) = io::pipe()?;
-    // SAFETY: with a single thread, the child is a whole copy of this process.
-    let pid = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        0 => return Ok(Side::Manager(Detached { to_parent: Some(to_parent), run: 0 })),
-        pid => pid,
+    let Some(pid) = sys::process::fork()? else {
+        return Ok(Side::Manager(Detached { to_parent: Some(to_parent), run: 0 }));
     };
     drop(to_parent);
     let mut run = [0; 4];
     if from_manager.read_exact(&mut run).is_ok() {
         return Ok(Side::Began { run: u32::from_le_bytes(run), pid });
     }
-    let mut status = 0;
-    // SAFETY: it writes only to `status`.
-    if unsafe { libc::waitpid(pid, &mut status, 0) } == -1 {
-        return Err(io::Error::last_os_error());
-    }
-    let status = ExitStatus::from_raw(status);
+    let status = sys::process::reap(pid, true).ok_or_else(io::Error::last_os_error)?.status;
     Ok(Side::Ended(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
 }
 
@@ -60,16 +51,9 @@ impl Detached {
         self.run = run;
         let path = Self::output(run);
         create_folder(path.parent().unwrap_or(Path::new(".")))?;
-        let (output, nothing) =
-            (private_file().create(true).append(true).open(path)?, std::fs::File::open("/dev/null")?);
+        let output = private_file().create(true).append(true).open(path)?;
         let terminal = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?;
-        // SAFETY: these touch no memory, and the descriptors are open.
-        unsafe {
-            libc::setsid();
-            libc::dup2(nothing.as_raw_fd(), libc::STDIN_FILENO);
-            libc::dup2(output.as_raw_fd(), libc::STDOUT_FILENO);
-            libc::dup2(output.as_raw_fd(), libc::STDERR_FILENO);
-        }
+        sys::process::leave_terminal(&output)?;
         console::set_colors_enabled_stderr(false);
         Ok(terminal.into())
     }

@@ -3,7 +3,7 @@
 use crate::lang::Diagnostic;
 use crate::launch::another_run_started;
 use crate::record::now_ms;
-use crate::state::{Conclusion, Entry, Heartbeat, Ledger, RunEnd, RunStart, trouble};
+use crate::state::{Conclusion, Entry, Heartbeat, Ledger, RunEnd, RunStart, state_error};
 
 /// The ledger's lease. It is recorded as a run without tasks, so it lapses like any other if this process dies.
 pub struct Lease<'a> {
@@ -14,10 +14,10 @@ pub struct Lease<'a> {
 impl<'a> Lease<'a> {
     pub fn take(ledger: &'a mut Ledger) -> Result<Self, Diagnostic> {
         let number = ledger.own_number();
-        if !ledger.begin(RunStart::here(number, Vec::new(), Vec::new())).map_err(trouble)? {
+        if !ledger.begin(RunStart::here(number, Vec::new(), Vec::new())).map_err(state_error)? {
             return Err(another_run_started());
         }
-        Ok(Self { ledger, _heartbeat: Heartbeat::start(number).map_err(trouble)? })
+        Ok(Self { ledger, _heartbeat: Heartbeat::start(number).map_err(state_error)? })
     }
 }
 

@@ -12,7 +12,7 @@ use crate::lang::Diagnostic;
 use crate::launch::{Launch, Launcher};
 use crate::manager::Event;
 use crate::record::{private_file, refresh_folder};
-use crate::state::{Conclusion, Ledger, Run, run_file, trouble};
+use crate::state::{Conclusion, Ledger, Run, run_file, state_error};
 
 /// After this many manager jobs in a row that achieved nothing, another would do no better.
 const MOST_UNPRODUCTIVE_JOBS: usize = 3;
@@ -78,7 +78,7 @@ impl ManagerJob {
     /// Queues the successor before anything else, so that the run goes on whatever becomes of this job.
     fn extend_chain(&self) -> Result<(), Diagnostic> {
         let submitted = &self.submitted;
-        submitted.mark(self.number, Mark::Started).map_err(trouble)?;
+        submitted.mark(self.number, Mark::Started).map_err(state_error)?;
         let unproductive = (1..self.number).rev().take_while(|job| !submitted.has_mark(*job, Mark::Productive));
         if unproductive.count() >= MOST_UNPRODUCTIVE_JOBS {
             let output = submitted.output(self.number - 1);
@@ -92,7 +92,7 @@ impl ManagerJob {
         match queued {
             // If the first job could submit, a later failure is likely to pass. There is another try on leaving.
             Err(error) if self.number == 1 => Err(cannot_submit(&error)),
-            _ => submitted.mark(self.number, Mark::Ready).map_err(trouble),
+            _ => submitted.mark(self.number, Mark::Ready).map_err(state_error),
         }
     }
 
@@ -149,7 +149,7 @@ fn await_ledger(tell: Tell) -> Result<Ledger, Diagnostic> {
     loop {
         match ledger_and_holder(tell)? {
             (ledger, None) => return Ok(ledger),
-            (_, Some(run)) if since.elapsed() > HANDOVER_TIMEOUT => return Err(run.held_by()),
+            (_, Some(run)) if since.elapsed() > HANDOVER_TIMEOUT => return Err(run.lease_error()),
             _ => std::thread::sleep(2 * POLL_PERIOD),
         }
     }

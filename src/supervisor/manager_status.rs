@@ -4,7 +4,7 @@ use flow_executors::{JobId, JobState, Unanswered};
 
 use super::submitted_run::{SubmittedEnd, SubmittedRun, folder};
 use crate::lang::Diagnostic;
-use crate::state::trouble;
+use crate::state::state_error;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ManagerStatus {
@@ -91,7 +91,7 @@ pub fn refuse_if_submitted() -> Result<(), Diagnostic> {
 pub fn cancel_submitted() -> Result<bool, Diagnostic> {
     let Some(submitted) = SubmittedRun::load().filter(|submitted| submitted.end().is_none()) else { return Ok(false) };
     let was_going_on = ManagerStatus::of(&submitted).is_some_and(|status| status.goes_on());
-    submitted.record_end(&SubmittedEnd::Normal).map_err(trouble)?;
+    submitted.record_end(&SubmittedEnd::Normal).map_err(state_error)?;
     // A job that can't be cancelled now exits as soon as it starts.
     let _ = submitted.cancel_queued();
     Ok(was_going_on)

@@ -34,7 +34,7 @@ pub fn ledger_and_holder(tell: Tell) -> Result<(Ledger, Option<Run>), Diagnostic
 pub fn free_ledger(tell: Tell) -> Result<Ledger, Diagnostic> {
     refuse_if_submitted()?;
     let (ledger, holder) = ledger_and_holder(tell)?;
-    holder.map_or(Ok(ledger), |run| Err(run.held_by()))
+    holder.map_or(Ok(ledger), |run| Err(run.lease_error()))
 }
 
 /// What `flow resume` repeats. `None` if there has been no run.
@@ -43,7 +43,5 @@ pub fn last_request() -> Result<Option<RunRequest>, Diagnostic> {
     if let Some(submitted) = SubmittedRun::load() {
         return Ok(Some(submitted.request.repeated()));
     }
-    // MERGE: make `Ledger::last_arguments` `last_start`, which returns the whole `RunStart`. This then becomes
-    //     Ok(Ledger::last_start()?.map(|start| RunRequest::from_record(start.request.as_deref(), &start.arguments)))
-    Ok(Ledger::last_arguments()?.map(|words| RunRequest::from_record(None, &words)))
+    Ok(Ledger::last_start()?.map(|start| RunRequest::from_record(start.request.as_deref(), &start.arguments)))
 }

@@ -14,7 +14,7 @@ use crate::lang::{Diagnostic, Setting};
 use crate::launch::{Launch, RunRequest};
 use crate::manager::install_binary;
 use crate::plan::Plan;
-use crate::state::trouble;
+use crate::state::state_error;
 
 const DEFAULT_MEM: u64 = 1 << 30;
 const DEFAULT_WALLTIME: u64 = 24 * 3600;
@@ -48,9 +48,9 @@ pub fn submit(request: RunRequest, launch: &Launch, options: ManagerOptions, tel
         executor_options: plan.pools.config.executors.clone(),
         resources: resources_for(plan, &pool, options)?,
         notify: plan.pools.config.notify.clone(),
-        program: install_binary(None).map_err(trouble)?.as_os_str().as_bytes().into(),
+        program: install_binary(None).map_err(state_error)?.as_os_str().as_bytes().into(),
     };
-    submitted.save().map_err(trouble)?;
+    submitted.save().map_err(state_error)?;
     let id = submitted.queue(&*executor, 1, None).map_err(|error| {
         let _ = SubmittedRun::forget();
         Diagnostic::new(format!("the scheduler did not take the manager's job: {error}"))
@@ -87,16 +87,17 @@ fn cluster_of(plan: &Plan) -> Result<Rc<Pool>, Diagnostic> {
 
 /// A manager job takes the queue and options that were set for the whole run, and not those of any one step.
 fn resources_for(plan: &Plan, pool: &Pool, asked: ManagerOptions) -> Result<Resources, Diagnostic> {
-    let settled = |step: usize| plan.typical_settings(step).map(|settled| settled.needs.resources.clone());
+    let task_settings =
+        |step: usize| plan.typical_settings(step).map(|task_settings| task_settings.needs.resources.clone());
     let steps = || 0..plan.workflow.steps.len();
     let shared = |setting: Setting| {
         let is_general = |origin| matches!(origin, Origin::ConfigDefaults | Origin::TopLevel | Origin::Option);
         let has_it =
             |step: &usize| plan.settings[*step].chosen.iter().any(|it| it.setting == setting && is_general(it.origin));
-        steps().filter(has_it).find_map(settled).unwrap_or_default()
+        steps().filter(has_it).find_map(task_settings).unwrap_or_default()
     };
     // Some sites take no job without an account, so any step's is better than none.
-    let account = shared(Setting::Account).account.or_else(|| steps().find_map(|step| settled(step)?.account));
+    let account = shared(Setting::Account).account.or_else(|| steps().find_map(|step| task_settings(step)?.account));
     let (queue, options) = (shared(Setting::Queue).queue, shared(Setting::Options).options);
 
     let of_queue = pool.site().queues_for(queue.as_deref()).map(|it| it.max_walltime.unwrap_or(u64::MAX)).max();

@@ -202,7 +202,7 @@ impl SubmittedRun {
         number: u32,
         after: Option<JobId>,
     ) -> Result<JobId, SubmitError> {
-        let unwritable = |error| SubmitError::Refused(state::trouble(error).message.clone());
+        let unwritable = |error| SubmitError::Refused(state::state_error(error).message.clone());
         let workdir = as_path(&self.root).to_owned();
         let program = workdir.join(as_path(&self.program));
         let submission = Submission {

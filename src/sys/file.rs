@@ -9,7 +9,6 @@ pub use rustix::fs::FileType;
 use rustix::fs::{Access, AtFlags, CWD, StatxFlags};
 
 /// No path has this many bytes, or more.
-#[expect(dead_code)] // MERGE: remove once plan/symlinks.rs uses this.
 pub const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 /// What the file system keeps about a file. Times are in nanoseconds since 1970.

@@ -1,6 +1,6 @@
 //! Waits on pipes, and uses them to wake another thread or process.
 
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -9,12 +9,6 @@ pub use rustix::stdio::{stdin, stdout};
 
 pub fn set_nonblocking(pipe: impl AsFd) {
     let _ = rustix::fs::fcntl_setfl(pipe, OFlags::NONBLOCK);
-}
-
-// MERGE: delete, with its re-export in worker/mod.rs, once the manager calls `sys::pipe::set_nonblocking(&to_worker)`.
-pub fn set_raw_nonblocking(pipe: RawFd) {
-    // SAFETY: the only caller owns the descriptor throughout the call.
-    set_nonblocking(unsafe { BorrowedFd::borrow_raw(pipe) });
 }
 
 /// Writes one byte. It may fail on a full pipe, whose reader is about to wake anyway.

@@ -64,7 +64,6 @@ pub fn adopt_orphans() {
 }
 
 /// Has the kernel kill the child when the thread that started it ends, and keeps others from writing to its files.
-#[expect(dead_code)] // MERGE: remove once manager/conda.rs calls this.
 pub fn kill_with_parent_and_guard_umask(command: &mut Command) {
     // SAFETY: the closure only makes system calls, and neither allocates nor locks.
     unsafe {
@@ -77,7 +76,6 @@ pub fn kill_with_parent_and_guard_umask(command: &mut Command) {
 }
 
 /// Gives the child's pid in the parent, and `None` in the child. Call it only while the process has one thread.
-#[expect(dead_code)] // MERGE: remove once supervisor/detach.rs calls this.
 pub fn fork() -> io::Result<Option<i32>> {
     // SAFETY: with a single thread, no lock is held by a thread that the child lacks.
     match unsafe { libc::fork() } {
@@ -87,7 +85,6 @@ pub fn fork() -> io::Result<Option<i32>> {
 }
 
 /// Starts a session without a terminal. Standard input is then empty, and all that is printed goes to `output`.
-#[expect(dead_code)] // MERGE: remove once supervisor/detach.rs calls this.
 pub fn leave_terminal(output: &File) -> io::Result<()> {
     let nothing = File::open("/dev/null")?;
     let _ = process::setsid();
@@ -97,7 +94,6 @@ pub fn leave_terminal(output: &File) -> io::Result<()> {
 }
 
 /// Sets a variable in this process's own environment. Call it only while the process has one thread.
-#[expect(dead_code)] // MERGE: remove once cli/doctor.rs calls this.
 pub fn set_variable(name: &str, value: &str) {
     // SAFETY: with a single thread, nothing reads the environment meanwhile.
     unsafe { std::env::set_var(name, value) };

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use super::process::own_pid;
 
 /// The running program. Unlike its usual path, this works even after the file has been replaced or removed.
-#[expect(dead_code)] // MERGE: remove once manager/files.rs uses this.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// `None` if the kernel was built without such lists.

@@ -35,7 +35,6 @@ pub fn die_of(signal: i32) {
 }
 
 /// Whether this process ignores the signal, as it ignores SIGHUP under `nohup`.
-#[expect(dead_code)] // MERGE: remove once manager/event_loop.rs calls this.
 pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and without a new action the call only writes to `current`.
     unsafe {

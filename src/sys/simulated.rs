@@ -26,7 +26,7 @@ thread_local! {
     static ENVIRONMENT: RefCell<Option<Rc<dyn SimulatedEnvironment>>> = const { RefCell::new(None) };
 }
 
-pub fn surround(environment: Option<Rc<dyn SimulatedEnvironment>>) {
+pub fn simulate(environment: Option<Rc<dyn SimulatedEnvironment>>) {
     ENVIRONMENT.set(environment);
 }
 

@@ -88,12 +88,12 @@ pub fn hint(result: &TaskResult) -> Option<String> {
             "the list is too long for a command line; write {{listfile(list)}} to pass a file with an item a line"
                 .into()
         }
-        Outcome::Exited(141) | Outcome::Signalled(libc::SIGPIPE) => {
+        Outcome::Exited(141) | Outcome::Signalled(crate::sys::signal::SIGPIPE) => {
             "that is SIGPIPE: a reader such as `head` closed its pipe early, and scripts run with `pipefail`. \
              If that is meant, write `{ writer || [ $? = 141 ]; } | head`"
                 .into()
         }
-        Outcome::Exited(137) | Outcome::Signalled(libc::SIGKILL) => {
+        Outcome::Exited(137) | Outcome::Signalled(crate::sys::signal::SIGKILL) => {
             "something killed it, most often for using too much memory".into()
         }
         Outcome::Exited(127) => {

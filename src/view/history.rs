@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::lang::Diagnostic;
 use crate::record::{JobNumber, TaskSpec};
-use crate::state::{Conclusion, Failure, JobRecord, Ledger, Liveness, OpenJob, Run, StepUsage, run_file, trouble};
+use crate::state::{Conclusion, Failure, JobRecord, Ledger, Liveness, OpenJob, Run, StepUsage, run_file, state_error};
 
 /// A manager writes its heartbeat every second. The rest of this allows for clocks that disagree.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
@@ -98,8 +98,8 @@ pub fn active_jobs<'a>(ledger: &Ledger, jobs: &'a [OpenJob]) -> Vec<&'a OpenJob>
 pub fn active_tasks(ledger: &Ledger, jobs: &[OpenJob]) -> Result<Vec<ActiveTask>, Diagnostic> {
     let mut tasks = Vec::new();
     for job in active_jobs(ledger, jobs) {
-        for spec in job.held_specs().map_err(trouble)? {
-            let started_ms = job.held.get(&spec.attempt).and_then(|held| held.started_ms);
+        for spec in job.assigned_specs().map_err(state_error)? {
+            let started_ms = job.assigned.get(&spec.attempt).and_then(|assigned| assigned.started_ms);
             tasks.push(ActiveTask { spec, job: job.number, started_ms });
         }
     }
@@ -129,7 +129,7 @@ pub fn place_of(ledger: &Ledger, job: JobNumber) -> Option<String> {
 impl History {
     pub fn load() -> Result<Self, Diagnostic> {
         let mut ledger = Ledger::load()?;
-        let jobs = OpenJob::recover_all(&mut ledger).map_err(trouble)?;
+        let jobs = OpenJob::recover_all(&mut ledger).map_err(state_error)?;
         Ok(Self { ledger, jobs })
     }
 
@@ -170,7 +170,8 @@ impl History {
     fn count_results(&self, run: &mut Run) -> Result<(), Diagnostic> {
         let mut usages = vec![StepUsage::default(); run.steps.len()];
         let known_failures: FxHashSet<_> = run.failures.iter().map(|failure| failure.key).collect();
-        let retried: FxHashSet<_> = self.jobs.iter().flat_map(|job| job.held.values()).map(|held| held.key).collect();
+        let retried: FxHashSet<_> =
+            self.jobs.iter().flat_map(|job| job.assigned.values()).map(|assigned| assigned.key).collect();
         let positions: rustc_hash::FxHashMap<String, usize> =
             run.steps.iter().enumerate().map(|(position, step)| (step.name.clone(), position)).collect();
         let counted = self.ledger.each_result(|result, is_last| {
@@ -193,7 +194,7 @@ impl History {
             step.total = step.total.max(step.done + step.failed);
             step.usage = usage;
         }
-        counted.map_err(trouble)
+        counted.map_err(state_error)
     }
 
     fn count_active_tasks(&self, run: &mut Run) -> Result<(), Diagnostic> {

@@ -12,7 +12,7 @@ use super::table::lined_up;
 use super::{counted, harmless, tasks};
 use crate::lang::{Bytes, Diagnostic};
 use crate::plan::{Plan, Root, Symlinks, as_base, folders_above};
-use crate::record::{OutputSpec, STATE_FOLDER, Status, TaskResult, Written, entries_of};
+use crate::record::{FileMetadata, OutputSpec, STATE_FOLDER, TaskResult, Written, entries_of};
 use crate::state::{ArchivedSources, Ledger, OtherWorkflows, is_as_written, is_of_workflow, may_find, state_error};
 
 const MOST_LISTED: usize = 10;
@@ -47,7 +47,7 @@ pub struct Leftovers {
 
 /// The space that removing it frees.
 fn size_of(path: &[u8]) -> u64 {
-    match Status::own(path) {
+    match FileMetadata::own(path) {
         Ok(own) if own.is_folder() => {
             entries_of(path).into_iter().flatten().filter(|(_, it)| !it.is_folder()).map(|(_, it)| it.stat.size).sum()
         }
@@ -70,7 +70,7 @@ struct NeededSources {
 
 impl NeededSources {
     fn of(plan: &Plan, results: &[TaskResult], membership: &tasks::Membership) -> Self {
-        let mut paths = plan.files_read();
+        let mut paths = plan.reads().files();
         tasks::each_use(plan, |_, path| {
             paths.extend(plan.all_outputs().covering(path).is_none().then(|| path.clone()))
         });
@@ -104,7 +104,7 @@ impl NeededSources {
 
 fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
     let spellings: Vec<Bytes> = plan.symlinks().spellings_of_place(path).collect();
-    plan.gathers().iter().filter(|gather| gather.search.is_some()).any(|gather| {
+    plan.reads().listings().iter().filter(|gather| gather.search.is_some()).any(|gather| {
         let mut bases = plan.symlinks().spellings(&gather.folder).map(|folder| as_base(&folder));
         bases.any(|base| spellings.iter().any(|path| may_find(gather, &base, path)))
     })
@@ -180,7 +180,7 @@ impl<'a> OutputRules<'a> {
             Some(if output.is_own { "results of another workflow too" } else { "results of another workflow" })
         } else if self.archived.affect(result, !output.is_named) {
             Some("can't be made again: a source is gone")
-        } else if !was_link && Status::own(&written.path).is_ok_and(|now| now.is_symlink) {
+        } else if !was_link && FileMetadata::own(&written.path).is_ok_and(|now| now.is_symlink) {
             Some("moved, and linked back")
         } else {
             (!is_as_written(ledger, written)).then_some(EDITED)
@@ -225,7 +225,7 @@ impl VisitedFiles<'_> {
     }
 
     fn visit_if_there(&mut self, path: &[u8]) -> bool {
-        Status::fresh(path).is_some() && self.visit(path)
+        FileMetadata::fresh(path).is_some() && self.visit(path)
     }
 }
 
@@ -237,9 +237,9 @@ impl Leftovers {
         let mut visited = VisitedFiles { real_paths: FxHashSet::default(), symlinks: &symlinks };
         let mut found = Self::default();
         found.add_outputs(ledger, OutputRules::new(plan, choice, &symlinks, &results), &results, &mut visited);
-        for (path, survey) in results.iter().flat_map(|result| &result.ended.leftovers) {
+        for (path, uses) in results.iter().flat_map(|result| &result.ended.leftovers) {
             if visited.visit_if_there(path) {
-                match OutputSpec::survey(path).ok().flatten() == Some(*survey) {
+                match OutputSpec::survey(path).ok().flatten() == Some(*uses) {
                     true => found.list_for_removal(path, "left by failed attempts".to_owned()).is_leftover = true,
                     false => found.keep(path, EDITED),
                 }

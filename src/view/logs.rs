@@ -13,7 +13,7 @@ use super::names::{Fit, Matches, Wanted};
 use super::{counted, failure, print, quoted, tell};
 use crate::lang::Diagnostic;
 use crate::record::{Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, decode, frame_at};
-use crate::state::trouble;
+use crate::state::state_error;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 /// More than a record's header takes.
@@ -67,13 +67,13 @@ fn find(history: &History, wanted: Option<&Wanted>) -> Result<Matches<LoggedAtte
             log: result.job.zip(result.ended.log_offset),
         });
     });
-    read.map_err(trouble)?;
+    read.map_err(state_error)?;
     // A task whose job has died leaves a log, though no result yet.
     let active: FxHashSet<JobNumber> =
         active_jobs(&history.ledger, &history.jobs).iter().map(|job| job.number).collect();
-    for job in history.jobs.iter().filter(|job| job.held.values().any(|held| held.started_ms.is_some())) {
-        for spec in job.held_specs().map_err(trouble)? {
-            let has_started = job.held.get(&spec.attempt).is_some_and(|held| held.started_ms.is_some());
+    for job in history.jobs.iter().filter(|job| job.assigned.values().any(|assigned| assigned.started_ms.is_some())) {
+        for spec in job.assigned_specs().map_err(state_error)? {
+            let has_started = job.assigned.get(&spec.attempt).is_some_and(|assigned| assigned.started_ms.is_some());
             let Some(wanted) = wanted.filter(|_| has_started) else { continue };
             let fit = wanted.fit(&spec.name, spec.outputs.iter().map(|output| output.path.as_slice()));
             matches.offer(&spec.name, fit, || LoggedAttempt {
@@ -207,7 +207,7 @@ pub fn show(query: &LogQuery) -> Result<(), Diagnostic> {
         return Err(error.help("--all shows each"));
     }
     let has_headings = shown.len() > 1 || is_loose || query.which == Which::All;
-    Printer { has_headings, ..Printer::default() }.show(&shown).map_err(trouble)?;
+    Printer { has_headings, ..Printer::default() }.show(&shown).map_err(state_error)?;
 
     let jobs: FxHashSet<JobNumber> = shown.iter().filter_map(|(logged, _)| Some(logged.log?.0)).collect();
     let has_ended = shown.iter().all(|(logged, _)| logged.ending.is_some());
@@ -269,7 +269,7 @@ fn follow(wanted: &Wanted, which: Which) -> Result<(), Diagnostic> {
             printer.has_headings |= attempts.len() > 1;
         }
         printer.has_headings |= matches!(matches.fit, Some(Fit::Step | Fit::Words));
-        printer.show(&shown).map_err(trouble)?;
+        printer.show(&shown).map_err(state_error)?;
         finished.extend(shown.iter().filter(|(logged, _)| logged.ending.is_some()).map(|(logged, _)| logged.attempt));
         if !goes_on || super::output_error().is_some() {
             break;

@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 
 use crate::lang::{Bytes, Diagnostic};
 use crate::plan::{Root, Symlinks, within};
-use crate::record::{Digest, Outcome, TaskResult, is_leftover_of};
+use crate::record::{Digest, Outcome, TaskResult, is_partial_output_of};
 
 /// How a task matches what was typed, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,7 +91,7 @@ impl Wanted {
         let written = ended.outputs.iter().map(|written| written.path.as_slice());
         // A failed attempt has no outputs on record, but its leftovers, its outcome or its key may name them.
         let left = ended.leftovers.iter().map(|(path, _)| path.as_slice());
-        let moved = left.clone().any(|path| is_leftover_of(path, &self.path)).then_some(&*self.path);
+        let moved = left.clone().any(|path| is_partial_output_of(path, &self.path)).then_some(&*self.path);
         let missing = if let Outcome::MissingOutput(path) = &ended.outcome { Some(path.as_slice()) } else { None };
         let only = (!result.succeeded() && result.key == Digest::of(&self.path)).then_some(&*self.path);
         self.fit(&result.name, written.chain(left).chain(moved).chain(missing).chain(only))

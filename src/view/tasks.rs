@@ -8,12 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::{Matches, Wanted};
 use crate::lang::{Bytes, Id};
-use crate::plan::{Dag, Kind, Part, Plan};
+use crate::plan::{Dag, DagNodeKind, FileFinder, FileUse, Plan, Rendered, TaskUses};
 use crate::record::{Digest, TMP_PLACEHOLDER, TaskResult};
 
 pub fn all(plan: &Plan) -> Vec<Id> {
     let dag = plan.dag();
-    dag.ids().filter(|id| dag[*id].kind == Kind::Task).collect()
+    dag.ids().filter(|id| dag[*id].kind == DagNodeKind::Task).collect()
 }
 
 pub fn find(plan: &Plan, wanted: &Wanted) -> Matches<Id> {
@@ -29,10 +29,10 @@ pub fn find(plan: &Plan, wanted: &Wanted) -> Matches<Id> {
 /// For each step, the steps that must run before all its tasks are known. `None` if they are.
 pub fn known_after(plan: &Plan) -> Vec<Option<Vec<String>>> {
     let dag = plan.dag();
-    let (mut known_after, mut awaited) = (vec![None; dag.census.len()], FxHashMap::default());
-    for pending in dag.ids().filter(|id| dag[*id].kind == Kind::Expansion && !dag[*id].has_ended()) {
+    let (mut known_after, mut awaited) = (vec![None; dag.counts.len()], FxHashMap::default());
+    for pending in dag.ids().filter(|id| dag[*id].kind == DagNodeKind::Expansion && !dag[*id].has_ended()) {
         let step = dag[pending].step as usize;
-        if dag.census[step].unexpanded > 0 && known_after[step].is_none() {
+        if dag.counts[step].unexpanded > 0 && known_after[step].is_none() {
             note_awaited_steps(&dag, pending, &mut awaited);
             let name = |step: &u32| plan.workflow.steps[*step as usize].name.clone();
             let mut names: Vec<String> = awaited[&pending].iter().map(name).collect();
@@ -52,7 +52,7 @@ fn note_awaited_steps(dag: &Dag, node: Id, awaited: &mut FxHashMap<Id, FxHashSet
             let mut steps = FxHashSet::default();
             for before in open_dependencies(id) {
                 match dag[before].kind {
-                    Kind::Task => steps.extend([dag[before].step]),
+                    DagNodeKind::Task => steps.extend([dag[before].step]),
                     _ => steps.extend(&awaited[&before]),
                 }
             }
@@ -60,7 +60,7 @@ fn note_awaited_steps(dag: &Dag, node: Id, awaited: &mut FxHashMap<Id, FxHashSet
         } else if let Entry::Vacant(unseen) = awaited.entry(id) {
             unseen.insert(FxHashSet::default());
             unvisited.push((id, true));
-            let further = open_dependencies(id).filter(|before| dag[*before].kind != Kind::Task);
+            let further = open_dependencies(id).filter(|before| dag[*before].kind != DagNodeKind::Task);
             unvisited.extend(further.map(|before| (before, false)));
         }
     }
@@ -68,7 +68,7 @@ fn note_awaited_steps(dag: &Dag, node: Id, awaited: &mut FxHashMap<Id, FxHashSet
 
 /// A task's script, with stand-ins for the folders that are chosen when it starts.
 pub fn script_of(plan: &Plan, task: Id) -> Option<String> {
-    let rendered = plan.render(task, &plan.settled(task).ok()?.needs, 1, b"CHECKPOINT").ok()?;
+    let rendered = Rendered::of(plan, task, &plan.task_settings(task).ok()?.needs, 1, b"CHECKPOINT").ok()?;
     Some(rendered.script.text.to_str_lossy().replace(TMP_PLACEHOLDER, "TMP"))
 }
 
@@ -77,13 +77,21 @@ pub fn each_use(plan: &Plan, mut visit: impl FnMut(Id, &Bytes)) {
     // Lists are told apart by address, so each is kept alive: a freed one's address could be used again.
     let mut visited = FxHashMap::default();
     for task in all(plan) {
-        let Ok(survey) = plan.settled(task).and_then(|settled| plan.survey(task, &settled.values)) else { continue };
-        for (part, _) in survey.parts.into_iter().chain(survey.further_parts) {
+        let Ok(uses) =
+            plan.task_settings(task).and_then(|task_settings| TaskUses::of(plan, task, &task_settings.values))
+        else {
+            continue;
+        };
+        for (part, _) in uses.files.into_iter().chain(uses.further_files) {
             match part {
-                Part::Path(path, _) => visit(task, &path),
-                Part::Shared(list, how) => {
+                FileUse::Path(path, _) => visit(task, &path),
+                FileUse::SharedList(list, how) => {
                     if visited.insert((plan.step_of(task), Rc::as_ptr(&list)), list.clone()).is_none() {
-                        plan.paths_of(&list, how).iter().flatten().for_each(|(path, _)| visit(task, path));
+                        FileFinder::of(plan, task)
+                            .paths_in(&list, how)
+                            .iter()
+                            .flatten()
+                            .for_each(|(path, _)| visit(task, path));
                     }
                 }
             }

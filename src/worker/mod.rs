@@ -13,8 +13,6 @@ mod launch;
 mod log;
 mod main_loop;
 pub(crate) mod monitor;
-#[cfg(test)]
-pub(crate) mod parts;
 pub(crate) mod table;
 pub(crate) mod task;
 mod threads;
@@ -34,7 +32,6 @@ use journal::Journal;
 use log::JobLog;
 use table::{Shutdown, TaskTable};
 
-pub use crate::sys::pipe::set_raw_nonblocking as set_nonblocking;
 pub use guard::guard;
 pub use launch::command_for;
 pub use main_loop::run;

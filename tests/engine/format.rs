@@ -42,7 +42,8 @@ fn format_1_reruns_nothing_that_was_up_to_date_and_then_counts_what_it_left_out(
 }
 
 /// Names in the fixtures' text, each with the name that it has in the code. Records hold no names.
-const RENAMED: [(&str, &str); 2] = [("is_local", "is_attached"), ("patience_ms", "timeout_ms")];
+const RENAMED: [(&str, &str); 3] =
+    [("particulars", "summary"), ("is_local", "is_attached"), ("patience_ms", "timeout_ms")];
 
 fn with_current_names(json: &str) -> String {
     RENAMED.iter().fold(json.to_owned(), |json, (old, new)| json.replace(&format!("\"{old}\""), &format!("\"{new}\"")))

@@ -9,7 +9,7 @@ mod fingerprints;
 mod format;
 mod interruptions;
 mod keeping;
-mod late_orders;
+mod late_commands;
 mod leftovers;
 mod like_bash;
 mod links;

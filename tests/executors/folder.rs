@@ -4,27 +4,27 @@ use std::fs;
 
 use crate::common::wait_until;
 use crate::stopping::under_way;
-use crate::trial::{Trial, assert_each_ran_once, tasks, unattended, workers};
+use crate::testbed::{Testbed, assert_each_ran_once, tasks, unattended, workers};
 
 #[test]
 fn the_project_may_have_an_odd_path() {
-    let trial = Trial::new("");
+    let testbed = Testbed::new("");
     let folders = ["two words, é", "it's \"100%j\" $HOME", "a\\b:c #d `e` {f}"];
     let start = |folder: &str| {
-        trial.write(format!("{folder}/w.flow"), workers(2, &["job_size = 1"], "true"));
-        trial.write(format!("{folder}/task.bash"), "");
-        trial.start_in(folder, "run w.flow")
+        testbed.write(format!("{folder}/w.flow"), workers(2, &["job_size = 1"], "true"));
+        testbed.write(format!("{folder}/task.bash"), "");
+        testbed.start_in(folder, "run w.flow")
     };
     for (folder, run) in folders.into_iter().zip(folders.map(start)) {
         run.wait().succeeds();
-        assert_eq!(trial.read(format!("{folder}/out/1")), "1\n");
+        assert_eq!(testbed.read(format!("{folder}/out/1")), "1\n");
     }
 }
 
 /// Two of the inputs differ only in a byte that is no text.
 #[test]
 fn every_command_takes_any_bytes_in_a_path() {
-    let trial = Trial::new(
+    let testbed = Testbed::new(
         r#"
         step copy:
             for path in glob("in (put)/*")
@@ -59,65 +59,65 @@ fn every_command_takes_any_bytes_in_a_path() {
         test "$(cat 'all * of it')" = $'one\nthree'
         flow clean "out [put]/$first" --yes; test ! -e "out [put]/$first"; test -e "out [put]/$second"
         flow clean --all --yes; test -z "$(find 'out [put]' parts -type f)"; cat in*/*"#;
-    trial.bash(&format!("trap 'echo failed: $BASH_COMMAND' ERR; {script}")).succeeds().says("one\nthree\n");
+    testbed.bash(&format!("trap 'echo failed: $BASH_COMMAND' ERR; {script}")).succeeds().says("one\nthree\n");
 }
 
 #[test]
 fn a_copy_leaves_the_originals_jobs_alone() {
-    let (trial, run) = under_way("1");
+    let (testbed, run) = under_way("1");
     run.kill();
-    trial.bash("cp -a . ../copy; touch ../copy/record/open/all").succeeds();
-    trial.start_in("../copy", "cancel").wait().succeeds();
-    trial.start_in("../copy", "resume").wait().succeeds();
-    assert_eq!(trial.read("../copy/out/4"), "4\n");
-    assert_eq!(trial.ran(), tasks("work", 3));
+    testbed.bash("cp -a . ../copy; touch ../copy/record/open/all").succeeds();
+    testbed.start_in("../copy", "cancel").wait().succeeds();
+    testbed.start_in("../copy", "resume").wait().succeeds();
+    assert_eq!(testbed.read("../copy/out/4"), "4\n");
+    assert_eq!(testbed.ran(), tasks("work", 3));
 
-    trial.open_gate("all");
-    trial.flow("resume").succeeds();
-    assert_each_ran_once(&trial, 5);
+    testbed.open_gate("all");
+    testbed.flow("resume").succeeds();
+    assert_each_ran_once(&testbed, 5);
 }
 
 #[test]
 fn a_moved_project_takes_its_jobs_along_even_if_another_takes_its_place() {
-    let (trial, run) = under_way("1");
+    let (testbed, run) = under_way("1");
     run.kill();
-    trial.bash("mv ../project ../moved; mkdir -p ../project/.flow").succeeds();
-    let mut run = trial.start_in("../moved", "resume");
+    testbed.bash("mv ../project ../moved; mkdir -p ../project/.flow").succeeds();
+    let mut run = testbed.start_in("../moved", "resume");
     wait_until("it has begun", || run.stderr_so_far().contains("w.flow") || run.has_ended());
-    trial.write("../moved/record/open/all", "");
+    testbed.write("../moved/record/open/all", "");
     run.wait().succeeds().says("taking over 2 jobs");
-    trial.remove("");
-    fs::rename(trial.path("../moved"), trial.path("")).unwrap();
-    assert_each_ran_once(&trial, 5);
-    trial.await_no_jobs();
+    testbed.remove("");
+    fs::rename(testbed.path("../moved"), testbed.path("")).unwrap();
+    assert_each_ran_once(&testbed, 5);
+    testbed.await_no_jobs();
 }
 
 #[test]
 fn a_run_of_a_newer_flow_is_left_alone() {
-    let trial = Trial::with_jobs(&workers(1, &[], "gate all"));
-    trial.flow(&format!("{} w.flow", unattended())).succeeds();
-    wait_until("its task has started", || !trial.ran().is_empty());
-    trial.write(".flow/format", "99\n").flow("cancel").refuses().says("newer flow");
-    assert!(trial.calls("cancel").is_empty());
-    trial.write(".flow/format", "1\n");
-    trial.open_gate("all");
-    trial.await_success();
-    assert_each_ran_once(&trial, 1);
+    let testbed = Testbed::with_jobs(&workers(1, &[], "gate all"));
+    testbed.flow(&format!("{} w.flow", unattended())).succeeds();
+    wait_until("its task has started", || !testbed.ran().is_empty());
+    testbed.write(".flow/format", "99\n").flow("cancel").refuses().says("newer flow");
+    assert!(testbed.calls("cancel").is_empty());
+    testbed.write(".flow/format", "1\n");
+    testbed.open_gate("all");
+    testbed.await_success();
+    assert_each_ran_once(&testbed, 1);
 }
 
 /// Two tasks are at work, and would never end by themselves. `removal` may have to race with flow's own writes.
 fn nothing_outlives(removal: &str, has_manager: bool) {
     let workflow = workers(3, &["job_size = 1"], "sleep 1000");
-    let trial = Trial::with_jobs(&workflow).configured("max_running_jobs: 2");
-    let run = trial.start_until("run w.flow", 2);
+    let testbed = Testbed::with_jobs(&workflow).configured("max_running_jobs: 2");
+    let run = testbed.start_until("run w.flow", 2);
     let run = has_manager.then_some(run);
-    trial.bash(&format!("cd ..; until rm -rf {removal}; do sleep 0.1; done")).succeeds();
+    testbed.bash(&format!("cd ..; until rm -rf {removal}; do sleep 0.1; done")).succeeds();
     if let Some(run) = run {
         run.wait().refuses().says(".flow");
     }
-    fs::create_dir_all(trial.path("")).unwrap();
-    trial.await_no_jobs();
-    trial.await_no_processes();
+    fs::create_dir_all(testbed.path("")).unwrap();
+    testbed.await_no_jobs();
+    testbed.await_no_processes();
 }
 
 #[test]

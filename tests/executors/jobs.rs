@@ -1,53 +1,53 @@
 //! How tasks become jobs, and the limits on those.
 
-use crate::trial::{Trial, assert_each_ran_once, executor, workers};
+use crate::testbed::{Testbed, assert_each_ran_once, executor, workers};
 
 #[test]
 fn bundles_are_jobs_and_go_in_one_array() {
-    let trial = Trial::with_jobs(&workers(12, &["job_size = 4"], "gate all"));
-    let mut run = trial.start_until("run w.flow", 1);
-    trial.during(&mut run, "all jobs were listed", |_| trial.jobs().len() == 3);
-    trial.open_gate("all");
+    let testbed = Testbed::with_jobs(&workers(12, &["job_size = 4"], "gate all"));
+    let mut run = testbed.start_until("run w.flow", 1);
+    testbed.during(&mut run, "all jobs were listed", |_| testbed.jobs().len() == 3);
+    testbed.open_gate("all");
     run.wait().succeeds();
-    assert_each_ran_once(&trial, 12);
+    assert_each_ran_once(&testbed, 12);
     let has_arrays = !["local", "custom"].contains(&executor().as_str());
-    assert_eq!(trial.calls("submit").len(), if has_arrays { 1 } else { 3 });
+    assert_eq!(testbed.calls("submit").len(), if has_arrays { 1 } else { 3 });
 }
 
 #[test]
 fn max_running_jobs_caps_the_tasks_at_once() {
-    let trial = Trial::new(&workers(6, &["job_size = 1"], "counted sleep 0.5")).configured("max_running_jobs: 2");
-    trial.flow("run w.flow -j 4").succeeds();
-    assert_each_ran_once(&trial, 6);
-    assert!(trial.largest_crowd() <= 2);
+    let testbed = Testbed::new(&workers(6, &["job_size = 1"], "counted sleep 0.5")).configured("max_running_jobs: 2");
+    testbed.flow("run w.flow -j 4").succeeds();
+    assert_each_ran_once(&testbed, 6);
+    assert!(testbed.largest_crowd() <= 2);
 }
 
 #[test]
 fn max_parallel_caps_one_step() {
-    let trial = Trial::new(&workers(5, &["max_parallel = 2"], "counted sleep 0.5"));
-    trial.flow("run w.flow -j 4").succeeds();
-    assert_each_ran_once(&trial, 5);
-    assert!(trial.largest_crowd() <= 2);
+    let testbed = Testbed::new(&workers(5, &["max_parallel = 2"], "counted sleep 0.5"));
+    testbed.flow("run w.flow -j 4").succeeds();
+    assert_each_ran_once(&testbed, 5);
+    assert!(testbed.largest_crowd() <= 2);
 }
 
 #[test]
 fn limits_hold_across_a_restart() {
-    let trial = Trial::with_jobs(&workers(7, &["job_size = 1"], "gate all")).configured("max_running_jobs: 3");
-    trial.watch_queue();
-    trial.start_until("run w.flow", 3).kill();
-    let polls = trial.calls("status").len();
-    let mut run = trial.start("resume");
-    trial.during(&mut run, "it had time to submit more", |_| trial.calls("status").len() >= polls + 3);
-    assert_eq!(trial.jobs().len(), 3);
-    trial.open_gate("all");
+    let testbed = Testbed::with_jobs(&workers(7, &["job_size = 1"], "gate all")).configured("max_running_jobs: 3");
+    testbed.watch_queue();
+    testbed.start_until("run w.flow", 3).kill();
+    let polls = testbed.calls("status").len();
+    let mut run = testbed.start("resume");
+    testbed.during(&mut run, "it had time to submit more", |_| testbed.calls("status").len() >= polls + 3);
+    assert_eq!(testbed.jobs().len(), 3);
+    testbed.open_gate("all");
     run.wait().succeeds();
-    assert_each_ran_once(&trial, 7);
-    assert!(trial.longest_queue() <= 3);
+    assert_each_ran_once(&testbed, 7);
+    assert!(testbed.longest_queue() <= 3);
 }
 
 #[test]
 fn finished_tasks_are_seen_without_asking_the_scheduler() {
-    let trial = Trial::with_jobs(
+    let testbed = Testbed::with_jobs(
         r#"
         step link:
             for i in range(3)
@@ -58,15 +58,15 @@ fn finished_tasks_are_seen_without_asking_the_scheduler() {
         "#,
     )
     .configured("status_check_interval: 10h");
-    trial.flow("run w.flow").succeeds();
-    assert_eq!(trial.read("link/2"), trial.read("task.bash"));
-    trial.await_no_jobs();
+    testbed.flow("run w.flow").succeeds();
+    assert_eq!(testbed.read("link/2"), testbed.read("task.bash"));
+    testbed.await_no_jobs();
 }
 
 /// A shared file system can show another node's files late. Here they are moved away for a while instead.
 #[test]
 fn a_task_waits_until_its_node_shows_its_inputs() {
-    let trial = Trial::with_jobs(
+    let testbed = Testbed::with_jobs(
         r#"
         step make:
             output single = "single"
@@ -82,13 +82,13 @@ fn a_task_waits_until_its_node_shows_its_inputs() {
             bash: . task.bash; cat {{make.single}} {{make.folder}}/* > {{all}}
         "#,
     );
-    let mut run = trial.start("run w.flow");
-    trial.during(&mut run, "the files were hidden", |_| trial.exists("hidden/inside"));
+    let mut run = testbed.start("run w.flow");
+    testbed.during(&mut run, "the files were hidden", |_| testbed.exists("hidden/inside"));
     for (from, to) in [("hidden/single", "single"), ("hidden/inside", "folder/inside")] {
         std::thread::sleep(std::time::Duration::from_secs(2));
-        assert!(trial.ran().is_empty());
-        std::fs::rename(trial.path(from), trial.path(to)).unwrap();
+        assert!(testbed.ran().is_empty());
+        std::fs::rename(testbed.path(from), testbed.path(to)).unwrap();
     }
     run.wait().succeeds();
-    assert_eq!(trial.read("all"), "1\n2\n");
+    assert_eq!(testbed.read("all"), "1\n2\n");
 }

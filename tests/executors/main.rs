@@ -10,4 +10,4 @@ mod jobs;
 mod results;
 mod sharing;
 mod stopping;
-mod trial;
+mod testbed;

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::trial::{Trial, executor};
+use crate::testbed::{Testbed, executor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheduler {
@@ -16,12 +16,12 @@ pub enum Scheduler {
 pub const SILENCE_SECONDS: u64 = 40;
 
 /// A project on the cluster.
-pub fn trial(workflow: &str) -> Trial {
+pub fn testbed(workflow: &str) -> Testbed {
     assert_ne!(executor(), "local", "these tests need a private cluster: run tests/clusters/run");
-    Trial::new(workflow).configured(&format!("max_silence: {SILENCE_SECONDS}s"))
+    Testbed::new(workflow).configured(&format!("max_silence: {SILENCE_SECONDS}s"))
 }
 
-impl Trial {
+impl Testbed {
     pub fn scheduler(&self) -> Scheduler {
         match self.on_scheduler("queue kind").succeeds().stdout.trim() {
             "slurm" => Scheduler::Slurm,

@@ -14,5 +14,5 @@ mod replies;
 mod requests;
 mod rivals;
 mod sge_only;
-#[path = "../executors/trial.rs"]
-mod trial;
+#[path = "../executors/testbed.rs"]
+mod testbed;

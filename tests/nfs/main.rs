@@ -2,15 +2,15 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[path = "../executors/trial.rs"]
-mod trial;
+#[path = "../executors/testbed.rs"]
+mod testbed;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use common::{Ran, Running, repository};
-use trial::Trial;
+use testbed::Testbed;
 
 static CLIENT: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("nfs-client.so");
@@ -41,42 +41,42 @@ const PIPELINE: &str = r#"
 "#;
 
 /// Jobs take turns on the nodes `n0` and `n1`. Each node has seen the project as it is at first.
-fn cluster(workflow: &str) -> Trial {
-    let trial = Trial::with_jobs(workflow);
-    trial.hook("submit", r#"NFS_NODE=${NFS_NODE%/*}/n$(($(wc -l <"$notes/names") % 2))"#);
+fn cluster(workflow: &str) -> Testbed {
+    let testbed = Testbed::with_jobs(workflow);
+    testbed.hook("submit", r#"NFS_NODE=${NFS_NODE%/*}/n$(($(wc -l <"$notes/names") % 2))"#);
     for node in ["head", "n0", "n1"] {
-        std::fs::create_dir_all(trial.path("../nodes").join(node)).unwrap();
-        start_on(&trial, node, "ls").wait().succeeds();
+        std::fs::create_dir_all(testbed.path("../nodes").join(node)).unwrap();
+        start_on(&testbed, node, "ls").wait().succeeds();
     }
-    trial
+    testbed
 }
 
-fn start_on(trial: &Trial, node: &str, script: &str) -> Running {
-    let mut bash = trial.program("bash");
+fn start_on(testbed: &Testbed, node: &str, script: &str) -> Running {
+    let mut bash = testbed.program("bash");
     bash.args(["-euc", script, env!("CARGO_BIN_EXE_flow")]).env("LD_PRELOAD", &*CLIENT);
-    bash.env("NFS_ROOT", trial.path("").canonicalize().unwrap());
-    bash.env("NFS_NODE", trial.path("../nodes").join(node).canonicalize().unwrap());
+    bash.env("NFS_ROOT", testbed.path("").canonicalize().unwrap());
+    bash.env("NFS_NODE", testbed.path("../nodes").join(node).canonicalize().unwrap());
     Running::start(bash)
 }
 
-fn manage(trial: &Trial, arguments: &str) -> Running {
-    start_on(trial, "head", &format!(r#"exec "$0" {arguments}"#))
+fn manage(testbed: &Testbed, arguments: &str) -> Running {
+    start_on(testbed, "head", &format!(r#"exec "$0" {arguments}"#))
 }
 
 /// Also forgets which tasks have run.
 #[track_caller]
-fn assert_made_once(trial: &Trial, word: &str) {
+fn assert_made_once(testbed: &Testbed, word: &str) {
     let size = word.len() + 1;
-    assert_eq!(trial.read("all"), format!("made/1{word}\nmade/2\n{word}\n{word}\n{size} {size}\n"));
-    assert_eq!(trial.ran(), ["find", "gather", &format!("make[1{word}]"), "make[2]", "measure"]);
-    assert!(!trial.exists("made/2"));
-    trial.remove("record/ran");
+    assert_eq!(testbed.read("all"), format!("made/1{word}\nmade/2\n{word}\n{word}\n{size} {size}\n"));
+    assert_eq!(testbed.ran(), ["find", "gather", &format!("make[1{word}]"), "make[2]", "measure"]);
+    assert!(!testbed.exists("made/2"));
+    testbed.remove("record/ran");
 }
 
 #[test]
 fn the_staging_hides_what_it_claims_to() {
-    let trial = cluster("");
-    let on = |node: &str, script: &str| start_on(&trial, node, script).wait();
+    let testbed = cluster("");
+    let on = |node: &str, script: &str| start_on(&testbed, node, script).wait();
     on("n0", "echo 1 > new; cat new").succeeds();
     on("n1", "cat new").fails().says("No such file");
     on("n1", "ls; stat -c 'size %s' new").succeeds().says("size 2");
@@ -92,46 +92,46 @@ fn the_staging_hides_what_it_claims_to() {
 
 #[test]
 fn each_task_runs_once_and_sees_what_the_last_one_wrote() {
-    let trial = cluster(PIPELINE);
-    trial.open_gate("make");
+    let testbed = cluster(PIPELINE);
+    testbed.open_gate("make");
     for word in ["a", "longer"] {
-        manage(&trial, &format!("run w.flow --word {word}")).wait().succeeds().never_says("warning");
-        assert_made_once(&trial, word);
-        manage(&trial, "resume").wait().succeeds().says("nothing ran").never_says("edited");
+        manage(&testbed, &format!("run w.flow --word {word}")).wait().succeeds().never_says("warning");
+        assert_made_once(&testbed, word);
+        manage(&testbed, "resume").wait().succeeds().says("nothing ran").never_says("edited");
     }
 }
 
 #[test]
 fn a_killed_managers_jobs_are_taken_over() {
-    let trial = cluster(&PIPELINE.replace("job_size = 1", "job_size = auto"));
-    let mut run = manage(&trial, "run w.flow");
-    trial.during(&mut run, "the second step began", |_| trial.ran().len() >= 2);
+    let testbed = cluster(&PIPELINE.replace("job_size = 1", "job_size = auto"));
+    let mut run = manage(&testbed, "run w.flow");
+    testbed.during(&mut run, "the second step began", |_| testbed.ran().len() >= 2);
     run.kill();
-    let mut run = manage(&trial, "resume");
-    trial.during(&mut run, "it took the jobs over", |run| run.stderr_so_far().contains("taking over"));
-    trial.open_gate("make");
+    let mut run = manage(&testbed, "resume");
+    testbed.during(&mut run, "it took the jobs over", |run| run.stderr_so_far().contains("taking over"));
+    testbed.open_gate("make");
     run.wait().succeeds();
-    assert_made_once(&trial, "a");
+    assert_made_once(&testbed, "a");
 }
 
 #[test]
 fn what_jobs_finished_with_no_manager_counts_though_its_node_shows_older_files() {
-    let trial = cluster(PIPELINE);
+    let testbed = cluster(PIPELINE);
     for word in ["a", "longer"] {
-        let mut run = manage(&trial, &format!("run w.flow --word {word}"));
-        trial.during(&mut run, "the second step began", |_| trial.ran().len() == 3);
+        let mut run = manage(&testbed, &format!("run w.flow --word {word}"));
+        testbed.during(&mut run, "the second step began", |_| testbed.ran().len() == 3);
         run.kill();
-        trial.open_gate("make");
-        trial.await_no_jobs();
-        manage(&trial, "resume").wait().succeeds().never_says("edited");
-        assert_made_once(&trial, word);
-        trial.remove("record/open/make");
+        testbed.open_gate("make");
+        testbed.await_no_jobs();
+        manage(&testbed, "resume").wait().succeeds().never_says("edited");
+        assert_made_once(&testbed, word);
+        testbed.remove("record/open/make");
     }
 }
 
 #[test]
 fn half_a_file_from_a_lost_worker_is_set_aside() {
-    let trial = cluster(
+    let testbed = cluster(
         r#"
         step work:
             output made = "out/made"
@@ -145,6 +145,6 @@ fn half_a_file_from_a_lost_worker_is_set_aside() {
                 echo whole >> {{made}}
         "#,
     );
-    manage(&trial, "run w.flow").wait().succeeds();
-    assert_eq!(trial.read("out/made"), "half\nwhole\n");
+    manage(&testbed, "run w.flow").wait().succeeds();
+    assert_eq!(testbed.read("out/made"), "half\nwhole\n");
 }

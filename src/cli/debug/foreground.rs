@@ -4,7 +4,6 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -13,34 +12,26 @@ use bstr::ByteSlice;
 use crate::cli::exit::{INTERRUPTED, TASK_FAILED};
 use crate::lang::{Diagnostic, Id, describe};
 use crate::launch::Launch;
-use crate::plan::{Plan, is_file_of};
+use crate::plan::{Plan, declared_inputs, is_file_of};
 use crate::record::{Outcome, OutputKind, TaskSpec, as_path, create_folder, private_file};
-use crate::state::{Prepared, folder, trouble};
+use crate::state::{PreparedTask, folder, state_error};
 use crate::supervisor::{self, DebugRun, Lease, is_taken};
+use crate::sys::signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use crate::view::history::{active_jobs, is_live};
 use crate::view::{self, quoted};
 
-static SIGNAL: AtomicI32 = AtomicI32::new(0);
-
-extern "C" fn note_signal(signal: i32) {
-    SIGNAL.store(signal, Ordering::Relaxed);
-}
-
-pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diagnostic> {
-    let Prepared { mut spec, listfiles, .. } = prepared;
+pub fn run(launch: &mut Launch, task: Id, prepared: PreparedTask) -> Result<u8, Diagnostic> {
+    let PreparedTask { mut spec, listfiles, .. } = prepared;
     find_prerequisites(&launch.plan, task, &mut spec)?;
     let is_busy = check_is_free(launch, &spec)?;
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
-        // SAFETY: the handler only stores a number.
-        unsafe { libc::signal(signal, note_signal as *const () as libc::sighandler_t) };
-    }
+    signal::catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT]).map_err(state_error)?;
     let mut lease = if is_busy { None } else { Some(Lease::take(&mut launch.staleness.ledger)?) };
     for listfile in listfiles.iter().filter(|listfile| !is_taken(&listfile.path)) {
         create_folder(&folder("lists"))
             .and_then(|()| private_file().create(true).open(as_path(&listfile.path))?.write_all(&listfile.content))
-            .map_err(trouble)?;
+            .map_err(state_error)?;
     }
-    let _checkpoint = separate_checkpoint(&mut spec).map_err(trouble)?;
+    let _checkpoint = separate_checkpoint(&mut spec).map_err(state_error)?;
     let (command, _scratch) = crate::worker::command_for(&spec).map_err(|it| Diagnostic::new(it.to_string()))?;
 
     let debug_run = DebugRun::begin(&spec, lease.as_mut())?;
@@ -56,7 +47,7 @@ pub fn run(launch: &mut Launch, task: Id, prepared: Prepared) -> Result<u8, Diag
 
 /// Refuses a task whose inputs or conda environment are not there yet.
 fn find_prerequisites(plan: &Plan, task: Id, spec: &mut TaskSpec) -> Result<(), Diagnostic> {
-    let inputs = plan.uses(task).unwrap_or_default();
+    let inputs = declared_inputs(plan, task).unwrap_or_default();
     if let Some(missing) = inputs.iter().find(|path| !is_taken(path)) {
         let error = Diagnostic::new(format!("{} needs {}, which is not there", spec.name, missing.as_bstr()));
         return Err(error.help(format!("`flow why {}` says what makes it", quoted(&missing.to_str_lossy()))));
@@ -111,7 +102,7 @@ fn wait_for(mut command: Command, mark: &str) -> io::Result<ExitStatus> {
     let input = if io::IsTerminal::is_terminal(&io::stdin()) { Stdio::inherit() } else { Stdio::null() };
     let mut child = command.env(DebugRun::MARK, mark).stdin(input).spawn()?;
     let status = loop {
-        if SIGNAL.load(Ordering::Relaxed) != 0 {
+        if signal::caught().is_some() {
             let _ = child.kill();
         }
         match child.try_wait().transpose() {
@@ -125,7 +116,7 @@ fn wait_for(mut command: Command, mark: &str) -> io::Result<ExitStatus> {
 
 fn conclude(spec: &TaskSpec, status: ExitStatus) -> u8 {
     let (outcome, exit) = match status.code() {
-        _ if SIGNAL.load(Ordering::Relaxed) != 0 => (Outcome::Interrupted, INTERRUPTED),
+        _ if signal::caught().is_some() => (Outcome::Interrupted, INTERRUPTED),
         Some(0) => (Outcome::Succeeded, 0),
         Some(code) => (Outcome::Exited(code), TASK_FAILED),
         None => (Outcome::Signalled(status.signal().unwrap_or_default()), TASK_FAILED),

@@ -1,14 +1,15 @@
-//! Runs a step's `for` and `when` lines to make its rows. Where it can't go on, it leaves a stretch pending.
+//! Runs a step's `for` and `when` lines to make its rows. Where it can't go on, it leaves a pending row.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::rows::{Frame, Pending};
-use super::{Answer, Evaluator, Halt, Scope};
+use super::evaluator::Scope;
+use super::tables::{Frame, ResumePoint};
+use super::{Answer, Asker, Evaluator, Id, NoValue, Values, World, digests, reading};
 use crate::lang::function::Function;
 use crate::lang::limits::{MOST_ITEMS, MOST_TURNS};
-use crate::lang::{Bytes, Clause, Diagnostic, Expr, Id, Op, Role, Slot, Step, Value};
+use crate::lang::{Bytes, Clause, Diagnostic, Expr, Op, Role, RowId, Slot, Step, Value};
 
 /// Counting works out the loops' lists a second time, so it waits until this many rows have been made.
 const COUNT_AHEAD_AT: usize = MOST_ITEMS / 20;
@@ -24,15 +25,15 @@ pub struct Declared {
 }
 
 /// Takes what an expansion makes, and gives each part its id.
-pub trait Builder {
+pub trait NodeMaker {
     fn task(&mut self, outputs: &[Declared]) -> Id;
-    fn pending(&mut self, cause: Halt) -> Id;
+    fn expansion(&mut self, cause: NoValue) -> Id;
     fn task_count(&self) -> usize;
 }
 
 struct Expansion<'a> {
-    evaluator: &'a Evaluator,
-    builder: &'a mut dyn Builder,
+    evaluator: &'a Evaluator<'a>,
+    nodes: &'a mut dyn NodeMaker,
     step: &'a Step,
     frame: Frame,
     first_clause: usize,
@@ -41,89 +42,67 @@ struct Expansion<'a> {
     is_over_limit: bool,
 }
 
-impl Evaluator {
-    /// Goes on where the expansion `id` stopped. If it gets no further, gives what it must wait for now: it stays
-    /// the same expansion, so that one which waits for itself is a cycle and not an endless line of successors.
-    pub fn expand(&self, id: Id, builder: &mut dyn Builder) -> Option<Id> {
-        let (saved, step) = (self.store.frame(id), self.step_of(id));
-        let table = &self.store.tables[saved.step as usize];
-        let (clause, follows) = self.store.pendings.borrow().get(&id).map(|it| (it.clause, it.follows))?;
-        for column in 0..step.columns.len() {
-            let mut cells = self.store.cells.borrow_mut();
-            cells[table.scratch.base as usize + column] = cells[saved.base as usize + column].clone();
+/// Goes on where the expansion `id` stopped. If it gets no further, gives what it must wait for now. It then stays the
+/// same expansion, so that one which waits for itself is a cycle and not an endless line of successors.
+pub fn expand(evaluator: &Evaluator, id: Id, nodes: &mut dyn NodeMaker) -> Option<Id> {
+    let tables = evaluator.tables();
+    let row = tables.row_of(id);
+    let (frame, ResumePoint { clause, follows }) = tables.resume(row)?;
+    let (step, (slots, outputs, is_over_limit)) = (tables.step_of(row), Default::default());
+    let mut expansion =
+        Expansion { evaluator, nodes, step, frame, first_clause: clause, slots, outputs, is_over_limit };
+    match (follows, step.clauses.get(clause)) {
+        (Some(upstream), Some(Clause::For { list, .. })) if tables.feeds_itself(row, upstream) => {
+            let error = list.span.error("this loop goes over rows that it would have to make itself");
+            expansion.suspend(clause, None, error.help("name single earlier rows instead, as in step[n - 1]").into());
         }
-        let (frame, slots, outputs) = (Frame { id, ..table.scratch }, Vec::new(), Vec::new());
-        let mut expansion = Expansion {
-            evaluator: self,
-            builder,
-            step,
-            frame,
-            first_clause: clause,
-            slots,
-            outputs,
-            is_over_limit: false,
+        (Some(upstream), Some(Clause::For { columns, .. })) => {
+            expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
+        }
+        _ if clause == 0 && step.clauses.len() > 1 && turns_too_often(evaluator, step) => expansion.refuse_more(),
+        _ => match expansion.try_run(clause) {
+            // A step's first expansion always ends, since others wait to see what it could make.
+            Err(NoValue::Wait(awaited)) if !tables.is_first_expansion(frame) && expansion.slots.is_empty() => {
+                return Some(awaited);
+            }
+            Err(cause) => expansion.suspend(clause, None, cause),
+            Ok(()) => {}
+        },
+    }
+    tables.finish_expansion(row, expansion.slots);
+    None
+}
+
+/// Refuses a workflow whose loops are sure to give too many tasks, before any time or memory goes into them.
+pub fn check_task_count(values: &Values, world: &dyn World) -> Result<(), Diagnostic> {
+    let workflow = values.tables.workflow();
+    let mut counts = vec![0; workflow.steps.len()];
+    let mut total: usize = 0;
+    for index in workflow.order.iter().copied() {
+        let (step, evaluator) = (&workflow.steps[index], Evaluator::new(values, world, Asker::Step(index)));
+        let length = |clause: &Clause| match clause {
+            Clause::For { list: Expr { op: Op::Step(upstream), .. }, .. } => counts[*upstream],
+            _ => sure_turns(&evaluator, clause).unwrap_or(0),
         };
-        match (follows, step.clauses.get(clause)) {
-            (Some(upstream), Some(Clause::For { list, .. })) if self.store.feeds_itself(id, upstream) => {
-                let error = list.span.error("this loop goes over rows that it would have to make itself");
-                expansion.suspend(
-                    clause,
-                    None,
-                    error.help("name single earlier rows instead, as in step[n - 1]").into(),
-                );
-            }
-            (Some(upstream), Some(Clause::For { columns, .. })) => {
-                expansion.loop_over_rows(clause, columns.start, &[Slot::Pending(upstream)]);
-            }
-            _ if clause == 0 && step.clauses.len() > 1 && self.is_absurd(step) => expansion.refuse_more(),
-            _ => match expansion.try_run(clause) {
-                // A step's first expansion always ends, since others wait to see what it could make.
-                Err(Halt::Wait(awaited)) if id != table.scratch.id && expansion.slots.is_empty() => {
-                    return Some(awaited);
-                }
-                Err(halt) => expansion.suspend(clause, None, halt),
-                Ok(()) => {}
-            },
+        counts[index] = step.clauses.iter().map(length).fold(1, usize::saturating_mul);
+        total = total.saturating_add(counts[index]);
+        if total > MOST_ITEMS {
+            return Err(too_many_tasks(step));
         }
-        expansion.slots.shrink_to_fit();
-        if let Some(pending) = self.store.pendings.borrow_mut().get_mut(&id) {
-            pending.slots = Some(expansion.slots);
-        }
-        table.unexpanded.set(table.unexpanded.get() - 1);
-        None
     }
+    Ok(())
+}
 
-    /// Refuses a workflow whose loops are sure to give too many tasks, before any time or memory goes into them.
-    pub fn check_task_count(&self, mut ask_for: impl FnMut(usize)) -> Result<(), Diagnostic> {
-        let mut counts = vec![0; self.workflow.steps.len()];
-        let mut total: usize = 0;
-        for index in self.workflow.order.iter().copied() {
-            let step = &self.workflow.steps[index];
-            ask_for(index);
-            let length = |clause: &Clause| match clause {
-                Clause::For { list: Expr { op: Op::Step(upstream), .. }, .. } => counts[*upstream],
-                _ => self.sure_turns(clause).unwrap_or(0),
-            };
-            counts[index] = step.clauses.iter().map(length).fold(1, usize::saturating_mul);
-            total = total.saturating_add(counts[index]);
-            if total > MOST_ITEMS {
-                return Err(too_many_tasks(step));
-            }
-        }
-        Ok(())
-    }
+/// How often a loop turns, if that is the same each time and can be known now.
+fn sure_turns(evaluator: &Evaluator, clause: &Clause) -> Option<usize> {
+    if let Clause::For { list, .. } = clause { evaluator.sure_length(list) } else { None }
+}
 
-    /// How often a loop turns, if that is the same each time and can be known now.
-    fn sure_turns(&self, clause: &Clause) -> Option<usize> {
-        if let Clause::For { list, .. } = clause { self.sure_length(list) } else { None }
-    }
-
-    /// Whether a step's leading loops are sure to turn too often, so that they need not be tried.
-    fn is_absurd(&self, step: &Step) -> bool {
-        let is_thinned = step.clauses.iter().any(|clause| matches!(clause, Clause::When(_)));
-        let turns = step.clauses.iter().map_while(|clause| self.sure_turns(clause)).fold(1, usize::saturating_mul);
-        turns > if is_thinned { MOST_TURNS } else { MOST_ITEMS }
-    }
+/// Whether a step's leading loops are sure to pass the limit, so that they need not be tried.
+fn turns_too_often(evaluator: &Evaluator, step: &Step) -> bool {
+    let is_filtered = step.clauses.iter().any(|clause| matches!(clause, Clause::When(_)));
+    let turns = step.clauses.iter().map_while(|clause| sure_turns(evaluator, clause)).fold(1, usize::saturating_mul);
+    turns > if is_filtered { MOST_TURNS } else { MOST_ITEMS }
 }
 
 fn too_many_tasks(step: &Step) -> Diagnostic {
@@ -133,12 +112,12 @@ fn too_many_tasks(step: &Step) -> Diagnostic {
 
 impl Expansion<'_> {
     fn scope(&self) -> Scope<'static> {
-        Scope { frame: self.frame, ..Scope::default() }
+        Scope::of(self.frame)
     }
 
     fn run(&mut self, clause: usize) {
-        if let Err(halt) = self.try_run(clause) {
-            self.suspend(clause, None, halt);
+        if let Err(cause) = self.try_run(clause) {
+            self.suspend(clause, None, cause);
         }
     }
 
@@ -161,13 +140,13 @@ impl Expansion<'_> {
                 match evaluator.eval(expr, &mut self.scope())? {
                     Value::Rows(rows) if columns.len() == 1 => self.loop_over_rows(clause, columns.start, &rows.slots),
                     value => {
-                        let list = evaluator.list(&value).map_err(|halt| halt.at(&expr.span))?;
-                        evaluator.tell_apart(&list);
+                        let list = evaluator.list(&value).map_err(|cause| cause.at(&expr.span))?;
+                        digests::tell_apart(evaluator, &list);
                         for item in &list.items {
                             if self.is_over_limit {
                                 break;
                             }
-                            self.bind_all(columns, item).map_err(|halt| halt.at(&expr.span))?;
+                            self.bind_all(columns, item).map_err(|cause| cause.at(&expr.span))?;
                             self.run(clause + 1);
                         }
                     }
@@ -178,42 +157,27 @@ impl Expansion<'_> {
     }
 
     fn loop_over_rows(&mut self, clause: usize, column: usize, slots: &[Slot]) {
-        for slot in self.evaluator.store.resolve(slots) {
-            // A pending stretch is bound too: what it already knows can decide a group.
-            let (Slot::Row(id) | Slot::Pending(id)) = slot;
-            self.bind(column, Value::Row(id));
+        let tables = self.evaluator.tables();
+        for slot in tables.resolve(slots) {
+            // A pending row is bound too, since the values that it has already can decide a group.
+            tables.bind(self.frame, column, Value::Row(slot.row()));
             match slot {
                 _ if self.is_over_limit => break,
                 Slot::Row(_) => self.run(clause + 1),
-                Slot::Pending(_) => self.suspend(clause, Some(id), Halt::Wait(id)),
+                Slot::Pending(row) => self.suspend(clause, Some(row), NoValue::Wait(tables.id_of(row))),
             }
         }
     }
 
     fn bind_all(&self, columns: &Range<usize>, item: &Value) -> Answer<()> {
-        let mut column = columns.clone();
-        self.evaluator.unpack(item, columns.len(), |value| self.bind(column.next().unwrap_or_default(), value))
+        let (tables, mut column) = (self.evaluator.tables(), columns.clone());
+        self.evaluator.unpack(item, columns.len(), |it| tables.bind(self.frame, column.next().unwrap_or_default(), it))
     }
 
-    /// Sets a loop variable, and forgets all that came after it.
-    fn bind(&self, column: usize, value: Value) {
-        let base = self.frame.base as usize;
-        let mut cells = self.evaluator.store.cells.borrow_mut();
-        cells[base + column..base + self.step.columns.len()].fill(None);
-        cells[base + column] = Some(value);
-    }
-
-    fn suspend(&mut self, clause: usize, follows: Option<Id>, cause: Halt) {
-        let store = &self.evaluator.store;
-        let id = self.builder.pending(cause);
-        store.keep(id, self.frame, self.step.columns.len());
-        let mut pendings = store.pendings.borrow_mut();
-        let before = &pendings[&self.frame.id];
-        let origin = if before.follows.is_some() && before.clause == clause { before.origin } else { id };
-        pendings.insert(id, Pending { clause, follows, origin, slots: None });
-        store.tables[self.frame.step as usize].unexpanded.update(|count| count + 1);
-        store.tables[self.frame.step as usize].stretches.borrow_mut().unsorted.push(id);
-        self.slots.push(Slot::Pending(id));
+    fn suspend(&mut self, clause: usize, follows: Option<RowId>, cause: NoValue) {
+        let expansion = self.nodes.expansion(cause);
+        let row = self.evaluator.tables().add_pending(self.frame, expansion, ResumePoint { clause, follows });
+        self.slots.push(Slot::Pending(row));
     }
 
     fn refuse_more(&mut self) {
@@ -226,11 +190,8 @@ impl Expansion<'_> {
         if self.step.clauses.len() - self.first_clause < 2 {
             return false;
         }
-        let (cells, base) = (&self.evaluator.store.cells, self.frame.base as usize);
-        let own = base..base + self.step.columns.len();
-        let (saved, mut count) = (cells.borrow()[own.clone()].to_vec(), 0);
-        let _ = self.count_rows(self.first_clause, &mut count);
-        cells.borrow_mut()[own].clone_from_slice(&saved);
+        let mut count = 0;
+        self.evaluator.tables().restoring(self.frame, || _ = self.count_rows(self.first_clause, &mut count));
         count > MOST_ITEMS
     }
 
@@ -263,7 +224,7 @@ impl Expansion<'_> {
     }
 
     fn add_row(&mut self) -> Answer<()> {
-        if self.builder.task_count() >= MOST_ITEMS || (self.slots.len() == COUNT_AHEAD_AT && self.will_overflow()) {
+        if self.nodes.task_count() >= MOST_ITEMS || (self.slots.len() == COUNT_AHEAD_AT && self.will_overflow()) {
             self.refuse_more();
             return Ok(());
         }
@@ -272,14 +233,12 @@ impl Expansion<'_> {
             let Some(expr) = &column.expr else { continue };
             let mut scope = self.scope();
             let value = self.evaluator.eval(expr, &mut scope)?;
-            let value = self.evaluator.as_output(value).map_err(|halt| halt.at(&expr.span))?;
+            let value = reading::as_output(self.evaluator, value).map_err(|cause| cause.at(&expr.span))?;
             self.declare(index, &value, &scope.marks).map_err(|error| error.at(&expr.span))?;
-            self.evaluator.store.cells.borrow_mut()[self.frame.base as usize + index] = Some(value);
+            self.evaluator.tables().set_cell(self.frame, index, value);
         }
-        let (store, id) = (&self.evaluator.store, self.builder.task(&self.outputs));
-        store.keep(id, self.frame, self.step.columns.len());
-        store.tables[self.frame.step as usize].rows.borrow_mut().push(id);
-        self.slots.push(Slot::Row(id));
+        let task = self.nodes.task(&self.outputs);
+        self.slots.push(Slot::Row(self.evaluator.tables().add_task(self.frame, task)));
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operators::{apply_to_scalars, compare};
-use super::{Answer, Evaluator, Halt, expected, fault, integer, text, truth};
+use super::{Answer, Evaluator, NoValue, digests, expected, integer, naming, refuse, text, truth};
 use crate::lang::expr::Binary;
 use crate::lang::function::Function;
 use crate::lang::limits::check_items;
@@ -16,7 +16,7 @@ type Key<'a> = &'a mut dyn FnMut(&Value) -> Answer<Value>;
 
 fn characters(text: &[u8]) -> Answer<Vec<&[u8]>> {
     if check_items(text.len()).is_err() {
-        return fault("this text is too long to be indexed or sliced");
+        return refuse("this text is too long to be indexed or sliced");
     }
     Ok(text.char_indices().map(|(start, end, _)| &text[start..end]).collect())
 }
@@ -25,7 +25,7 @@ fn position(index: i64, length: usize) -> Answer<usize> {
     let from_start = usize::try_from(if index < 0 { index + length as i64 } else { index });
     match from_start {
         Ok(position) if position < length => Ok(position),
-        _ => fault(format!("there is no item {index} among {length}; they count from 0")),
+        _ => refuse(format!("there is no item {index} among {length}; they count from 0")),
     }
 }
 
@@ -41,7 +41,7 @@ fn sliced(bounds: &[Value], length: usize) -> Answer<Vec<usize>> {
 
 fn range(start: i64, end: i64, stride: i64) -> Answer<impl Iterator<Item = i64>> {
     if stride == 0 {
-        return fault("the stride can't be 0");
+        return refuse("the stride can't be 0");
     }
     let (start, stride) = (i128::from(start), i128::from(stride));
     let count = ((i128::from(end) - start + stride - stride.signum()) / stride).max(0);
@@ -49,169 +49,161 @@ fn range(start: i64, end: i64, stride: i64) -> Answer<impl Iterator<Item = i64>>
     Ok((0..count as usize).map(move |index| (start + index as i128 * stride) as i64))
 }
 
-impl Evaluator {
-    pub(super) fn index(&self, owner: &Value, keys: &[Value]) -> Answer<Value> {
-        match (owner, keys) {
-            (Value::Rows(rows), _) if rows.is_whole => {
-                let step = &self.workflow.steps[rows.step];
-                let row = self.look_up(rows.step, keys)?.ok_or_else(|| {
-                    let names: Vec<&str> = step.keys.iter().map(|column| step.columns[*column].name.as_str()).collect();
-                    Diagnostic::new(format!("there is no task {}", self.name_with(step, keys))).help(format!(
-                        "a task is looked up by its loop values: {}[{}]",
-                        step.name,
-                        names.join(", ")
-                    ))
-                })?;
-                Ok(Value::Row(row))
-            }
-            (_, [Value::Int(index)]) => match owner.bytes() {
-                Some(whole) => {
-                    let characters = characters(whole)?;
-                    Ok(text::derived(owner, characters[position(*index, characters.len())?]))
-                }
-                None => self.list(owner).and_then(|list| Ok(list.items[position(*index, list.items.len())?].clone())),
-            },
-            (_, [key]) => self.field(owner, &super::bytes(key)?.to_str_lossy()),
-            _ => fault("only a step takes several keys"),
-        }
-    }
-
-    pub(super) fn slice(&self, owner: &Value, bounds: &[Value]) -> Answer<Value> {
-        if let Some(whole) = owner.bytes() {
-            let characters = characters(whole)?;
-            let taken: Vec<&[u8]> = sliced(bounds, characters.len())?.into_iter().map(|at| characters[at]).collect();
-            return Ok(text::derived(owner, &taken.concat()));
-        }
-        let list = self.list(owner)?;
-        Ok(Value::list(sliced(bounds, list.items.len())?.into_iter().map(|at| list.items[at].clone()).collect()))
-    }
-
-    pub(super) fn apply_to_lists(&self, function: Function, arguments: &[Value]) -> Answer<Value> {
-        use Function as F;
-        let items = match (function, arguments) {
-            (F::Range, [end]) => range(0, integer(end)?, 1)?.map(Value::Int).collect(),
-            (F::Range, [start, end, stride @ ..]) => {
-                range(integer(start)?, integer(end)?, stride.first().map_or(Ok(1), integer)?)?.map(Value::Int).collect()
-            }
-            (F::Len, [value]) => {
-                let in_text = value.bytes().map(|text| Ok(text.chars().count()));
-                return Ok(
-                    Value::Int(in_text.unwrap_or_else(|| self.list(value).map(|list| list.items.len()))? as i64),
-                );
-            }
-            (F::Sum, [list]) => {
-                let list = self.list(list)?;
-                let Some((first, rest)) = list.items.split_first() else { return Ok(Value::Int(0)) };
-                if first.bytes().is_some() {
-                    return expected("numbers", first);
-                }
-                return Ok(rest
-                    .iter()
-                    .try_fold(first.clone(), |sum, item| apply_to_scalars(Binary::Add, &sum, item))?);
-            }
-            (F::Enumerate, [list]) => {
-                let pair = |(item, index): (&Value, i64)| Value::list(vec![Value::Int(index), item.clone()]);
-                self.list(list)?.items.iter().zip(0..).map(pair).collect()
-            }
-            (F::Zip, lists) => {
-                let lists = self.each(lists, |list| self.list(list))?;
-                let lengths: Vec<usize> = lists.iter().map(|list| list.items.len()).collect();
-                if lengths.iter().any(|length| *length != lengths[0]) {
-                    return fault(format!("`zip` needs lists of one length, but these have {lengths:?} items"));
-                }
-                (0..lengths[0])
-                    .map(|at| Value::list(lists.iter().map(|list| list.items[at].clone()).collect()))
-                    .collect()
-            }
-            (F::Chunks, [list, size]) => match usize::try_from(integer(size)?) {
-                Ok(size @ 1..) => {
-                    self.list(list)?.items.chunks(size).map(|chunk| Value::list(chunk.to_vec())).collect()
-                }
-                _ => return fault("a chunk must have at least 1 item"),
-            },
-            (F::Unique, [list]) => {
-                let (list, mut seen) = (self.list(list)?, FxHashSet::default());
-                let digests = self.each(&list.items, |item| self.digest(item))?;
-                list.items
-                    .iter()
-                    .zip(digests)
-                    .filter(|(_, it)| seen.insert(*it))
-                    .map(|(item, _)| item.clone())
-                    .collect()
-            }
-            (F::Flatten, [list]) => {
-                let mut flat = Vec::new();
-                self.flatten_into(list, &mut flat)?;
-                flat
-            }
-            _ => return fault("these are not the arguments that this function takes"),
-        };
-        Ok(Value::list(items))
-    }
-
-    fn flatten_into(&self, list: &Value, flat: &mut Vec<Value>) -> Answer<()> {
-        self.each(&self.list(list)?.items, |item| match item {
-            Value::List(_) | Value::Rows(_) => self.flatten_into(item, flat),
-            _ => {
-                flat.push(item.clone());
-                Ok(check_items(flat.len())?)
-            }
-        })?;
-        Ok(())
-    }
-
-    pub(super) fn apply_with_key(&self, function: Function, list: &Value, rest: &[Value], key: Key) -> Answer<Value> {
-        if let (Function::GroupAsKnown, Value::Rows(rows)) = (function, list) {
-            let slots = self.store.resolve(&rows.slots);
-            let keys = self.each(&slots, |slot| match *slot {
-                Slot::Row(row) => key(&Value::Row(row)),
-                // Rows that are yet to come have a known group if the key needs nothing that differs between them.
-                Slot::Pending(id) => {
-                    key(&Value::Row(id)).and_then(|key| self.digest(&key).map(|_| key)).map_err(|_| Halt::Wait(id))
-                }
+pub fn index(evaluator: &Evaluator, owner: &Value, keys: &[Value]) -> Answer<Value> {
+    match (owner, keys) {
+        (Value::Rows(rows), _) if rows.is_whole => {
+            let step = &evaluator.workflow().steps[rows.step];
+            let row = evaluator.look_up(rows.step, keys)?.ok_or_else(|| {
+                let names: Vec<&str> = step.keys.iter().map(|column| step.columns[*column].name.as_str()).collect();
+                Diagnostic::new(format!("there is no task {}", naming::name(evaluator.tables(), step, keys)))
+                    .help(format!("a task is looked up by its loop values: {}[{}]", step.name, names.join(", ")))
             })?;
-            return self.group(keys, slots, |members| Value::Rows(Rows::new(rows.step, false, members)));
+            Ok(Value::Row(row))
         }
-        let list = self.list(list)?;
-        let keys = self.each(&list.items, key)?;
-        if matches!(function, Function::Group | Function::GroupAsKnown) {
-            return self.group(keys, list.items.iter().cloned(), Value::list);
-        }
-        let mut keyed: Vec<(&Value, &Value)> = keys.iter().zip(&list.items).collect();
-        if let Some(odd) = keys.iter().find(|key| !are_comparable(&keys[0], key)) {
-            return fault(format!("{} and {} have no order between them", keys[0].kind(), odd.kind()));
-        }
-        let descends = function == Function::Max || rest.first().map(truth).transpose()? == Some(true);
-        let order = |a: &(&Value, &Value), b: &(&Value, &Value)| {
-            let is_nan = |key: &Value| matches!(key, Value::Float(number) if number.is_nan());
-            let order = compare(a.0, b.0).unwrap_or(Ordering::Equal);
-            if descends && !is_nan(a.0) && !is_nan(b.0) { order.reverse() } else { order }
-        };
-        if function == Function::Sort {
-            keyed.sort_by(order);
-            return Ok(Value::list(keyed.into_iter().map(|(_, item)| item.clone()).collect()));
-        }
-        keyed.into_iter().min_by(order).map_or_else(|| fault("this list is empty"), |(_, item)| Ok(item.clone()))
-    }
-
-    /// Pairs of a key and its members, in order of first appearance.
-    fn group<T>(
-        &self,
-        keys: Vec<Value>,
-        members: impl IntoIterator<Item = T>,
-        gather: impl Fn(Vec<T>) -> Value,
-    ) -> Answer<Value> {
-        let mut positions = FxHashMap::default();
-        let mut groups: Vec<(Value, Vec<T>)> = Vec::new();
-        for (key, member) in keys.into_iter().zip(members) {
-            let position = *positions.entry(self.digest(&key)?).or_insert(groups.len());
-            if position == groups.len() {
-                groups.push((key, Vec::new()));
+        (_, [Value::Int(index)]) => match owner.bytes() {
+            Some(whole) => {
+                let characters = characters(whole)?;
+                Ok(text::derived(owner, characters[position(*index, characters.len())?]))
             }
-            groups[position].1.push(member);
-        }
-        Ok(Value::list(groups.into_iter().map(|(key, members)| Value::list(vec![key, gather(members)])).collect()))
+            None => evaluator.list(owner).and_then(|list| Ok(list.items[position(*index, list.items.len())?].clone())),
+        },
+        (_, [key]) => evaluator.field(owner, &super::bytes(key)?.to_str_lossy()),
+        _ => refuse("only a step takes several keys"),
     }
+}
+
+pub fn slice(evaluator: &Evaluator, owner: &Value, bounds: &[Value]) -> Answer<Value> {
+    if let Some(whole) = owner.bytes() {
+        let characters = characters(whole)?;
+        let taken: Vec<&[u8]> = sliced(bounds, characters.len())?.into_iter().map(|at| characters[at]).collect();
+        return Ok(text::derived(owner, &taken.concat()));
+    }
+    let list = evaluator.list(owner)?;
+    Ok(Value::list(sliced(bounds, list.items.len())?.into_iter().map(|at| list.items[at].clone()).collect()))
+}
+
+pub fn apply(evaluator: &Evaluator, function: Function, arguments: &[Value]) -> Answer<Value> {
+    use Function as F;
+    let items = match (function, arguments) {
+        (F::Range, [end]) => range(0, integer(end)?, 1)?.map(Value::Int).collect(),
+        (F::Range, [start, end, stride @ ..]) => {
+            range(integer(start)?, integer(end)?, stride.first().map_or(Ok(1), integer)?)?.map(Value::Int).collect()
+        }
+        (F::Len, [value]) => {
+            let in_text = value.bytes().map(|text| Ok(text.chars().count()));
+            return Ok(Value::Int(
+                in_text.unwrap_or_else(|| evaluator.list(value).map(|list| list.items.len()))? as i64
+            ));
+        }
+        (F::Sum, [list]) => {
+            let list = evaluator.list(list)?;
+            let Some((first, rest)) = list.items.split_first() else { return Ok(Value::Int(0)) };
+            if first.bytes().is_some() {
+                return expected("numbers", first);
+            }
+            return Ok(rest.iter().try_fold(first.clone(), |sum, item| apply_to_scalars(Binary::Add, &sum, item))?);
+        }
+        (F::Enumerate, [list]) => {
+            let pair = |(item, index): (&Value, i64)| Value::list(vec![Value::Int(index), item.clone()]);
+            evaluator.list(list)?.items.iter().zip(0..).map(pair).collect()
+        }
+        (F::Zip, lists) => {
+            let lists = evaluator.each(lists, |list| evaluator.list(list))?;
+            let lengths: Vec<usize> = lists.iter().map(|list| list.items.len()).collect();
+            if lengths.iter().any(|length| *length != lengths[0]) {
+                return refuse(format!("`zip` needs lists of one length, but these have {lengths:?} items"));
+            }
+            (0..lengths[0]).map(|at| Value::list(lists.iter().map(|list| list.items[at].clone()).collect())).collect()
+        }
+        (F::Chunks, [list, size]) => match usize::try_from(integer(size)?) {
+            Ok(size @ 1..) => {
+                evaluator.list(list)?.items.chunks(size).map(|chunk| Value::list(chunk.to_vec())).collect()
+            }
+            _ => return refuse("a chunk must have at least 1 item"),
+        },
+        (F::Unique, [list]) => {
+            let (list, mut seen) = (evaluator.list(list)?, FxHashSet::default());
+            let digests = evaluator.each(&list.items, |item| digests::digest(evaluator, item))?;
+            list.items.iter().zip(digests).filter(|(_, it)| seen.insert(*it)).map(|(item, _)| item.clone()).collect()
+        }
+        (F::Flatten, [list]) => {
+            let mut flat = Vec::new();
+            flatten_into(evaluator, list, &mut flat)?;
+            flat
+        }
+        _ => return refuse("these are not the arguments that this function takes"),
+    };
+    Ok(Value::list(items))
+}
+
+fn flatten_into(evaluator: &Evaluator, list: &Value, flat: &mut Vec<Value>) -> Answer<()> {
+    evaluator.each(&evaluator.list(list)?.items, |item| match item {
+        Value::List(_) | Value::Rows(_) => flatten_into(evaluator, item, flat),
+        _ => {
+            flat.push(item.clone());
+            Ok(check_items(flat.len())?)
+        }
+    })?;
+    Ok(())
+}
+
+pub fn apply_with_key(
+    evaluator: &Evaluator,
+    function: Function,
+    list: &Value,
+    rest: &[Value],
+    key: Key,
+) -> Answer<Value> {
+    if let (Function::GroupAsKnown, Value::Rows(rows)) = (function, list) {
+        let slots = evaluator.tables().resolve(&rows.slots);
+        let keys = evaluator.each(&slots, |slot| match *slot {
+            Slot::Row(row) => key(&Value::Row(row)),
+            // Rows that are yet to come have a known group if the key needs nothing that differs between them.
+            Slot::Pending(row) => key(&Value::Row(row))
+                .and_then(|key| digests::digest(evaluator, &key).map(|_| key))
+                .map_err(|_| NoValue::Wait(evaluator.tables().id_of(row))),
+        })?;
+        return group(evaluator, keys, slots, |members| Value::Rows(Rows::new(rows.step, false, members)));
+    }
+    let list = evaluator.list(list)?;
+    let keys = evaluator.each(&list.items, key)?;
+    if matches!(function, Function::Group | Function::GroupAsKnown) {
+        return group(evaluator, keys, list.items.iter().cloned(), Value::list);
+    }
+    let mut keyed: Vec<(&Value, &Value)> = keys.iter().zip(&list.items).collect();
+    if let Some(odd) = keys.iter().find(|key| !are_comparable(&keys[0], key)) {
+        return refuse(format!("{} and {} have no order between them", keys[0].kind(), odd.kind()));
+    }
+    let descends = function == Function::Max || rest.first().map(truth).transpose()? == Some(true);
+    let order = |a: &(&Value, &Value), b: &(&Value, &Value)| {
+        let is_nan = |key: &Value| matches!(key, Value::Float(number) if number.is_nan());
+        let order = compare(a.0, b.0).unwrap_or(Ordering::Equal);
+        if descends && !is_nan(a.0) && !is_nan(b.0) { order.reverse() } else { order }
+    };
+    if function == Function::Sort {
+        keyed.sort_by(order);
+        return Ok(Value::list(keyed.into_iter().map(|(_, item)| item.clone()).collect()));
+    }
+    keyed.into_iter().min_by(order).map_or_else(|| refuse("this list is empty"), |(_, item)| Ok(item.clone()))
+}
+
+/// Pairs of a key and its members, in order of first appearance.
+fn group<T>(
+    evaluator: &Evaluator,
+    keys: Vec<Value>,
+    members: impl IntoIterator<Item = T>,
+    gather: impl Fn(Vec<T>) -> Value,
+) -> Answer<Value> {
+    let mut positions = FxHashMap::default();
+    let mut groups: Vec<(Value, Vec<T>)> = Vec::new();
+    for (key, member) in keys.into_iter().zip(members) {
+        let position = *positions.entry(digests::digest(evaluator, &key)?).or_insert(groups.len());
+        if position == groups.len() {
+            groups.push((key, Vec::new()));
+        }
+        groups[position].1.push(member);
+    }
+    Ok(Value::list(groups.into_iter().map(|(key, members)| Value::list(vec![key, gather(members)])).collect()))
 }
 
 /// Stricter than [`compare`], so that keys which all pass against one of them have a total order.

@@ -4,56 +4,55 @@ use std::cmp::Ordering;
 
 use bstr::ByteSlice;
 
-use super::{Answer, Evaluator, Halt, Scope, bytes, expected, text};
+use super::evaluator::Scope;
+use super::{Answer, Evaluator, NoValue, bytes, digests, expected, text};
 use crate::lang::expr::Binary;
 use crate::lang::quantity::whole;
 use crate::lang::{Diagnostic, Expr, Value, limits};
 
-impl Evaluator {
-    pub(super) fn binary(&self, operator: Binary, left: &Expr, right: &Expr, scope: &mut Scope) -> Answer<Value> {
-        match operator {
-            Binary::And => return Ok(Value::Bool(self.test(left, scope)? && self.test(right, scope)?)),
-            Binary::Or => return Ok(Value::Bool(self.test(left, scope)? || self.test(right, scope)?)),
-            _ => {}
-        }
-        let (left, right) = (self.eval(left, scope)?, self.eval(right, scope)?);
-        let is_list = |value: &Value| matches!(value, Value::List(_) | Value::Rows(_));
-        let is_compound = |value: &Value| is_list(value) || matches!(value, Value::Record(_) | Value::Row(_));
-        Ok(match operator {
-            Binary::In | Binary::NotIn => Value::Bool(self.contains(&right, &left)? == (operator == Binary::In)),
-            Binary::Equal | Binary::NotEqual if is_compound(&left) && is_compound(&right) => {
-                Value::Bool((self.digest(&left)? == self.digest(&right)?) == (operator == Binary::Equal))
-            }
-            Binary::Add if is_list(&left) && is_list(&right) => {
-                let (left, right) = (self.list(&left)?, self.list(&right)?);
-                limits::check_items(left.items.len() + right.items.len())?;
-                Value::list([&left.items[..], &right.items[..]].concat())
-            }
-            _ => apply_to_scalars(operator, &left, &right)?,
-        })
+pub fn binary(evaluator: &Evaluator, operator: Binary, left: &Expr, right: &Expr, scope: &mut Scope) -> Answer<Value> {
+    match operator {
+        Binary::And => return Ok(Value::Bool(evaluator.test(left, scope)? && evaluator.test(right, scope)?)),
+        Binary::Or => return Ok(Value::Bool(evaluator.test(left, scope)? || evaluator.test(right, scope)?)),
+        _ => {}
     }
-
-    fn contains(&self, whole: &Value, part: &Value) -> Answer<bool> {
-        match whole {
-            Value::Rows(rows) if rows.is_whole => Ok(self.look_up(rows.step, std::slice::from_ref(part))?.is_some()),
-            Value::Record(record) => Ok(record.fields.position(&bytes(part)?.to_str_lossy()).is_some()),
-            Value::List(_) | Value::Rows(_) => {
-                let (list, wanted) = (self.list(whole)?, self.digest(part)?);
-                if let Some(first) =
-                    list.items.first().filter(|first| first.spelling().is_some() && part.spelling().is_some())
-                {
-                    // Text is never among numbers, and an author who asks has forgotten int().
-                    apply_to_scalars(Binary::Equal, part, first)?;
-                }
-                let digests = || self.each(&list.items, |item| self.digest(item));
-                let Some(cache) = list.cache() else { return Ok(digests()?.contains(&wanted)) };
-                if cache.members.get().is_none() {
-                    let _ = cache.members.set(digests()?.into_iter().collect());
-                }
-                Ok(cache.members.get().is_some_and(|members| members.contains(&wanted)))
-            }
-            _ => Ok(bytes(whole)?.contains_str(bytes(part)?)),
+    let (left, right) = (evaluator.eval(left, scope)?, evaluator.eval(right, scope)?);
+    let is_list = |value: &Value| matches!(value, Value::List(_) | Value::Rows(_));
+    let is_compound = |value: &Value| is_list(value) || matches!(value, Value::Record(_) | Value::Row(_));
+    Ok(match operator {
+        Binary::In | Binary::NotIn => Value::Bool(contains(evaluator, &right, &left)? == (operator == Binary::In)),
+        Binary::Equal | Binary::NotEqual if is_compound(&left) && is_compound(&right) => Value::Bool(
+            (digests::digest(evaluator, &left)? == digests::digest(evaluator, &right)?) == (operator == Binary::Equal),
+        ),
+        Binary::Add if is_list(&left) && is_list(&right) => {
+            let (left, right) = (evaluator.list(&left)?, evaluator.list(&right)?);
+            limits::check_items(left.items.len() + right.items.len())?;
+            Value::list([&left.items[..], &right.items[..]].concat())
         }
+        _ => apply_to_scalars(operator, &left, &right)?,
+    })
+}
+
+fn contains(evaluator: &Evaluator, whole: &Value, part: &Value) -> Answer<bool> {
+    match whole {
+        Value::Rows(rows) if rows.is_whole => Ok(evaluator.look_up(rows.step, std::slice::from_ref(part))?.is_some()),
+        Value::Record(record) => Ok(record.fields.position(&bytes(part)?.to_str_lossy()).is_some()),
+        Value::List(_) | Value::Rows(_) => {
+            let (list, wanted) = (evaluator.list(whole)?, digests::digest(evaluator, part)?);
+            if let Some(first) =
+                list.items.first().filter(|first| first.spelling().is_some() && part.spelling().is_some())
+            {
+                // Text is never among numbers, and an author who asks has forgotten int().
+                apply_to_scalars(Binary::Equal, part, first)?;
+            }
+            let all_digests = || evaluator.each(&list.items, |item| digests::digest(evaluator, item));
+            let Some(cache) = list.cache() else { return Ok(all_digests()?.contains(&wanted)) };
+            if cache.members.get().is_none() {
+                let _ = cache.members.set(all_digests()?.into_iter().collect());
+            }
+            Ok(cache.members.get().is_some_and(|members| members.contains(&wanted)))
+        }
+        _ => Ok(bytes(whole)?.contains_str(bytes(part)?)),
     }
 }
 
@@ -125,7 +124,7 @@ pub fn apply_to_scalars(operator: Binary, left: &Value, right: &Value) -> Result
             Binary::Divide => text::join_path(left, right),
             _ => return Err(mismatch()),
         };
-        return joined.map_err(|halt| if let Halt::Fault(error) = halt { error } else { mismatch() });
+        return joined.map_err(|cause| if let NoValue::Error(error) = cause { error } else { mismatch() });
     }
     let result = match (left, right) {
         (Value::Int(a), Value::Int(b)) if operator != Binary::Divide && (operator != Binary::Power || *b >= 0) => {

@@ -24,7 +24,29 @@ const CAPTURE_MARK: &str = "zFLOWCAPTUREz";
 static CAPTURE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("(?-u)<([A-Za-z_][A-Za-z0-9_]*)>").ok());
 
 /// Compiled patterns, by their text and whether they capture.
-pub type Matchers = RefCell<FxHashMap<(Vec<u8>, bool), Rc<Regex>>>;
+#[derive(Default)]
+pub struct Matchers(RefCell<FxHashMap<PatternKey, Rc<Regex>>>);
+
+type PatternKey = (Vec<u8>, bool);
+
+impl Matchers {
+    fn get(&self, pattern: &[u8], captures: bool) -> Answer<Rc<Regex>> {
+        let key = (pattern.to_vec(), captures);
+        if let Some(known) = self.0.borrow().get(&key) {
+            return Ok(known.clone());
+        }
+        let marked = CAPTURE.as_ref().filter(|_| captures).map(|it| it.replace_all(pattern, CAPTURE_MARK.as_bytes()));
+        let bad = |error: &dyn std::fmt::Display| Diagnostic::new(format!("this is not a pattern: {error}"));
+        let text = marked.as_deref().unwrap_or(pattern).to_str_lossy();
+        let glob =
+            globset::GlobBuilder::new(&text).literal_separator(true).build().map_err(|error| bad(error.kind()))?;
+        let expression = glob.regex().replace(CAPTURE_MARK, "([^/]+)");
+        let matcher =
+            Rc::new(RegexBuilder::new(&expression).dot_matches_new_line(true).build().map_err(|it| bad(&it))?);
+        self.0.borrow_mut().insert(key, matcher.clone());
+        Ok(matcher)
+    }
+}
 
 fn all_capture_names(pattern: &[u8]) -> Vec<String> {
     let found = CAPTURE.iter().flat_map(|capture| capture.captures_iter(pattern));
@@ -80,26 +102,26 @@ impl Search {
 
     /// What matches on disk, by its path within [`Search::base`].
     pub fn walk(&self) -> io::Result<Vec<Vec<u8>>> {
-        let mut walk = Walk { search: self, found: Vec::new(), links: BTreeSet::new(), entered: Vec::new() };
+        let mut walk = FolderWalk { search: self, found: Vec::new(), links: BTreeSet::new(), entered: Vec::new() };
         walk.descend(Vec::new(), 0)?;
         walk.follow_links()?;
         Ok(walk.found)
     }
 }
 
-/// A folder by its path within the base, which is empty or ends in a slash, and the level that it is held against.
-type Place = (Vec<u8>, usize);
+/// A folder by its path within the base, which is empty or ends in a slash, and the level of the pattern that its entries must match.
+type FolderAtLevel = (Vec<u8>, usize);
 
-struct Walk<'a> {
+struct FolderWalk<'a> {
     search: &'a Search,
     found: Vec<Vec<u8>>,
     /// Links to folders that `**` has come to.
-    links: BTreeSet<Place>,
+    links: BTreeSet<FolderAtLevel>,
     /// The folders that `**` has listed.
-    entered: Vec<Place>,
+    entered: Vec<FolderAtLevel>,
 }
 
-impl Walk<'_> {
+impl FolderWalk<'_> {
     fn path_of(&self, within: &[u8]) -> PathBuf {
         as_path(&[&self.search.base, within, b"."].concat()).to_owned()
     }
@@ -135,7 +157,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn list(&mut self, folder: Vec<u8>, depth: usize, unlisted: &mut Vec<Place>) -> io::Result<()> {
+    fn list(&mut self, folder: Vec<u8>, depth: usize, unlisted: &mut Vec<FolderAtLevel>) -> io::Result<()> {
         let Some(level) = self.search.levels.get(depth) else { return Ok(()) };
         let is_last = depth + 1 == self.search.levels.len();
         if level.matcher.is_none() {
@@ -166,73 +188,55 @@ impl Walk<'_> {
     }
 }
 
-impl Evaluator {
-    fn matcher(&self, pattern: &[u8], captures: bool) -> Answer<Rc<Regex>> {
-        let key = (pattern.to_vec(), captures);
-        if let Some(known) = self.matchers.borrow().get(&key) {
-            return Ok(known.clone());
-        }
-        let marked = CAPTURE.as_ref().filter(|_| captures).map(|it| it.replace_all(pattern, CAPTURE_MARK.as_bytes()));
-        let bad = |error: &dyn std::fmt::Display| Diagnostic::new(format!("this is not a pattern: {error}"));
-        let text = marked.as_deref().unwrap_or(pattern).to_str_lossy();
-        let glob =
-            globset::GlobBuilder::new(&text).literal_separator(true).build().map_err(|error| bad(error.kind()))?;
-        let expression = glob.regex().replace(CAPTURE_MARK, "([^/]+)");
-        let matcher =
-            Rc::new(RegexBuilder::new(&expression).dot_matches_new_line(true).build().map_err(|it| bad(&it))?);
-        self.matchers.borrow_mut().insert(key, matcher.clone());
-        Ok(matcher)
+pub fn search(
+    evaluator: &Evaluator,
+    matchers: &Matchers,
+    function: Function,
+    folder: &Value,
+    pattern: &Value,
+    may_be_empty: bool,
+    span: &Span,
+) -> Answer<Value> {
+    let (typed, captures) = (bytes(pattern)?, function == Function::Match);
+    let typed = typed.strip_suffix(b"/").unwrap_or(typed);
+    // A folder that was put into the pattern is a name, whatever characters it has.
+    let inserted = match pattern.plain() {
+        Value::Phrase(phrase) => phrase.files.iter().filter_map(Value::bytes).find(|path| typed.starts_with(path)),
+        _ => None,
+    };
+    let skipped = inserted.map_or(0, |path| path.len());
+    let plain = typed[skipped..].find_byteset(WILDCARDS).map_or(typed.len(), |wildcard| skipped + wildcard);
+    let (start, rest) = typed.split_at(typed[..plain].rfind_byte(b'/').map_or(0, |slash| slash + 1));
+    let base = match folder {
+        Value::None => start.to_vec(),
+        _ if &**bytes(folder)? == b"." => start.to_vec(),
+        _ => [bytes(folder)?.trim_end_with(|c| c == '/'), b"/", start].concat(),
+    };
+    let level = |part: &[u8]| {
+        let matcher = (part != b"**").then(|| matchers.get(part, captures)).transpose()?;
+        Ok(Level { matcher, sees_hidden: part.starts_with(b".") })
+    };
+    let mut parts: Vec<&[u8]> = rest.split_str("/").collect();
+    // Each further `**` would walk every folder again from each of those above it.
+    parts.dedup_by(|part, before| *part == b"**" && *before == b"**");
+    let search = Rc::new(Search {
+        shown: [&base, rest].concat().to_str_lossy().into_owned(),
+        ending: rest[rest.rfind_byteset(b"*?]}>\\").map_or(0, |wildcard| wildcard + 1)..].to_vec(),
+        whole: matchers.get(rest, captures)?,
+        levels: parts.into_iter().map(level).collect::<Answer<_>>()?,
+        base,
+    });
+    let mut paths = evaluator.find(&search, span)?;
+    paths.sort_unstable();
+    paths.dedup();
+    let found = if captures { records(&search, rest, paths) } else { paths.into_iter().map(Value::File).collect() };
+    if found.is_empty() && !may_be_empty {
+        let error = Diagnostic::new(format!("no file matches {}", search.shown));
+        return Err(error
+            .help("paths start at the folder where flow runs; if none is fine, add `empty = true`")
+            .into());
     }
-
-    pub(super) fn search(
-        &self,
-        function: Function,
-        folder: &Value,
-        pattern: &Value,
-        may_be_empty: bool,
-        span: &Span,
-    ) -> Answer<Value> {
-        let (typed, captures) = (bytes(pattern)?, function == Function::Match);
-        let typed = typed.strip_suffix(b"/").unwrap_or(typed);
-        // A folder that was put into the pattern is a name, whatever characters it has.
-        let inserted = match pattern.plain() {
-            Value::Phrase(phrase) => phrase.files.iter().filter_map(Value::bytes).find(|path| typed.starts_with(path)),
-            _ => None,
-        };
-        let skipped = inserted.map_or(0, |path| path.len());
-        let plain = typed[skipped..].find_byteset(WILDCARDS).map_or(typed.len(), |wildcard| skipped + wildcard);
-        let (start, rest) = typed.split_at(typed[..plain].rfind_byte(b'/').map_or(0, |slash| slash + 1));
-        let base = match folder {
-            Value::None => start.to_vec(),
-            _ if &**bytes(folder)? == b"." => start.to_vec(),
-            _ => [bytes(folder)?.trim_end_with(|c| c == '/'), b"/", start].concat(),
-        };
-        let level = |part: &[u8]| {
-            let matcher = (part != b"**").then(|| self.matcher(part, captures)).transpose()?;
-            Ok(Level { matcher, sees_hidden: part.starts_with(b".") })
-        };
-        let mut parts: Vec<&[u8]> = rest.split_str("/").collect();
-        // Each further `**` would walk every folder again from each of those above it.
-        parts.dedup_by(|part, before| *part == b"**" && *before == b"**");
-        let search = Rc::new(Search {
-            shown: [&base, rest].concat().to_str_lossy().into_owned(),
-            ending: rest[rest.rfind_byteset(b"*?]}>\\").map_or(0, |wildcard| wildcard + 1)..].to_vec(),
-            whole: self.matcher(rest, captures)?,
-            levels: parts.into_iter().map(level).collect::<Answer<_>>()?,
-            base,
-        });
-        let mut paths = self.world.find(&search, span)?;
-        paths.sort_unstable();
-        paths.dedup();
-        let found = if captures { records(&search, rest, paths) } else { paths.into_iter().map(Value::File).collect() };
-        if found.is_empty() && !may_be_empty {
-            let error = Diagnostic::new(format!("no file matches {}", search.shown));
-            return Err(error
-                .help("paths start at the folder where flow runs; if none is fine, add `empty = true`")
-                .into());
-        }
-        Ok(Value::list(found))
-    }
+    Ok(Value::list(found))
 }
 
 fn records(search: &Search, pattern: &[u8], paths: Vec<Bytes>) -> Vec<Value> {

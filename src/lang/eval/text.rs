@@ -6,15 +6,15 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
-use super::{Answer, bytes, expected, fault, integer};
+use super::{Answer, bytes, expected, integer, refuse};
 use crate::lang::function::Function;
-use crate::lang::limits::{Bulk, MOST_ITEMS, check_items, check_text};
+use crate::lang::limits::{MOST_ITEMS, ValueSize, check_items, check_text};
 use crate::lang::value::{Phrase, Traced};
 use crate::lang::{Bytes, Diagnostic, List, Type, Value};
 
 const COMPRESSION_ENDINGS: [&str; 5] = [".gz", ".bgz", ".bz2", ".xz", ".zst"];
 
-/// Joins single values into text, which remembers the files in it and any data that steers it.
+/// Joins single values into text, which remembers the files in it and any data that makes it unsafe as a path.
 pub fn concatenate(pieces: &[Value], separator: Option<&Value>) -> Answer<Value> {
     let mut joined = Joined::default();
     for (index, piece) in pieces.iter().enumerate() {
@@ -32,9 +32,9 @@ struct Joined<'a> {
     files: Vec<Value>,
     path_starts: Vec<usize>,
     cut_from: Vec<Value>,
-    steered_by: Option<Bytes>,
-    /// Data that steers the text or not, by what comes to stand around it.
-    doubtful: Vec<(Range<usize>, &'a Bytes)>,
+    unsafe_data: Option<Bytes>,
+    /// Data that may make the path unsafe, depending on the text around it.
+    suspect_data: Vec<(Range<usize>, &'a Bytes)>,
 }
 
 impl<'a> Joined<'a> {
@@ -51,22 +51,22 @@ impl<'a> Joined<'a> {
         self.files.extend_from_slice(files_in(piece));
         self.path_starts.extend(path_starts(piece).iter().map(|offset| start + offset));
         if let Value::Traced(traced) = piece {
-            self.steered_by = self.steered_by.take().or(traced.steered_by.clone());
+            self.unsafe_data = self.unsafe_data.take().or(traced.unsafe_data.clone());
             check_items(self.cut_from.len() + traced.cut_from.len())?;
             self.cut_from.extend_from_slice(&traced.cut_from);
         }
         if let Value::Data(data) = piece.plain()
-            && might_steer(data)
+            && might_escape(data)
         {
-            self.doubtful.push((start..self.text.len(), data));
+            self.suspect_data.push((start..self.text.len(), data));
         }
         Ok(())
     }
 
     fn finish(self) -> Value {
-        let steering = self.doubtful.iter().find(|(place, _)| steers(&self.text, place));
-        let steered_by = self.steered_by.or(steering.map(|(_, data)| (*data).clone()));
-        traced(with_paths(&self.text, self.files, self.path_starts), steered_by, self.cut_from)
+        let escaping = self.suspect_data.iter().find(|(place, _)| escapes(&self.text, place));
+        let unsafe_data = self.unsafe_data.or(escaping.map(|(_, data)| (*data).clone()));
+        traced(with_paths(&self.text, self.files, self.path_starts), unsafe_data, self.cut_from)
     }
 }
 
@@ -100,12 +100,12 @@ fn origins(sources: &[&Value]) -> Vec<Value> {
     sources.iter().copied().filter(|source| is_cut(source) || !files_in(source).is_empty()).cloned().collect()
 }
 
-fn might_steer(data: &[u8]) -> bool {
+fn might_escape(data: &[u8]) -> bool {
     data.contains(&b'/') || matches!(data, b"" | b"." | b"..")
 }
 
 /// Whether the data at `place` starts `path` over, climbs out of a folder, or leaves a component or a stem empty.
-fn steers(path: &[u8], place: &Range<usize>) -> bool {
+fn escapes(path: &[u8], place: &Range<usize>) -> bool {
     let start = path[..place.start].rfind_byte(b'/').map_or(0, |slash| slash + 1);
     let end = path[place.end..].find_byte(b'/').map_or(path.len(), |slash| place.end + slash);
     let touched = &path[start..end];
@@ -117,32 +117,37 @@ fn steers(path: &[u8], place: &Range<usize>) -> bool {
         || touched.split_str("/").any(|part| matches!(part, b"" | b".."))
 }
 
-/// The data that would steer `value` if it were a path.
-pub fn steering(value: &Value) -> Option<Bytes> {
+/// The piece of data that makes `value` unsafe as an output path.
+pub fn unsafe_data_in(value: &Value) -> Option<Bytes> {
     match value {
-        Value::Traced(traced) => traced.steered_by.clone().or_else(|| steering(&traced.value)),
-        Value::Data(data) if might_steer(data) && steers(data, &(0..data.len())) => Some(data.clone()),
+        Value::Traced(traced) => traced.unsafe_data.clone().or_else(|| unsafe_data_in(&traced.value)),
+        Value::Data(data) if might_escape(data) && escapes(data, &(0..data.len())) => Some(data.clone()),
         _ => None,
     }
 }
 
-fn traced(value: Value, steered_by: Option<Bytes>, cut_from: Vec<Value>) -> Value {
-    if steered_by.is_none() && cut_from.is_empty() {
+fn traced(value: Value, unsafe_data: Option<Bytes>, cut_from: Vec<Value>) -> Value {
+    if unsafe_data.is_none() && cut_from.is_empty() {
         return value;
     }
-    Value::Traced(Rc::new(Traced { bulk: Bulk::around(cut_from.iter().chain([&value])), value, steered_by, cut_from }))
+    Value::Traced(Rc::new(Traced {
+        bulk: ValueSize::around(cut_from.iter().chain([&value])),
+        value,
+        unsafe_data,
+        cut_from,
+    }))
 }
 
-/// `path`, which is steered if `source` is.
-pub fn steered_like(source: &Value, path: Value) -> Value {
-    traced(path, steering(source), Vec::new())
+/// `path`, which is unsafe as an output if `source` is.
+pub fn as_safe_as(source: &Value, path: Value) -> Value {
+    traced(path, unsafe_data_in(source), Vec::new())
 }
 
 /// A folder need not exist, so the files that its path was made from are all that tells who writes there.
 pub fn as_folder(path: &Value) -> Answer<Value> {
     match path.plain() {
         Value::Dir(_) => Ok(path.clone()),
-        _ => Ok(traced(Value::Dir(bytes(path)?.clone()), steering(path), origins(&[path]))),
+        _ => Ok(traced(Value::Dir(bytes(path)?.clone()), unsafe_data_in(path), origins(&[path]))),
     }
 }
 
@@ -162,9 +167,9 @@ pub fn join_path(folder: &Value, name: &Value) -> Answer<Value> {
         Value::Phrase(phrase) => {
             let starts = phrase.path_starts.iter().copied().take_while(|start| *start == 0).collect();
             let path = Phrase { text: text.clone(), files: phrase.files.clone(), path_starts: starts };
-            traced(Value::Phrase(Rc::new(path)), steering(&joined), origins(&[folder, name]))
+            traced(Value::Phrase(Rc::new(path)), unsafe_data_in(&joined), origins(&[folder, name]))
         }
-        _ => steered_like(&joined, Value::File(text.clone())),
+        _ => as_safe_as(&joined, Value::File(text.clone())),
     })
 }
 
@@ -176,8 +181,8 @@ pub fn derived(source: &Value, text: &[u8]) -> Value {
         Value::Data(_) => Value::Data(text.into()),
         _ => with_paths(text, Vec::new(), if is_path { vec![0] } else { Vec::new() }),
     };
-    let steered_by = if let Value::Traced(traced) = source { traced.steered_by.clone() } else { None };
-    traced(value, steered_by.filter(|_| might_steer(text)), origins(&[source]))
+    let unsafe_data = if let Value::Traced(traced) = source { traced.unsafe_data.clone() } else { None };
+    traced(value, unsafe_data.filter(|_| might_escape(text)), origins(&[source]))
 }
 
 fn pieces<'a>(source: &Value, pieces: impl Iterator<Item = &'a [u8]>) -> Answer<Value> {
@@ -189,11 +194,11 @@ fn pieces<'a>(source: &Value, pieces: impl Iterator<Item = &'a [u8]>) -> Answer<
 fn replace(source: &Value, old: &Value, new: &Value) -> Answer<Value> {
     let (whole, old, replacement) = (bytes(source)?, bytes(old)?, bytes(new)?);
     if old.is_empty() {
-        return fault("the text to replace is empty");
+        return refuse("the text to replace is empty");
     }
     let found: Vec<usize> = whole.find_iter(old).take(MOST_ITEMS + 1).collect();
     if found.len() > MOST_ITEMS {
-        return fault(format!("`replace` may change at most {MOST_ITEMS} places"));
+        return refuse(format!("`replace` may change at most {MOST_ITEMS} places"));
     }
     check_text((whole.len() - found.len() * old.len()).saturating_add(found.len().saturating_mul(replacement.len())))?;
     check_items(found.len().saturating_mul(path_starts(new).len()))?;
@@ -217,10 +222,10 @@ fn replace(source: &Value, old: &Value, new: &Value) -> Answer<Value> {
         files => with_paths(&text, files, starts),
     };
     // What is left of the data decides: replacing its slashes is how an id is made safe.
-    let climbs = might_steer(&text) && steers(&text, &(0..text.len()));
+    let climbs = might_escape(&text) && escapes(&text, &(0..text.len()));
     let has_data = !is_data && matches!(new.plain(), Value::Data(_));
-    let steered_by = steering(source).or(steering(new)).or(has_data.then(|| replacement.clone()));
-    Ok(traced(value, steered_by.filter(|_| climbs), origins(&[source, new])))
+    let unsafe_data = unsafe_data_in(source).or(unsafe_data_in(new)).or(has_data.then(|| replacement.clone()));
+    Ok(traced(value, unsafe_data.filter(|_| climbs), origins(&[source, new])))
 }
 
 fn split_name(path: &[u8]) -> (&[u8], &[u8]) {
@@ -265,11 +270,11 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
         }
         (F::Parent, [path]) => {
             let folder = split_name(bytes(path)?).0;
-            traced(with_paths(folder, vec![Value::Dir(folder.into())], vec![0]), steering(path), origins(&[path]))
+            traced(with_paths(folder, vec![Value::Dir(folder.into())], vec![0]), unsafe_data_in(path), origins(&[path]))
         }
         (F::Replace, [text, old, new]) => replace(text, old, new)?,
         (F::Split, [text]) => pieces(text, bytes(text)?.fields())?,
-        (F::Split, [_, separator]) if bytes(separator)?.is_empty() => return fault("the separator is empty"),
+        (F::Split, [_, separator]) if bytes(separator)?.is_empty() => return refuse("the separator is empty"),
         (F::Split, [text, separator]) => pieces(text, bytes(text)?.split_str(bytes(separator)?))?,
         (F::Pad, [value, width]) => {
             let spelling = value.spelling().map_or_else(|| expected("a number", value), Ok)?;
@@ -287,10 +292,12 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
         (F::Items, [other]) => return expected("a record", other),
         (F::Env, [name, fallback @ ..]) => {
             let found = std::env::var_os(std::ffi::OsStr::from_bytes(bytes(name)?));
-            let error =
-                || Diagnostic::new(format!("the variable {name} is not set")).help("env(name, fallback) has a default");
+            let error = || {
+                Diagnostic::new(format!("the variable {name} is not set"))
+                    .help("set it, or give a default as in env(name, fallback)")
+            };
             found.map(|value| Value::text(value.as_bytes())).or(fallback.first().cloned()).ok_or_else(error)?
         }
-        _ => return fault("these are not the arguments that this function takes"),
+        _ => return refuse("these are not the arguments that this function takes"),
     })
 }

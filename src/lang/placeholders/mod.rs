@@ -13,8 +13,6 @@ mod tests;
 pub use bash::{NearMiss, Unclosed};
 pub use datum::Datum;
 pub use language::Language;
-// MERGE: in lang/workflow.rs and lang/check/, write PlaceholderContext and PlaceholderType for these; then delete this.
-pub use {PlaceholderContext as Place, PlaceholderType as Shape};
 
 /// Stands for a placeholder in the text that the lexers read.
 const PLACEHOLDER: u8 = 0;

@@ -1,7 +1,7 @@
 //! How the manager and a job's worker learn that the other has written something.
 
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::process::{ChildStdin, ChildStdout};
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ impl Channel {
         if let Self::Pipes(pipes) = self
             && let Some((to_worker, from_worker)) = take_pipes()
         {
-            crate::worker::set_nonblocking(to_worker.as_raw_fd());
+            crate::sys::pipe::set_nonblocking(&to_worker);
             let from_worker = pipe::Receiver::from_owned_fd(OwnedFd::from(from_worker));
             *pipes = from_worker.ok().map(|from_worker| Pipes { to_worker, from_worker, is_closed: false });
         }

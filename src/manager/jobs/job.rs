@@ -13,7 +13,7 @@ use crate::record::{
     Appender, Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, Outcome, TaskResult, TaskSpec, WorkerCommand,
     WorkerEvent,
 };
-use crate::state::{Batch, Held, Ledger, OpenJob, Prepared};
+use crate::state::{AssignedTask, Batch, Ledger, OpenJob, PreparedTask};
 use crate::sys::Instant;
 
 /// A long list of inputs is written out as it is encoded, so that it is never all in memory.
@@ -107,7 +107,7 @@ impl TrackedJob {
     }
 
     pub fn task_count(&self) -> usize {
-        self.state.held.len()
+        self.state.assigned.len()
     }
 
     /// The only place where `life` changes.
@@ -147,8 +147,8 @@ impl TrackedJob {
             has_started: state.has_started,
             exit: state.exit_record.map(exit),
             is_unreadable: self.is_unreadable,
-            holds_tasks: !state.held.is_empty(),
-            has_running_tasks: state.has_started && state.held.values().any(|task| task.started_ms.is_some()),
+            holds_tasks: !state.assigned.is_empty(),
+            has_running_tasks: state.has_started && state.assigned.values().any(|task| task.started_ms.is_some()),
             has_interrupted_tasks: !self.interrupted.is_empty(),
             was_near_walltime: self.was_interrupted_near_walltime(ledger).unwrap_or(false),
             has_queue: self.capabilities().has_queue,
@@ -183,9 +183,9 @@ impl TrackedJob {
     }
 
     /// Sends those of a task's long lists of inputs that the worker does not have yet.
-    pub fn send_input_sets(&mut self, task: &Prepared, ledger: &mut Ledger) -> io::Result<()> {
+    pub fn send_input_sets(&mut self, task: &PreparedTask, ledger: &mut Ledger) -> io::Result<()> {
         let mut sent = std::mem::take(&mut self.sent_sets);
-        for command in task.input_orders(|digest| !sent.insert(digest)) {
+        for command in task.input_commands(|digest| !sent.insert(digest)) {
             self.unsent.push(&command);
             if self.unsent.pending_bytes() > LARGEST_BUFFER {
                 self.deliver(ledger)?;
@@ -197,7 +197,7 @@ impl TrackedJob {
 
     pub fn send_task(&mut self, spec: TaskSpec) {
         tracing::debug!(task = spec.name, job = self.number(), "assigned");
-        self.state.held.insert(spec.attempt, Held { key: spec.key, ..Held::default() });
+        self.state.assigned.insert(spec.attempt, AssignedTask { key: spec.key, ..AssignedTask::default() });
         self.unsent.push(&WorkerCommand::Run(Box::new(spec)));
         self.channel.note_activity();
     }
@@ -250,7 +250,7 @@ impl TrackedJob {
 
     /// The attempts that the job's end cut short, each with its peak memory.
     pub fn attempts_cut_short(&self) -> Vec<(Attempt, u64)> {
-        let running = self.state.held.iter().filter(|(_, task)| task.started_ms.is_some());
+        let running = self.state.assigned.iter().filter(|(_, task)| task.started_ms.is_some());
         let interrupted = self.interrupted.iter().map(|result| (result.attempt, result.ended.usage.peak_mem));
         running.map(|(attempt, task)| (*attempt, task.peak_mem)).chain(interrupted).collect()
     }
@@ -262,7 +262,7 @@ impl TrackedJob {
         ledger: &Ledger,
         outcome_of: impl Fn(Attempt) -> Outcome,
     ) -> io::Result<DrainedJob> {
-        let mut drained = DrainedJob { problem: end.problem(|| self.state.last_words()), ..DrainedJob::default() };
+        let mut drained = DrainedJob { problem: end.problem(|| self.state.output_tail()), ..DrainedJob::default() };
         if self.state.exit_record.is_none() {
             let note_move = |task: &str, path: &bstr::BString| drained.moved_outputs.push((task.into(), path.clone()));
             drained.results = self.state.salvage(ledger, &outcome_of, note_move)?;
@@ -275,7 +275,7 @@ impl TrackedJob {
             result.ended.outcome = outcome_of(result.attempt);
             drained.results.push(result);
         }
-        drained.unreported = std::mem::take(&mut self.state.held).into_keys().collect();
+        drained.unreported = std::mem::take(&mut self.state.assigned).into_keys().collect();
         self.apply(JobEvent::Drained);
         tracing::info!(job = self.number(), id = self.id, ?end, problem = drained.problem, "job ended");
         Ok(drained)
@@ -284,7 +284,7 @@ impl TrackedJob {
     /// For a job that the scheduler did not take. Should it start anyway, it finds no inbox and exits.
     pub fn discard(self) -> impl Iterator<Item = Attempt> {
         self.state.revoke();
-        self.state.held.into_keys()
+        self.state.assigned.into_keys()
     }
 }
 

@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::schedulers::ClientId;
 use crate::config::Config;
 use crate::record::{Attempt, JobConfig, JobFiles, JobNumber, WorkerCommand, now_ms, refresh_folder};
-use crate::schedule::Shape;
+use crate::schedule::JobShape;
 use crate::state::{Batch, Conclusion, Entry, FORMAT, Ledger, OpenJob};
 use crate::sys::Instant;
 
@@ -37,7 +37,7 @@ pub struct JobTracker {
 }
 
 /// The ledger's record of a new submission. Its name is unique, so that it can be found if the reply is lost.
-pub fn new_batch(numbers: Range<JobNumber>, shape: &Shape, step_name: &str, config: &Config, run: u32) -> Batch {
+pub fn new_batch(numbers: Range<JobNumber>, shape: &JobShape, step_name: &str, config: &Config, run: u32) -> Batch {
     let label: String = step_name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
     Batch {
         first: numbers.start,
@@ -93,7 +93,7 @@ impl JobTracker {
     }
 
     /// Records a submission in the ledger, and begins the inbox of each of its jobs.
-    pub fn open(&mut self, batch: Batch, shape: &Shape, client: ClientId, ledger: &mut Ledger) {
+    pub fn open(&mut self, batch: Batch, shape: &JobShape, client: ClientId, ledger: &mut Ledger) {
         let first = batch.first;
         ledger.add(Entry::Submitting(batch));
         let Some(batch) = ledger.jobs.get(&first).map(|record| &record.batch) else { return };

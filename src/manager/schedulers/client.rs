@@ -87,8 +87,9 @@ impl SchedulerClient {
         self.executor.clone().map_err(Unanswered)
     }
 
-    pub fn remark(&self) -> Option<&String> {
-        self.remark.as_ref().map(|(Remark::JobWaits(text) | Remark::CallFailed(text))| text)
+    pub fn remark(&self) -> Option<(String, bool)> {
+        let remark @ (Remark::JobWaits(text) | Remark::CallFailed(text)) = self.remark.as_ref()?;
+        Some((text.clone(), matches!(remark, Remark::JobWaits(_))))
     }
 
     /// A status call has succeeded. `reason` is why a job waits, if that is worth showing.

@@ -92,8 +92,9 @@ impl Schedulers {
     }
 
     /// Why jobs are not making progress, if that is known.
-    pub fn remark(&self) -> Option<String> {
-        self.clients.iter().find_map(|client| client.remark().cloned())
+    /// The flag says whether it is the scheduler's reason for keeping a job waiting.
+    pub fn remark(&self) -> Option<(String, bool)> {
+        self.clients.iter().find_map(SchedulerClient::remark)
     }
 
     pub fn note_run_ending(&mut self) {
@@ -195,15 +196,15 @@ impl Schedulers {
     ) -> Option<SubmissionResult> {
         let (interval, max_silence) = (self.status_interval(), self.pools.config.limits.max_silence);
         let state = &mut self.clients[client.0];
-        let settled = |numbers, ids| Some(SubmissionResult { client, numbers, ids });
+        let task_settings = |numbers, ids| Some(SubmissionResult { client, numbers, ids });
         let problem = match reply {
             ReplyKind::Submitted(name, numbers, result) => match result {
-                Ok(ids) => return settled(numbers, Ok(ids)),
-                Err(SubmitError::Refused(error)) => return settled(numbers, Err(Rejection::Refused(error))),
-                Err(SubmitError::ArrayTooLarge(_)) => return settled(numbers, Err(Rejection::ArrayTooLarge)),
+                Ok(ids) => return task_settings(numbers, Ok(ids)),
+                Err(SubmitError::Refused(error)) => return task_settings(numbers, Err(Rejection::Refused(error))),
+                Err(SubmitError::ArrayTooLarge(_)) => return task_settings(numbers, Err(Rejection::ArrayTooLarge)),
                 Err(SubmitError::Quota(error)) => {
                     reporter.quota_reached(&error);
-                    return settled(numbers, Err(Rejection::Quota));
+                    return task_settings(numbers, Err(Rejection::Quota));
                 }
                 Err(SubmitError::Uncertain(error)) => {
                     state.look_for(&name, numbers, error.clone());
@@ -211,7 +212,7 @@ impl Schedulers {
                 }
             },
             ReplyKind::Found(numbers, Ok(found)) => {
-                return state.note_lookup(&numbers, found, max_silence).and_then(|ids| settled(numbers, ids));
+                return state.note_lookup(&numbers, found, max_silence).and_then(|ids| task_settings(numbers, ids));
             }
             ReplyKind::Found(numbers, Err(error)) => {
                 state.retry_lookup(&numbers, interval);

@@ -10,7 +10,8 @@ use super::states::ServiceStates;
 use super::{PendingEffects, ServiceContext, ServiceEffect};
 use crate::config::Needs;
 use crate::lang::Id;
-use crate::plan::{Plan, State};
+use crate::plan::services::refusal_of;
+use crate::plan::{NodeState, Plan};
 
 /// What a group's consumers have in common. Against the limits, any one of them can stand for the others.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -135,7 +136,7 @@ impl ConsumerGroups {
         effects: &mut PendingEffects,
     ) -> bool {
         let Some(sample) = self.waiting.get(key).map(|group| group.sample) else { return true };
-        if let Some(error) = run.plan.refusal_of(sample, &key.services, run.own_jobs) {
+        if let Some(error) = refusal_of(run.plan, sample, &key.services, run.own_jobs) {
             self.waiting.remove(key).iter_mut().for_each(|group| group.fail(&error.message, run, effects));
             return true;
         }
@@ -173,12 +174,15 @@ impl ConsumerGroup {
 }
 
 fn is_unfinished(task: Id, plan: &Plan) -> bool {
-    plan.dag()[task].state == State::Active
+    plan.dag()[task].state == NodeState::Active
 }
 
 /// Services on this machine count against no limit. So they are started only for as many consumers as can run at once.
 fn would_overfill_machine(consumers: &[Id], plan: &Plan) -> bool {
-    let needs = consumers.iter().filter_map(|task| plan.settled(*task).ok()).map(|settled| settled.needs.clone());
+    let needs = consumers
+        .iter()
+        .filter_map(|task| plan.task_settings(*task).ok())
+        .map(|task_settings| task_settings.needs.clone());
     let here: Vec<Rc<Needs>> = needs.filter(|needs| needs.executor.capabilities().shares_machine).collect();
     let cores: u32 = here.iter().map(|needs| needs.resources.total_cores()).sum();
     here.first().is_some_and(|needs| cores > plan.pools.get(needs.executor).machine().cores)

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use super::states::{ServiceState, ServiceStates};
 use super::{PendingEffects, ServiceContext};
 use crate::lang::Id;
-use crate::plan::State;
+use crate::plan::NodeState;
+use crate::plan::services::is_service;
 use crate::record::{Attempt, Fingerprint, JobNumber, TaskSpec};
 use crate::state::StalenessCheck;
 
@@ -163,9 +164,9 @@ impl InheritedService {
 /// For each of the plan's services that could start: the attempt of an earlier manager at it, if there is one.
 fn inherited_attempts(run: &ServiceContext, staleness: &StalenessCheck) -> FxHashMap<Id, Attempt> {
     let plan = run.plan;
-    let tasks = (0..plan.workflow.steps.len()).flat_map(|step| plan.values.rows_of(step).to_vec());
-    let services = tasks.filter(|task| plan.dag()[*task].state == State::Done && plan.is_service(*task));
-    services.filter_map(|service| Some((service, staleness.flight_of(plan, service)?.0))).collect()
+    let tasks = (0..plan.workflow.steps.len()).flat_map(|step| plan.values.tasks_of(step).to_vec());
+    let services = tasks.filter(|task| plan.dag()[*task].state == NodeState::Done && is_service(plan, *task));
+    services.filter_map(|service| Some((service, staleness.inherited.attempt_for(plan, service)?))).collect()
 }
 
 fn stop(attempt: Attempt, run: &ServiceContext, effects: &mut PendingEffects) {

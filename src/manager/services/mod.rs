@@ -14,6 +14,7 @@ use super::attempts::RunningAttempts;
 use super::jobs::JobTracker;
 use crate::lang::Id;
 use crate::plan::Plan;
+use crate::plan::services::{exceeded_limit, has_later_user, has_services};
 use crate::record::{Attempt, JobNumber, TaskSpec};
 use crate::schedule::Dispatcher;
 use crate::state::StalenessCheck;
@@ -51,7 +52,7 @@ impl ServiceContext<'_> {
 
     /// Whether the limits allow these tasks to run all at once.
     fn has_room_for(&self, tasks: &[&[Id]]) -> bool {
-        self.plan.crowding(&tasks.concat(), self.own_jobs).is_none()
+        exceeded_limit(self.plan, &tasks.concat(), self.own_jobs).is_none()
     }
 }
 
@@ -88,7 +89,7 @@ pub struct Services {
 
 impl Services {
     pub fn new(plan: &Plan) -> Self {
-        Self { are_in_workflow: plan.has_services(), ..Self::default() }
+        Self { are_in_workflow: has_services(plan), ..Self::default() }
     }
 
     /// Whether the task is a service that this run has started.
@@ -110,7 +111,7 @@ impl Services {
         if !self.are_in_workflow {
             return true;
         }
-        let Ok(needs) = plan.settled(task).map(|settled| settled.needs.clone()) else { return true };
+        let Ok(needs) = plan.task_settings(task).map(|task_settings| task_settings.needs.clone()) else { return true };
         if needs.is_service {
             return self.states.start(task);
         }
@@ -197,7 +198,7 @@ impl Services {
         let can_go_on = self.can_go_on_beside(&live, run);
         let awaited: FxHashSet<Id> = self.groups.services_awaited(if can_go_on { usize::MAX } else { 1 }).collect();
         idle.retain(|service| {
-            let is_of_use = awaited.contains(service) || can_go_on && run.plan.has_later_user(*service);
+            let is_of_use = awaited.contains(service) || can_go_on && has_later_user(run.plan, *service);
             !is_of_use || self.lost_by(*service).is_some()
         });
         idle.iter().for_each(|service| self.states.set(*service, ServiceState::Stopping));

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{PendingEffects, ServiceContext, ServiceEffect};
 use crate::lang::Id;
 use crate::plan::Plan;
+use crate::plan::services::services_of;
 use crate::record::{Attempt, JobNumber};
 
 /// A service that has no state is down, and can be started.
@@ -74,7 +75,7 @@ impl ServiceStates {
 
     /// Asks the plan, and remembers the answer for [`Self::used_by`].
     pub fn find_used_by(&mut self, task: Id, plan: &Plan) -> Rc<[Id]> {
-        let services = plan.services_of(task, &mut self.known);
+        let services = services_of(plan, task, &mut self.known);
         if !services.is_empty() {
             self.uses.insert(task, services.clone());
         }

@@ -73,7 +73,7 @@ impl Dispatcher {
         {
             let mean = self.steps[task.step as usize].mean_duration();
             let load = mean.map_or(0.0, |mean| job.shape.load_of(&task.needs, mean));
-            self.actions.push(Action::Assign { job: number, ticket: task.clone(), is_unproven: false });
+            self.actions.push(Action::Assign { job: number, task: task.clone(), is_unproven: false });
             self.add_task(number, task, load);
         }
     }
@@ -114,7 +114,7 @@ impl Dispatcher {
             let Some(bundle_size) = bundle_size else { continue };
             for _ in 0..bundle_size {
                 let Some(task) = self.queues.pop(queue) else { break };
-                self.actions.push(Action::Assign { job: number, ticket: task.clone(), is_unproven });
+                self.actions.push(Action::Assign { job: number, task: task.clone(), is_unproven });
                 self.add_task(number, task, 0.0);
             }
             self.actions.push(Action::Close(number));

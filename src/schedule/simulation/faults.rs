@@ -10,7 +10,7 @@ use flow_executors::{Kind, Resources};
 use super::{Flaw, HOUR, SimTask, WaitModel, Workload, quota};
 use crate::config::{Ceiling, Needs, Rate};
 use crate::lang::Id;
-use crate::plan::State;
+use crate::plan::NodeState;
 use crate::schedule::Quota;
 use crate::simulation::{for_each_seed, pick};
 
@@ -88,17 +88,17 @@ fn check(workload: &Workload) {
     for (id, task) in workload.tasks.iter().enumerate() {
         let (state, history) = (figures.states[id], &figures.history[id]);
         let is_any_input =
-            |wanted: &[State]| task.after.iter().any(|it| wanted.contains(&figures.states[*it as usize]));
+            |wanted: &[NodeState]| task.after.iter().any(|it| wanted.contains(&figures.states[*it as usize]));
         let is_explained = match state {
-            State::Done => history.has_succeeded,
+            NodeState::Done => history.has_succeeded,
             _ if history.has_succeeded => false,
-            State::Failed => {
+            NodeState::Failed => {
                 history.failures + history.overruns + history.losses / 3 > workload.steps[task.step as usize].retries
                     || history.had_no_job
             }
-            State::Blocked => is_any_input(&[State::Failed, State::Blocked]),
-            State::Active => figures.is_halted[task.step as usize],
-            State::Waiting => is_any_input(&[State::Active, State::Waiting]),
+            NodeState::Blocked => is_any_input(&[NodeState::Failed, NodeState::Blocked]),
+            NodeState::Active => figures.is_halted[task.step as usize],
+            NodeState::Waiting => is_any_input(&[NodeState::Active, NodeState::Waiting]),
         };
         assert!(is_explained && !history.is_running, "task {id} ends as {state:?}: {task:?}, {history:?}");
     }

@@ -8,7 +8,7 @@ use flow_executors::Ending;
 use super::Workload;
 use super::cluster::{SimAttempt, SimCluster, SimCommand, SimEvent};
 use crate::lang::Id;
-use crate::plan::{Dag, Kind, State};
+use crate::plan::{Dag, DagNodeKind, NodeState};
 use crate::record::{Ended, JobNumber, Outcome, TaskResult, TaskSpec, Usage};
 use crate::schedule::{Action, Dispatcher, FollowUp, JobShape, KilledTask, QueuedTask, Rejection, Seconds};
 
@@ -68,13 +68,13 @@ impl<'a> SimManager<'a> {
     pub fn start(workload: &'a Workload, disk: SavedState, now: Seconds) -> Self {
         let mut dag = Dag::new(workload.steps.len());
         for task in &workload.tasks {
-            let id = dag.add(Kind::Task, task.step as usize, 0.0);
+            let id = dag.add(DagNodeKind::Task, task.step as usize, 0.0);
             task.after.iter().for_each(|before| dag.depend(id, *before, false));
             dag.want(id);
             dag.release(id);
         }
         let weights: Vec<f32> = workload.steps.iter().map(|it| it.resources.walltime.unwrap_or(1) as f32).collect();
-        assert_eq!(dag.measure(&weights), None);
+        assert_eq!(dag.work_out_heights(&weights), None);
         let mut dispatcher = Dispatcher::new(workload.steps.len(), disk.next_job);
         dispatcher.allow(workload.quota.clone(), disk.submissions.clone());
         for (state, needs) in dispatcher.steps.iter_mut().zip(&workload.steps) {
@@ -142,8 +142,8 @@ impl<'a> SimManager<'a> {
             while let Some(task) = self.dag.next_ready(true) {
                 self.examine(task);
             }
-            for (census, step) in self.dag.census.iter().zip(&mut self.dispatcher.steps) {
-                step.coming = census.count(State::Waiting);
+            for (counts, step) in self.dag.counts.iter().zip(&mut self.dispatcher.steps) {
+                step.coming = counts.count(NodeState::Waiting);
             }
             let actions = self.dispatcher.decide(now);
             if actions.is_empty() {
@@ -177,7 +177,7 @@ impl<'a> SimManager<'a> {
                 self.disk.unanswered.push(PendingAnswer { first, count, answer, due });
                 cluster.clock.wake_manager_at(due);
             }
-            Action::Assign { job, ticket: queued, .. } => {
+            Action::Assign { job, task: queued, .. } => {
                 let attempt = SimAttempt { task: queued.task, needs: queued.needs, try_number: queued.try_number };
                 self.job(job)
                     .held
@@ -327,7 +327,7 @@ impl<'a> SimManager<'a> {
         }
     }
 
-    pub fn states(&self) -> Vec<State> {
+    pub fn states(&self) -> Vec<NodeState> {
         self.dag.ids().map(|task| self.dag[task].state).collect()
     }
 

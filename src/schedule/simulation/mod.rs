@@ -17,7 +17,7 @@ use flow_executors::{Kind, NodeKind};
 use super::{Quota, Seconds};
 use crate::config::Needs;
 use crate::lang::Id;
-use crate::plan::State;
+use crate::plan::NodeState;
 use crate::record::JobNumber;
 use cluster::SimCluster;
 use manager::{SavedState, SimManager};
@@ -128,7 +128,7 @@ struct Figures {
     idle: f64,
     jobs: usize,
     /// By task.
-    states: Vec<State>,
+    states: Vec<NodeState>,
     history: Vec<cluster::TaskHistory>,
     /// By step.
     is_halted: Vec<bool>,

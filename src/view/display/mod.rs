@@ -17,7 +17,7 @@ use super::lowered::lowered_settings;
 use super::{counted, failure, is_coloured, painted, print, progress, roughly, tell};
 use crate::config::Needs;
 use crate::manager::{Event, Observer};
-use crate::plan::{Plan, State};
+use crate::plan::{NodeState, Plan};
 use crate::record::{Outcome, TaskResult};
 use crate::state::{Conclusion, JobCounts, Run, StepProgress};
 use closing::Closing;
@@ -94,10 +94,10 @@ impl Display {
     fn begin(&mut self, plan: &Plan) {
         self.closing = Closing::new(plan);
         lowered_settings(plan).into_iter().for_each(|line| self.observe(Event::Note(&line)));
-        let census = plan.dag().census.clone();
+        let counts = plan.dag().counts.clone();
         let (total, done) =
-            census.iter().fold((0, 0), |(total, done), it| (total + it.total(), done + it.count(State::Done)));
-        let is_growing = census.iter().any(|census| census.unexpanded > 0);
+            counts.iter().fold((0, 0), |(total, done), it| (total + it.total(), done + it.count(NodeState::Done)));
+        let is_growing = counts.iter().any(|counts| counts.unexpanded > 0);
         if total > done || is_growing {
             let known = format!("{}{}", counted(total, "task"), if is_growing { " so far" } else { "" });
             let file = plan.workflow.sources.first().map_or("", |source| &source.path);

@@ -35,11 +35,9 @@ impl PlainProgress {
                 lines.push(format!("{}: {}", step.name, progress::counts(step)));
             }
         }
-        // MERGE: `let is_held_up = jobs.is_held_by_scheduler;`, once `JobCounts` has the field (see state/entry.rs).
-        let is_held_up = jobs.remark.as_ref().is_some_and(|remark| remark.starts_with("job "));
-        if self.last_line.elapsed() >= self.interval || is_held_up && !self.has_told_of_queue {
+        if self.last_line.elapsed() >= self.interval || jobs.is_held_by_scheduler && !self.has_told_of_queue {
             (self.last_line, self.interval) = (Instant::now(), (self.interval * 2).min(LONGEST_INTERVAL));
-            self.has_told_of_queue |= is_held_up;
+            self.has_told_of_queue |= jobs.is_held_by_scheduler;
             lines.push(progress::headline(steps, jobs, elapsed));
         }
         lines

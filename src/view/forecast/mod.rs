@@ -13,9 +13,9 @@ use super::progress::dependency_order;
 use super::tasks;
 use crate::lang::{Id, Setting};
 use crate::launch::Launch;
-use crate::manager::quota_of;
-use crate::plan::{Kind, Plan, Settled, State};
-use crate::schedule::Shape;
+use crate::plan::{DagNodeKind, NodeState, Plan, TaskSettings};
+use crate::schedule::JobShape;
+use crate::schedule::quota_of;
 use crate::state::{Ledger, Liveness, Reason, TaskStatus};
 
 #[derive(Default)]
@@ -31,11 +31,11 @@ struct StepForecast {
     known_after: Vec<String>,
     /// Why its tasks would run, with how many have each reason.
     reasons: BTreeMap<String, u32>,
-    settled: Option<Rc<Settled>>,
+    task_settings: Option<Rc<TaskSettings>>,
     /// The most jobs that it would take.
     jobs: u32,
     /// What each job asks for.
-    shape: Option<Shape>,
+    shape: Option<JobShape>,
     /// How many of its tasks can run at once.
     width: u32,
     mean_seconds: Option<f64>,
@@ -50,7 +50,8 @@ pub struct Forecast<'a> {
 fn within_limit(plan: &Plan) -> Vec<bool> {
     let dag = plan.dag();
     let mut is_within = vec![true; dag.ids().len()];
-    let is_kept_back = |id: &Id| dag[*id].kind == Kind::Task && !dag[*id].has_ended() && plan.is_beyond_limit(*id);
+    let is_kept_back =
+        |id: &Id| dag[*id].kind == DagNodeKind::Task && !dag[*id].has_ended() && plan.is_beyond_limit(*id);
     let mut unvisited: Vec<Id> = dag.ids().filter(|id| plan.is_limited() && is_kept_back(id)).collect();
     while let Some(id) = unvisited.pop() {
         if std::mem::replace(&mut is_within[id as usize], false) {
@@ -68,7 +69,7 @@ fn tasks_in_jobs(launch: &Launch) -> FxHashSet<Id> {
     // An attached job ends with its manager, so without a manager its tasks will run again.
     let is_managed = staleness.ledger.runs.last().is_some_and(|run| run.liveness() != Liveness::Over);
     let going_on = || launch.inherited.iter().filter(|job| is_managed || !job.job_config.is_attached);
-    let goes_on = |attempt| going_on().any(|job| job.held.contains_key(attempt));
+    let goes_on = |attempt| going_on().any(|job| job.assigned.contains_key(attempt));
     let in_flight =
         preflight.others.iter().filter(|(_, status)| matches!(status, TaskStatus::InFlight(it) if goes_on(it)));
     in_flight.map(|(task, _)| *task).collect()
@@ -80,7 +81,9 @@ impl<'a> Forecast<'a> {
         let (dag, is_within, usage) = (plan.dag(), within_limit(plan), staleness.ledger.usage_by_step());
         let mut steps: Vec<StepForecast> = plan.workflow.steps.iter().map(|_| StepForecast::default()).collect();
         let in_flight = tasks_in_jobs(launch);
-        for task in dag.ids().filter(|id| dag[*id].kind == Kind::Task && dag[*id].is_wanted && !dag[*id].has_ended()) {
+        for task in
+            dag.ids().filter(|id| dag[*id].kind == DagNodeKind::Task && dag[*id].is_wanted && !dag[*id].has_ended())
+        {
             let step = &mut steps[dag[task].step as usize];
             if in_flight.contains(&task) {
                 step.in_flight += 1;
@@ -94,12 +97,12 @@ impl<'a> Forecast<'a> {
         for ((index, step), known_after) in steps.iter_mut().enumerate().zip(tasks::known_after(plan)) {
             step.index = index;
             step.name = plan.workflow.steps[index].name.clone();
-            step.tasks = dag.census[index].total();
-            step.up_to_date = dag.census[index].count(State::Done);
+            step.tasks = dag.counts[index].total();
+            step.up_to_date = dag.counts[index].count(NodeState::Done);
             step.known_after = known_after.unwrap_or_default();
             step.mean_seconds = usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds());
-            let first_settled = step.to_run.first().and_then(|task| plan.settled(*task).ok());
-            step.settled = first_settled.or_else(|| plan.typical_settings(index));
+            let first_settled = step.to_run.first().and_then(|task| plan.task_settings(*task).ok());
+            step.task_settings = first_settled.or_else(|| plan.typical_settings(index));
             step.add_general_reasons(plan, &staleness.ledger);
             step.estimate_jobs(plan);
         }
@@ -117,10 +120,10 @@ impl<'a> Forecast<'a> {
 
     /// With `job_size = auto`, steps that need the same resources share jobs, so only the step with the most counts.
     fn jobs(&self) -> u32 {
-        let mut shared: Vec<(&Shape, u32)> = Vec::new();
+        let mut shared: Vec<(&JobShape, u32)> = Vec::new();
         let mut bundled = 0;
         for (step, shape) in self.steps.iter().filter_map(|step| Some((step, step.shape.as_ref()?))) {
-            let size = |shape: &Shape| Resources { walltime: None, ..shape.resources.clone() };
+            let size = |shape: &JobShape| Resources { walltime: None, ..shape.resources.clone() };
             match shared.iter_mut().find(|(known, _)| size(known) == size(shape)) {
                 _ if !step.is_auto() => bundled += step.jobs,
                 Some((_, jobs)) => *jobs = step.jobs.max(*jobs),
@@ -135,7 +138,7 @@ impl<'a> Forecast<'a> {
     fn core_hours(&self) -> Option<(f64, bool)> {
         let mut sum = (0.0, false);
         for step in self.steps.iter().filter(|step| !step.to_run.is_empty()) {
-            let needs = &step.settled.as_ref()?.needs;
+            let needs = &step.task_settings.as_ref()?.needs;
             let seconds = step.mean_seconds.or(needs.resources.walltime.map(|walltime| walltime as f64))?;
             let hours = seconds / 3600.0 * f64::from(needs.resources.total_cores()) * step.to_run.len() as f64;
             sum = (sum.0 + hours, sum.1 || step.mean_seconds.is_none());
@@ -157,9 +160,9 @@ impl<'a> Forecast<'a> {
     }
 
     fn settings_of(&self, step: &StepForecast) -> Vec<(Setting, String, String)> {
-        let Some(settled) = &step.settled else { return Vec::new() };
+        let Some(task_settings) = &step.task_settings else { return Vec::new() };
         let describe = |chosen: &crate::config::Chosen| {
-            let value = settled.values.get(chosen.setting);
+            let value = task_settings.values.get(chosen.setting);
             let shown = if chosen.varies() { format!("{value} for the first task") } else { value.to_string() };
             let shown = shown.replace(crate::record::TMP_PLACEHOLDER, "tmp");
             (!value.is_none()).then(|| (chosen.setting, shown, chosen.origin.to_string()))
@@ -172,7 +175,7 @@ impl<'a> Forecast<'a> {
             let setting = |(setting, value, from): (Setting, String, String)| {
                 (setting.name().to_owned(), json!({"value": value, "from": from}))
             };
-            let request = step.shape.as_ref().map(|Shape { resources, slots, .. }| {
+            let request = step.shape.as_ref().map(|JobShape { resources, slots, .. }| {
                 let nodes = resources.nodes();
                 json!({
                     "nodes": nodes, "cores": resources.cores, "mem": resources.mem,
@@ -182,7 +185,7 @@ impl<'a> Forecast<'a> {
             json!({
                 "name": step.name, "tasks": step.tasks, "to_run": step.to_run.len(), "up_to_date": step.up_to_date,
                 "in_flight": step.in_flight, "known_after": step.known_after, "reasons": step.reasons,
-                "executor": step.settled.as_ref().map(|settled| settled.needs.executor),
+                "executor": step.task_settings.as_ref().map(|task_settings| task_settings.needs.executor),
                 "jobs": step.jobs, "job_request": request,
                 "settings": self.settings_of(step).into_iter().map(setting).collect::<serde_json::Map<_, _>>(),
             })
@@ -198,12 +201,13 @@ impl<'a> Forecast<'a> {
 
 impl StepForecast {
     fn is_auto(&self) -> bool {
-        self.settled.as_ref().is_some_and(|settled| settled.needs.job_size.is_none())
+        self.task_settings.as_ref().is_some_and(|task_settings| task_settings.needs.job_size.is_none())
     }
 
     /// Counts the tasks for which the staleness check gave no reason: new ones, and those that wait for another.
     fn add_general_reasons(&mut self, plan: &Plan, ledger: &Ledger) {
-        let may_rerun = |task: &&Id| plan.dag()[**task].state == State::Waiting && ledger.has_result(plan.key(**task));
+        let may_rerun =
+            |task: &&Id| plan.dag()[**task].state == NodeState::Waiting && ledger.has_result(plan.key(**task));
         let later = if ledger.has_earlier_runs() { self.to_run.iter().filter(may_rerun).count() as u32 } else { 0 };
         let new = (self.to_run.len() as u32).saturating_sub(later + self.reasons.values().sum::<u32>());
         let general =
@@ -213,7 +217,10 @@ impl StepForecast {
 
     fn estimate_jobs(&mut self, plan: &Plan) {
         let tasks = self.to_run.len() as u32;
-        let Some(needs) = self.settled.as_ref().map(|settled| &settled.needs).filter(|_| tasks > 0) else { return };
+        let Some(needs) = self.task_settings.as_ref().map(|task_settings| &task_settings.needs).filter(|_| tasks > 0)
+        else {
+            return;
+        };
         let quota = quota_of(&plan.pools.get(needs.executor), 0);
         if needs.executor.capabilities().shares_machine {
             let by_mem = quota.machine.mem.zip(needs.resources.mem).map_or(u64::MAX, |(has, each)| has / each.max(1));
@@ -221,7 +228,7 @@ impl StepForecast {
                 .min(quota.max_jobs)
                 .min(by_mem.min(u32::MAX.into()) as u32);
         } else {
-            let (jobs, shape) = Shape::expected(needs, tasks, self.mean_seconds, &quota);
+            let (jobs, shape) = JobShape::expected(needs, tasks, self.mean_seconds, &quota);
             (self.jobs, self.width, self.shape) =
                 (jobs, jobs.min(quota.max_jobs).saturating_mul(shape.slots), Some(shape));
         }

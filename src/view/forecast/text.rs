@@ -123,7 +123,7 @@ impl StepForecast {
     }
 
     fn jobs_line(&self) -> Option<String> {
-        let (shape, needs) = (self.shape.as_ref()?, &self.settled.as_ref()?.needs);
+        let (shape, needs) = (self.shape.as_ref()?, &self.task_settings.as_ref()?.needs);
         let asked = &shape.resources;
         let nodes = asked.layout.map(|layout| format!("{} of ", counted(layout.nodes, "node"))).unwrap_or_default();
         let mut request = vec![format!("{nodes}{}", counted(asked.cores, "core"))];
@@ -141,7 +141,7 @@ impl StepForecast {
     }
 
     fn layout_line(&self) -> Option<String> {
-        let needs = &self.settled.as_ref()?.needs;
+        let needs = &self.task_settings.as_ref()?.needs;
         let layout = needs.resources.layout?;
         let room = |cores: u32, mem: Option<u64>| match mem {
             Some(mem) => format!("{} and {}", counted(cores, "core"), units::size(mem)),

@@ -3,7 +3,7 @@
 mod layout;
 mod svg;
 
-use crate::plan::{Plan, State};
+use crate::plan::{NodeState, Plan};
 use crate::state::StepProgress;
 
 pub struct Graph {
@@ -57,16 +57,16 @@ impl Graph {
 
     /// For a plan in which the tasks that are up to date are marked as done.
     pub fn of_plan(plan: &Plan) -> Self {
-        let (before, census) = (plan.steps_before(), plan.dag().census.clone());
-        let progress = |((step, after), census): ((&crate::lang::Step, _), crate::plan::Census)| StepProgress {
+        let (before, counts) = (plan.steps_before(), plan.dag().counts.clone());
+        let progress = |((step, after), counts): ((&crate::lang::Step, _), crate::plan::StepCounts)| StepProgress {
             name: step.name.clone(),
             after,
-            total: census.total(),
-            done: census.count(State::Done),
-            is_growing: census.unexpanded > 0,
+            total: counts.total(),
+            done: counts.count(NodeState::Done),
+            is_growing: counts.unexpanded > 0,
             ..StepProgress::default()
         };
-        Self::new(&plan.workflow.steps.iter().zip(before).zip(census).map(progress).collect::<Vec<_>>())
+        Self::new(&plan.workflow.steps.iter().zip(before).zip(counts).map(progress).collect::<Vec<_>>())
     }
 
     /// A step's name is letters, digits, `_` and `.`, so it needs no escaping here or in Mermaid.

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::history::History;
 use super::tasks::Membership;
 use crate::lang::{Diagnostic, Id};
-use crate::plan::{Plan, State};
+use crate::plan::{NodeState, Plan};
 use crate::record::{Ended, Outcome, TaskResult, now_ms};
-use crate::state::{Run, trouble};
+use crate::state::{Run, state_error};
 
 pub struct RunReport<'a> {
     history: &'a History,
@@ -66,7 +66,7 @@ impl<'a> RunReport<'a> {
         let still_holds = |result: &TaskResult| match plan.zip(membership.as_ref()) {
             Some((plan, membership)) => {
                 match membership.by_key.get(&result.key).map(|task| plan.dag()[*task].clone()) {
-                    Some(node) => node.is_wanted.then_some(node.state == State::Done),
+                    Some(node) => node.is_wanted.then_some(node.state == NodeState::Done),
                     None => (membership.may_have(result) && steps.get(result.step())?.is_growing).then_some(false),
                 }
             }
@@ -86,7 +86,7 @@ impl<'a> RunReport<'a> {
                 rows.push(AttemptRow { result, is_running: false, is_last, is_outdated });
             }
         });
-        read.map_err(trouble)?;
+        read.map_err(state_error)?;
         for task in history.active_tasks()?.into_iter().filter(|_| history.is_last(&run)) {
             let Some(started_ms) = task.started_ms else { continue };
             let mut ended = Ended::new(Outcome::Interrupted, started_ms);

@@ -47,7 +47,7 @@ impl RunReport<'_> {
             ("manager", start.manager.host.clone()),
             ("flow version", start.version.clone()),
         ];
-        let details = start.particulars.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(facts);
+        let details = start.summary.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(facts);
         let summary = json!({
             "run": status::json(&self.run), "origin": origin, "steps": steps, "jobs": self.jobs(origin),
             "failures": self.failures(), "criticalPath": self.critical_path,

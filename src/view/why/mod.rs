@@ -10,12 +10,12 @@ use serde::Serialize;
 use super::history::place_of;
 use super::names::{Fit, Matches, Wanted};
 use super::{failure, run_command, tasks};
-use crate::lang::eval::Halt;
+use crate::lang::eval::NoValue;
 use crate::lang::{Diagnostic, Id};
 use crate::launch::Launch;
-use crate::plan::{Plan, State};
-use crate::record::{Status, TaskResult};
-use crate::state::{Conflict, Ledger, StalenessCheck, trouble};
+use crate::plan::{NodeState, Plan, declared_inputs};
+use crate::record::{FileMetadata, TaskResult};
+use crate::state::{Conflict, Ledger, StalenessCheck, state_error};
 use task_state::{StateAndReason, TaskState, TaskStates};
 
 #[derive(Serialize)]
@@ -125,7 +125,7 @@ pub fn from_record(ledger: &Ledger, wanted: &Wanted, why: &str) -> Result<Option
         let fit = wanted.fit_of_result(&result).filter(|fit| is_last && matches!(fit, Fit::Name | Fit::Path));
         matches.offer(&result.name, fit, || result.clone());
     });
-    read.map_err(trouble)?;
+    read.map_err(state_error)?;
     let Some(result) = matches.found.iter().max_by_key(|result| result.attempt) else { return Ok(None) };
     let mut task = TaskDetails::on_record(ledger, result);
     task.path = (matches.fit == Some(Fit::Path)).then(|| wanted.path.to_str_lossy().into_owned());
@@ -138,7 +138,7 @@ pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Explanation, Diagn
     let step = launch.plan.workflow.step_named(wanted.first_word()).ok();
     let known_after = step.and_then(|step| tasks::known_after(&launch.plan).swap_remove(step));
     // A file that is there is more likely meant than a task with its name among the loop values.
-    let is_file = Status::fresh(&wanted.path).is_some();
+    let is_file = FileMetadata::fresh(&wanted.path).is_some();
     if matches.fit > Some(Fit::Path) && is_file {
         matches.found.clear();
     }
@@ -185,7 +185,7 @@ fn users_of(Launch { plan, staleness, .. }: &Launch, wanted: &Wanted) -> Result<
         let names_it = result.ended.undeclared.iter().any(|seen| wanted.is_in(&seen.path));
         users.extend((is_last && names_it && membership.may_have(&result)).then_some(result.name));
     });
-    read.map(|()| users).map_err(trouble)
+    read.map(|()| users).map_err(state_error)
 }
 
 fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
@@ -195,7 +195,7 @@ fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
     let record = staleness.ledger.result(plan.key(task));
     let mut explained =
         record.as_ref().map(|result| TaskDetails::on_record(&staleness.ledger, result)).unwrap_or_default();
-    let is_done = plan.dag()[task].state == State::Done;
+    let is_done = plan.dag()[task].state == NodeState::Done;
     let kept = record.as_ref().and_then(|record| record.kept.as_deref());
     notes.extend(
         kept.map(|kept| format!("its result was kept with --keep in run {}, though {}", kept.run, kept.despite)),
@@ -204,23 +204,23 @@ fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
         notes.extend(record.iter().flat_map(|record| changed_params(plan, &staleness.ledger, task, record)));
     }
     if matches!(status.state, TaskState::WillRun | TaskState::Waiting)
-        && let Ok(Some(conflict)) = Conflict::find(staleness, plan, task)
+        && let Ok(Some(conflict)) = staleness.conflict(plan, task)
     {
         let ways_out = Conflict::ways_out(std::slice::from_ref(&conflict), staleness.policy.keep_option);
         notes.push(format!("it {conflict}: {ways_out}"));
     }
 
     let mut producers = FxHashSet::default();
-    match plan.uses(task) {
+    match declared_inputs(plan, task) {
         Ok(paths) => explained.inputs.extend(paths.iter().map(|path| {
             let writer = plan.all_outputs().covering(path).map(|output| output.task);
             producers.extend(writer);
             let remark = (writer.is_none() && plan.sources.get(path).is_none()).then_some("gone");
             ListedFile { written_by: writer.map(|writer| plan.values.name(writer)), remark, ..ListedFile::at(path) }
         })),
-        Err(Halt::Fault(error)) => notes.push(error.message.clone()),
-        Err(Halt::Wait(_)) if status.state == TaskState::Succeeded => {}
-        Err(Halt::Wait(_)) => notes.push("its inputs are known once the tasks before it have run".to_owned()),
+        Err(NoValue::Error(error)) => notes.push(error.message.clone()),
+        Err(NoValue::Wait(_)) if status.state == TaskState::Succeeded => {}
+        Err(NoValue::Wait(_)) => notes.push("its inputs are known once the tasks before it have run".to_owned()),
     }
     let mut before = plan.dag().tasks_before(task);
     before.sort_unstable();
@@ -238,9 +238,9 @@ fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
 
 fn outputs_of(plan: &Plan, staleness: &StalenessCheck, task: Id) -> Vec<ListedFile> {
     let output = |output: &crate::plan::Output| {
-        let remark = match Status::fresh(&output.path) {
+        let remark = match FileMetadata::fresh(&output.path) {
             Some(_) => staleness.findings.edited.iter().any(|path| **path == *output.path).then_some("edited since"),
-            None if plan.is_removed(output) => Some("temporary, and removed"),
+            None if plan.temp_files().is_removed(output) => Some("temporary, and removed"),
             None => Some("not there"),
         };
         ListedFile { remark, ..ListedFile::at(&output.path) }
@@ -251,10 +251,10 @@ fn outputs_of(plan: &Plan, staleness: &StalenessCheck, task: Id) -> Vec<ListedFi
 /// A line for each param that the task's step uses, and that had another value when it last ran.
 fn changed_params(plan: &Plan, ledger: &Ledger, task: Id, record: &TaskResult) -> Vec<String> {
     let Some(run) = ledger.runs.iter().find(|run| run.start.number == record.attempt.run) else { return Vec::new() };
-    let change = |param: &crate::lang::Param| {
-        let (option, is) = (param.option(), plan.values.global(param.global).ok()?.to_string());
-        let (_, was) = run.start.particulars.iter().find(|(name, _)| *name == option)?;
+    let change = |param: &usize| {
+        let (option, is) = (plan.workflow.params[*param].option(), plan.param_value(*param).ok()?.to_string());
+        let (_, was) = run.start.summary.iter().find(|(name, _)| *name == option)?;
         (*was != is).then(|| format!("{option} was {was}, and is now {is}"))
     };
-    plan.values.step_of(task).params.iter().filter_map(|param| change(plan.workflow.params.get(*param)?)).collect()
+    plan.values.step_of(task).params.iter().filter_map(change).collect()
 }

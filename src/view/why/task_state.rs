@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::lang::{Diagnostic, Id};
 use crate::launch::Launch;
-use crate::plan::{Kind, State};
+use crate::plan::{DagNodeKind, NodeState};
 use crate::record::{Digest, Outcome, now_ms};
 use crate::state::{Failure, Reason, Run, TaskStatus};
 use crate::view::history::{ActiveTask, active_tasks, is_live, place_of};
@@ -67,22 +67,26 @@ impl<'a> TaskStates<'a> {
         let plan = &self.launch.plan;
         let (node, key) = (plan.dag()[task].clone(), plan.key(task));
         let (state, why) = match (node.state, self.active.get(&key)) {
-            (State::Done, _) if let Some(kept) = self.launch.staleness.ledger.result(key).and_then(|it| it.kept) => {
+            (NodeState::Done, _)
+                if let Some(kept) = self.launch.staleness.ledger.result(key).and_then(|it| it.kept) =>
+            {
                 (TaskState::UpToDate, format!("it was kept in run {}", kept.run))
             }
-            (State::Done, _) => (TaskState::UpToDate, String::new()),
+            (NodeState::Done, _) => (TaskState::UpToDate, String::new()),
             (_, Some(active)) if active.started_ms.is_some() => (TaskState::Running, active.spec.reason.clone()),
             (_, Some(_)) => (TaskState::Queued, "a job holds it, and has yet to start it".to_owned()),
             _ if !node.is_wanted => (TaskState::NotWanted, "the targets don't need it".to_owned()),
             _ if plan.is_beyond_limit(task) => (TaskState::NotWanted, "it is beyond --limit".to_owned()),
             _ if let Some(why) = self.launch.preflight.refused.get(&task) => (TaskState::Refused, why.clone()),
-            (State::Active, _) if let Some(failure) = self.failures.get(&key) => {
+            (NodeState::Active, _) if let Some(failure) = self.failures.get(&key) => {
                 (TaskState::Failed, failure.cause.clone())
             }
-            (State::Active, _) if self.handed_out.contains(&task) => {
+            (NodeState::Active, _) if self.handed_out.contains(&task) => {
                 (TaskState::WillRun, "its job ended before the task finished".to_owned())
             }
-            (State::Active, _) => (TaskState::WillRun, self.reasons.get(&task).unwrap_or(&&Reason::New).to_string()),
+            (NodeState::Active, _) => {
+                (TaskState::WillRun, self.reasons.get(&task).unwrap_or(&&Reason::New).to_string())
+            }
             _ if self.went_on_without_failed(task, key) => {
                 let why = "ok() left out the tasks that failed; it runs again if one of them succeeds later, or anything else changes";
                 (TaskState::Succeeded, why.to_owned())
@@ -132,7 +136,9 @@ impl<'a> TaskStates<'a> {
         let has_failed = |cause: &Id| self.failures.contains_key(&plan.key(*cause));
         let mut awaited = dag.dependencies(task).filter(|before| !dag[*before].has_ended());
         !self.failures.is_empty()
-            && awaited.all(|before| dag[before].kind == Kind::Lenient && self.causes(before).iter().all(has_failed))
+            && awaited.all(|before| {
+                dag[before].kind == DagNodeKind::LenientBarrier && self.causes(before).iter().all(has_failed)
+            })
             && self.launch.staleness.ledger.result(key).is_some_and(|it| it.ended.outcome == Outcome::Succeeded)
     }
 
@@ -142,7 +148,7 @@ impl<'a> TaskStates<'a> {
         let (mut causes, mut seen, mut unvisited) = (Vec::new(), FxHashSet::default(), vec![task]);
         while let Some(id) = unvisited.pop() {
             for before in dag.dependencies(id).filter(|before| !dag[*before].has_ended() && seen.insert(*before)) {
-                let is_cause = dag[before].kind == Kind::Task && dag[before].state == State::Active;
+                let is_cause = dag[before].kind == DagNodeKind::Task && dag[before].state == NodeState::Active;
                 if is_cause { &mut causes } else { &mut unvisited }.push(before);
             }
         }

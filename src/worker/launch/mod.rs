@@ -20,7 +20,7 @@ use flow_executors::process::end_marked;
 
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
 use crate::lang::describe;
-use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, is_for_want_of_room, private_file};
+use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, is_out_of_space, private_file};
 use crate::sys::machine;
 use direct::DirectLauncher;
 use scratch::Scratch;
@@ -136,7 +136,7 @@ impl Launcher {
         let workdir = spec.workdir.as_ref().map(|workdir| PathBuf::from(scratch.fill(workdir)));
         if let Some(workdir) = &workdir {
             let failure = |error| {
-                if is_for_want_of_room(&error) { Outcome::DiskFull } else { failed_to("make its workdir")(error) }
+                if is_out_of_space(&error) { Outcome::DiskFull } else { failed_to("make its workdir")(error) }
             };
             std::fs::create_dir_all(workdir).map_err(failure)?;
         }

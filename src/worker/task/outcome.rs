@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bstr::ByteSlice;
 
 use super::capture::Capture;
-use crate::record::{Outcome, TaskSpec, as_path, is_for_want_of_room};
+use crate::record::{Outcome, TaskSpec, as_path, is_out_of_space};
 use crate::sys::signal::{self, SIGKILL, SIGTERM, SIGUSR2};
 use crate::sys::{file, machine};
 use crate::worker::SIGNAL_LAG;
@@ -99,5 +99,5 @@ fn is_disk_full(spec: &TaskSpec, said_so: bool) -> bool {
         file.sync_data()
     };
     let folders = spec.outputs.iter().take(8).map(|output| as_path(&output.path).with_file_name("."));
-    folders.chain([".".into()]).any(|folder| probe(&folder).is_err_and(|error| is_for_want_of_room(&error)))
+    folders.chain([".".into()]).any(|folder| probe(&folder).is_err_and(|error| is_out_of_space(&error)))
 }

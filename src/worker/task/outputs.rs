@@ -7,8 +7,8 @@ use bstr::ByteSlice;
 
 use crate::lang::describe;
 use crate::record::{
-    BrokenLink, Outcome, OutputKind, OutputSpec, TaskSpec, Written, as_path, create_folder, folder_of,
-    is_for_want_of_room, refresh_folder, remove_leftover, remove_tree,
+    BrokenLink, Outcome, OutputKind, OutputSpec, TaskSpec, Written, as_path, create_folder, folder_of, is_out_of_space,
+    refresh_folder, remove_partial_output, remove_tree,
 };
 
 /// Removes what the manager allowed to be replaced, and nothing else, and makes the folders.
@@ -32,9 +32,9 @@ pub fn clear(spec: &TaskSpec) -> Result<(), Outcome> {
     for path in &present {
         remove_tree(path).map_err(|error| unrunnable("remove", path, &error))?;
     }
-    for (path, survey) in &spec.leftovers {
-        if OutputSpec::survey(path).is_ok_and(|now| now == Some(*survey)) {
-            let _ = remove_leftover(path);
+    for (path, uses) in &spec.leftovers {
+        if OutputSpec::survey(path).is_ok_and(|now| now == Some(*uses)) {
+            let _ = remove_partial_output(path);
         }
     }
     // One output may lie inside another, whose removal took its folder too.
@@ -109,7 +109,7 @@ pub fn stamp(spec: &TaskSpec) -> Result<Vec<Written>, Outcome> {
 }
 
 fn unrunnable(doing: &str, path: &[u8], error: &io::Error) -> Outcome {
-    if is_for_want_of_room(error) {
+    if is_out_of_space(error) {
         return Outcome::DiskFull;
     }
     Outcome::Unrunnable(format!("can't {doing} {}: {}", path.as_bstr(), describe(error)))

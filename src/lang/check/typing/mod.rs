@@ -7,7 +7,7 @@ mod typer;
 use typer::{Reach, Typer};
 
 use crate::lang::function::Function;
-use crate::lang::placeholders::Shape;
+use crate::lang::placeholders::PlaceholderType;
 use crate::lang::workflow::StepSetting;
 use crate::lang::{Assert, Clause, Diagnostic, Expr, Op, Placeholder, Role, Type, Workflow};
 
@@ -97,11 +97,11 @@ fn check_setting(typer: &mut Typer, written: &StepSetting) {
 
 fn check_placeholder(typer: &mut Typer, placeholder: &Placeholder) {
     let shape = match typer.type_of(&placeholder.expr) {
-        Type::Any => Shape::Unknown,
-        Type::Text | Type::File | Type::Dir => Shape::Text,
-        Type::List(_) | Type::Tuple(_) | Type::Table(_) => Shape::List,
-        Type::Record(_) | Type::Cells(_) | Type::Row(_) => Shape::Record,
-        _ => Shape::Number,
+        Type::Any => PlaceholderType::Unknown,
+        Type::Text | Type::File | Type::Dir => PlaceholderType::Text,
+        Type::List(_) | Type::Tuple(_) | Type::Table(_) => PlaceholderType::List,
+        Type::Record(_) | Type::Cells(_) | Type::Row(_) => PlaceholderType::Record,
+        _ => PlaceholderType::Number,
     };
     if let Some(Err(refusal)) = placeholder.place.as_ref().map(|place| place.check(shape)) {
         typer.refuse(placeholder.span.error(refusal.problem).help(refusal.help));

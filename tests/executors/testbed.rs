@@ -13,13 +13,13 @@ use crate::common::{Project, Ran, Running, binaries, dedent, repository, wait_un
 const WRAPPED: &str = "sbatch squeue scancel sacct qsub qstat qdel qacct qselect bsub bjobs bkill \
     stand-in-submit stand-in-list stand-in-cancel";
 
-pub struct Trial {
+pub struct Testbed {
     project: Project,
     /// Finds the scheduler's own commands, and `queue`.
     real_path: String,
 }
 
-impl Deref for Trial {
+impl Deref for Testbed {
     type Target = Project;
 
     fn deref(&self) -> &Project {
@@ -39,14 +39,14 @@ pub fn unattended() -> &'static str {
     if ["local", "custom"].contains(&executor().as_str()) { "run --detach" } else { "submit" }
 }
 
-/// `STEP[0]` and on, sorted as [`Trial::ran`] is.
+/// `STEP[0]` and on, sorted as [`Testbed::ran`] is.
 pub fn tasks(step: &str, count: usize) -> Vec<String> {
     let mut names: Vec<String> = (0..count).map(|index| format!("{step}[{index}]")).collect();
     names.sort();
     names
 }
 
-impl Trial {
+impl Testbed {
     /// A script that begins with `. task.bash` is recorded, and can use that file's functions.
     pub fn new(workflow: &str) -> Self {
         Self::of(Project::new(workflow).on_executor_under_test())
@@ -207,9 +207,9 @@ pub fn workers(count: usize, settings: &[&str], script: &str) -> String {
 
 /// Checks that each task of [`workers`] ran exactly once, and left its output.
 #[track_caller]
-pub fn assert_each_ran_once(trial: &Trial, count: usize) {
-    assert_eq!(trial.ran(), tasks("work", count));
+pub fn assert_each_ran_once(testbed: &Testbed, count: usize) {
+    assert_eq!(testbed.ran(), tasks("work", count));
     for index in 0..count {
-        assert_eq!(trial.read(format!("out/{index}")), format!("{index}\n"));
+        assert_eq!(testbed.read(format!("out/{index}")), format!("{index}\n"));
     }
 }

@@ -1,10 +1,9 @@
 //! Turns an executor's configured limits into the dispatcher's quota.
 
+use super::Quota;
 use crate::config::Pool;
-use crate::schedule::Quota;
 
 /// `own_jobs` are the cluster jobs that the manager itself takes. They have one core each.
-// MERGE: move this file to src/schedule/ (beside `Quota`), and import it from there in view/forecast and task_flow.rs.
 pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
     let executor = pool.kind.capabilities();
     let own_jobs = if executor.has_queue { own_jobs } else { 0 };

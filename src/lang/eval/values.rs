@@ -1,0 +1,89 @@
+//! All that has been worked out of a workflow so far.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::rc::Rc;
+
+use super::lookup::RowIndex;
+use super::search::Matchers;
+use super::sheets::Sheets;
+use super::tables::Tables;
+use super::{Answer, Asker, Id, naming};
+use crate::lang::value::ByAddress;
+use crate::lang::{ColumnUse, Diagnostic, Param, Rows, Step, Value, Workflow};
+use crate::record::Digest;
+
+/// How far the value of a global is known.
+#[derive(Clone)]
+pub enum GlobalState {
+    Unvisited,
+    Visiting,
+    Known(Answer<Value>),
+    Waiting { on: Id, asker: Asker },
+}
+
+/// Its own methods only look things up. An [`Evaluator`](super::Evaluator) adds to it.
+pub struct Values {
+    pub(super) tables: Tables,
+    pub(super) globals: RefCell<Vec<GlobalState>>,
+    /// For each step.
+    pub(super) indexes: Vec<RowIndex>,
+    /// What the last attempt to list some rows had to wait for.
+    pub(super) awaited: RefCell<ByAddress<Rows, Id>>,
+    pub(super) sheets: Sheets,
+    pub(super) matchers: Matchers,
+    /// How many expressions are being evaluated, one within the other.
+    pub(super) depth: Cell<usize>,
+}
+
+impl Values {
+    /// `roots` gives each step the id under which it is first expanded.
+    pub fn new(workflow: Rc<Workflow>, params: Vec<(usize, Value)>, roots: &[Id]) -> Self {
+        let mut globals = vec![GlobalState::Unvisited; workflow.globals.len()];
+        for param in workflow.params.iter().filter(|param| workflow.globals[param.global].expr.is_none()) {
+            globals[param.global] = GlobalState::Known(Err(param.missing().into()));
+        }
+        for (param, value) in params {
+            globals[workflow.params[param].global] = GlobalState::Known(Ok(value));
+        }
+        let tables = Tables::new(workflow, roots);
+        let indexes = roots.iter().map(|root| RowIndex::new(tables.row_of(*root))).collect();
+        let (awaited, sheets, matchers, depth) = Default::default();
+        Self { tables, globals: RefCell::new(globals), indexes, awaited, sheets, matchers, depth }
+    }
+
+    pub fn step_of(&self, task: Id) -> &Step {
+        self.tables.step_of(self.tables.row_of(task))
+    }
+
+    /// Those that are known so far, in the order in which they became known.
+    pub fn tasks_of(&self, step: usize) -> Ref<'_, Vec<Id>> {
+        self.tables.tasks_of(step)
+    }
+
+    /// Whether all of the step's tasks are known.
+    pub fn is_expanded(&self, step: usize) -> bool {
+        self.tables.is_expanded(step)
+    }
+
+    /// Such as `align[NA12878]`.
+    pub fn name(&self, task: Id) -> String {
+        naming::name(&self.tables, self.step_of(task), &[Value::Row(self.tables.row_of(task))])
+    }
+
+    /// What a task without outputs is known by.
+    pub fn identity(&self, task: Id) -> Digest {
+        let labels = naming::digest_of_labels(&self.tables, &[Value::Row(self.tables.row_of(task))]);
+        Digest::of_pair(self.step_of(task).name.as_bytes(), labels)
+    }
+
+    /// Whether a param has neither a value nor a default.
+    pub fn is_unset(&self, param: &Param) -> bool {
+        let has_default = self.tables.workflow().globals[param.global].expr.is_some();
+        !has_default && matches!(self.globals.borrow()[param.global], GlobalState::Known(Err(_)))
+    }
+
+    /// Checks a column's name against its sheet's header. That also finds a slip that no row has reached.
+    pub fn check_column(&self, used: &ColumnUse) -> Result<(), Diagnostic> {
+        self.sheets.check_column(used)
+    }
+}

@@ -1,0 +1,76 @@
+//! Each task's settings, worked out when they are first asked for.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use super::Plan;
+use crate::config::{Needs, SettingValues, StepSettings};
+use crate::lang::eval::{Answer, Asker, NoValue};
+use crate::lang::{Id, Setting};
+
+/// A task's settings, and what they come to.
+pub struct TaskSettings {
+    pub values: SettingValues,
+    pub needs: Rc<Needs>,
+}
+
+/// Indexed by step, it gives what is set for that step, and where.
+pub struct Settings {
+    by_step: Vec<StepSettings>,
+    /// For the steps whose tasks all have the same.
+    uniform: RefCell<Vec<Option<Answer<Rc<TaskSettings>>>>>,
+    notes: RefCell<Vec<String>>,
+}
+
+impl Deref for Settings {
+    type Target = [StepSettings];
+
+    fn deref(&self) -> &[StepSettings] {
+        &self.by_step
+    }
+}
+
+impl Settings {
+    pub(super) fn new(by_step: Vec<StepSettings>) -> Self {
+        Self { uniform: RefCell::new(vec![None; by_step.len()]), by_step, notes: RefCell::default() }
+    }
+
+    /// Lines for the user about requests that were cut down to the machine.
+    pub fn notes_from(&self, first: usize) -> Vec<String> {
+        self.notes.borrow()[first..].to_vec()
+    }
+
+    pub(super) fn of_task(&self, plan: &Plan, task: Id) -> Answer<Rc<TaskSettings>> {
+        let step = plan.step_of(task);
+        self.of_whole_step(plan, step).unwrap_or_else(|| self.work_out(plan, step, Some(task)))
+    }
+
+    pub(super) fn of_whole_step(&self, plan: &Plan, step: usize) -> Option<Answer<Rc<TaskSettings>>> {
+        if let Some(known) = &self.uniform.borrow()[step] {
+            return Some(known.clone());
+        }
+        let answer = self.by_step[step].are_uniform().then(|| self.work_out(plan, step, None))?;
+        if !matches!(answer, Err(NoValue::Wait(_))) {
+            self.uniform.borrow_mut()[step] = Some(answer.clone());
+        }
+        Some(answer)
+    }
+
+    fn work_out(&self, plan: &Plan, step: usize, task: Option<Id>) -> Answer<Rc<TaskSettings>> {
+        let settings = &self.by_step[step];
+        let values = settings.values(&plan.evaluator_for(Asker::Step(step)), task)?;
+        let mut notes = Vec::new();
+        let needs = Needs::work_out(&values, &plan.pools, &mut notes).map_err(|(setting, error): (Setting, _)| {
+            match (settings.span(setting), settings.origin(setting)) {
+                (None, Some(origin)) => error.note(format!("its `{}` comes from: {origin}", setting.name())),
+                _ => error,
+            }
+            .at(settings.span(setting).unwrap_or(&plan.workflow.steps[step].span))
+        })?;
+        let mut known = self.notes.borrow_mut();
+        notes.retain(|note| !known.contains(note));
+        known.extend(notes);
+        Ok(Rc::new(TaskSettings { values, needs: Rc::new(needs) }))
+    }
+}
