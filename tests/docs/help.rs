@@ -30,7 +30,7 @@ fn a_newcomers_slips_get_the_right_words() {
         ("check ./wether.flow", "did you mean ./weather.flow?"),
         ("run weather.flow -digits 2", "did you mean --digits?"),
         ("run weather.flow digits=2", "as an option: --digits VALUE"),
-        ("resume weather.flow", "`flow resume` takes the last run's"),
+        ("resume weather.flow", "`flow resume` needs none"),
     ];
     for (typed, help) in slips {
         project.flow(typed).refuses().says(help);

@@ -170,13 +170,13 @@ fn a_line_written_at_run_time_cannot_steer_an_output() {
         "#,
     );
     project.flow("run w.flow").fails_with(str![[r#"
-error: the value "../b" would steer the output out/../b elsewhere
+error: the value "../b" would change which folder or file the output out/../b means
  --> w.flow:6:16
   |
 6 |     output o = "out/{{id}}"
   |                ^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task work[../b]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]]);

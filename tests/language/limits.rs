@@ -323,7 +323,7 @@ error: /dev/zero is larger than 1G, the most that a workflow reads
 1 | assert len(lines("/dev/zero")) > 0
   |            ^^^^^^^^^^^^^^^^^^
   |
-  = help: let a step read it
+  = help: read the file in a step's script instead
 "#]],
         ),
         (
@@ -439,7 +439,7 @@ error: data is larger than 1G, the most that a workflow reads
 1 | assert len(lines("data")) > 0
   |            ^^^^^^^^^^^^^
   |
-  = help: let a step read it
+  = help: read the file in a step's script instead
 "#]],
         ),
         (
@@ -451,7 +451,7 @@ error: data is larger than 1G, the most that a workflow reads
 1 | assert len(json("data")) > 0
   |            ^^^^^^^^^^^^
   |
-  = help: let a step read it
+  = help: read the file in a step's script instead
 "#]],
         ),
         (
@@ -463,7 +463,7 @@ error: data is larger than 1G, the most that a workflow reads
 1 | assert len(table("data")) > 0
   |            ^^^^^^^^^^^^^
   |
-  = help: let a step read it
+  = help: read the file in a step's script instead
 "#]],
         ),
     ] {

@@ -232,7 +232,7 @@ error: 0.txt is empty
 "#]]);
     assert_eq!(project.take_ran(), ["use[1]"]);
     project.edit("w.flow", "[1, 0]", "[1, 7]").flow("run w.flow").refuses_with(str![[r#"
-error: this does not hold
+error: this condition is false
  --> w.flow:8:12
   |
 8 |     assert c.n < 5

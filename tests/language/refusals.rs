@@ -139,7 +139,7 @@ error: data/0.fq does not exist, and no step writes it
   |           ^^^^^
   |
   = note: in the task count[0]
-  = help: paths start at the folder where flow runs; what a task writes is an `output`
+  = help: paths start at the folder where flow runs; if a task writes this file, declare it there as an `output`
 
 error: data/1.fq does not exist, and no step writes it
  --> w.flow:3:11
@@ -148,7 +148,7 @@ error: data/1.fq does not exist, and no step writes it
   |           ^^^^^
   |
   = note: in the task count[1]
-  = help: paths start at the folder where flow runs; what a task writes is an `output`
+  = help: paths start at the folder where flow runs; if a task writes this file, declare it there as an `output`
 
 error: data/2.fq does not exist, and no step writes it
  --> w.flow:3:11
@@ -158,7 +158,7 @@ error: data/2.fq does not exist, and no step writes it
   |
   = note: in the task count[2]
   = note: and 97 more like it
-  = help: paths start at the folder where flow runs; what a task writes is an `output`
+  = help: paths start at the folder where flow runs; if a task writes this file, declare it there as an `output`
 
 3 errors
 "#]]);
@@ -184,7 +184,7 @@ error: align[a] and align[b] both write out.bam
 3 |     output bam = "out.bam"
   |            ^^^
   |
-  = help: put what tells the tasks apart into the path
+  = help: give each task a path of its own, for example by putting its loop variable into the path
 "#]],
     );
 }
@@ -204,13 +204,13 @@ fn a_cell_cannot_steer_an_output() {
         &project,
         "run w.flow",
         str![[r#"
-error: the value "../raw" would steer the output results/../raw/a.bam elsewhere
+error: the value "../raw" would change which folder or file the output results/../raw/a.bam means
  --> w.flow:3:18
   |
 3 |     output bam = "results/{{s.id}}/a.bam"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../raw]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -219,13 +219,13 @@ error: the value "../raw" would steer the output results/../raw/a.bam elsewhere
         (
             "/etc",
             str![[r#"
-error: the value "/etc" would steer the output results//etc/a.bam elsewhere
+error: the value "/etc" would change which folder or file the output results//etc/a.bam means
  --> w.flow:3:18
   |
 3 |     output bam = "results/{{s.id}}/a.bam"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[/etc]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -233,13 +233,13 @@ error: the value "/etc" would steer the output results//etc/a.bam elsewhere
         (
             "",
             str![[r#"
-error: the value "" would steer the output results//a.bam elsewhere
+error: the value "" would change which folder or file the output results//a.bam means
  --> w.flow:3:18
   |
 3 |     output bam = "results/{{s.id}}/a.bam"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -247,13 +247,13 @@ error: the value "" would steer the output results//a.bam elsewhere
         (
             "a//b",
             str![[r#"
-error: the value "a//b" would steer the output results/a//b/a.bam elsewhere
+error: the value "a//b" would change which folder or file the output results/a//b/a.bam means
  --> w.flow:3:18
   |
 3 |     output bam = "results/{{s.id}}/a.bam"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[a//b]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -261,13 +261,13 @@ error: the value "a//b" would steer the output results/a//b/a.bam elsewhere
         (
             "a/..",
             str![[r#"
-error: the value "a/.." would steer the output results/a/../a.bam elsewhere
+error: the value "a/.." would change which folder or file the output results/a/../a.bam means
  --> w.flow:3:18
   |
 3 |     output bam = "results/{{s.id}}/a.bam"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[a/..]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -275,13 +275,13 @@ error: the value "a/.." would steer the output results/a/../a.bam elsewhere
         (
             ".",
             str![[r#"
-error: the value "." would steer the output results/./a.bam elsewhere
+error: the value "." would change which folder or file the output results/./a.bam means
  --> w.flow:3:18
   |
 3 |     output bam = "results/{{s.id}}/a.bam"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[.]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -302,13 +302,13 @@ fn a_cell_cannot_steer_an_output_by_a_detour() {
         (
             r#"output bam = "results" / s.id"#,
             str![[r#"
-error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+error: the value "../project/w.flow" would change which folder or file the output results/../project/w.flow means
  --> w.flow:3:18
   |
 3 |     output bam = "results" / s.id
   |                  ^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../project/w.flow]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -316,13 +316,13 @@ error: the value "../project/w.flow" would steer the output results/../project/w
         (
             r#"output bam = dir("results/" + s.id)"#,
             str![[r#"
-error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+error: the value "../project/w.flow" would change which folder or file the output results/../project/w.flow means
  --> w.flow:3:18
   |
 3 |     output bam = dir("results/" + s.id)
   |                  ^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../project/w.flow]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -330,13 +330,13 @@ error: the value "../project/w.flow" would steer the output results/../project/w
         (
             r#"output bam = temp(replace("results/X", "X", s.id))"#,
             str![[r#"
-error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+error: the value "../project/w.flow" would change which folder or file the output results/../project/w.flow means
  --> w.flow:3:18
   |
 3 |     output bam = temp(replace("results/X", "X", s.id))
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../project/w.flow]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -344,13 +344,13 @@ error: the value "../project/w.flow" would steer the output results/../project/w
         (
             r#"output bam = join(["results", s.id], "/")"#,
             str![[r#"
-error: the value "../project/w.flow" would steer the output results/../project/w.flow elsewhere
+error: the value "../project/w.flow" would change which folder or file the output results/../project/w.flow means
  --> w.flow:3:18
   |
 3 |     output bam = join(["results", s.id], "/")
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../project/w.flow]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -358,13 +358,13 @@ error: the value "../project/w.flow" would steer the output results/../project/w
         (
             r#"output bam = fileset(s.id, [".a"])"#,
             str![[r#"
-error: the value "../project/w.flow" would steer the output ../project/w.flow elsewhere
+error: the value "../project/w.flow" would change which folder or file the output ../project/w.flow means
  --> w.flow:3:18
   |
 3 |     output bam = fileset(s.id, [".a"])
   |                  ^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../project/w.flow]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -372,13 +372,13 @@ error: the value "../project/w.flow" would steer the output ../project/w.flow el
         (
             r#"output bam = "results/{{parent(s.id)}}/a""#,
             str![[r#"
-error: the value "../project/w.flow" would steer the output results/../project/a elsewhere
+error: the value "../project/w.flow" would change which folder or file the output results/../project/a means
  --> w.flow:3:18
   |
 3 |     output bam = "results/{{parent(s.id)}}/a"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../project/w.flow]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -386,13 +386,13 @@ error: the value "../project/w.flow" would steer the output results/../project/a
         (
             "input reads = s.id\n        output bam = \"results/{{reads}}.bam\"",
             str![[r#"
-error: the value "../project/w.flow" would steer the output results/../project/w.flow.bam elsewhere
+error: the value "../project/w.flow" would change which folder or file the output results/../project/w.flow.bam means
  --> w.flow:4:18
   |
 4 |     output bam = "results/{{reads}}.bam"
   |                  ^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task align[../project/w.flow]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]],
@@ -515,7 +515,7 @@ error: b writes out/b and a writes out, one inside the other
 5 |     output "out/b"
   |            ^^^^^^^
   |
-  = help: a folder that is an output belongs to its task alone
+  = help: only one task may write into a folder that is an output, so move one of the two
 "#]],
         ),
         (
@@ -527,7 +527,7 @@ error: b writes out and a writes out/x/a, one inside the other
 5 |     output dir("out")
   |            ^^^^^^^^^^
   |
-  = help: a folder that is an output belongs to its task alone
+  = help: only one task may write into a folder that is an output, so move one of the two
 "#]],
         ),
         (
@@ -535,7 +535,7 @@ error: b writes out and a writes out/x/a, one inside the other
             str![[r#"
 error: a would replace data/a.txt, which flow did not write
  |
- = help: move it away, replace it with --overwrite, or accept it as the task's result with --adopt
+ = help: move the file away, replace it with --overwrite, or accept it as the task's result with --adopt
 "#]],
         ),
     ] {
@@ -679,7 +679,7 @@ error: there is no function `rang`
             "",
             "for n in [1, 1]",
             str![[r#"
-error: two tasks are both a[1]
+error: two tasks have the same name, a[1]
  --> w.flow:3:6
   |
 3 | step a:
@@ -920,7 +920,7 @@ error: absent.fa does not exist, and no step writes it
 6 |     input "absent.fa"
   |           ^^^^^^^^^^^
   |
-  = help: paths start at the folder where flow runs; what a task writes is an `output`
+  = help: paths start at the folder where flow runs; if a task writes this file, declare it there as an `output`
 "#]]);
 }
 

@@ -23,19 +23,19 @@ error: ~/x does not exist, and no step writes it
 2 |     input "~/x"
   |           ^^^^^
   |
-  = help: only a shell fills that in: write the folder out, or env("HOME") / "..."
+  = help: only a shell expands `~` and `$`, so write the folder in full, or as env("HOME") / "..."
 "#]],
         ),
         (
             r#"output "~/x""#,
             str![[r#"
-error: the output ~/x would be written under just that name
+error: the output ~/x would get exactly that name, since flow does not expand `~` or `$`
  --> w.flow:2:12
   |
 2 |     output "~/x"
   |            ^^^^^
   |
-  = help: only a shell fills that in: write the folder out, or env("HOME") / "..."
+  = help: only a shell expands `~` and `$`, so write the folder in full, or as env("HOME") / "..."
 "#]],
         ),
         (
@@ -47,19 +47,19 @@ error: $SCRATCH/x does not exist, and no step writes it
 2 |     input "$SCRATCH/x"
   |           ^^^^^^^^^^^^
   |
-  = help: only a shell fills that in: write the folder out, or env("SCRATCH") / "..."
+  = help: only a shell expands `~` and `$`, so write the folder in full, or as env("SCRATCH") / "..."
 "#]],
         ),
         (
             r#"output "$SCRATCH/x""#,
             str![[r#"
-error: the output $SCRATCH/x would be written under just that name
+error: the output $SCRATCH/x would get exactly that name, since flow does not expand `~` or `$`
  --> w.flow:2:12
   |
 2 |     output "$SCRATCH/x"
   |            ^^^^^^^^^^^^
   |
-  = help: only a shell fills that in: write the folder out, or env("SCRATCH") / "..."
+  = help: only a shell expands `~` and `$`, so write the folder in full, or as env("SCRATCH") / "..."
 "#]],
         ),
         (
@@ -71,19 +71,19 @@ error: a/2/${USER}/2 does not exist, and no step writes it
 2 |     input "a/{{1 + 1}}/${USER}/{{1 + 1}}"
   |           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = help: only a shell fills that in: write the folder out, or env("USER") / "..."
+  = help: only a shell expands `~` and `$`, so write the folder in full, or as env("USER") / "..."
 "#]],
         ),
         (
             r#"output "a/{{1 + 1}}/${USER}/{{1 + 1}}""#,
             str![[r#"
-error: the output a/2/${USER}/2 would be written under just that name
+error: the output a/2/${USER}/2 would get exactly that name, since flow does not expand `~` or `$`
  --> w.flow:2:12
   |
 2 |     output "a/{{1 + 1}}/${USER}/{{1 + 1}}"
   |            ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = help: only a shell fills that in: write the folder out, or env("USER") / "..."
+  = help: only a shell expands `~` and `$`, so write the folder in full, or as env("USER") / "..."
 "#]],
         ),
     ] {
@@ -98,13 +98,13 @@ error: the output a/2/${USER}/2 would be written under just that name
 fn an_empty_cell_leaves_no_file_without_a_stem() {
     let project = step("for r in table(\"s.csv\")\noutput o = \"out/{{r.id}}.txt\"\nbash: touch {{o}}");
     project.write("s.csv", "id,n\n,1\n").flow("check w.flow").refuses_with(str![[r#"
-error: the value "" would steer the output out/.txt elsewhere
+error: the value "" would change which folder or file the output out/.txt means
  --> w.flow:3:16
   |
 3 |     output o = "out/{{r.id}}.txt"
   |                ^^^^^^^^^^^^^^^^^^
   |
-  = note: data in an output's path can't start with /, hold .., or be empty
+  = note: a value read from a file can't put `..`, a leading `/` or an empty name in an output path
   = note: in the task a[]
   = help: correct it where it was read from; if such paths are meant, write file(...) around it
 "#]]);

@@ -87,7 +87,7 @@ error: absent.fq does not exist, and no step writes it
 3 |     input "absent.fq"
   |           ^^^^^^^^^^^
   |
-  = help: paths start at the folder where flow runs; what a task writes is an `output`
+  = help: paths start at the folder where flow runs; if a task writes this file, declare it there as an `output`
 
 error: `+` does not work on text and an int
  --> w.flow:5:18

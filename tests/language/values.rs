@@ -16,7 +16,7 @@ fn assert_all(project: Project, conditions: &str) {
 #[test]
 fn a_false_assert_refuses_the_run() {
     with_idle_step("assert 1 > 2").flow("run w.flow").refuses_with(str![[r#"
-error: this does not hold
+error: this condition is false
  --> w.flow:1:8
   |
 1 | assert 1 > 2
@@ -202,7 +202,7 @@ error: the variable NO_SUCH_VARIABLE is not set
 1 | assert len([env("NO_SUCH_VARIABLE")]) > 0
   |             ^^^^^^^^^^^^^^^^^^^^^^^
   |
-  = help: env(name, fallback) has a default
+  = help: set it, or give a default as in env(name, fallback)
 "#]],
         ),
         (
@@ -244,7 +244,7 @@ error: absent.txt does not exist, and no step writes it
 1 | assert len(lines("absent.txt")) > 0
   |            ^^^^^^^^^^^^^^^^^^^
   |
-  = help: paths start at the folder where flow runs; what a task writes is an `output`
+  = help: paths start at the folder where flow runs; if a task writes this file, declare it there as an `output`
 "#]],
         ),
         (

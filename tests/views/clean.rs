@@ -34,7 +34,7 @@ fn named_outputs_go_and_are_made_again() {
     let project = finished_pipeline();
     project.flow("clean algn --yes").refuses().shows(str![[r#"
 --- stderr
-error: `algn` is no step, task or output on record here
+error: flow has no record of a step, task or output called `algn`
  |
  = help: did you mean `align`?
 

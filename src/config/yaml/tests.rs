@@ -102,10 +102,10 @@ error: `mem` takes indented lines of `key: value`
         error_at("{\"a\":1,\"gr\\u00f6\":2}\n", &["grö"]),
         str![[r#"
 error: `grö` takes indented lines of `key: value`
- --> config.yml:1:8
+ --> config.yml:1:4
   |
 1 | {"a":1,"gr/u00f6":2}
-  |        ^^^^^^^^^^
+  |    ^
 "#]]
     );
 }
