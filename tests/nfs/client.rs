@@ -163,7 +163,7 @@ impl Node {
 
     fn change(&self, call: Call, path: &Path, becomes: &[u8]) -> Answer {
         let answer = call.make();
-        path.ancestors().skip(1).take_while(|above| *above != self.root).for_each(|above| self.revalidate(above));
+        path.ancestors().take_while(|above| *above != self.root).skip(1).for_each(|above| self.revalidate(above));
         self.remember(path, becomes);
         answer
     }

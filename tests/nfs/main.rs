@@ -96,6 +96,7 @@ fn each_task_runs_once_and_sees_what_the_last_one_wrote() {
     testbed.open_gate("make");
     for word in ["a", "longer"] {
         manage(&testbed, &format!("run w.flow --word {word}")).wait().succeeds().never_says("warning");
+        assert!(testbed.recorded_results().iter().all(|result| result.succeeded()), "a worker was lost");
         assert_made_once(&testbed, word);
         manage(&testbed, "resume").wait().succeeds().says("nothing ran").never_says("edited");
     }
