@@ -30,7 +30,8 @@ impl Kind {
     pub fn capabilities(self) -> Capabilities {
         match self {
             Kind::Local => Local::CAPABILITIES,
-            Kind::Slurm | Kind::Pbs | Kind::Sge | Kind::Custom => Batch::CAPABILITIES,
+            Kind::Slurm | Kind::Pbs | Kind::Sge => Batch::CAPABILITIES,
+            Kind::Custom => Capabilities { reports_outages: false, ..Batch::CAPABILITIES },
         }
     }
 }
@@ -45,6 +46,8 @@ pub struct Capabilities {
     pub outlives_submitter: bool,
     /// Jobs run on the submitting machine. They divide its cores and memory, and see its files without delay.
     pub shares_machine: bool,
+    /// A lookup fails while the scheduler is down. Templates may have no command for it, and then say "not found".
+    pub reports_outages: bool,
 }
 
 impl fmt::Display for Kind {

@@ -9,7 +9,7 @@ use super::exit::Exit;
 use super::managing::manage;
 use super::run_options::{with_file, with_run_options};
 use crate::lang::{Diagnostic, parse_duration, parse_size};
-use crate::supervisor::{self, ManagerOptions, Tell};
+use crate::supervisor::{self, SubmitOptions, Tell};
 use crate::view::{self, Verbosity};
 
 pub fn command() -> Command {
@@ -35,7 +35,7 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
         typed.map(|typed| parse(typed).map_err(|error| error.note(format!("after --{name}")))).transpose()
     };
     let verbosity = line.verbosity();
-    let options = ManagerOptions {
+    let options = SubmitOptions {
         mem: amount("manager-mem", parse_size)?,
         walltime: amount("manager-walltime", parse_duration)?,
         is_verbose: verbosity == Verbosity::Verbose,

@@ -6,7 +6,6 @@ mod launcher;
 mod request;
 mod stored;
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -41,8 +40,6 @@ pub struct ManagerOptions {
     pub time_limit: Option<Duration>,
     /// Cluster jobs that the manager itself takes, which count against `max_running_jobs`.
     pub own_jobs: u32,
-    /// The program that jobs run as `PROGRAM worker NAME`. By default, this one.
-    pub worker: Option<PathBuf>,
 }
 
 impl ManagerOptions {

@@ -31,16 +31,13 @@ enum Build {
 pub struct CondaBuilds {
     /// By the path of each yml file.
     builds: FxHashMap<BString, Build>,
-    calls: Vec<Call>,
+    /// For the manager to hand out.
+    pub calls: Vec<Call>,
 }
 
 impl CondaBuilds {
     pub fn is_building(&self) -> bool {
         self.builds.values().any(|build| matches!(build, Build::Running(_)))
-    }
-
-    pub fn take_calls(&mut self) -> Vec<Call> {
-        std::mem::take(&mut self.calls)
     }
 
     /// Whether the task's environment is ready, or why it can't be built. Starts its build if there is none.

@@ -17,16 +17,13 @@ use crate::lang::Listfile;
 use crate::plan::Plan;
 use crate::record::{Attempt, as_path, create_folder, private_file};
 use crate::state::{StalenessCheck, folder};
-use crate::sys::Instant;
-use crate::sys::procfs::OWN_PROGRAM;
+use crate::sys::{Instant, own_program};
 
 const TIDY_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct RunFiles {
-    /// The program that jobs run, if it is not this one.
-    worker: Option<PathBuf>,
-    /// Its copy under `.flow/`, once one was needed.
+    /// This program's copy under `.flow/`, once one was needed.
     installed: Option<PathBuf>,
     /// How many running attempts use each list file.
     list_users: FxHashMap<BString, u32>,
@@ -45,9 +42,9 @@ fn write_whole(path: &Path, mode: u32, fill: impl FnOnce(&mut fs::File) -> io::R
     written.and_then(|()| fs::rename(&unfinished, path)).inspect_err(|_| _ = fs::remove_file(&unfinished))
 }
 
-/// Copies a program under `.flow/`, where the nodes can see it and an upgrade can't change it. By default, this one.
-pub fn install_binary(program: Option<&Path>) -> io::Result<PathBuf> {
-    let mut original = fs::File::open(program.unwrap_or(Path::new(OWN_PROGRAM)))?;
+/// Copies this program under `.flow/`, where the nodes can see it and an upgrade can't change it.
+pub fn install_binary() -> io::Result<PathBuf> {
+    let mut original = fs::File::open(own_program())?;
     let metadata = original.metadata()?;
     let version = format!("{}-{:x}-{:x}", env!("CARGO_PKG_VERSION"), metadata.len(), metadata.mtime());
     let copy = folder("bin").join(version).join("flow");
@@ -60,16 +57,11 @@ pub fn install_binary(program: Option<&Path>) -> io::Result<PathBuf> {
 }
 
 impl RunFiles {
-    pub fn new(worker: Option<PathBuf>) -> Self {
-        Self { worker, ..Self::default() }
-    }
-
     pub fn worker_program(&mut self, executor: Capabilities) -> io::Result<PathBuf> {
         if executor.shares_machine {
-            let own = || env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| OWN_PROGRAM.into());
-            return Ok(self.worker.clone().unwrap_or_else(own));
+            return Ok(env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| own_program().into()));
         }
-        let installed = self.installed.take().map_or_else(|| install_binary(self.worker.as_deref()), Ok)?;
+        let installed = self.installed.take().map_or_else(install_binary, Ok)?;
         Ok(self.installed.insert(installed).clone())
     }
 
@@ -110,7 +102,7 @@ impl RunFiles {
             return Ok(());
         }
         self.last_tidied = Some(Instant::now());
-        if !is_last || jobs.is_sweep_due() || !staleness.temps.is_empty() || self.has_amended_results {
+        if !is_last || jobs.is_sweep_due || !staleness.temps.is_empty() || self.has_amended_results {
             staleness.ledger.appender().sync()?;
         }
         staleness.ledger.confirm_lease()?;
@@ -123,14 +115,10 @@ impl RunFiles {
         }
         if is_last && jobs.iter().all(|job| job.life().is_drained()) {
             let _ = fs::remove_dir_all(folder("lists"));
-            self.remove_other_binaries();
+            let copies = fs::read_dir(folder("bin")).into_iter().flatten().flatten().map(|entry| entry.path());
+            let others = copies.filter(|copy| self.installed.as_ref().is_some_and(|own| !own.starts_with(copy)));
+            others.for_each(|copy| _ = fs::remove_dir_all(copy));
         }
         Ok(())
-    }
-
-    fn remove_other_binaries(&self) {
-        let Some(own) = &self.installed else { return };
-        let copies = fs::read_dir(folder("bin")).into_iter().flatten().flatten().map(|entry| entry.path());
-        copies.filter(|copy| !own.starts_with(copy)).for_each(|copy| _ = fs::remove_dir_all(copy));
     }
 }

@@ -6,10 +6,9 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::Manager;
 use super::jobs::{JobEffect, JobEnd, JobLife, TrackedJob, new_batch};
 use super::schedulers::{SchedulerReply, SubmissionResult};
-use super::takeover::Takeover;
+use super::{Manager, takeover};
 use crate::lang::Id;
 use crate::record::{JobNumber, Outcome, WorkerCommand, WorkerEvent};
 use crate::schedule::{Action, KilledTask};
@@ -17,19 +16,28 @@ use crate::state::OpenJob;
 
 impl Manager<'_> {
     pub(super) fn take_over(&mut self, mut jobs: Vec<OpenJob>) -> io::Result<()> {
-        let mut takeover = Takeover::new(&self.plan, &self.staleness.ledger, self.clock);
-        jobs.extend(takeover.drained_jobs());
-        let note = takeover.note(&jobs).filter(|_| !self.options.cancels);
+        let (ledger, clock) = (&self.staleness.ledger, self.clock);
+        jobs.extend(takeover::drained_jobs(ledger));
+        let note = takeover::note(&jobs, ledger).filter(|_| !self.options.cancels);
+        // Inherited attempts get task ids that count down from the largest, so that none is a task of the plan.
+        let mut id = Id::MAX;
         for job in jobs {
-            let Some(inherited) = takeover.inherit(job, &mut self.dispatcher, &mut self.schedulers)? else { continue };
-            let number = inherited.job.number();
-            for task in inherited.tasks {
-                self.attempts.insert(task.id, number, task.spec.attempt);
-                if task.spec.is_service {
-                    self.services.inherit(number, &task.spec, task.is_serving);
+            let mut tasks = Vec::new();
+            for spec in job.assigned_specs()? {
+                id -= 1;
+                let assigned = job.assigned.get(&spec.attempt).copied().unwrap_or_default();
+                let started_at = assigned.started_ms.map(|at_ms| clock.at(at_ms));
+                tasks.push((takeover::queued_task(id, &spec, &job.batch, &self.plan), started_at));
+                self.attempts.insert(id, job.number, spec.attempt);
+                if spec.is_service {
+                    self.services.inherit(job.number, &spec, assigned.is_serving);
                 }
             }
-            self.jobs.insert(inherited.job);
+            let client = self.schedulers.client_for(&job.batch);
+            if let Some(job) = takeover::inherit(job, tasks, client, ledger, &mut self.dispatcher, clock) {
+                self.schedulers.inherit(&job);
+                self.jobs.insert(job);
+            }
         }
         note.iter().for_each(|note| self.reporter.note(note));
         Ok(())
@@ -79,7 +87,7 @@ impl Manager<'_> {
     }
 
     pub(super) fn take_immediate_replies(&mut self) {
-        while let Some(reply) = self.schedulers.next_immediate_reply() {
+        while let Some(reply) = self.schedulers.immediate_replies.pop_front() {
             self.take_reply(reply);
         }
     }
@@ -132,7 +140,7 @@ impl Manager<'_> {
                     if job.has_started() {
                         self.dispatcher.close(number);
                     }
-                    let name = job.id().unwrap_or(&job.batch().name);
+                    let name = job.id.as_ref().unwrap_or(&job.batch().name);
                     self.reporter.warn_now_and_then(&format!("giving up job {name}: {reason}"));
                 }
                 JobEffect::Drain(end) => self.drain(number, &end)?,
@@ -148,15 +156,15 @@ impl Manager<'_> {
 
     /// Gives whether the journal had news.
     fn read_journal(&mut self, number: JobNumber) -> io::Result<bool> {
-        let read = self.jobs.read_journal(number, &mut self.staleness.ledger)?;
-        if let Some(job) = self.jobs.get_mut(number).filter(|_| self.reporter.observer().wants_output()) {
+        let (events, has_news) = self.jobs.read_journal(number, &mut self.staleness.ledger)?;
+        if let Some(job) = self.jobs.get_mut(number).filter(|_| self.reporter.observer.wants_output()) {
             let own_run = self.staleness.ledger.own_number();
-            self.reporter.output(job.read_output()?, &read.events, |attempt| {
+            self.reporter.output(job.log.read()?.unwrap_or_default(), &events, |attempt| {
                 self.attempts.task_of(attempt).filter(|_| attempt.run == own_run).map(|it| self.plan.values.name(it))
             });
         }
-        read.events.into_iter().for_each(|event| self.take_event(number, event));
-        Ok(read.has_news)
+        events.into_iter().for_each(|event| self.take_event(number, event));
+        Ok(has_news)
     }
 
     fn take_event(&mut self, number: JobNumber, event: WorkerEvent) {
@@ -171,7 +179,7 @@ impl Manager<'_> {
                 let is_unexplained =
                     result.ended.outcome == Outcome::Interrupted && !self.services.was_told_to_stop(result.attempt);
                 match self.jobs.get_mut(number) {
-                    Some(job) if is_unexplained => job.keep_interrupted(*result),
+                    Some(job) if is_unexplained => job.interrupted.push(*result),
                     _ => self.take_result(number, *result),
                 }
             }
@@ -209,11 +217,13 @@ impl Manager<'_> {
         let outcomes: FxHashMap<_, _> = cut_short.iter().map(|(attempt, _)| *attempt).zip(outcomes).collect();
         let outcome_of = |attempt| outcomes.get(&attempt).cloned().unwrap_or(Outcome::Interrupted);
 
-        let drained = job.drain(end, &self.staleness.ledger, outcome_of)?;
-        self.reporter.outputs_moved(&drained.moved_outputs);
-        drained.results.into_iter().for_each(|result| self.take_result(number, result));
-        drained.unreported.into_iter().for_each(|attempt| _ = self.end_attempt(attempt));
-        self.dispatcher.job_drained(number, drained.problem.as_deref(), now);
+        let problem = end.problem(|| job.state.output_tail());
+        let results = job.drain(&self.staleness.ledger, &mut self.reporter, outcome_of)?;
+        let unreported = std::mem::take(&mut job.state.assigned);
+        tracing::info!(job = number, id = job.id, ?end, problem, "job ended");
+        results.into_iter().for_each(|result| self.take_result(number, result));
+        unreported.into_keys().for_each(|attempt| _ = self.end_attempt(attempt));
+        self.dispatcher.job_drained(number, problem.as_deref(), now);
         self.jobs.record_drained(number, &mut self.staleness.ledger);
         Ok(())
     }

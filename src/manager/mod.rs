@@ -128,7 +128,7 @@ impl<'a> Manager<'a> {
             services: Services::new(&plan),
             conda: CondaBuilds::default(),
             hashing: HashingTasks::default(),
-            files: RunFiles::new(options.worker.clone()),
+            files: RunFiles::default(),
             progress: ProgressCounter::new(&plan),
             reporter: Reporter::new(observer),
             stage: RunStage::Starting(inherited, Box::new(preflight)),
@@ -209,7 +209,7 @@ impl<'a> Manager<'a> {
 
     /// What the last turn has asked for. Each reply goes to [`Manager::receive`].
     pub fn take_calls(&mut self) -> Vec<Call> {
-        self.conda.take_calls().into_iter().chain(self.schedulers.take_calls()).collect()
+        self.conda.calls.drain(..).chain(self.schedulers.calls.drain(..)).collect()
     }
 
     pub fn receive(&mut self, reply: Reply) {
@@ -236,11 +236,14 @@ impl<'a> Manager<'a> {
     fn report_progress(&mut self, is_last: bool) {
         if !self.options.cancels && (is_last || self.progress.is_due()) {
             let (queued, running) = self.dispatcher.job_counts();
-            let limit = self.jobs.queue_in_use().map_or(0, |kind| self.plan.pools.get(kind).max_running_jobs());
-            let (remark, is_held_by_scheduler) = self.schedulers.remark().unzip();
+            let in_queue = self.jobs.iter().find(|job| job.capabilities().has_queue);
+            let limit = in_queue.map_or(0, |job| self.plan.pools.get(job.batch().executor).max_running_jobs());
+            let remark = self.schedulers.remark();
+            let is_held_by_scheduler = remark.is_some_and(|it| !it.is_failed_call);
             let jobs =
-                JobCounts { queued, running, limit, remark, is_held_by_scheduler: is_held_by_scheduler == Some(true) };
-            self.progress.show(&self.plan, &self.dispatcher, &jobs, &mut self.reporter);
+                JobCounts { queued, running, limit, remark: remark.map(|it| it.text.clone()), is_held_by_scheduler };
+            self.progress.count(&self.plan, &self.dispatcher);
+            self.reporter.tell(Event::Progress(&self.progress.steps, &jobs));
             self.progress.record(jobs, is_last, &mut self.staleness.ledger);
         }
     }
@@ -272,7 +275,6 @@ impl<'a> Manager<'a> {
             self.stage = RunStage::Ending(conclusion, Instant::now() + timeout);
             self.dispatcher.stop();
             self.jobs.wind_down(conclusion);
-            self.schedulers.note_run_ending();
         }
     }
 
@@ -285,10 +287,7 @@ impl<'a> Manager<'a> {
             }
             self.reporter.tell(Event::Abandoned);
         }
-        self.conclude(end?)
-    }
-
-    fn conclude(mut self, conclusion: Conclusion) -> Result<Run, Diagnostic> {
+        let conclusion = end?;
         let (is_final, left) = (conclusion != Conclusion::Left, self.jobs.uncancelled());
         if is_final && left > 0 {
             self.reporter.warn(&format!(
@@ -311,7 +310,7 @@ impl<'a> Manager<'a> {
         let run = ledger.runs.pop().ok_or_else(|| Diagnostic::new("the run was not recorded"))?;
         self.reporter.tell(Event::Ended(&run));
         // Freeing millions of small values one by one would only keep the user waiting.
-        self.reporter.observer().is_last_run().then(|| std::mem::forget((self.plan, self.planner, self.staleness)));
+        self.reporter.observer.is_last_run().then(|| std::mem::forget((self.plan, self.planner, self.staleness)));
         Ok(run)
     }
 }

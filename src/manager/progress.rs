@@ -5,8 +5,6 @@ use std::time::Duration;
 use flow_executors::units;
 use rustc_hash::FxHashMap;
 
-use super::Event;
-use super::reporter::Reporter;
 use crate::lang::Param;
 use crate::plan::{NodeState, Plan};
 use crate::record::TaskResult;
@@ -17,7 +15,7 @@ use crate::sys::Instant;
 const SHOW_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct ProgressCounter {
-    steps: Vec<StepProgress>,
+    pub steps: Vec<StepProgress>,
     /// By each step's name.
     positions: FxHashMap<String, usize>,
     began: Instant,
@@ -46,8 +44,8 @@ impl ProgressCounter {
         self.last_shown.is_none_or(|last| last.elapsed() >= period)
     }
 
-    /// Counts each step's tasks again, and shows the result.
-    pub fn show(&mut self, plan: &Plan, dispatcher: &Dispatcher, jobs: &JobCounts, reporter: &mut Reporter) {
+    /// Counts each step's tasks again.
+    pub fn count(&mut self, plan: &Plan, dispatcher: &Dispatcher) {
         self.last_shown = Some(Instant::now());
         let dag = plan.dag();
         for (index, step) in self.steps.iter_mut().enumerate() {
@@ -58,7 +56,6 @@ impl ProgressCounter {
             (step.failed, step.blocked) = (counts.count(NodeState::Failed), counts.count(NodeState::Blocked));
             (step.running, step.queued) = (state.running, state.queued);
         }
-        reporter.tell(Event::Progress(&self.steps, jobs));
     }
 
     /// Adds the counts that have changed to the ledger. A long run does so less often, to keep the ledger small.
@@ -79,12 +76,10 @@ impl ProgressCounter {
 pub fn run_settings(plan: &Plan) -> Vec<(String, String)> {
     let param = |(index, param): (usize, &Param)| Some((param.option(), plan.param_value(index).ok()?.to_string()));
     let pool = plan.pools.get(plan.pools.main);
+    let max_running_jobs = Some(pool.max_running_jobs()).filter(|most| *most < u32::MAX);
     let limits = [
         ("executor", Some(pool.kind.to_string())),
-        (
-            "max_running_jobs",
-            Some(pool.max_running_jobs()).filter(|most| *most < u32::MAX).map(|most| most.to_string()),
-        ),
+        ("max_running_jobs", max_running_jobs.map(|most| most.to_string())),
         ("max_cores", pool.limits.max_cores.map(|most| most.to_string())),
         ("max_total_cores", pool.limits.max_total_cores.map(|most| most.to_string())),
         ("max_mem", pool.limits.max_mem.map(units::size)),

@@ -30,7 +30,7 @@ pub enum Topic {
 }
 
 pub struct Reporter<'a> {
-    observer: &'a mut dyn Observer,
+    pub observer: &'a mut dyn Observer,
     said: FxHashSet<Topic>,
     last_warning: Option<Instant>,
     /// By their offset in the workflow.
@@ -43,10 +43,6 @@ impl<'a> Reporter<'a> {
     pub fn new(observer: &'a mut dyn Observer) -> Self {
         let (said, last_warning, error_counts, plan_notes_told, edits_told) = Default::default();
         Self { observer, said, last_warning, error_counts, plan_notes_told, edits_told }
-    }
-
-    pub fn observer(&self) -> &dyn Observer {
-        self.observer
     }
 
     pub fn tell(&mut self, event: Event) {
@@ -80,12 +76,6 @@ impl<'a> Reporter<'a> {
 
     pub fn is_first(&mut self, topic: Topic) -> bool {
         self.said.insert(topic)
-    }
-
-    pub fn quota_reached(&mut self, scheduler_says: &str) {
-        if self.is_first(Topic::Quota) {
-            self.note(&format!("the scheduler takes no more jobs for now: {scheduler_says}"));
-        }
     }
 
     pub fn input_changed(&mut self, path: &BString, task: &str) {

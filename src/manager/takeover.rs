@@ -1,6 +1,5 @@
 //! Reads what earlier managers left behind: their jobs, how long their tasks took, and their tasks' failed attempts.
 
-use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,37 +8,17 @@ use flow_executors::{Ending, JobState, Kind, Resources, process};
 
 use super::RunClock;
 use super::jobs::{JobEvent, JobLife, TrackedJob};
-use super::schedulers::Schedulers;
+use super::schedulers::ClientId;
 use crate::config::Needs;
 use crate::lang::Id;
 use crate::plan::{NodeState, Plan};
 use crate::record::{JobConfig, Outcome, TaskResult, TaskSpec, WorkerCommand};
 use crate::schedule::{Dispatcher, JobShape, QueuedTask, Seconds};
-use crate::state::{FORMAT, JobRecord, Ledger, OpenJob, StalenessCheck};
+use crate::state::{Batch, FORMAT, Ledger, OpenJob, StalenessCheck};
 use crate::sys::{Instant, sleep};
 
 /// How long a worker gets to exit by itself after its manager has died.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Hands earlier managers' jobs to this run's dispatcher and scheduler client.
-pub struct Takeover<'a> {
-    plan: &'a Plan,
-    ledger: &'a Ledger,
-    clock: RunClock,
-    /// Inherited attempts get task ids that count down from the largest, so that none is a task of the plan.
-    last_id: Id,
-}
-
-pub struct InheritedJob {
-    pub job: TrackedJob,
-    pub tasks: Vec<InheritedTask>,
-}
-
-pub struct InheritedTask {
-    pub id: Id,
-    pub spec: TaskSpec,
-    pub is_serving: bool,
-}
 
 /// Whose job it is.
 #[derive(PartialEq)]
@@ -52,105 +31,85 @@ enum JobOwner {
     Original,
 }
 
-impl<'a> Takeover<'a> {
-    pub fn new(plan: &'a Plan, ledger: &'a Ledger, clock: RunClock) -> Self {
-        Self { plan, ledger, clock, last_id: Id::MAX }
-    }
-
-    /// The jobs that have no tasks left, but that the scheduler may still list.
-    pub fn drained_jobs(&self) -> impl Iterator<Item = OpenJob> {
-        let listed = self.ledger.jobs.iter().filter(|(_, record)| record.drained_ms.is_some() && !record.is_gone);
-        listed.map(|(number, record)| OpenJob::new(*number, record.batch.clone(), JobConfig::default()))
-    }
-
-    /// What to tell the user about these jobs.
-    pub fn note(&self, jobs: &[OpenJob]) -> Option<String> {
-        let is_at_work =
-            |job: &&OpenJob| !job.assigned.is_empty() && job.exit_record.is_none() && !job.job_config.is_attached;
-        match jobs.iter().filter(is_at_work).count() {
-            _ if jobs.iter().all(|job| self.owner_of(job) == JobOwner::Original) => None,
-            0 => None,
-            1 => Some("taking over 1 job from the last run".into()),
-            count => Some(format!("taking over {count} jobs from the last run")),
-        }
-    }
-
-    pub fn inherit(
-        &mut self,
-        job: OpenJob,
-        dispatcher: &mut Dispatcher,
-        schedulers: &mut Schedulers,
-    ) -> io::Result<Option<InheritedJob>> {
-        let Some(record) = self.ledger.jobs.get(&job.number) else { return Ok(None) };
-        let (number, batch, owner) = (job.number, &record.batch, self.owner_of(&job));
-        let (mut tasks, mut queued) = (Vec::new(), Vec::new());
-        for spec in job.assigned_specs()? {
-            self.last_id -= 1;
-            let assigned = job.assigned.get(&spec.attempt).copied().unwrap_or_default();
-            queued.push((self.queued_task(&spec, record), assigned.started_ms.map(|at_ms| self.clock.at(at_ms))));
-            tasks.push(InheritedTask { id: self.last_id, spec, is_serving: assigned.is_serving });
-        }
-
-        let (slots, at_ceiling) = (job.job_config.slots.max(1), job.job_config.at_ceiling);
-        let shape =
-            Rc::new(JobShape { executor: batch.executor, resources: batch.resources.clone(), slots, at_ceiling });
-        let has_ended = job.exit_record.is_some() || record.drained_ms.is_some();
-        let is_usable = owner == JobOwner::Project && batch.executor.capabilities().outlives_submitter;
-        let awaits_tasks = is_usable && !has_ended && !job.is_closed;
-        dispatcher.inherit(number, shape, awaits_tasks && job.segments > 0 && batch.format == FORMAT, queued);
-        if let Some((node, started_ms)) = record.node.as_ref().zip(record.started_ms) {
-            dispatcher.job_started(number, node, self.clock.at(started_ms));
-        }
-        if record.drained_ms.is_some() {
-            dispatcher.job_drained(number, None, self.clock.now());
-        }
-
-        let mut job = track(job, record, &owner, schedulers);
-        // A worker of an older flow can't read this one's tasks, and would wait for more in vain.
-        if awaits_tasks && batch.format != FORMAT {
-            job.send(&WorkerCommand::Close);
-        }
-        schedulers.inherit(&job);
-        Ok(Some(InheritedJob { job, tasks }))
-    }
-
-    fn owner_of(&self, job: &OpenJob) -> JobOwner {
-        let can_outlive = job.batch.executor.capabilities().outlives_submitter;
-        match self.ledger.runs.iter().rfind(|run| run.start.number == job.batch.run) {
-            Some(run) if !run.start.is_of_this_project() => JobOwner::Original,
-            Some(run) if !can_outlive && run.start.manager.is_alive() == Some(false) => JobOwner::DeadManager,
-            _ => JobOwner::Project,
-        }
-    }
-
-    fn queued_task(&self, spec: &TaskSpec, JobRecord { batch, .. }: &JobRecord) -> QueuedTask {
-        let steps = &self.plan.workflow.steps;
-        let step = steps.iter().position(|step| step.name == spec.step()).unwrap_or(steps.len());
-        let resources =
-            Resources { cores: spec.cores, mem: spec.mem, walltime: spec.walltime, ..batch.resources.clone() };
-        let needs = Needs { is_service: spec.is_service, ..Needs::of(batch.executor, resources) };
-        QueuedTask::new(self.last_id, step as u32, 0.0, Rc::new(needs)).inherited()
+fn owner_of(job: &OpenJob, ledger: &Ledger) -> JobOwner {
+    let can_outlive = job.batch.executor.capabilities().outlives_submitter;
+    match ledger.runs.iter().rfind(|run| run.start.number == job.batch.run) {
+        Some(run) if !run.start.is_of_this_project() => JobOwner::Original,
+        Some(run) if !can_outlive && run.start.manager.is_alive() == Some(false) => JobOwner::DeadManager,
+        _ => JobOwner::Project,
     }
 }
 
-/// Brings a job's lifecycle to the state that the ledger records.
-fn track(job: OpenJob, record: &JobRecord, owner: &JobOwner, schedulers: &mut Schedulers) -> TrackedJob {
-    let life = if *owner == JobOwner::Original { JobLife::Foreign } else { JobLife::inherited(Instant::now()) };
-    let mut job = TrackedJob::new(job, schedulers.client_for(&record.batch), life);
+/// The jobs that have no tasks left, but that the scheduler may still list.
+pub fn drained_jobs(ledger: &Ledger) -> impl Iterator<Item = OpenJob> {
+    let listed = ledger.jobs.iter().filter(|(_, record)| record.drained_ms.is_some() && !record.is_gone);
+    listed.map(|(number, record)| OpenJob::new(*number, record.batch.clone(), JobConfig::default()))
+}
+
+/// What to tell the user about these jobs.
+pub fn note(jobs: &[OpenJob], ledger: &Ledger) -> Option<String> {
+    let is_at_work =
+        |job: &&OpenJob| !job.assigned.is_empty() && job.exit_record.is_none() && !job.job_config.is_attached;
+    match jobs.iter().filter(is_at_work).count() {
+        _ if jobs.iter().all(|job| owner_of(job, ledger) == JobOwner::Original) => None,
+        0 => None,
+        1 => Some("taking over 1 job from the last run".into()),
+        count => Some(format!("taking over {count} jobs from the last run")),
+    }
+}
+
+/// An inherited attempt as the dispatcher is to know it, under the made-up `id`.
+pub fn queued_task(id: Id, spec: &TaskSpec, batch: &Batch, plan: &Plan) -> QueuedTask {
+    let steps = &plan.workflow.steps;
+    let step = steps.iter().position(|step| step.name == spec.step()).unwrap_or(steps.len());
+    let resources = Resources { cores: spec.cores, mem: spec.mem, walltime: spec.walltime, ..batch.resources.clone() };
+    let needs = Needs { is_service: spec.is_service, ..Needs::of(batch.executor, resources) };
+    QueuedTask::new(id, step as u32, 0.0, Rc::new(needs)).inherited()
+}
+
+/// Brings the dispatcher and the job's lifecycle to the state that the ledger records.
+/// Each task comes with the time at which it started.
+pub fn inherit(
+    job: OpenJob,
+    tasks: Vec<(QueuedTask, Option<Seconds>)>,
+    client: ClientId,
+    ledger: &Ledger,
+    dispatcher: &mut Dispatcher,
+    clock: RunClock,
+) -> Option<TrackedJob> {
+    let record = ledger.jobs.get(&job.number)?;
+    let (number, batch, owner) = (job.number, &record.batch, owner_of(&job, ledger));
+    let (slots, at_ceiling) = (job.job_config.slots.max(1), job.job_config.at_ceiling);
+    let shape = Rc::new(JobShape { executor: batch.executor, resources: batch.resources.clone(), slots, at_ceiling });
+    let has_ended = job.exit_record.is_some() || record.drained_ms.is_some();
+    let is_usable = owner == JobOwner::Project && batch.executor.capabilities().outlives_submitter;
+    let awaits_tasks = is_usable && !has_ended && !job.is_closed;
+    dispatcher.inherit(number, shape, awaits_tasks && job.segments > 0 && batch.format == FORMAT, tasks);
+    if let Some((node, started_ms)) = record.node.as_ref().zip(record.started_ms) {
+        dispatcher.job_started(number, node, clock.at(started_ms));
+    }
+
+    let life = if owner == JobOwner::Original { JobLife::Foreign } else { JobLife::inherited(Instant::now()) };
+    let mut job = TrackedJob::new(job, client, life);
     match owner {
         JobOwner::Project if record.id.is_some() => job.note_accepted(record.id.clone()),
         JobOwner::Project | JobOwner::Original => {}
         JobOwner::DeadManager => {
-            end_orphan(&record.batch.name);
+            end_orphan(&batch.name);
             job.note_accepted(record.id.clone());
             job.note_status(JobState::Ended);
             job.apply(JobEvent::WhyAnswered(Ending::NodeLost));
         }
     }
     if record.drained_ms.is_some() {
+        dispatcher.job_drained(number, None, clock.now());
         job.apply(JobEvent::Drained);
     }
-    job
+    // A worker of an older flow can't read this one's tasks, and would wait for more in vain.
+    if awaits_tasks && batch.format != FORMAT {
+        job.send(&WorkerCommand::Close);
+    }
+    Some(job)
 }
 
 /// A worker on a pipe ends its tasks and exits when its manager dies. This waits for that, and kills what is left.

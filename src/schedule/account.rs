@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use flow_executors::{Kind, NodeKind};
+use flow_executors::{Kind, NodeKind, SubmitError};
 
 use super::Seconds;
-use super::job::{JobPhase, Jobs};
-use crate::config::Rate;
+use super::job::{Job, JobPhase, Jobs};
+use crate::config::{Pool, Rate};
 
 const BACK_OFF: std::ops::RangeInclusive<Seconds> = 2.0..=300.0;
 
@@ -24,28 +24,33 @@ pub struct Quota {
     pub machine: NodeKind,
 }
 
-/// Why a submission queued no job.
-#[derive(Clone, Debug)]
-pub enum Rejection {
-    /// The scheduler will never take this job, for the reason that it printed.
-    Refused(String),
-    /// The user has too many jobs.
-    Quota,
-    ArrayTooLarge,
-    Unreachable,
+/// `own_jobs` are the cluster jobs that the manager itself takes. They have one core each.
+pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
+    let executor = pool.kind.capabilities();
+    let own_jobs = if executor.has_queue { own_jobs } else { 0 };
+    Quota {
+        executor: pool.kind,
+        max_jobs: pool.max_running_jobs().saturating_sub(own_jobs).max(1),
+        max_total_cores: pool.limits.max_total_cores.map(|most| most.saturating_sub(own_jobs).max(1)),
+        max_array: pool.site().max_array,
+        rate: pool.limits.max_submit_rate.filter(|_| executor.has_queue),
+        status_interval: pool.limits.status_check_interval.as_secs_f64(),
+        machine: if executor.shares_machine { pool.machine() } else { Default::default() },
+    }
 }
 
 pub struct Account {
-    quota: Quota,
+    pub quota: Quota,
     /// The times of the latest submissions.
     recent: VecDeque<Seconds>,
     /// Set while the scheduler takes no more jobs.
-    paused_until: Option<Seconds>,
+    pub paused_until: Option<Seconds>,
     /// How long the next pause will be.
     back_off: Seconds,
     /// An array counts in full against the user's quota, so after a rejection a smaller one may get through.
     array_that_fits: u32,
-    queue_wait: Option<Seconds>,
+    /// How long jobs have lately waited in the queue. `None` until one has started.
+    pub queue_wait: Option<Seconds>,
 }
 
 impl Account {
@@ -54,17 +59,8 @@ impl Account {
         Self { quota, recent, paused_until: None, back_off, array_that_fits: u32::MAX, queue_wait: None }
     }
 
-    pub fn quota(&self) -> &Quota {
-        &self.quota
-    }
-
-    /// How long jobs have lately waited in the queue. `None` until one has started.
-    pub fn queue_wait(&self) -> Option<Seconds> {
-        self.queue_wait
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.paused_until.is_some()
+    pub fn own_jobs<'a>(&self, jobs: &'a Jobs) -> impl Iterator<Item = &'a Job> {
+        jobs.values().filter(|job| job.shape.executor == self.quota.executor)
     }
 
     pub fn largest_array(&self) -> u32 {
@@ -74,7 +70,7 @@ impl Account {
     /// How many more jobs of `cores` cores the limits allow.
     pub fn room(&self, jobs: &Jobs, cores: u32) -> u32 {
         let (mut count, mut used) = (0, 0u32);
-        for (_, job) in jobs.on(self.quota.executor) {
+        for job in self.own_jobs(jobs) {
             count += 1;
             used = used.saturating_add(job.shape.resources.total_cores());
         }
@@ -91,7 +87,7 @@ impl Account {
         };
         self.paused_until.is_none_or(|until| now >= until)
             && !self.quota.rate.is_some_and(is_too_soon)
-            && !jobs.on(self.quota.executor).any(|(_, job)| job.phase == JobPhase::Submitting)
+            && !self.own_jobs(jobs).any(|job| job.phase == JobPhase::Submitting)
     }
 
     pub fn note_submission(&mut self, now: Seconds) {
@@ -106,11 +102,11 @@ impl Account {
         self.array_that_fits = self.array_that_fits.saturating_mul(2);
     }
 
-    pub fn note_rejection(&mut self, rejection: &Rejection, count: u32, now: Seconds) {
+    pub fn note_rejection(&mut self, rejection: &SubmitError, count: u32, now: Seconds) {
         match rejection {
-            Rejection::Refused(_) => {}
-            Rejection::ArrayTooLarge if count > 1 => self.quota.max_array = Some(count / 2),
-            Rejection::Quota if count > 1 => self.array_that_fits = count / 2,
+            SubmitError::Refused(_) => {}
+            SubmitError::ArrayTooLarge(_) if count > 1 => self.quota.max_array = Some(count / 2),
+            SubmitError::Quota(_) if count > 1 => self.array_that_fits = count / 2,
             _ => {
                 self.paused_until = Some(now + self.back_off);
                 self.back_off = (2.0 * self.back_off).min(*BACK_OFF.end());
@@ -120,10 +116,5 @@ impl Account {
 
     pub fn note_queue_wait(&mut self, wait: Seconds) {
         self.queue_wait = Some(self.queue_wait.map_or(wait, |mean| 0.9 * mean + 0.1 * wait));
-    }
-
-    /// A job has left the queue, so the scheduler may take another.
-    pub fn note_job_gone(&mut self) {
-        self.paused_until = None;
     }
 }

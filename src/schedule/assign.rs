@@ -1,7 +1,7 @@
 //! Chooses the tasks that running jobs get, the tasks that they give back, and the idle jobs to close.
 
 use super::account::Account;
-use super::job::{AssignedTask, Job};
+use super::job::{HeldTask, Job};
 use super::queue::{QueueIndex, QueuedTask, ReadyQueue};
 use super::request::has_room_for_all;
 use super::snapshot::Snapshot;
@@ -28,10 +28,10 @@ pub fn next_to_start(state: Snapshot, job: &Job) -> Option<QueueIndex> {
 /// left for the other `open_peers` jobs.
 pub fn next_to_prefetch(state: Snapshot, job: &Job, open_peers: u32) -> Option<QueueIndex> {
     let (lookahead, unstarted) = (job.provisioning.lookahead(), job.unstarted());
-    if job.backlog() >= lookahead || unstarted >= MOST_UNSTARTED || is_stalled(job, state.now) {
+    if job.backlog >= lookahead || unstarted >= MOST_UNSTARTED || is_stalled(job, state.now) {
         return None;
     }
-    let room = if unstarted == 0 { SHORT_TASK_LOOKAHEADS * lookahead } else { lookahead - job.backlog() };
+    let room = if unstarted == 0 { SHORT_TASK_LOOKAHEADS * lookahead } else { lookahead - job.backlog };
     best_queue(state, job, |queue, task| {
         let step = state.step_of(queue);
         step.is_proven
@@ -63,28 +63,28 @@ fn best_queue(state: Snapshot, job: &Job, is_wanted: impl Fn(&ReadyQueue, &Queue
 /// Whether a task that was expected to be short holds up tasks that other jobs could run.
 fn is_stalled(job: &Job, now: Seconds) -> bool {
     let limit = 2.0 * SHORT_TASK_LOOKAHEADS * job.provisioning.lookahead();
-    job.provisioning.has_peers() && job.running().last().is_some_and(|latest| now - latest.since > limit)
+    job.provisioning.has_peers() && job.running.last().is_some_and(|latest| now - latest.since > limit)
 }
 
 /// While a job has a free slot, the others give back half of their waiting tasks. A stalled job gives back all.
 pub fn surplus_tasks(state: Snapshot) -> Vec<(JobNumber, Id)> {
-    let with_free_slot = state.jobs.with_peers().filter(|(_, job)| job.takes_tasks() && job.has_free_slot());
-    let mut free: Vec<_> = with_free_slot.map(|(_, job)| &job.shape).collect();
+    let with_free_slot = state.peers().filter(|job| job.takes_tasks() && job.has_free_slot());
+    let mut free: Vec<_> = with_free_slot.map(|job| &job.shape).collect();
     free.dedup();
     let mut recalled = Vec::new();
-    for (number, job) in state.jobs.with_peers() {
-        let surplus = job.tasks().len().saturating_sub(job.shape.slots as usize);
+    for job in state.peers() {
+        let surplus = job.tasks.len().saturating_sub(job.shape.slots as usize);
         let is_stalled = is_stalled(job, state.now);
         if surplus == 0 || free.is_empty() && !is_stalled || job.is_being_recalled() {
             continue;
         }
-        let can_move = |task: &&AssignedTask| {
+        let can_move = |task: &&HeldTask| {
             task.is_unbundled && (is_stalled || free.iter().any(|shape| shape.suits(&task.queued.needs)))
         };
         let mut least_urgent_first: Vec<_> = job.recallable().filter(can_move).map(|task| &task.queued).collect();
         least_urgent_first.sort();
         let count = if is_stalled { surplus } else { surplus.div_ceil(2) };
-        recalled.extend(least_urgent_first.iter().take(count).map(|task| (number, task.task)));
+        recalled.extend(least_urgent_first.iter().take(count).map(|task| (job.number, task.task)));
     }
     recalled
 }
@@ -94,20 +94,20 @@ pub fn barred_tasks(state: Snapshot) -> Vec<(JobNumber, Vec<Id>)> {
     if !state.steps.iter().any(|step| step.queued > 0 && step.is_barred()) {
         return Vec::new();
     }
-    let of_job = |(number, job): (JobNumber, &Job)| {
+    let of_job = |job: &Job| {
         let barred = job.recallable().filter(|task| state.steps[task.queued.step as usize].is_barred());
         let mut tasks: Vec<Id> = barred.map(|task| task.queued.task).collect();
         tasks.sort_unstable();
-        (!tasks.is_empty()).then_some((number, tasks))
+        (!tasks.is_empty()).then_some((job.number, tasks))
     };
-    state.jobs.all().filter_map(of_job).collect()
+    state.jobs.values().filter_map(of_job).collect()
 }
 
 /// The idle jobs that have waited long enough, can expect no task, or keep a job that is needed from being submitted.
 pub fn jobs_to_close(state: Snapshot, accounts: &[Account]) -> Vec<JobNumber> {
-    let open = state.jobs.with_peers().filter(|(_, job)| job.takes_tasks());
-    let idle: Vec<_> = open.filter_map(|(number, job)| Some((number, job, job.idle_for(state.now)?))).collect();
-    let is_recalling = !idle.is_empty() && state.jobs.all().any(|(_, job)| job.is_being_recalled());
+    let open = state.peers().filter(|job| job.takes_tasks());
+    let idle: Vec<_> = open.filter_map(|job| Some((job, job.idle_for(state.now)?))).collect();
+    let is_recalling = !idle.is_empty() && state.jobs.values().any(|job| job.is_being_recalled());
     let may_get_more = |job: &Job| {
         let has_suitable_tasks = |step: &StepState| {
             step.coming + step.queued > 0 && step.needs.as_ref().is_none_or(|needs| job.shape.suits(needs))
@@ -115,12 +115,10 @@ pub fn jobs_to_close(state: Snapshot, accounts: &[Account]) -> Vec<JobNumber> {
         is_recalling || state.steps.iter().any(has_suitable_tasks)
     };
     let is_in_the_way = |job: &Job| {
-        let account = accounts.iter().find(|account| account.quota().executor == job.shape.executor);
+        let account = accounts.iter().find(|account| account.quota.executor == job.shape.executor);
         state.waiting_for(job.shape.executor).next().is_some()
             && !account.is_some_and(|account| has_room_for_all(state, account))
     };
-    idle.into_iter()
-        .filter(|(_, job, idle_for)| *idle_for > IDLE_GRACE || !may_get_more(job) || is_in_the_way(job))
-        .map(|(number, ..)| number)
-        .collect()
+    let should_close = |job: &Job, idle_for| idle_for > IDLE_GRACE || !may_get_more(job) || is_in_the_way(job);
+    idle.into_iter().filter(|(job, idle_for)| should_close(job, *idle_for)).map(|(job, _)| job.number).collect()
 }

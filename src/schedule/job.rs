@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use flow_executors::Kind;
 use rustc_hash::FxHashMap;
 
 use super::provisioning::Provisioning;
@@ -41,6 +40,7 @@ pub struct JobOrigin {
 }
 
 pub struct Job {
+    pub number: JobNumber,
     pub shape: Rc<JobShape>,
     pub provisioning: Provisioning,
     pub origin: JobOrigin,
@@ -54,24 +54,24 @@ pub struct Job {
     idle_since: Seconds,
     /// Since when it has been queued with no work in sight.
     surplus_since: Option<Seconds>,
-    tasks: FxHashMap<Id, AssignedTask>,
+    pub tasks: FxHashMap<Id, HeldTask>,
     /// Oldest first.
-    running: Vec<RunningTask>,
+    pub running: Vec<RunningTask>,
     tasks_given: u32,
-    tasks_started: u32,
+    pub tasks_started: u32,
     /// The expected time of the tasks that it has not started.
-    backlog: Seconds,
+    pub backlog: Seconds,
     /// How many of those tasks have no expected time.
-    unestimated: u32,
+    pub unestimated: u32,
     reserved: Reserved,
 }
 
-pub struct AssignedTask {
+pub struct HeldTask {
     pub queued: QueuedTask,
     pub started_at: Option<Seconds>,
     /// It went to an open job, and is not part of a fixed bundle.
     pub is_unbundled: bool,
-    is_recalled: bool,
+    pub is_recalled: bool,
     /// It was among the first tasks that this manager saw the job start.
     is_among_first: bool,
     /// How much of the job's time it is expected to take. Zero if that is not known.
@@ -94,8 +94,9 @@ struct Reserved {
 }
 
 impl Job {
-    pub fn new(shape: Rc<JobShape>, origin: JobOrigin, phase: JobPhase, is_open: bool) -> Self {
+    pub fn new(number: JobNumber, shape: Rc<JobShape>, origin: JobOrigin, phase: JobPhase, is_open: bool) -> Self {
         Self {
+            number,
             provisioning: Provisioning::of(shape.executor),
             shape,
             origin,
@@ -126,8 +127,7 @@ impl Job {
         self.unestimated += u32::from(load == 0.0);
         self.tasks_given += 1;
         let is_unbundled = self.is_open;
-        let task =
-            AssignedTask { queued, started_at: None, is_unbundled, is_recalled: false, is_among_first: false, load };
+        let task = HeldTask { queued, started_at: None, is_unbundled, is_recalled: false, is_among_first: false, load };
         self.tasks.insert(task.queued.task, task);
     }
 
@@ -142,7 +142,7 @@ impl Job {
         Some(task.queued.step)
     }
 
-    pub fn remove_task(&mut self, id: Id, now: Seconds) -> Option<AssignedTask> {
+    pub fn remove_task(&mut self, id: Id, now: Seconds) -> Option<HeldTask> {
         let task = self.tasks.remove(&id)?;
         self.reserve(&task.queued.needs, -1);
         if task.started_at.is_some() {
@@ -155,10 +155,6 @@ impl Job {
             (self.idle_since, self.backlog) = (now, 0.0);
         }
         Some(task)
-    }
-
-    pub fn mark_recalled(&mut self, id: Id) {
-        self.tasks.entry(id).and_modify(|task| task.is_recalled = true);
     }
 
     /// Notes whether work is in sight for this queued job. If none is, gives for how long that has been so.
@@ -182,21 +178,8 @@ impl Job {
         !needs.is_service || self.provisioning.counts_services()
     }
 
-    pub fn task(&self, id: Id) -> Option<&QueuedTask> {
-        self.tasks.get(&id).map(|task| &task.queued)
-    }
-
-    pub fn task_mut(&mut self, id: Id) -> Option<&mut QueuedTask> {
-        self.tasks.get_mut(&id).map(|task| &mut task.queued)
-    }
-
-    /// In no particular order.
-    pub fn tasks(&self) -> impl ExactSizeIterator<Item = &QueuedTask> {
-        self.tasks.values().map(|task| &task.queued)
-    }
-
     /// The tasks that have neither started nor been recalled.
-    pub fn recallable(&self) -> impl Iterator<Item = &AssignedTask> {
+    pub fn recallable(&self) -> impl Iterator<Item = &HeldTask> {
         self.tasks.values().filter(|task| task.started_at.is_none() && !task.is_recalled)
     }
 
@@ -204,24 +187,8 @@ impl Job {
         self.tasks.values().any(|task| task.is_recalled && task.started_at.is_none())
     }
 
-    pub fn running(&self) -> &[RunningTask] {
-        &self.running
-    }
-
     pub fn unstarted(&self) -> u32 {
         (self.tasks.len() - self.running.len()) as u32
-    }
-
-    pub fn backlog(&self) -> Seconds {
-        self.backlog
-    }
-
-    pub fn unestimated(&self) -> u32 {
-        self.unestimated
-    }
-
-    pub fn has_started_a_task(&self) -> bool {
-        self.tasks_started > 0
     }
 
     /// For how long it has had no task. `None` if it has one.
@@ -270,52 +237,5 @@ impl Job {
     }
 }
 
-/// Every job that counts against a limit, by number.
-pub struct Jobs {
-    by_number: BTreeMap<JobNumber, Job>,
-    next_number: JobNumber,
-}
-
-impl Jobs {
-    pub fn new(next_number: JobNumber) -> Self {
-        Self { by_number: BTreeMap::new(), next_number }
-    }
-
-    pub fn take_numbers(&mut self, count: u32) -> std::ops::Range<JobNumber> {
-        self.next_number += count;
-        self.next_number - count..self.next_number
-    }
-
-    pub fn insert(&mut self, number: JobNumber, job: Job) {
-        self.by_number.insert(number, job);
-    }
-
-    pub fn remove(&mut self, number: JobNumber) -> Option<Job> {
-        self.by_number.remove(&number)
-    }
-
-    pub fn get(&self, number: JobNumber) -> Option<&Job> {
-        self.by_number.get(&number)
-    }
-
-    pub fn get_mut(&mut self, number: JobNumber) -> Option<&mut Job> {
-        self.by_number.get_mut(&number)
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = (JobNumber, &Job)> {
-        self.by_number.iter().map(|(number, job)| (*number, job))
-    }
-
-    /// The jobs that share out work among themselves.
-    pub fn with_peers(&self) -> impl Iterator<Item = (JobNumber, &Job)> {
-        self.all().filter(|(_, job)| job.provisioning.has_peers())
-    }
-
-    pub fn on(&self, executor: Kind) -> impl Iterator<Item = (JobNumber, &Job)> {
-        self.all().filter(move |(_, job)| job.shape.executor == executor)
-    }
-
-    pub fn on_mut(&mut self, executor: Kind) -> impl Iterator<Item = (JobNumber, &mut Job)> {
-        self.by_number.iter_mut().map(|(number, job)| (*number, job)).filter(move |it| it.1.shape.executor == executor)
-    }
-}
+/// Every job that counts against a limit.
+pub type Jobs = BTreeMap<JobNumber, Job>;

@@ -11,21 +11,21 @@ pub enum Provisioning {
     WholeMachine,
     /// Many jobs wait in a scheduler's queue. Each is sized for the tasks that are ready, tasks move between them to
     /// even out the work, and an idle one is given up.
-    Batch,
+    ManyJobs,
 }
 
-use Provisioning::{Batch, WholeMachine};
+use Provisioning::{ManyJobs, WholeMachine};
 
 impl Provisioning {
     pub fn of(executor: Kind) -> Self {
-        if executor.capabilities().has_queue { Batch } else { WholeMachine }
+        if executor.capabilities().has_queue { ManyJobs } else { WholeMachine }
     }
 
     /// Whether a job of this shape can run the task. Tasks for the machine have been cut to its size already.
     pub fn fits(self, shape: &JobShape, needs: &Needs) -> bool {
         match self {
             WholeMachine => shape.executor == needs.executor,
-            Batch => shape.fits(needs),
+            ManyJobs => shape.fits(needs),
         }
     }
 
@@ -33,7 +33,7 @@ impl Provisioning {
     pub fn suits(self, shape: &JobShape, needs: &Needs) -> bool {
         match self {
             WholeMachine => self.fits(shape, needs),
-            Batch => shape.suits(needs),
+            ManyJobs => shape.suits(needs),
         }
     }
 
@@ -41,8 +41,8 @@ impl Provisioning {
     pub fn bundle_size(self, task: &QueuedTask) -> Option<u32> {
         match self {
             WholeMachine => None,
-            Batch if task.retry.runs_alone => Some(1),
-            Batch => task.needs.job_size,
+            ManyJobs if task.retry.runs_alone => Some(1),
+            ManyJobs => task.needs.job_size,
         }
     }
 
@@ -50,27 +50,27 @@ impl Provisioning {
     pub fn lookahead(self) -> Seconds {
         match self {
             WholeMachine => 0.2,
-            Batch => 60.0,
+            ManyJobs => 60.0,
         }
     }
 
-    /// A job takes the highest rank first, and goes by priority within a rank. A batch job prefers the largest tasks,
+    /// A job takes the highest rank first, and goes by priority within a rank. One of many prefers the largest tasks,
     /// because smaller jobs can't take them.
     pub fn rank(self, needs: &Needs) -> (u32, Option<u64>) {
         match self {
             WholeMachine => (0, None),
-            Batch => (needs.resources.cores, needs.resources.mem),
+            ManyJobs => (needs.resources.cores, needs.resources.mem),
         }
     }
 
     /// Whether a service takes up a slot, cores and memory. On the machine it does not: it mostly waits for its users,
     /// and counting it could keep them from ever starting. Its GPUs count in either case.
     pub fn counts_services(self) -> bool {
-        self == Batch
+        self == ManyJobs
     }
 
     /// Whether a job is one of many, which share out the ready tasks.
     pub fn has_peers(self) -> bool {
-        self == Batch
+        self == ManyJobs
     }
 }

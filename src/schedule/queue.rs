@@ -74,16 +74,6 @@ fn bracket(amount: Option<u64>) -> Option<i32> {
 }
 
 impl ReadyQueue {
-    fn new(task: QueuedTask) -> Self {
-        Self {
-            step: task.step,
-            needs: task.needs.clone(),
-            runs_alone: task.retry.runs_alone,
-            bundle_size: Provisioning::of(task.needs.executor).bundle_size(&task),
-            tasks: BinaryHeap::from([task]),
-        }
-    }
-
     fn takes(&self, task: &QueuedTask) -> bool {
         let (ours, theirs) = (&self.needs, &task.needs);
         let key = |needs: &Needs| {
@@ -129,7 +119,13 @@ impl ReadyQueues {
     pub fn push(&mut self, task: QueuedTask) {
         match self.0.iter_mut().rfind(|queue| queue.takes(&task)) {
             Some(queue) => queue.push(task),
-            None => self.0.push(ReadyQueue::new(task)),
+            None => self.0.push(ReadyQueue {
+                step: task.step,
+                needs: task.needs.clone(),
+                runs_alone: task.retry.runs_alone,
+                bundle_size: Provisioning::of(task.needs.executor).bundle_size(&task),
+                tasks: BinaryHeap::from([task]),
+            }),
         }
     }
 

@@ -40,7 +40,8 @@ pub struct UnneededJobs {
 
 impl UnneededJobs {
     /// Whether to cancel this queued job now.
-    pub fn should_cancel(&self, number: JobNumber, job: &mut Job, now: Seconds) -> bool {
+    pub fn should_cancel(&self, job: &mut Job, now: Seconds) -> bool {
+        let number = job.number;
         let surplus_for = job.note_surplus(self.surplus.binary_search(&number).is_ok(), now);
         surplus_for.is_some_and(|time| self.is_room_needed || time >= SURPLUS_GRACE) || self.too_short.contains(&number)
     }
@@ -48,22 +49,22 @@ impl UnneededJobs {
 
 /// The next submission to an executor, if one is needed and the limits allow it, and the jobs that are not needed.
 pub fn next_request(state: Snapshot, account: &Account) -> (Option<JobRequest>, UnneededJobs) {
-    match Provisioning::of(account.quota().executor) {
+    match Provisioning::of(account.quota.executor) {
         Provisioning::WholeMachine => (whole_machine(state, account), UnneededJobs::default()),
-        Provisioning::Batch => most_urgent(state, account),
+        Provisioning::ManyJobs => most_urgent(state, account),
     }
 }
 
 /// Whether the limits would allow one more job for any of the executor's queues.
 pub fn has_room_for_all(state: Snapshot, account: &Account) -> bool {
-    let queues = state.queues.iter().filter(|queue| queue.needs.executor == account.quota().executor);
+    let queues = state.queues.iter().filter(|queue| queue.needs.executor == account.quota.executor);
     let cores = queues.map(|queue| JobShape::for_one_round(&queue.needs).resources.total_cores()).max().unwrap_or(1);
-    account.room(state.jobs, cores) > 0 && !account.is_paused()
+    account.room(state.jobs, cores) > 0 && account.paused_until.is_none()
 }
 
 fn whole_machine(state: Snapshot, account: &Account) -> Option<JobRequest> {
-    let quota = account.quota();
-    if state.jobs.on(quota.executor).any(|(_, job)| job.phase != JobPhase::Drained) {
+    let quota = &account.quota;
+    if account.own_jobs(state.jobs).any(|job| job.phase != JobPhase::Drained) {
         return None;
     }
     let (queue, _) = state.waiting_for(quota.executor).next()?;
@@ -71,7 +72,7 @@ fn whole_machine(state: Snapshot, account: &Account) -> Option<JobRequest> {
 }
 
 fn most_urgent(state: Snapshot, account: &Account) -> (Option<JobRequest>, UnneededJobs) {
-    let waiting = state.waiting_for(account.quota().executor);
+    let waiting = state.waiting_for(account.quota.executor);
     let (unbundled, bundled): (Vec<_>, Vec<_>) = waiting.partition(|(_, queue)| queue.bundle_size.is_none());
     let mut requests = bundles(state, &bundled);
     let (open, mut unneeded) = open_jobs(state, account, unbundled);
@@ -95,7 +96,7 @@ fn bundles(state: Snapshot, queues: &[(QueueIndex, &ReadyQueue)]) -> Vec<JobRequ
         queue.bundle_size.is_some_and(|size| queue.len() < size) && state.step_of(queue).coming > 0
     };
     let is_other_work_going_on = || {
-        state.jobs.all().any(|(_, job)| job.tasks().any(|task| !task.needs.is_service))
+        state.jobs.values().any(|job| job.tasks.values().any(|task| !task.queued.needs.is_service))
             || state.queues.iter().any(|queue| state.available(queue) > 0 && !is_filling(queue))
     };
     let most_urgent_filling =
@@ -115,7 +116,6 @@ fn bundles(state: Snapshot, queues: &[(QueueIndex, &ReadyQueue)]) -> Vec<JobRequ
 
 /// An open job, and how many of its slots no work has been counted against yet.
 struct SpareSlots<'a> {
-    number: JobNumber,
     job: &'a Job,
     slots: f64,
     is_needed: bool,
@@ -133,10 +133,9 @@ fn open_jobs(
         let asked = &queue.needs.resources;
         Reverse((asked.cores, asked.mem, asked.walltime))
     });
-    let open = state.jobs.on(account.quota().executor).filter(|(_, job)| job.is_open);
-    let mut existing: Vec<_> = open
-        .map(|(number, job)| SpareSlots { number, job, slots: spare_slots(state, job), is_needed: false })
-        .collect();
+    let open = account.own_jobs(state.jobs).filter(|job| job.is_open);
+    let mut existing: Vec<_> =
+        open.map(|job| SpareSlots { job, slots: spare_slots(state, job), is_needed: false }).collect();
     existing.sort_by_key(|spare| spare.job.phase != JobPhase::Running);
 
     // Each request comes with the slots that it leaves over.
@@ -151,7 +150,7 @@ fn open_jobs(
                 if is_worth_replacing(state, account, spare.job, queue)
                     && backlog.outlasts(&spare.job.shape, &queue.needs)
                 {
-                    too_short.push(spare.number);
+                    too_short.push(spare.job.number);
                 }
             }
         }
@@ -178,10 +177,10 @@ fn cover(unmet: &mut f64, spare: &mut f64) {
 
 /// The queued jobs that no queue needs. Some are kept for the tasks that running jobs may yet give back.
 fn surplus_jobs(existing: &[SpareSlots]) -> Vec<JobNumber> {
-    let recallable = |job: &Job| (job.backlog() / WORK_WORTH_A_JOB).min(job.unstarted().into());
+    let recallable = |job: &Job| (job.backlog / WORK_WORTH_A_JOB).min(job.unstarted().into());
     let kept = existing.iter().map(|spare| recallable(spare.job)).sum::<f64>() as usize;
     let unneeded = existing.iter().filter(|spare| spare.job.phase == JobPhase::Queued && !spare.is_needed);
-    unneeded.skip(kept).map(|spare| spare.number).collect()
+    unneeded.skip(kept).map(|spare| spare.job.number).collect()
 }
 
 fn slots_wanted(state: Snapshot, queue: &ReadyQueue) -> f64 {
@@ -192,8 +191,8 @@ fn slots_wanted(state: Snapshot, queue: &ReadyQueue) -> f64 {
 
 fn spare_slots(state: Snapshot, job: &Job) -> f64 {
     let slots = f64::from(job.shape.slots);
-    let mut taken = (job.backlog() * slots / WORK_WORTH_A_JOB).max(f64::from(job.unestimated()));
-    for task in job.running() {
+    let mut taken = (job.backlog * slots / WORK_WORTH_A_JOB).max(f64::from(job.unestimated));
+    for task in &job.running {
         taken +=
             slot_share(state.steps[task.step as usize].mean_duration().map(|mean| mean.max(state.now - task.since)));
     }
@@ -205,13 +204,13 @@ fn is_worth_replacing(state: Snapshot, account: &Account, job: &Job, queue: &Rea
     job.origin.is_sized_by_guess
         && job.phase == JobPhase::Queued
         && job.origin.step == queue.step
-        && account.queue_wait() > Some(SLOW_QUEUE)
+        && account.queue_wait > Some(SLOW_QUEUE)
         && state.step_of(queue).mean_duration().is_some()
 }
 
 /// All the work that new jobs for the queue would take, now and later, spread over as many jobs as there can be.
 fn backlog_of(state: Snapshot, account: &Account, queue: &ReadyQueue) -> Backlog {
-    let (quota, needs) = (account.quota(), &queue.needs);
+    let (quota, needs) = (&account.quota, &queue.needs);
     let typical = JobShape::for_one_round(needs);
     let is_alike = |it: &&ReadyQueue| !it.runs_alone && !state.step_of(it).is_barred() && typical.suits(&it.needs);
     let ready = state.queues.iter().filter(is_alike).map(|queue| (state.step_of(queue), queue.len()));
@@ -234,6 +233,6 @@ fn backlog_of(state: Snapshot, account: &Account, queue: &ReadyQueue) -> Backlog
         known_work_per_slot: known_work / all_slots,
         is_guessed,
         mean_duration: state.step_of(queue).mean_duration(),
-        queue_wait: account.queue_wait().unwrap_or(0.0) + quota.status_interval,
+        queue_wait: account.queue_wait.unwrap_or(0.0) + quota.status_interval,
     }
 }

@@ -20,7 +20,6 @@
 use std::rc::Rc;
 
 use flow_executors::Ending;
-use rustc_hash::FxHashMap;
 
 use super::job::Job;
 use super::{QueuedTask, Seconds};
@@ -29,8 +28,6 @@ use crate::record::{Outcome, TaskResult, Usage};
 
 /// This many lost nodes or pre-emptions count as one failure, so that a task that crashes nodes does not run for ever.
 const LOSSES_PER_FAILURE: u8 = 3;
-/// New jobs avoid a node that has lost this many.
-const LOSSES_TO_AVOID_A_NODE: u32 = 2;
 
 /// What a task's earlier attempts mean for its next one, besides its `try_number`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -139,18 +136,17 @@ pub fn blame(job: &mut Job, ending: &Ending, killed: &[KilledTask], now: Seconds
     let is_overdue = job.shape.resources.walltime.is_some_and(|walltime| now - job.started_at >= walltime as f64);
     let ending = if *ending == Ending::Unknown && is_overdue { &Ending::OutOfTime } else { ending };
     let used_too_much = |job: &Job, it: &KilledTask| {
-        let asked = job.task(it.task).and_then(|task| task.needs.resources.mem);
+        let asked = job.tasks.get(&it.task).and_then(|task| task.queued.needs.resources.mem);
         killed.len() == 1 || asked.is_some_and(|asked| it.peak_mem > asked)
     };
+    let is_chained = |job: &Job, task| job.tasks.get(&task).is_some_and(|task| task.queued.needs.chain.is_some());
     let is_cause_known = *ending == Ending::OutOfMemory && killed.iter().any(|it| used_too_much(job, it));
     let outcome_of = |it: &KilledTask| match ending {
         Ending::OutOfMemory if used_too_much(job, it) => Outcome::OutOfMemory,
-        Ending::OutOfTime if job.task(it.task).is_some_and(|task| task.needs.chain.is_some()) => Outcome::Continues,
+        Ending::OutOfTime if is_chained(job, it.task) => Outcome::Continues,
         Ending::OutOfTime if job.gave_all_its_time_to(it.task) => Outcome::OutOfTime,
         Ending::OutOfMemory | Ending::OutOfTime => {
-            if let Some(task) = job.task_mut(it.task) {
-                task.retry.runs_alone |= !is_cause_known;
-            }
+            job.tasks.entry(it.task).and_modify(|task| task.queued.retry.runs_alone |= !is_cause_known);
             Outcome::Interrupted
         }
         Ending::Cancelled => Outcome::Cancelled,
@@ -158,21 +154,4 @@ pub fn blame(job: &mut Job, ending: &Ending, killed: &[KilledTask], now: Seconds
         _ => Outcome::NodeLost,
     };
     killed.iter().map(outcome_of).collect()
-}
-
-/// How many jobs each node has lost.
-#[derive(Default)]
-pub struct NodeLosses(FxHashMap<String, u32>);
-
-impl NodeLosses {
-    pub fn record(&mut self, node: &str) {
-        *self.0.entry(node.to_owned()).or_default() += 1;
-    }
-
-    pub fn nodes_to_avoid(&self) -> Vec<String> {
-        let unreliable = self.0.iter().filter(|(_, losses)| **losses >= LOSSES_TO_AVOID_A_NODE);
-        let mut nodes: Vec<String> = unreliable.map(|(node, _)| node.clone()).collect();
-        nodes.sort_unstable();
-        nodes
-    }
 }

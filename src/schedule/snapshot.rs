@@ -19,6 +19,11 @@ impl<'a> Snapshot<'a> {
         &self.steps[queue.step as usize]
     }
 
+    /// The jobs that share out work among themselves.
+    pub fn peers(self) -> impl Iterator<Item = &'a Job> {
+        self.jobs.values().filter(|job| job.provisioning.has_peers())
+    }
+
     /// How many of the queue's tasks may be handed out now.
     pub fn available(self, queue: &ReadyQueue) -> u32 {
         let step = self.step_of(queue);
@@ -33,6 +38,6 @@ impl<'a> Snapshot<'a> {
 
     /// Whether the job would have time for one of the queue's tasks, after those that it holds.
     pub fn has_time(self, job: &Job, queue: &ReadyQueue) -> bool {
-        job.has_time_for(&queue.needs, self.step_of(queue).longest_duration(), self.now)
+        job.has_time_for(&queue.needs, self.step_of(queue).longest, self.now)
     }
 }

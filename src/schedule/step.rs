@@ -25,11 +25,11 @@ pub struct StepState {
     pub(super) parallel: u32,
     /// Rounds of jobs in a row that died before they started a task.
     pub(super) unproductive_rounds: u32,
-    is_stopped: bool,
-    failures: u32,
+    pub(super) is_stopped: bool,
+    pub(super) failures: u32,
     successes: u32,
     total_time: Seconds,
-    longest: Option<Seconds>,
+    pub(super) longest: Option<Seconds>,
 }
 
 impl StepState {
@@ -47,10 +47,6 @@ impl StepState {
         (self.is_proven, self.failures) = (false, FAILURES_THAT_HALT);
     }
 
-    pub(super) fn stop(&mut self) {
-        self.is_stopped = true;
-    }
-
     pub(super) fn record_success(&mut self, duration: Seconds) {
         self.is_proven = true;
         self.successes += 1;
@@ -58,16 +54,8 @@ impl StepState {
         self.longest = Some(self.longest.unwrap_or(0.0).max(duration));
     }
 
-    pub(super) fn record_failure(&mut self) {
-        self.failures += 1;
-    }
-
     pub(super) fn mean_duration(&self) -> Option<Seconds> {
         (self.successes > 0).then(|| self.total_time / f64::from(self.successes)).or(self.remembered)
-    }
-
-    pub(super) fn longest_duration(&self) -> Option<Seconds> {
-        self.longest
     }
 
     /// How many more tasks `max_parallel` lets jobs take.

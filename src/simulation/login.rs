@@ -120,9 +120,7 @@ impl Session {
         }
     }
 
-    fn begin(self: &Rc<Self>, world: &SimulatedWorld, mut launch: Launch) {
-        // Any file will do, and a small one is quickly copied.
-        launch.options.worker = Some("w.flow".into());
+    fn begin(self: &Rc<Self>, world: &SimulatedWorld, launch: Launch) {
         match Manager::begin(launch, Box::leak(Box::new(observe))) {
             Ok(manager) => {
                 world.note(format_args!("begins run {}", manager.run_number()));

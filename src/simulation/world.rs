@@ -303,6 +303,11 @@ impl SimulatedEnvironment for SimulatedWorld {
         identity
     }
 
+    /// Any file will do, and a small one is quickly copied.
+    fn own_program(&self) -> &'static Path {
+        Path::new("w.flow")
+    }
+
     fn now(&self) -> Instant {
         self.began + Duration::from_secs_f64(self.time())
     }

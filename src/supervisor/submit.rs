@@ -25,7 +25,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The options that only `flow submit` has, which are about the manager jobs themselves.
 #[derive(Clone, Copy, Default)]
-pub struct ManagerOptions {
+pub struct SubmitOptions {
     pub mem: Option<u64>,
     pub walltime: Option<u64>,
     /// Their output includes what the tasks print.
@@ -34,7 +34,7 @@ pub struct ManagerOptions {
 
 /// Queues the first manager job, and says so. Then waits a little, so that a manager that can't work is reported here
 /// and not hours later.
-pub fn submit(request: RunRequest, launch: &Launch, options: ManagerOptions, tell: Tell) -> Result<(), Diagnostic> {
+pub fn submit(request: RunRequest, launch: &Launch, options: SubmitOptions, tell: Tell) -> Result<(), Diagnostic> {
     let plan = &launch.plan;
     let pool = cluster_of(plan)?;
     let executor = pool.executor.clone().map_err(Diagnostic::new)?;
@@ -48,7 +48,7 @@ pub fn submit(request: RunRequest, launch: &Launch, options: ManagerOptions, tel
         executor_options: plan.pools.config.executors.clone(),
         resources: resources_for(plan, &pool, options)?,
         notify: plan.pools.config.notify.clone(),
-        program: install_binary(None).map_err(state_error)?.as_os_str().as_bytes().into(),
+        program: install_binary().map_err(state_error)?.as_os_str().as_bytes().into(),
     };
     submitted.save().map_err(state_error)?;
     let id = submitted.queue(&*executor, 1, None).map_err(|error| {
@@ -86,7 +86,7 @@ fn cluster_of(plan: &Plan) -> Result<Rc<Pool>, Diagnostic> {
 }
 
 /// A manager job takes the queue and options that were set for the whole run, and not those of any one step.
-fn resources_for(plan: &Plan, pool: &Pool, asked: ManagerOptions) -> Result<Resources, Diagnostic> {
+fn resources_for(plan: &Plan, pool: &Pool, asked: SubmitOptions) -> Result<Resources, Diagnostic> {
     let task_settings =
         |step: usize| plan.typical_settings(step).map(|task_settings| task_settings.needs.resources.clone());
     let steps = || 0..plan.workflow.steps.len();

@@ -1,8 +1,8 @@
 //! All that flow asks of the operating system beyond the standard library. No other module may use `unsafe`, `libc`
 //! or a feature that only Linux has.
 //!
-//! The functions at this level are the clock, the process's identity and the three file calls that journals use.
-//! In tests, the simulation can replace them.
+//! The functions at this level are the clock, the process's identity and program, and the three file calls that
+//! journals use. In tests, the simulation can replace them.
 
 pub mod file;
 pub mod machine;

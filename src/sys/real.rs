@@ -14,6 +14,11 @@ pub fn identity() -> Identity {
     Identity::current()
 }
 
+/// The file to copy for the nodes.
+pub fn own_program() -> &'static Path {
+    Path::new(super::procfs::OWN_PROGRAM)
+}
+
 /// Milliseconds since 1970, by this machine's clock.
 pub fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)

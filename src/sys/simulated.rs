@@ -14,6 +14,7 @@ use super::real;
 
 pub trait SimulatedEnvironment {
     fn identity(&self) -> Identity;
+    fn own_program(&self) -> &'static Path;
     fn now(&self) -> real::Instant;
     fn now_ms(&self) -> u64;
     fn sleep(&self, time: Duration);
@@ -36,6 +37,10 @@ fn current() -> Option<Rc<dyn SimulatedEnvironment>> {
 
 pub fn identity() -> Identity {
     current().map_or_else(real::identity, |it| it.identity())
+}
+
+pub fn own_program() -> &'static Path {
+    current().map_or_else(real::own_program, |it| it.own_program())
 }
 
 pub fn now_ms() -> u64 {

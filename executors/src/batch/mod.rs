@@ -43,7 +43,7 @@ struct Observation {
 
 impl Batch {
     pub(crate) const CAPABILITIES: crate::Capabilities =
-        crate::Capabilities { has_queue: true, outlives_submitter: true, shares_machine: false };
+        crate::Capabilities { has_queue: true, outlives_submitter: true, shares_machine: false, reports_outages: true };
 
     pub fn new(scheduler: impl Scheduler + 'static, runner: impl Runner + 'static) -> Batch {
         let scheduler: Arc<dyn Scheduler> = Arc::new(scheduler);

@@ -12,12 +12,14 @@ use crate::sys::Instant;
 
 const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(2);
 
-pub enum Channel {
-    /// Each side polls the other's file. The manager does so less often the longer the job has been quiet.
-    Files { last_activity: Instant, next_poll: Instant },
-    /// The worker runs on this machine, and each side wakes the other through a pipe.
+/// Each side polls the other's file. The manager does so less often the longer the job has been quiet.
+/// If the worker runs on this machine, each side wakes the other through a pipe instead.
+pub struct Channel {
+    is_remote: bool,
+    last_activity: Instant,
+    next_poll: Instant,
     /// `None` before the worker has started, after it has gone, and if another manager started it.
-    Pipes(Option<Pipes>),
+    pub pipes: Option<Pipes>,
 }
 
 pub struct Pipes {
@@ -29,67 +31,49 @@ pub struct Pipes {
 impl Channel {
     pub fn new(executor: Capabilities) -> Self {
         let now = Instant::now();
-        if executor.shares_machine { Self::Pipes(None) } else { Self::Files { last_activity: now, next_poll: now } }
+        Self { is_remote: !executor.shares_machine, last_activity: now, next_poll: now, pipes: None }
     }
 
     /// Takes the pipes of a worker that has just started. If that fails the worker exits, and is replaced.
-    pub fn connect(&mut self, take_pipes: impl FnOnce() -> Option<(ChildStdin, ChildStdout)>) {
-        if let Self::Pipes(pipes) = self
-            && let Some((to_worker, from_worker)) = take_pipes()
-        {
-            crate::sys::pipe::set_nonblocking(&to_worker);
-            let from_worker = pipe::Receiver::from_owned_fd(OwnedFd::from(from_worker));
-            *pipes = from_worker.ok().map(|from_worker| Pipes { to_worker, from_worker, is_closed: false });
-        }
-    }
-
-    pub fn disconnect(&mut self) {
-        if let Self::Pipes(pipes) = self {
-            *pipes = None;
-        }
+    pub fn connect(&mut self, to_worker: ChildStdin, from_worker: ChildStdout) {
+        crate::sys::pipe::set_nonblocking(&to_worker);
+        let from_worker = pipe::Receiver::from_owned_fd(OwnedFd::from(from_worker));
+        self.pipes = from_worker.ok().map(|from_worker| Pipes { to_worker, from_worker, is_closed: false });
     }
 
     /// Whether the worker writes from another machine, so that its files can show late or be unreadable for a while.
     pub fn is_remote(&self) -> bool {
-        matches!(self, Self::Files { .. })
-    }
-
-    pub fn has_pipes(&self) -> bool {
-        matches!(self, Self::Pipes(Some(_)))
+        self.is_remote
     }
 
     /// Whether an open pipe shows that the worker is alive.
     pub fn is_open(&self) -> bool {
-        matches!(self, Self::Pipes(Some(pipes)) if !pipes.is_closed)
+        self.pipes.as_ref().is_some_and(|pipes| !pipes.is_closed)
     }
 
     pub fn is_poll_due(&self, now: Instant) -> bool {
-        !matches!(self, Self::Files { next_poll, .. } if now < *next_poll)
+        !self.is_remote || now >= self.next_poll
     }
 
     /// More is likely to follow, so the next polls come soon.
     pub fn note_activity(&mut self) {
-        if let Self::Files { last_activity, next_poll } = self {
-            *last_activity = Instant::now();
-            *next_poll = *last_activity;
-        }
+        self.last_activity = Instant::now();
+        self.next_poll = self.last_activity;
     }
 
     pub fn note_poll(&mut self) {
-        if let Self::Files { last_activity, next_poll } = self {
-            *next_poll = Instant::now() + (last_activity.elapsed() / 8).min(LONGEST_POLL_PAUSE);
-        }
+        self.next_poll = Instant::now() + (self.last_activity.elapsed() / 8).min(LONGEST_POLL_PAUSE);
     }
 
     pub fn wake_worker(&mut self) {
-        if let Self::Pipes(Some(pipes)) = self {
+        if let Some(pipes) = &mut self.pipes {
             let _ = pipes.to_worker.write(&[0]);
         }
     }
 
     /// Ends when the worker has written to its pipe, or has closed it.
     pub async fn woken(&mut self) {
-        let Self::Pipes(Some(pipes)) = self else { return std::future::pending().await };
+        let Some(pipes) = &mut self.pipes else { return std::future::pending().await };
         while pipes.from_worker.readable().await.is_ok() {
             match pipes.from_worker.try_read(&mut [0; 4096]) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,

@@ -7,11 +7,11 @@ use flow_executors::{Capabilities, JobId, JobState};
 use rustc_hash::FxHashSet;
 
 use super::channel::Channel;
-use super::lifecycle::{Evidence, JobEffect, JobEnd, JobEvent, JobLife, WorkerExit, transition};
+use super::lifecycle::{Evidence, JobEffect, JobEvent, JobLife, WorkerExit, transition};
+use crate::manager::reporter::Reporter;
 use crate::manager::schedulers::ClientId;
 use crate::record::{
-    Appender, Attempt, Chunk, Digest, Follower, JobFiles, JobNumber, Outcome, TaskResult, TaskSpec, WorkerCommand,
-    WorkerEvent,
+    Appender, Attempt, Digest, Follower, JobFiles, JobNumber, Outcome, TaskResult, TaskSpec, WorkerCommand, WorkerEvent,
 };
 use crate::state::{AssignedTask, Batch, Ledger, OpenJob, PreparedTask};
 use crate::sys::Instant;
@@ -22,39 +22,20 @@ const LARGEST_BUFFER: usize = 1 << 20;
 pub struct TrackedJob {
     life: JobLife,
     /// What its inbox and its journal say.
-    state: OpenJob,
-    client: ClientId,
+    pub state: OpenJob,
+    pub client: ClientId,
     /// `None` until the scheduler has answered, or if its answer was lost for good.
-    id: Option<JobId>,
-    channel: Channel,
+    pub id: Option<JobId>,
+    pub(super) channel: Channel,
     /// Commands that have yet to be written to the inbox.
     unsent: Appender,
     /// The long lists of inputs that the worker has been sent.
     sent_sets: FxHashSet<Digest>,
     is_unreadable: bool,
     /// Results whose outcome depends on why the job ended.
-    interrupted: Vec<TaskResult>,
-    log: Follower,
-}
-
-/// What one read of a journal gave.
-#[derive(Default)]
-pub struct JournalRead {
-    pub events: Vec<WorkerEvent>,
-    /// The journal appeared or grew, or became readable or unreadable.
-    pub has_news: bool,
-}
-
-/// What became of the tasks of a job that is over.
-#[derive(Default)]
-pub struct DrainedJob {
-    /// One for each task that had started.
-    pub results: Vec<TaskResult>,
-    /// The attempts that the job never reported on, started or not.
-    pub unreported: Vec<Attempt>,
-    /// Each task whose output was moved aside and may be the user's own file, and where that is.
-    pub moved_outputs: Vec<(String, bstr::BString)>,
-    pub problem: Option<String>,
+    pub interrupted: Vec<TaskResult>,
+    /// What its tasks print.
+    pub log: Follower,
 }
 
 impl TrackedJob {
@@ -77,24 +58,12 @@ impl TrackedJob {
         &self.state.batch
     }
 
-    pub fn client(&self) -> ClientId {
-        self.client
-    }
-
-    pub fn id(&self) -> Option<&JobId> {
-        self.id.as_ref()
-    }
-
     pub fn capabilities(&self) -> Capabilities {
         self.batch().executor.capabilities()
     }
 
     pub fn channel(&self) -> &Channel {
         &self.channel
-    }
-
-    pub fn channel_mut(&mut self) -> &mut Channel {
-        &mut self.channel
     }
 
     pub fn has_started(&self) -> bool {
@@ -104,10 +73,6 @@ impl TrackedJob {
     /// Its journal exists, or can't be read and so might.
     pub fn may_have_started(&self) -> bool {
         self.state.has_started || self.is_unreadable
-    }
-
-    pub fn task_count(&self) -> usize {
-        self.state.assigned.len()
     }
 
     /// The only place where `life` changes.
@@ -130,14 +95,14 @@ impl TrackedJob {
 
     pub fn note_status(&mut self, state: JobState) {
         if state.is_gone() {
-            self.channel.disconnect();
+            self.channel.pipes = None;
         }
         self.apply(JobEvent::Status { state, has_exited: self.state.exit_record.is_some() });
     }
 
     /// The worker is told through its inbox. The scheduler is asked too, since it can end a job that has not started.
     pub fn cancel(&mut self) {
-        self.apply(JobEvent::Cancel { has_pipes: self.channel.has_pipes() });
+        self.apply(JobEvent::Cancel { has_pipes: self.channel.pipes.is_some() });
     }
 
     pub fn review(&mut self, ledger: &Ledger, max_silence: Duration, is_run_ending: bool) -> Option<JobEffect> {
@@ -152,7 +117,7 @@ impl TrackedJob {
             has_interrupted_tasks: !self.interrupted.is_empty(),
             was_near_walltime: self.was_interrupted_near_walltime(ledger).unwrap_or(false),
             has_queue: self.capabilities().has_queue,
-            has_pipes: self.channel.has_pipes(),
+            has_pipes: self.channel.pipes.is_some(),
             // An inherited worker keeps the pace of heartbeats that its own manager set.
             timeout: max_silence.max(Duration::from_millis(state.job_config.timeout_ms)),
             heartbeat: Duration::from_millis(state.job_config.heartbeat_ms()),
@@ -215,7 +180,8 @@ impl TrackedJob {
         Ok(())
     }
 
-    pub fn read_journal(&mut self, ledger: &mut Ledger) -> io::Result<JournalRead> {
+    /// Gives the new events, and whether the journal appeared or grew, or became readable or unreadable.
+    pub fn read_journal(&mut self, ledger: &mut Ledger) -> io::Result<(Vec<WorkerEvent>, bool)> {
         let had_started = self.state.has_started;
         let polled = self.state.poll(ledger);
         let was_unreadable = std::mem::replace(&mut self.is_unreadable, polled.is_err());
@@ -230,22 +196,7 @@ impl TrackedJob {
         if has_grown {
             self.apply(JobEvent::Heard { has_exited: self.state.exit_record.is_some() });
         }
-        let read = JournalRead { events, has_news: has_grown || was_unreadable != self.is_unreadable };
-        if read.shows_activity() {
-            self.channel.note_activity();
-        }
-        self.channel.note_poll();
-        Ok(read)
-    }
-
-    /// What its tasks have printed since the last call.
-    pub fn read_output(&mut self) -> io::Result<Vec<Chunk>> {
-        Ok(self.log.read()?.unwrap_or_default())
-    }
-
-    /// Keeps the result of an interrupted task until it is known why the job ended.
-    pub fn keep_interrupted(&mut self, result: TaskResult) {
-        self.interrupted.push(result);
+        Ok((events, has_grown || was_unreadable != self.is_unreadable))
     }
 
     /// The attempts that the job's end cut short, each with its peak memory.
@@ -255,17 +206,18 @@ impl TrackedJob {
         running.map(|(attempt, task)| (*attempt, task.peak_mem)).chain(interrupted).collect()
     }
 
-    /// Carries out [`JobEffect::Drain`]. `outcome_of` says what each attempt that was cut short died of.
+    /// Carries out [`JobEffect::Drain`], and gives a result for each task that had started.
+    /// `outcome_of` says what each attempt that was cut short died of.
     pub fn drain(
         &mut self,
-        end: &JobEnd,
         ledger: &Ledger,
+        reporter: &mut Reporter,
         outcome_of: impl Fn(Attempt) -> Outcome,
-    ) -> io::Result<DrainedJob> {
-        let mut drained = DrainedJob { problem: end.problem(|| self.state.output_tail()), ..DrainedJob::default() };
+    ) -> io::Result<Vec<TaskResult>> {
+        let (mut results, mut moved) = (Vec::new(), Vec::new());
         if self.state.exit_record.is_none() {
-            let note_move = |task: &str, path: &bstr::BString| drained.moved_outputs.push((task.into(), path.clone()));
-            drained.results = self.state.salvage(ledger, &outcome_of, note_move)?;
+            results = self.state.salvage(ledger, &outcome_of, |task, path| moved.push((task.into(), path.clone())))?;
+            reporter.outputs_moved(&moved);
             // A job that was only missing from a list may still start, and must then do nothing.
             if self.life != JobLife::Foreign {
                 self.state.revoke();
@@ -273,24 +225,9 @@ impl TrackedJob {
         }
         for mut result in self.interrupted.drain(..) {
             result.ended.outcome = outcome_of(result.attempt);
-            drained.results.push(result);
+            results.push(result);
         }
-        drained.unreported = std::mem::take(&mut self.state.assigned).into_keys().collect();
         self.apply(JobEvent::Drained);
-        tracing::info!(job = self.number(), id = self.id, ?end, problem = drained.problem, "job ended");
-        Ok(drained)
-    }
-
-    /// For a job that the scheduler did not take. Should it start anyway, it finds no inbox and exits.
-    pub fn discard(self) -> impl Iterator<Item = Attempt> {
-        self.state.revoke();
-        self.state.assigned.into_keys()
-    }
-}
-
-impl JournalRead {
-    /// Whether it holds more than heartbeats.
-    pub fn shows_activity(&self) -> bool {
-        self.events.iter().any(|event| !matches!(event, WorkerEvent::Beat(_)))
+        Ok(results)
     }
 }

@@ -9,18 +9,18 @@ use std::ops::Range;
 use std::time::Duration;
 use std::{fs, io};
 
+use flow_executors::JobId;
 use flow_executors::local::Local;
-use flow_executors::{JobId, Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::schedulers::ClientId;
 use crate::config::Config;
-use crate::record::{Attempt, JobConfig, JobFiles, JobNumber, WorkerCommand, now_ms, refresh_folder};
+use crate::record::{Attempt, JobConfig, JobFiles, JobNumber, WorkerCommand, WorkerEvent, now_ms, refresh_folder};
 use crate::schedule::JobShape;
 use crate::state::{Batch, Conclusion, Entry, FORMAT, Ledger, OpenJob};
 use crate::sys::Instant;
 
-pub use job::{JournalRead, TrackedJob};
+pub use job::TrackedJob;
 pub use lifecycle::{JobEffect, JobEnd, JobEvent, JobLife};
 
 const LISTING_PERIOD: Duration = Duration::from_millis(500);
@@ -28,12 +28,12 @@ const LISTING_PERIOD: Duration = Duration::from_millis(500);
 pub struct JobTracker {
     jobs: BTreeMap<JobNumber, TrackedJob>,
     max_silence: Duration,
-    is_run_ending: bool,
+    pub is_run_ending: bool,
     last_activity: Instant,
     /// When the folder of the jobs' files was last listed.
     last_listing: Option<Instant>,
     /// Jobs have ended since their files were last removed.
-    is_sweep_due: bool,
+    pub is_sweep_due: bool,
 }
 
 /// The ledger's record of a new submission. Its name is unique, so that it can be found if the reply is lost.
@@ -72,11 +72,6 @@ impl JobTracker {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut TrackedJob> {
         self.jobs.values_mut()
-    }
-
-    /// The executor of the first job that goes through a scheduler's queue.
-    pub fn queue_in_use(&self) -> Option<Kind> {
-        self.iter().find(|job| job.capabilities().has_queue).map(|job| job.batch().executor)
     }
 
     /// The time since any job did more than send a heartbeat.
@@ -122,7 +117,8 @@ impl JobTracker {
         for (number, job) in self.jobs.range_mut(numbers.clone()) {
             let id = ids.get((number - numbers.start) as usize);
             job.note_accepted(id.cloned());
-            job.channel_mut().connect(|| children.take_pipes(id?));
+            let pipes = id.filter(|_| !job.channel.is_remote()).and_then(|id| children.take_pipes(id));
+            pipes.into_iter().for_each(|(to_worker, from_worker)| job.channel.connect(to_worker, from_worker));
         }
         ledger.add(Entry::Submitted(numbers.start, ids));
         self.note_activity();
@@ -132,7 +128,9 @@ impl JobTracker {
     pub fn discard(&mut self, numbers: Range<JobNumber>, ledger: &mut Ledger) -> Vec<Attempt> {
         let mut attempts = Vec::new();
         for (number, job) in self.jobs.extract_if(numbers, |_, _| true) {
-            attempts.extend(job.discard());
+            // Should it start anyway, it finds no inbox and exits.
+            job.state.revoke();
+            attempts.extend(job.state.assigned.into_keys());
             ledger.add(Entry::JobDrained { number, at_ms: now_ms() });
             ledger.add(Entry::JobGone(number));
         }
@@ -156,12 +154,18 @@ impl JobTracker {
         self.get_mut(number).into_iter().for_each(|job| job.send(command));
     }
 
+    pub fn apply(&mut self, numbers: &[JobNumber], event: &JobEvent) {
+        for number in numbers {
+            self.get_mut(*number).and_then(|job| job.apply(event.clone()));
+        }
+    }
+
     /// Ends one task of a job.
     pub fn stop_attempt(&mut self, number: JobNumber, attempt: Attempt) {
         let Some(job) = self.get_mut(number) else { return };
         job.send(&WorkerCommand::Stop(attempt));
         // A job that waits in the queue for this task alone has no reason to start.
-        if job.capabilities().has_queue && !job.has_started() && job.task_count() == 1 {
+        if job.capabilities().has_queue && !job.has_started() && job.state.assigned.len() == 1 {
             job.cancel();
         }
     }
@@ -174,10 +178,10 @@ impl JobTracker {
     /// The jobs whose journals should be read now.
     pub fn due_for_reading(&mut self) -> Vec<JobNumber> {
         let now = Instant::now();
-        let due = || self.iter().filter(|job| !job.life().is_drained() && job.channel().is_poll_due(now));
+        let due = || self.iter().filter(|job| !job.life().is_drained() && job.channel.is_poll_due(now));
         let numbers = due().map(TrackedJob::number).collect();
         let is_listing_old = self.last_listing.is_none_or(|last| last.elapsed() > LISTING_PERIOD);
-        if is_listing_old && due().any(|job| !job.has_started() && job.channel().is_remote()) {
+        if is_listing_old && due().any(|job| !job.has_started() && job.channel.is_remote()) {
             self.refresh_listing();
         }
         numbers
@@ -189,13 +193,16 @@ impl JobTracker {
         refresh_folder(&JobFiles::folder());
     }
 
-    pub fn read_journal(&mut self, number: JobNumber, ledger: &mut Ledger) -> io::Result<JournalRead> {
-        let Some(job) = self.get_mut(number) else { return Ok(JournalRead::default()) };
-        let read = job.read_journal(ledger)?;
-        if read.shows_activity() {
-            self.note_activity();
+    /// Gives the new events, and whether the journal had any news.
+    pub fn read_journal(&mut self, number: JobNumber, ledger: &mut Ledger) -> io::Result<(Vec<WorkerEvent>, bool)> {
+        let Some(job) = self.jobs.get_mut(&number) else { return Ok((Vec::new(), false)) };
+        let (events, has_news) = job.read_journal(ledger)?;
+        if events.iter().any(|event| !matches!(event, WorkerEvent::Beat(_))) {
+            job.channel.note_activity();
+            self.last_activity = Instant::now();
         }
-        Ok(read)
+        job.channel.note_poll();
+        Ok((events, has_news))
     }
 
     /// What must be done about each job, given the time that has passed.
@@ -207,8 +214,8 @@ impl JobTracker {
 
     /// Ends when a worker wakes the manager through its pipe. Only the newest one can still be at work.
     pub async fn woken(&mut self) {
-        match self.jobs.values_mut().rfind(|job| job.channel().is_open()) {
-            Some(job) => job.channel_mut().woken().await,
+        match self.jobs.values_mut().rfind(|job| job.channel.is_open()) {
+            Some(job) => job.channel.woken().await,
             None => std::future::pending().await,
         }
     }
@@ -220,29 +227,26 @@ impl JobTracker {
         for job in self.iter_mut().filter(|job| !is_left_running(job, conclusion)) {
             let is_sure_to_hear =
                 !job.capabilities().has_queue || job.has_started() && conclusion != Conclusion::Cancelled;
-            if job.task_count() == 0 && is_sure_to_hear { job.send(&WorkerCommand::Close) } else { job.cancel() }
+            if job.state.assigned.is_empty() && is_sure_to_hear {
+                job.send(&WorkerCommand::Close)
+            } else {
+                job.cancel()
+            }
         }
     }
 
     /// Whether the manager need not wait for any job before it exits.
     pub fn is_wound_down(&self, conclusion: Conclusion) -> bool {
-        let quiet_for = self.quiet_for();
-        self.iter().filter(|job| !is_left_running(job, conclusion)).all(|job| {
-            if job.capabilities().outlives_submitter {
-                job.life().is_safe_to_leave(job.task_count() > 0, quiet_for)
-            } else {
-                job.life().is_drained() && !job.channel().has_pipes()
-            }
-        })
+        let is_over = |job: &TrackedJob| match job.capabilities().outlives_submitter {
+            true => job.life().is_safe_to_leave(!job.state.assigned.is_empty(), self.quiet_for()),
+            false => job.life().is_drained() && job.channel.pipes.is_none(),
+        };
+        self.iter().all(|job| is_left_running(job, conclusion) || is_over(job))
     }
 
     /// How many jobs should have been cancelled and are not.
     pub fn uncancelled(&self) -> usize {
-        self.iter().filter(|job| !job.life().is_safe_to_leave(job.task_count() > 0, Duration::MAX)).count()
-    }
-
-    pub fn is_sweep_due(&self) -> bool {
-        self.is_sweep_due
+        self.iter().filter(|job| !job.life().is_safe_to_leave(!job.state.assigned.is_empty(), Duration::MAX)).count()
     }
 
     /// Removes the files of jobs that have ended. The ledger must be synced first, since it replaces their journals.

@@ -15,13 +15,13 @@ use std::time::Duration;
 use flow_executors::{Ending, Executor, JobId, JobRef, JobState, Submission, SubmitError, Unanswered};
 
 use super::jobs::{JobEvent, JobTracker, TrackedJob};
-use super::reporter::Reporter;
+use super::reporter::{Reporter, Topic};
 use super::{Call, Reply};
 use crate::config::Pools;
 use crate::record::{JobFiles, JobNumber, now_ms};
-use crate::schedule::Rejection;
 use crate::state::Batch;
-use client::{CallTimer, SchedulerClient};
+use crate::sys::Instant;
+use client::{Lookup, Remark, SchedulerClient};
 
 const LONGEST_CANCEL_PAUSE: Duration = Duration::from_secs(5);
 /// Between status calls while the user waits for the run to end.
@@ -32,14 +32,13 @@ const MOST_INQUIRIES: u32 = 4;
 const WAIT_WORTH_EXPLAINING: Duration = Duration::from_secs(20);
 
 /// Names one of the executors in use. Inherited jobs may have been submitted with other executors or options.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct ClientId(usize);
+pub type ClientId = usize;
 
 pub struct SchedulerReply(ClientId, ReplyKind);
 
 enum ReplyKind {
     Submitted(String, Range<JobNumber>, Result<Vec<JobId>, SubmitError>),
-    Found(Range<JobNumber>, Result<Option<Vec<JobId>>, Unanswered>),
+    Found(Lookup, Result<Option<Vec<JobId>>, Unanswered>),
     Status(Vec<JobNumber>, Result<Vec<JobState>, Unanswered>),
     Why(JobNumber, Ending),
     Cancelled(Vec<JobNumber>, Result<(), Unanswered>),
@@ -49,7 +48,7 @@ enum ReplyKind {
 pub struct SubmissionResult {
     pub client: ClientId,
     pub numbers: Range<JobNumber>,
-    pub ids: Result<Vec<JobId>, Rejection>,
+    pub ids: Result<Vec<JobId>, SubmitError>,
 }
 
 pub struct Schedulers {
@@ -57,52 +56,42 @@ pub struct Schedulers {
     /// The project's folder, as an absolute path.
     workdir: PathBuf,
     clients: Vec<SchedulerClient>,
-    calls: Vec<Call>,
+    /// For the manager to hand out.
+    pub calls: Vec<Call>,
     /// From executors without a queue. They answer at once, so they are called on this thread.
-    immediate_replies: VecDeque<SchedulerReply>,
+    pub immediate_replies: VecDeque<SchedulerReply>,
     open_inquiries: u32,
-    is_run_ending: bool,
 }
 
 impl Schedulers {
     pub fn new(pools: Rc<Pools>, workdir: PathBuf) -> Self {
-        let (clients, calls, immediate_replies, open_inquiries, is_run_ending) = Default::default();
-        Self { pools, workdir, clients, calls, immediate_replies, open_inquiries, is_run_ending }
+        let (clients, calls, immediate_replies, open_inquiries) = Default::default();
+        Self { pools, workdir, clients, calls, immediate_replies, open_inquiries }
     }
 
     pub fn client_for(&mut self, batch: &Batch) -> ClientId {
-        if let Some(known) = self.clients.iter().position(|client| client.serves(batch)) {
-            return ClientId(known);
+        let serves =
+            |client: &SchedulerClient| client.kind == batch.executor && client.options == batch.executor_options;
+        if let Some(known) = self.clients.iter().position(serves) {
+            return known;
         }
         let options: flow_executors::Options = serde_json::from_str(&batch.executor_options).unwrap_or_default();
         let executor = match options == self.pools.config.executors {
             true => self.pools.get(batch.executor).executor.clone(),
             false => self.pools.open(batch.executor, &options),
         };
-        self.clients.push(SchedulerClient::new(batch, executor, self.status_interval()));
-        ClientId(self.clients.len() - 1)
-    }
-
-    pub fn take_calls(&mut self) -> Vec<Call> {
-        std::mem::take(&mut self.calls)
-    }
-
-    pub fn next_immediate_reply(&mut self) -> Option<SchedulerReply> {
-        self.immediate_replies.pop_front()
+        self.clients.push(SchedulerClient::new(batch, executor.map_err(Unanswered), self.status_interval()));
+        self.clients.len() - 1
     }
 
     /// Why jobs are not making progress, if that is known.
-    /// The flag says whether it is the scheduler's reason for keeping a job waiting.
-    pub fn remark(&self) -> Option<(String, bool)> {
-        self.clients.iter().find_map(SchedulerClient::remark)
-    }
-
-    pub fn note_run_ending(&mut self) {
-        self.is_run_ending = true;
+    pub fn remark(&self) -> Option<&Remark> {
+        self.clients.iter().find_map(|client| client.remark.as_ref())
     }
 
     pub fn note_accepted(&mut self, client: ClientId) {
-        self.clients[client.0].note_accepted();
+        self.clients[client].losses = None;
+        self.clients[client].remark.take_if(|remark| remark.is_failed_call);
     }
 
     /// Submits the batch that `job` belongs to. Each of its jobs runs `program worker NAME`.
@@ -117,7 +106,7 @@ impl Schedulers {
             resources: batch.resources.clone(),
         };
         tracing::info!(name = batch.name, count = batch.count, resources = ?batch.resources, "submitting");
-        self.call(job.client(), move |executor| {
+        self.call(job.client, move |executor| {
             let executor = executor.map_err(|Unanswered(problem)| SubmitError::Refused(problem));
             let result = executor.and_then(|executor| executor.submit(&submission));
             ReplyKind::Submitted(submission.name, numbers, result)
@@ -126,11 +115,12 @@ impl Schedulers {
 
     /// Finds out soon what became of a job that an earlier manager submitted.
     pub fn inherit(&mut self, job: &TrackedJob) {
-        let client = &mut self.clients[job.client().0];
+        let client = &mut self.clients[job.client];
         if job.life().is_submitting() {
-            client.look_for(&job.batch().name, numbers_of(job.batch()), "its manager died while submitting it".into());
+            let error = "its manager died while submitting it".into();
+            client.look_for(job.batch().name.clone(), numbers_of(job.batch()), error);
         }
-        client.status.bring_forward_to(Duration::ZERO);
+        client.status_due = Some(Instant::now());
     }
 
     /// Asks why a job ended, unless too many such questions are open. The job's next review then asks again.
@@ -141,7 +131,7 @@ impl Schedulers {
         self.open_inquiries += u32::from(job.capabilities().has_queue);
         job.apply(JobEvent::WhyAsked);
         let (number, reference) = (job.number(), self.reference(job));
-        self.call(job.client(), move |executor| {
+        self.call(job.client, move |executor| {
             let ending = executor.ok().zip(reference).map(|(executor, job)| executor.ending(&job));
             ReplyKind::Why(number, ending.unwrap_or(Ending::Unknown))
         });
@@ -149,8 +139,8 @@ impl Schedulers {
 
     /// Executors without a queue are asked on every turn, but only about workers whose pipe does not show them alive.
     pub fn check_unqueued_jobs(&mut self, jobs: &JobTracker) {
-        for client in (0..self.clients.len()).map(ClientId) {
-            if !self.clients[client.0].has_queue() {
+        for client in 0..self.clients.len() {
+            if !self.clients[client].has_queue() {
                 self.ask_status(client, jobs, |job| !job.channel().is_open() && !job.life().is_unlisted());
             }
         }
@@ -158,21 +148,24 @@ impl Schedulers {
 
     /// Makes the cancellations, status calls and lookups that are due.
     pub fn make_due_calls(&mut self, jobs: &mut JobTracker) {
-        for client in (0..self.clients.len()).map(ClientId) {
-            if self.clients[client.0].cancel.is_due() {
+        let is_due = |due: Option<Instant>| due.is_some_and(|due| due <= Instant::now());
+        for client in 0..self.clients.len() {
+            if is_due(self.clients[client].cancel_due) {
                 self.ask_to_cancel(client, jobs);
             }
-            if self.clients[client.0].status.is_due() && self.clients[client.0].has_queue() {
+            if is_due(self.clients[client].status_due) && self.clients[client].has_queue() {
                 self.ask_status(client, jobs, |_| true);
             }
-            for (name, numbers) in self.clients[client.0].take_due_lookups() {
-                let count = numbers.end - numbers.start;
-                self.call(client, move |it| ReplyKind::Found(numbers, it.and_then(|it| it.find(&name, count))));
+            for lookup in Vec::from_iter(self.clients[client].lookups.extract_if(.., |it| it.due <= Instant::now())) {
+                self.call(client, move |executor| {
+                    let found = executor.and_then(|it| it.find(&lookup.name, lookup.numbers.len() as u32));
+                    ReplyKind::Found(lookup, found)
+                });
             }
         }
         // Only the command in its inbox can reach a job that has no id.
         for job in jobs.iter_mut().filter(|job| job.life().needs_cancelling()) {
-            if job.id().is_none() && !job.life().is_submitting() {
+            if job.id.is_none() && !job.life().is_submitting() {
                 job.apply(JobEvent::CancelAnswered { is_granted: true });
             }
         }
@@ -181,8 +174,8 @@ impl Schedulers {
     /// Cancels every job and waits for that. For when `.flow/` is gone, so that no later run could find them.
     pub fn cancel_all_now(&self, jobs: &JobTracker) {
         for (index, client) in self.clients.iter().enumerate() {
-            if let Ok(executor) = client.executor() {
-                let _ = executor.cancel(&self.references(ClientId(index), jobs, |_| true).1);
+            if let Ok(executor) = &client.executor {
+                let _ = executor.cancel(&self.references(index, jobs, |_| true).1);
             }
         }
     }
@@ -195,43 +188,54 @@ impl Schedulers {
         reporter: &mut Reporter,
     ) -> Option<SubmissionResult> {
         let (interval, max_silence) = (self.status_interval(), self.pools.config.limits.max_silence);
-        let state = &mut self.clients[client.0];
-        let task_settings = |numbers, ids| Some(SubmissionResult { client, numbers, ids });
+        let state = &mut self.clients[client];
+        let settled = |numbers, ids| Some(SubmissionResult { client, numbers, ids });
         let problem = match reply {
-            ReplyKind::Submitted(name, numbers, result) => match result {
-                Ok(ids) => return task_settings(numbers, Ok(ids)),
-                Err(SubmitError::Refused(error)) => return task_settings(numbers, Err(Rejection::Refused(error))),
-                Err(SubmitError::ArrayTooLarge(_)) => return task_settings(numbers, Err(Rejection::ArrayTooLarge)),
-                Err(SubmitError::Quota(error)) => {
-                    reporter.quota_reached(&error);
-                    return task_settings(numbers, Err(Rejection::Quota));
-                }
-                Err(SubmitError::Uncertain(error)) => {
-                    state.look_for(&name, numbers, error.clone());
-                    format!("a submission went unanswered: {error}")
-                }
-            },
-            ReplyKind::Found(numbers, Ok(found)) => {
-                return state.note_lookup(&numbers, found, max_silence).and_then(|ids| task_settings(numbers, ids));
+            ReplyKind::Submitted(name, numbers, Err(SubmitError::Uncertain(error))) => {
+                state.look_for(name, numbers, error.clone());
+                format!("a submission went unanswered: {error}")
             }
-            ReplyKind::Found(numbers, Err(error)) => {
-                state.retry_lookup(&numbers, interval);
+            ReplyKind::Submitted(_, numbers, ids) => {
+                if let Err(SubmitError::Quota(error)) = &ids
+                    && reporter.is_first(Topic::Quota)
+                {
+                    reporter.note(&format!("the scheduler takes no more jobs for now: {error}"));
+                }
+                return settled(numbers, ids);
+            }
+            ReplyKind::Found(lookup, Ok(Some(ids))) => return settled(lookup.numbers, Ok(ids)),
+            ReplyKind::Found(lookup, Ok(None)) => {
+                return settled(lookup.numbers.clone(), Err(state.note_miss(lookup, max_silence)?));
+            }
+            ReplyKind::Found(lookup, Err(error)) => {
+                state.lookups.push(Lookup { due: Instant::now() + interval, ..lookup });
                 format!("the scheduler does not answer: {error}")
             }
             ReplyKind::Status(numbers, result) => {
-                format!("the scheduler does not answer: {}", self.take_status(client, numbers, result, jobs).err()?)
+                let pause = if jobs.is_run_ending { interval.min(PAUSE_WHILE_ENDING) } else { interval };
+                state.status_due = Some(Instant::now() + pause);
+                let noted = result.map(|states| state.remark = take_status(client, numbers, states, jobs));
+                format!("the scheduler does not answer: {}", noted.err()?)
             }
             ReplyKind::Cancelled(numbers, result) => {
-                self.take_cancellation(client, &numbers, result.is_ok(), jobs);
+                let is_granted = result.is_ok();
+                jobs.note_activity();
+                jobs.apply(&numbers, &JobEvent::CancelAnswered { is_granted });
+                let pause = if is_granted { Duration::ZERO } else { interval.min(LONGEST_CANCEL_PAUSE) };
+                state.cancel_due = Some(Instant::now() + pause);
+                if jobs.is_run_ending {
+                    state.status_due = state.status_due.map(|due| due.min(Instant::now() + PAUSE_WHILE_ENDING));
+                }
                 format!("can't cancel jobs: {}", result.err()?)
             }
             ReplyKind::Why(number, ending) => {
                 self.open_inquiries -= u32::from(state.has_queue());
-                jobs.get_mut(number)?.apply(JobEvent::WhyAnswered(ending));
+                jobs.apply(&[number], &JobEvent::WhyAnswered(ending));
                 return None;
             }
         };
-        if self.clients[client.0].note_failed_call(problem.clone()) {
+        let earlier = state.remark.replace(Remark { text: problem.clone(), is_failed_call: true });
+        if earlier.is_none_or(|earlier| !earlier.is_failed_call) {
             reporter.warn_now_and_then(&format!("{problem}; flow keeps trying"));
         }
         None
@@ -247,9 +251,9 @@ impl Schedulers {
         client: ClientId,
         ask: impl FnOnce(Result<Arc<dyn Executor>, Unanswered>) -> ReplyKind + Send + 'static,
     ) {
-        let executor = self.clients[client.0].executor();
+        let executor = self.clients[client].executor.clone();
         let call = move || SchedulerReply(client, ask(executor));
-        if self.clients[client.0].has_queue() {
+        if self.clients[client].has_queue() {
             self.calls.push(Box::new(|| Reply::Scheduler(call())));
         } else {
             self.immediate_replies.push_back(call());
@@ -259,7 +263,7 @@ impl Schedulers {
     fn reference(&self, job: &TrackedJob) -> Option<JobRef> {
         let batch = job.batch();
         Some(JobRef {
-            id: job.id()?.clone(),
+            id: job.id.clone()?,
             name: batch.name.clone(),
             index: job.number() - batch.first,
             folder: self.workdir.join(JobFiles::folder()),
@@ -273,55 +277,24 @@ impl Schedulers {
         jobs: &JobTracker,
         is_wanted: impl Fn(&TrackedJob) -> bool,
     ) -> (Vec<JobNumber>, Vec<JobRef>) {
-        let chosen = jobs.iter().filter(|job| job.client() == client && is_wanted(job));
+        let chosen = jobs.iter().filter(|job| job.client == client && is_wanted(job));
         chosen.filter_map(|job| Some((job.number(), self.reference(job)?))).unzip()
     }
 
     fn ask_status(&mut self, client: ClientId, jobs: &JobTracker, is_wanted: impl Fn(&TrackedJob) -> bool) {
         let (numbers, references) = self.references(client, jobs, is_wanted);
         if !numbers.is_empty() {
-            self.clients[client.0].status.await_reply();
+            self.clients[client].status_due = None;
             self.call(client, move |it| ReplyKind::Status(numbers, it.and_then(|it| it.status(&references))));
         }
-    }
-
-    fn take_status(
-        &mut self,
-        client: ClientId,
-        numbers: Vec<JobNumber>,
-        result: Result<Vec<JobState>, Unanswered>,
-        jobs: &mut JobTracker,
-    ) -> Result<(), Unanswered> {
-        let longest_pause = if self.is_run_ending { PAUSE_WHILE_ENDING } else { Duration::MAX };
-        self.clients[client.0].status = CallTimer::after(self.status_interval().min(longest_pause));
-        for (number, state) in numbers.into_iter().zip(result?) {
-            if let Some(job) = jobs.get_mut(number) {
-                job.note_status(state);
-            }
-        }
-        let own_jobs = || jobs.iter().filter(|job| job.client() == client);
-        let reason = own_jobs().find_map(why_stopped).or_else(|| own_jobs().find_map(why_queued));
-        self.clients[client.0].note_waiting(reason);
-        Ok(())
     }
 
     fn ask_to_cancel(&mut self, client: ClientId, jobs: &mut JobTracker) {
         let (numbers, references) = self.references(client, jobs, |job| job.life().needs_cancelling());
         if !numbers.is_empty() {
-            apply_to_each(jobs, &numbers, &JobEvent::CancelAsked);
-            self.clients[client.0].cancel.await_reply();
+            jobs.apply(&numbers, &JobEvent::CancelAsked);
+            self.clients[client].cancel_due = None;
             self.call(client, move |it| ReplyKind::Cancelled(numbers, it.and_then(|it| it.cancel(&references))));
-        }
-    }
-
-    fn take_cancellation(&mut self, client: ClientId, numbers: &[JobNumber], is_granted: bool, jobs: &mut JobTracker) {
-        jobs.note_activity();
-        apply_to_each(jobs, numbers, &JobEvent::CancelAnswered { is_granted });
-        let pause = if is_granted { Duration::ZERO } else { self.status_interval().min(LONGEST_CANCEL_PAUSE) };
-        let client = &mut self.clients[client.0];
-        client.cancel = CallTimer::after(pause);
-        if self.is_run_ending {
-            client.status.bring_forward_to(PAUSE_WHILE_ENDING);
         }
     }
 }
@@ -330,15 +303,26 @@ fn numbers_of(batch: &Batch) -> Range<JobNumber> {
     batch.first..batch.first + batch.count
 }
 
-fn apply_to_each(jobs: &mut JobTracker, numbers: &[JobNumber], event: &JobEvent) {
-    for number in numbers {
-        jobs.get_mut(*number).and_then(|job| job.apply(event.clone()));
+/// Tells the jobs their states. Gives why one of them waits, if that is worth showing.
+fn take_status(
+    client: ClientId,
+    numbers: Vec<JobNumber>,
+    states: Vec<JobState>,
+    jobs: &mut JobTracker,
+) -> Option<Remark> {
+    for (number, state) in numbers.into_iter().zip(states) {
+        if let Some(job) = jobs.get_mut(number) {
+            job.note_status(state);
+        }
     }
+    let own_jobs = || jobs.iter().filter(|job| job.client == client);
+    let text = own_jobs().find_map(why_stopped).or_else(|| own_jobs().find_map(why_queued))?;
+    Some(Remark { text, is_failed_call: false })
 }
 
 /// A reason that somebody may have to act on.
 fn why_stopped(job: &TrackedJob) -> Option<String> {
-    let id = job.id()?;
+    let id = job.id.as_ref()?;
     match job.life().status()? {
         JobState::Held(why) => Some(format!("job {id} is held: {why}")),
         JobState::Unfamiliar(word) => Some(format!("job {id} is in the state {word}")),
@@ -348,7 +332,7 @@ fn why_stopped(job: &TrackedJob) -> Option<String> {
 }
 
 fn why_queued(job: &TrackedJob) -> Option<String> {
-    let (id, JobState::Queued(Some(why))) = (job.id()?, job.life().status()?) else { return None };
+    let (id, JobState::Queued(Some(why))) = (job.id.as_ref()?, job.life().status()?) else { return None };
     let waited = Duration::from_millis(now_ms().saturating_sub(job.batch().at_ms));
     (waited > WAIT_WORTH_EXPLAINING && !job.has_started()).then(|| format!("job {id} waits: {why}"))
 }

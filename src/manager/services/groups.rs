@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use super::states::ServiceStates;
-use super::{PendingEffects, ServiceContext, ServiceEffect};
+use super::states::{ServiceState, ServiceStates};
+use super::{ServiceContext, ServiceEffect};
 use crate::config::Needs;
 use crate::lang::Id;
 use crate::plan::services::refusal_of;
@@ -73,21 +73,18 @@ impl ConsumerGroups {
     }
 
     /// Queues the consumers whose services have come up.
-    pub(super) fn release(&mut self, states: &ServiceStates, effects: &mut PendingEffects) {
-        for (_, group) in self.admitted.iter_mut().filter(|(key, _)| states.are_up(&key.services)) {
-            group.held_back.drain(..).for_each(|task| effects.push(ServiceEffect::Enqueue(task)));
+    pub fn release(&mut self, states: &mut ServiceStates) {
+        for (key, group) in &mut self.admitted {
+            if states.are_up(&key.services) {
+                states.effects.extend(group.held_back.drain(..).map(ServiceEffect::Enqueue));
+            }
         }
     }
 
-    pub(super) fn fail_consumers_of_dead(
-        &mut self,
-        run: &ServiceContext,
-        states: &ServiceStates,
-        effects: &mut PendingEffects,
-    ) {
+    pub fn fail_consumers_of_dead(&mut self, run: &ServiceContext, states: &mut ServiceStates) {
         let mut keeps = |key: &ConsumerKey, group: &mut ConsumerGroup| {
-            let Some(why) = states.death_among(&key.services) else { return true };
-            group.fail(why, run, effects);
+            let Some(why) = states.death_among(&key.services).map(str::to_owned) else { return true };
+            group.fail(&why, run, states);
             !group.released.is_empty()
         };
         self.waiting.retain(&mut keeps);
@@ -108,21 +105,15 @@ impl ConsumerGroups {
 
     /// Admits the waiting groups that fit, and marks their services as wanted.
     /// With `is_start_blocked`, only groups whose services are live already can be admitted.
-    pub(super) fn admit(
-        &mut self,
-        run: &ServiceContext,
-        states: &mut ServiceStates,
-        is_start_blocked: bool,
-        effects: &mut PendingEffects,
-    ) {
+    pub fn admit(&mut self, run: &ServiceContext, states: &mut ServiceStates, is_start_blocked: bool) {
         // Groups whose services are live go first, so that those services can stop sooner.
         let is_served = |key: &&ConsumerKey| key.services.iter().all(|service| states.get(*service).is_some());
         let served: Vec<ConsumerKey> = self.waiting.keys().filter(is_served).cloned().collect();
         for key in served {
-            self.try_to_admit(&key, run, states, is_start_blocked, effects);
+            self.try_to_admit(&key, run, states, is_start_blocked);
         }
         while let Some(first) = self.waiting.keys().next().cloned()
-            && self.try_to_admit(&first, run, states, is_start_blocked, effects)
+            && self.try_to_admit(&first, run, states, is_start_blocked)
         {}
     }
 
@@ -133,11 +124,10 @@ impl ConsumerGroups {
         run: &ServiceContext,
         states: &mut ServiceStates,
         is_start_blocked: bool,
-        effects: &mut PendingEffects,
     ) -> bool {
         let Some(sample) = self.waiting.get(key).map(|group| group.sample) else { return true };
         if let Some(error) = refusal_of(run.plan, sample, &key.services, run.own_jobs) {
-            self.waiting.remove(key).iter_mut().for_each(|group| group.fail(&error.message, run, effects));
+            self.waiting.remove(key).iter_mut().for_each(|group| group.fail(&error.message, run, states));
             return true;
         }
         let down: Vec<Id> = key.services.iter().copied().filter(|service| states.get(*service).is_none()).collect();
@@ -146,7 +136,10 @@ impl ConsumerGroups {
             || !down.is_empty() && (is_start_blocked || would_overfill_machine(&consumers, run.plan))
             || !run.has_room_for(&[&states.live(), &down, &consumers]);
         if !must_wait {
-            down.into_iter().for_each(|service| states.want(service, run.plan));
+            for service in down {
+                states.find_used_by(service, run.plan);
+                states.set(service, ServiceState::Wanted);
+            }
             self.admitted.extend(self.waiting.remove_entry(key));
         }
         !must_wait
@@ -155,21 +148,21 @@ impl ConsumerGroups {
 
 impl ConsumerGroup {
     /// Fails the consumers that are in no job. The others are stopped, and stay here until their jobs report on them.
-    fn fail(&mut self, why: &str, run: &ServiceContext, effects: &mut PendingEffects) {
+    fn fail(&mut self, why: &str, run: &ServiceContext, states: &mut ServiceStates) {
         let mut unstarted = std::mem::take(&mut self.held_back);
         self.released.retain(|task| {
             let attempt = run.attempts.of_task(*task);
             match attempt {
-                Some((job, attempt)) => effects.stop(job, attempt),
+                Some((job, attempt)) => states.stop(job, attempt),
                 None if is_unfinished(*task, run.plan) => {
-                    effects.push(ServiceEffect::Dequeue(*task));
+                    states.effects.push(ServiceEffect::Dequeue(*task));
                     unstarted.push(*task);
                 }
                 None => {}
             }
             attempt.is_some()
         });
-        unstarted.into_iter().for_each(|task| effects.push(ServiceEffect::Fail(task, why.to_owned())));
+        unstarted.into_iter().for_each(|task| states.effects.push(ServiceEffect::Fail(task, why.to_owned())));
     }
 }
 
@@ -179,10 +172,7 @@ fn is_unfinished(task: Id, plan: &Plan) -> bool {
 
 /// Services on this machine count against no limit. So they are started only for as many consumers as can run at once.
 fn would_overfill_machine(consumers: &[Id], plan: &Plan) -> bool {
-    let needs = consumers
-        .iter()
-        .filter_map(|task| plan.task_settings(*task).ok())
-        .map(|task_settings| task_settings.needs.clone());
+    let needs = consumers.iter().filter_map(|task| Some(plan.task_settings(*task).ok()?.needs.clone()));
     let here: Vec<Rc<Needs>> = needs.filter(|needs| needs.executor.capabilities().shares_machine).collect();
     let cores: u32 = here.iter().map(|needs| needs.resources.total_cores()).sum();
     here.first().is_some_and(|needs| cores > plan.pools.get(needs.executor).machine().cores)

@@ -6,8 +6,8 @@
 
 use rustc_hash::FxHashMap;
 
+use super::ServiceContext;
 use super::states::{ServiceState, ServiceStates};
-use super::{PendingEffects, ServiceContext};
 use crate::lang::Id;
 use crate::plan::NodeState;
 use crate::plan::services::is_service;
@@ -58,26 +58,18 @@ impl InheritedServices {
         self.services.values().filter(|service| !service.consumers.is_empty()).filter_map(|service| service.adopted_as)
     }
 
-    pub(super) fn review(
-        &mut self,
-        run: &ServiceContext,
-        staleness: &mut StalenessCheck,
-        states: &mut ServiceStates,
-        effects: &mut PendingEffects,
-    ) {
+    pub fn review(&mut self, run: &ServiceContext, staleness: &mut StalenessCheck, states: &mut ServiceStates) {
         if !self.is_adoption_done {
             if self.services.values().any(|service| service.awaits_status(run)) {
                 return;
             }
             self.is_adoption_done = true;
             if run.attempts.inherited(staleness.ledger.own_number()).next().is_some() {
-                let attempts = inherited_attempts(run, staleness);
-                self.adopt(&attempts, run, staleness, states);
-                self.find_consumers(&attempts, run, staleness, states, effects);
+                self.adopt(run, staleness, states);
             }
         }
         for (_, service) in self.services.extract_if(|_, service| service.has_ended) {
-            service.consumers.into_iter().for_each(|consumer| stop(consumer, run, effects));
+            service.consumers.into_iter().for_each(|consumer| stop(consumer, run, states));
             match service.adopted_as {
                 Some(task) if states.is_stopping(task) => states.note_stopped(task),
                 Some(task) => {
@@ -91,18 +83,13 @@ impl InheritedServices {
         for (attempt, service) in &mut self.services {
             service.consumers.retain(|consumer| run.attempts.task_of(*consumer).is_some());
             if service.adopted_as.is_none() && service.consumers.is_empty() {
-                effects.stop(service.job, *attempt);
+                states.stop(service.job, *attempt);
             }
         }
     }
 
-    fn adopt(
-        &mut self,
-        attempts: &FxHashMap<Id, Attempt>,
-        run: &ServiceContext,
-        staleness: &mut StalenessCheck,
-        states: &mut ServiceStates,
-    ) {
+    fn adopt(&mut self, run: &ServiceContext, staleness: &mut StalenessCheck, states: &mut ServiceStates) {
+        let attempts = inherited_attempts(run, staleness);
         let mut unchanged = attempts.clone();
         unchanged.retain(|task, attempt| {
             let service = self.services.get(attempt).filter(|service| service.is_alive(run));
@@ -115,17 +102,7 @@ impl InheritedServices {
                 self.services.entry(*attempt).and_modify(|service| service.adopted_as = Some(*task));
             }
         }
-    }
-
-    /// Notes which inherited attempts use each service, and stops those whose service has ended already.
-    fn find_consumers(
-        &mut self,
-        attempts: &FxHashMap<Id, Attempt>,
-        run: &ServiceContext,
-        staleness: &StalenessCheck,
-        states: &mut ServiceStates,
-        effects: &mut PendingEffects,
-    ) {
+        // Note which inherited attempts use each service, and stop those whose service has ended already.
         for consumer in run.attempts.inherited(staleness.ledger.own_number()) {
             if self.services.contains_key(&consumer) {
                 continue;
@@ -137,7 +114,7 @@ impl InheritedServices {
                 None => staleness.ledger.has_result(run.plan.key(*task)),
             };
             if used.as_ref().is_some_and(|used| used.iter().any(has_ended)) {
-                stop(consumer, run, effects);
+                stop(consumer, run, states);
             }
             for (attempt, service) in &mut self.services {
                 if used.as_ref().is_none_or(|used| used.iter().any(|task| attempts.get(task) == Some(attempt))) {
@@ -169,8 +146,8 @@ fn inherited_attempts(run: &ServiceContext, staleness: &StalenessCheck) -> FxHas
     services.filter_map(|service| Some((service, staleness.inherited.attempt_for(plan, service)?))).collect()
 }
 
-fn stop(attempt: Attempt, run: &ServiceContext, effects: &mut PendingEffects) {
+fn stop(attempt: Attempt, run: &ServiceContext, states: &mut ServiceStates) {
     if let Some(job) = run.attempts.job_of(attempt) {
-        effects.stop(job, attempt);
+        states.stop(job, attempt);
     }
 }

@@ -56,33 +56,12 @@ impl ServiceContext<'_> {
     }
 }
 
-/// Collects the effects of a review.
-#[derive(Default)]
-struct PendingEffects {
-    list: Vec<ServiceEffect>,
-    told_to_stop: FxHashSet<Attempt>,
-}
-
-impl PendingEffects {
-    fn push(&mut self, effect: ServiceEffect) {
-        self.list.push(effect);
-    }
-
-    /// An attempt is told only once.
-    fn stop(&mut self, job: JobNumber, attempt: Attempt) {
-        if self.told_to_stop.insert(attempt) {
-            self.push(ServiceEffect::Stop(job, attempt));
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Services {
     are_in_workflow: bool,
     states: ServiceStates,
     groups: ConsumerGroups,
     inherited: InheritedServices,
-    effects: PendingEffects,
     /// For each step that is not a service: the most cores that one of its queued tasks needs, and that task.
     largest_tasks: FxHashMap<usize, (u32, Id)>,
 }
@@ -98,7 +77,7 @@ impl Services {
     }
 
     pub fn was_told_to_stop(&self, attempt: Attempt) -> bool {
-        self.effects.told_to_stop.contains(&attempt)
+        self.states.told_to_stop.contains(&attempt)
     }
 
     /// Why the task can't run, if one of its services has died.
@@ -136,7 +115,7 @@ impl Services {
 
     /// The service's outputs exist.
     pub fn note_serving(&mut self, attempt: Attempt) {
-        self.states.note_serving(attempt);
+        self.states.serving.insert(attempt);
     }
 
     /// The service has ended as it was told to.
@@ -157,29 +136,29 @@ impl Services {
     /// Moves services and consumers on until the manager has something to do. Call it again once that is done.
     pub fn review(&mut self, run: &ServiceContext, staleness: &mut StalenessCheck) -> Vec<ServiceEffect> {
         if self.are_in_workflow || !self.inherited.is_empty() {
-            self.inherited.review(run, staleness, &mut self.states, &mut self.effects);
+            self.inherited.review(run, staleness, &mut self.states);
         }
         while (!self.states.is_empty() || self.groups.is_any_waiting()) && self.advance(run) {}
-        std::mem::take(&mut self.effects.list)
+        std::mem::take(&mut self.states.effects)
     }
 
     /// One round of a review. Gives whether another should follow at once.
     /// Each stage relies on the effects of the one before, so the round ends at the first that has any.
     fn advance(&mut self, run: &ServiceContext) -> bool {
-        let Self { states, groups, inherited, effects, .. } = self;
-        groups.fail_consumers_of_dead(run, states, effects);
-        if !effects.list.is_empty() {
+        let Self { states, groups, inherited, .. } = self;
+        groups.fail_consumers_of_dead(run, states);
+        if !states.effects.is_empty() {
             return false;
         }
         groups.remove_finished(run);
-        groups.admit(run, states, inherited.has_unadopted(), effects);
-        if !effects.list.is_empty() {
+        groups.admit(run, states, inherited.has_unadopted());
+        if !states.effects.is_empty() {
             return false;
         }
         let attempt_of = |service| run.attempts.of_task(service).or_else(|| inherited.adopted_attempt(service));
-        let has_changed = states.advance(run, attempt_of, effects);
-        groups.release(states, effects);
-        effects.list.is_empty() && (has_changed || self.stop_unneeded(run))
+        let has_changed = states.advance(run, attempt_of);
+        groups.release(states);
+        states.effects.is_empty() && (has_changed || self.stop_unneeded(run))
     }
 
     /// Gives whether any service was found that can stop.

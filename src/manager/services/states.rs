@@ -1,10 +1,10 @@
-//! The state of each service, and which services each task uses.
+//! The state of each service, which services each task uses, and what the manager must do about them.
 
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{PendingEffects, ServiceContext, ServiceEffect};
+use super::{ServiceContext, ServiceEffect};
 use crate::lang::Id;
 use crate::plan::Plan;
 use crate::plan::services::services_of;
@@ -28,11 +28,14 @@ pub enum ServiceState {
 #[derive(Default)]
 pub struct ServiceStates {
     states: FxHashMap<Id, ServiceState>,
+    /// What the current review has decided so far.
+    pub effects: Vec<ServiceEffect>,
+    pub told_to_stop: FxHashSet<Attempt>,
     /// The attempts whose outputs exist.
-    serving: FxHashSet<Attempt>,
+    pub serving: FxHashSet<Attempt>,
     /// For each task that has been queued: the services that it uses, directly or through other services.
     uses: FxHashMap<Id, Rc<[Id]>>,
-    /// The cache of [`Plan::services_of`].
+    /// The cache of [`services_of`].
     known: FxHashMap<Id, Rc<[Id]>>,
 }
 
@@ -45,7 +48,7 @@ impl ServiceStates {
         self.states.get(&service)
     }
 
-    pub(super) fn set(&mut self, service: Id, state: ServiceState) {
+    pub fn set(&mut self, service: Id, state: ServiceState) {
         self.states.insert(service, state);
     }
 
@@ -86,11 +89,6 @@ impl ServiceStates {
         self.uses.get(&task).map_or(&[], |services| services)
     }
 
-    pub fn want(&mut self, service: Id, plan: &Plan) {
-        self.find_used_by(service, plan);
-        self.set(service, ServiceState::Wanted);
-    }
-
     /// Its software is ready. Gives false if the service stopped being wanted while that was built.
     pub fn start(&mut self, service: Id) -> bool {
         let is_wanted = self.get(service) == Some(&ServiceState::Preparing);
@@ -100,8 +98,11 @@ impl ServiceStates {
         is_wanted
     }
 
-    pub fn note_serving(&mut self, attempt: Attempt) {
-        self.serving.insert(attempt);
+    /// An attempt is told only once.
+    pub fn stop(&mut self, job: JobNumber, attempt: Attempt) {
+        if self.told_to_stop.insert(attempt) {
+            self.effects.push(ServiceEffect::Stop(job, attempt));
+        }
     }
 
     pub fn note_stopped(&mut self, service: Id) {
@@ -120,32 +121,27 @@ impl ServiceStates {
     }
 
     /// Takes each live service to its next state, if it can go there. Gives whether any did.
-    pub(super) fn advance(
-        &mut self,
-        run: &ServiceContext,
-        attempt_of: impl Fn(Id) -> Option<(JobNumber, Attempt)>,
-        effects: &mut PendingEffects,
-    ) -> bool {
+    pub fn advance(&mut self, run: &ServiceContext, attempt_of: impl Fn(Id) -> Option<(JobNumber, Attempt)>) -> bool {
         let mut has_changed = false;
         for service in self.live() {
             let before = self.get(service).cloned();
             let is_barred = run.is_barred(run.plan.step_of(service));
             match (&before, attempt_of(service)) {
                 (Some(ServiceState::Wanted | ServiceState::Starting), None) if is_barred => {
-                    effects.push(ServiceEffect::Dequeue(service));
+                    self.effects.push(ServiceEffect::Dequeue(service));
                     self.note_failed(service, "no more tasks of its step are started", run.plan);
                 }
                 (Some(ServiceState::Wanted), _) if self.are_up(self.used_by(service)) => {
                     self.set(service, ServiceState::Preparing);
-                    effects.push(ServiceEffect::Enqueue(service));
+                    self.effects.push(ServiceEffect::Enqueue(service));
                 }
                 (Some(ServiceState::Starting), Some((_, attempt))) if self.serving.contains(&attempt) => {
                     self.set(service, ServiceState::Up);
                 }
-                (Some(ServiceState::Stopping), Some((job, attempt))) => effects.stop(job, attempt),
+                (Some(ServiceState::Stopping), Some((job, attempt))) => self.stop(job, attempt),
                 // It was never in a job, or its job gave it back before it started.
                 (Some(ServiceState::Stopping), None) => {
-                    effects.push(ServiceEffect::Dequeue(service));
+                    self.effects.push(ServiceEffect::Dequeue(service));
                     self.note_stopped(service);
                 }
                 _ => {}

@@ -11,6 +11,9 @@ use crate::schedule::request::{self, JobRequest};
 use crate::schedule::snapshot::Snapshot;
 use crate::schedule::{Action, Seconds, assign};
 
+/// New jobs avoid a node that has lost this many.
+const LOSSES_TO_AVOID_A_NODE: u32 = 2;
+
 impl Dispatcher {
     /// Works out what to do now.
     pub fn decide(&mut self, now: Seconds) -> Vec<Action> {
@@ -36,28 +39,23 @@ impl Dispatcher {
     fn recall_barred_tasks(&mut self, now: Seconds) {
         for (number, tasks) in assign::barred_tasks(self.snapshot(now)) {
             tasks.into_iter().for_each(|task| self.recall(number, task));
-            if self.jobs.get(number).is_some_and(|job| matches!(job.phase, JobPhase::Submitting | JobPhase::Queued)) {
+            if self.jobs.get(&number).is_some_and(|job| matches!(job.phase, JobPhase::Submitting | JobPhase::Queued)) {
                 self.actions.push(Action::Cancel(number));
             }
         }
     }
 
     fn recall(&mut self, number: JobNumber, task: Id) {
-        if let Some(job) = self.jobs.get_mut(number) {
-            job.mark_recalled(task);
+        if let Some(job) = self.jobs.get_mut(&number) {
+            job.tasks.entry(task).and_modify(|task| task.is_recalled = true);
             self.actions.push(Action::Recall { job: number, task });
         }
     }
 
     /// Every running job gets the tasks that it can start before any job gets tasks that must wait.
     fn fill_jobs(&mut self, now: Seconds) {
-        let (mut takers, mut open_peers) = (Vec::new(), 0);
-        for (number, job) in self.jobs.all() {
-            open_peers += u32::from(job.is_open && job.provisioning.has_peers());
-            if job.takes_tasks() {
-                takers.push(number);
-            }
-        }
+        let open_peers = self.snapshot(now).peers().filter(|job| job.is_open).count() as u32;
+        let takers: Vec<_> = self.jobs.values().filter(|job| job.takes_tasks()).map(|job| job.number).collect();
         for &number in &takers {
             self.fill(number, now, assign::next_to_start);
         }
@@ -67,7 +65,7 @@ impl Dispatcher {
     }
 
     fn fill(&mut self, number: JobNumber, now: Seconds, choose: impl Fn(Snapshot, &Job) -> Option<QueueIndex>) {
-        while let Some(job) = self.jobs.get(number)
+        while let Some(job) = self.jobs.get(&number)
             && let Some(queue) = choose(self.snapshot(now), job)
             && let Some(task) = self.queues.pop(queue)
         {
@@ -82,15 +80,15 @@ impl Dispatcher {
     fn adjust_jobs(&mut self, account: usize, now: Seconds) {
         let (request, unneeded) = request::next_request(self.snapshot(now), &self.accounts[account]);
         let account = &mut self.accounts[account];
-        for (number, job) in self.jobs.on_mut(account.quota().executor) {
-            if job.is_open && job.phase == JobPhase::Queued && unneeded.should_cancel(number, job, now) {
+        for job in self.jobs.values_mut().filter(|job| job.shape.executor == account.quota.executor) {
+            if job.is_open && job.phase == JobPhase::Queued && unneeded.should_cancel(job, now) {
                 job.is_open = false;
-                self.actions.push(Action::Cancel(number));
+                self.actions.push(Action::Cancel(job.number));
             }
         }
         if let Some(request) = request.filter(|_| account.may_submit(&self.jobs, now)) {
             account.note_submission(now);
-            let knows_queue_wait = account.queue_wait().is_some();
+            let knows_queue_wait = account.queue_wait.is_some();
             self.submit(request, knows_queue_wait, now);
         }
     }
@@ -103,14 +101,16 @@ impl Dispatcher {
         let is_sized_by_guess = state.mean_duration().is_none() || !knows_queue_wait;
         // After an unproductive round no node is avoided, because the cluster may have no others.
         if unproductive_rounds == 0 && shape.resources.nodelist.is_empty() {
-            shape.resources.avoid_nodes = self.node_losses.nodes_to_avoid();
+            let unreliable = self.node_losses.iter().filter(|(_, losses)| **losses >= LOSSES_TO_AVOID_A_NODE);
+            shape.resources.avoid_nodes = unreliable.map(|(node, _)| node.clone()).collect();
         }
-        let (numbers, shape) = (self.jobs.take_numbers(count), Rc::new(shape));
+        let (numbers, shape) = (self.next_job..self.next_job + count, Rc::new(shape));
+        self.next_job = numbers.end;
         self.actions.push(Action::Submit { first: numbers.start, count, shape: shape.clone(), step });
         for number in numbers {
             let origin = JobOrigin { step, submitted_at: Some(now), is_sized_by_guess, unproductive_rounds };
-            let job = Job::new(shape.clone(), origin, JobPhase::Submitting, bundle_size.is_none());
-            self.add_job(number, job, bundle_size.unwrap_or(0));
+            let job = Job::new(number, shape.clone(), origin, JobPhase::Submitting, bundle_size.is_none());
+            self.add_job(job, bundle_size.unwrap_or(0));
             let Some(bundle_size) = bundle_size else { continue };
             for _ in 0..bundle_size {
                 let Some(task) = self.queues.pop(queue) else { break };

@@ -2,16 +2,17 @@
 
 mod decide;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use flow_executors::{Ending, Kind};
+use flow_executors::{Ending, Kind, SubmitError};
 
 use super::account::Account;
 use super::job::{Job, JobOrigin, JobPhase, Jobs};
 use super::provisioning::Provisioning;
 use super::queue::ReadyQueues;
-use super::retry::{self, NodeLosses, RetryDecision};
-use super::{Action, JobShape, KilledTask, QueuedTask, Quota, Rejection, Seconds, StepState};
+use super::retry::{self, RetryDecision};
+use super::{Action, JobShape, KilledTask, QueuedTask, Quota, Seconds, StepState};
 use crate::config::Needs;
 use crate::lang::Id;
 use crate::record::{JobNumber, Outcome, Usage};
@@ -30,27 +31,23 @@ pub enum FollowUp {
     Released,
 }
 
+#[derive(Default)]
 pub struct Dispatcher {
     pub steps: Vec<StepState>,
     queues: ReadyQueues,
     jobs: Jobs,
+    next_job: JobNumber,
     accounts: Vec<Account>,
-    node_losses: NodeLosses,
+    /// How many jobs each node has lost.
+    node_losses: BTreeMap<String, u32>,
     /// What the next call of `decide` hands out.
     actions: Vec<Action>,
 }
 
 impl Dispatcher {
     pub fn new(steps: usize, next_job: JobNumber) -> Self {
-        Self {
-            // The extra one is for tasks that belong to no step of the workflow, as inherited ones may.
-            steps: vec![StepState::default(); steps + 1],
-            queues: ReadyQueues::default(),
-            jobs: Jobs::new(next_job),
-            accounts: Vec::new(),
-            node_losses: NodeLosses::default(),
-            actions: Vec::new(),
-        }
+        // The extra step is for tasks that belong to no step of the workflow, as inherited ones may.
+        Self { steps: vec![StepState::default(); steps + 1], next_job, ..Self::default() }
     }
 
     /// Allows jobs on an executor. `recent` has the times of earlier managers' submissions, which count for the rate.
@@ -59,12 +56,12 @@ impl Dispatcher {
     }
 
     pub fn has_quota(&self, executor: Kind) -> bool {
-        self.accounts.iter().any(|account| account.quota().executor == executor)
+        self.accounts.iter().any(|account| account.quota.executor == executor)
     }
 
     /// Starts nothing more. Running tasks may finish.
     pub fn stop(&mut self) {
-        self.steps.iter_mut().for_each(StepState::stop);
+        self.steps.iter_mut().for_each(|step| step.is_stopped = true);
     }
 
     /// Whether no more of the step's tasks may start.
@@ -75,17 +72,15 @@ impl Dispatcher {
     /// Whether no task is in a job, and none could be put into one.
     pub fn is_idle(&self) -> bool {
         self.actions.is_empty()
-            && self.jobs.all().all(|(_, job)| job.tasks().len() == 0)
+            && self.jobs.values().all(|job| job.tasks.is_empty())
             && self.queues.all().iter().all(|queue| queue.len() == 0 || self.is_barred(queue.step))
     }
 
     /// How many jobs are queued with a scheduler, and how many are running there.
     pub fn job_counts(&self) -> (u32, u32) {
-        self.jobs.with_peers().fold((0, 0), |(queued, running), (_, job)| match job.phase {
-            JobPhase::Submitting | JobPhase::Queued => (queued + 1, running),
-            JobPhase::Running => (queued, running + 1),
-            JobPhase::Drained => (queued, running),
-        })
+        let count =
+            |phase| self.jobs.values().filter(|job| job.provisioning.has_peers() && job.phase == phase).count() as u32;
+        (count(JobPhase::Submitting) + count(JobPhase::Queued), count(JobPhase::Running))
     }
 
     // Events of tasks
@@ -104,7 +99,7 @@ impl Dispatcher {
     }
 
     pub fn task_started(&mut self, number: JobNumber, task: Id, now: Seconds) {
-        let Some(job) = self.jobs.get_mut(number) else { return };
+        let Some(job) = self.jobs.get_mut(&number) else { return };
         if let Some(step) = job.start_task(task, now) {
             self.steps[job.origin.step as usize].unproductive_rounds = 0;
             let step = &mut self.steps[step as usize];
@@ -138,7 +133,7 @@ impl Dispatcher {
                 FollowUp::Again(needs)
             }
             RetryDecision::Fail => {
-                step.record_failure();
+                step.failures += 1;
                 FollowUp::Failed
             }
             RetryDecision::FailAndHaltStep => {
@@ -160,7 +155,7 @@ impl Dispatcher {
 
     /// Takes a task out of its job and forgets it. This counts as neither a success nor a failure.
     pub fn withdraw(&mut self, number: JobNumber, task: Id, now: Seconds) -> Option<QueuedTask> {
-        let task = self.jobs.get_mut(number)?.remove_task(task, now)?;
+        let task = self.jobs.get_mut(&number)?.remove_task(task, now)?;
         let step = &mut self.steps[task.queued.step as usize];
         step.parallel -= u32::from(task.is_unbundled);
         *if task.started_at.is_some() { &mut step.running } else { &mut step.queued } -= 1;
@@ -179,7 +174,7 @@ impl Dispatcher {
     ) {
         let step = tasks.first().map_or(self.steps.len() as u32 - 1, |(task, _)| task.step);
         let origin = JobOrigin { step, submitted_at: None, is_sized_by_guess: false, unproductive_rounds: 0 };
-        self.add_job(number, Job::new(shape, origin, JobPhase::Queued, is_open), tasks.len() as u32);
+        self.add_job(Job::new(number, shape, origin, JobPhase::Queued, is_open), tasks.len() as u32);
         for (task, started_at) in tasks {
             let id = task.task;
             self.steps[task.step as usize].queued += 1;
@@ -193,8 +188,7 @@ impl Dispatcher {
     /// The scheduler has accepted a submission.
     pub fn submitted(&mut self, first: JobNumber, count: u32) {
         let mut executor = None;
-        for number in first..first + count {
-            let Some(job) = self.jobs.get_mut(number) else { continue };
+        for (_, job) in self.jobs.range_mut(first..first + count) {
             executor = Some(job.shape.executor);
             if job.phase == JobPhase::Submitting {
                 job.phase = JobPhase::Queued;
@@ -205,22 +199,22 @@ impl Dispatcher {
         }
     }
 
-    /// The scheduler has rejected a submission. Its tasks are queued again, or fail if the rejection is final.
-    pub fn rejected(&mut self, first: JobNumber, count: u32, rejection: Rejection, now: Seconds) {
+    /// A submission was rejected, or could not be found. Its tasks are queued again, or fail if it was `Refused`.
+    pub fn rejected(&mut self, first: JobNumber, count: u32, rejection: SubmitError, now: Seconds) {
         // Some of the jobs may be missing, if an earlier manager saw them go.
-        let Some(job) = (first..first + count).find_map(|number| self.jobs.get(number)) else { return };
+        let Some(job) = (first..first + count).find_map(|number| self.jobs.get(&number)) else { return };
         let (shape, step) = (job.shape.clone(), job.origin.step);
         (first..first + count).for_each(|number| self.job_gone(number, now));
         if let Some(account) = self.account(shape.executor) {
             account.note_rejection(&rejection, count, now);
         }
-        if let Rejection::Refused(reason) = rejection {
+        if let SubmitError::Refused(reason) = rejection {
             self.fail_waiting(&shape, step, &format!("the scheduler refused its job: {reason}"));
         }
     }
 
     pub fn job_started(&mut self, number: JobNumber, node: &str, now: Seconds) {
-        let Some(job) = self.jobs.get_mut(number).filter(|job| job.phase != JobPhase::Drained) else { return };
+        let Some(job) = self.jobs.get_mut(&number).filter(|job| job.phase != JobPhase::Drained) else { return };
         job.start(node, now);
         let (executor, submitted_at) = (job.shape.executor, job.origin.submitted_at);
         if let Some((account, submitted_at)) = self.account(executor).zip(submitted_at) {
@@ -230,17 +224,17 @@ impl Dispatcher {
 
     /// Gives the job no more tasks.
     pub fn close(&mut self, number: JobNumber) {
-        if self.jobs.get_mut(number).is_some_and(|job| std::mem::take(&mut job.is_open)) {
+        if self.jobs.get_mut(&number).is_some_and(|job| std::mem::take(&mut job.is_open)) {
             self.actions.push(Action::Close(number));
         }
     }
 
     /// A job was killed. Gives an outcome for each task that it was running, to be passed to `task_ended`.
     pub fn blame(&mut self, number: JobNumber, ending: &Ending, killed: &[KilledTask], now: Seconds) -> Vec<Outcome> {
-        let Some(job) = self.jobs.get_mut(number) else { return vec![Outcome::Interrupted; killed.len()] };
+        let Some(job) = self.jobs.get_mut(&number) else { return vec![Outcome::Interrupted; killed.len()] };
         let outcomes = retry::blame(job, ending, killed, now);
         if outcomes.contains(&Outcome::NodeLost) && job.provisioning.has_peers() {
-            self.node_losses.record(&job.node);
+            *self.node_losses.entry(job.node.clone()).or_default() += 1;
         }
         outcomes
     }
@@ -248,9 +242,9 @@ impl Dispatcher {
     /// The job will run nothing more, so its unstarted tasks are queued again. End its started tasks first.
     /// `failure` says why it died, unless it left by itself or was told to.
     pub fn job_drained(&mut self, number: JobNumber, failure: Option<&str>, now: Seconds) {
-        let Some(job) = self.jobs.get_mut(number).filter(|job| job.phase != JobPhase::Drained) else { return };
+        let Some(job) = self.jobs.get_mut(&number).filter(|job| job.phase != JobPhase::Drained) else { return };
         (job.phase, job.is_open) = (JobPhase::Drained, false);
-        let failure = failure.filter(|_| !job.has_started_a_task());
+        let failure = failure.filter(|_| job.tasks_started == 0);
         let step = &mut self.steps[job.origin.step as usize];
         step.parallel -= std::mem::take(&mut job.parallel_share);
         if failure.is_some() {
@@ -259,7 +253,7 @@ impl Dispatcher {
         let final_failure = failure.filter(|_| step.unproductive_rounds >= MOST_UNPRODUCTIVE_ROUNDS);
 
         let (shape, step) = (job.shape.clone(), job.origin.step);
-        let mut tasks: Vec<Id> = job.tasks().map(|task| task.task).collect();
+        let mut tasks: Vec<Id> = job.tasks.keys().copied().collect();
         tasks.sort_unstable();
         tasks.into_iter().for_each(|task| self.task_returned(number, task, false, now));
         if let Some(failure) = final_failure {
@@ -271,24 +265,25 @@ impl Dispatcher {
     /// The scheduler no longer lists the job, so it counts against no limit.
     pub fn job_gone(&mut self, number: JobNumber, now: Seconds) {
         self.job_drained(number, None, now);
-        if let Some(account) = self.jobs.remove(number).and_then(|job| self.account(job.shape.executor)) {
-            account.note_job_gone();
+        if let Some(account) = self.jobs.remove(&number).and_then(|job| self.account(job.shape.executor)) {
+            // The scheduler may take another job now.
+            account.paused_until = None;
         }
     }
 
     fn account(&mut self, executor: Kind) -> Option<&mut Account> {
-        self.accounts.iter_mut().find(|account| account.quota().executor == executor)
+        self.accounts.iter_mut().find(|account| account.quota.executor == executor)
     }
 
     /// `tasks` is how many the job is about to get, if it is not open.
-    fn add_job(&mut self, number: JobNumber, mut job: Job, tasks: u32) {
+    fn add_job(&mut self, mut job: Job, tasks: u32) {
         job.parallel_share = if job.is_open { 0 } else { job.shape.slots.min(tasks) };
         self.steps[job.origin.step as usize].parallel += job.parallel_share;
-        self.jobs.insert(number, job);
+        self.jobs.insert(job.number, job);
     }
 
     fn add_task(&mut self, number: JobNumber, task: QueuedTask, load: Seconds) {
-        if let Some(job) = self.jobs.get_mut(number) {
+        if let Some(job) = self.jobs.get_mut(&number) {
             self.steps[task.step as usize].parallel += u32::from(job.is_open);
             job.add_task(task, load);
         }
@@ -299,7 +294,7 @@ impl Dispatcher {
         for index in 0..self.queues.all().len() {
             let queue = &self.queues.all()[index];
             let is_affected = queue.step == step && Provisioning::of(shape.executor).fits(shape, &queue.needs);
-            if is_affected && !self.jobs.all().any(|(_, job)| job.takes_tasks() && job.suits(queue)) {
+            if is_affected && !self.jobs.values().any(|job| job.takes_tasks() && job.suits(queue)) {
                 while let Some(QueuedTask { task, .. }) = self.queues.pop(index) {
                     self.steps[step as usize].queued -= 1;
                     self.actions.push(Action::Fail { task, outcome: Outcome::Unrunnable(reason.to_owned()) });

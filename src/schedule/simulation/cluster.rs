@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use flow_executors::Ending;
+use flow_executors::{Ending, SubmitError};
 
 use super::{Clock, Flaw, HOUR, Occurrence, Workload};
 use crate::config::Needs;
 use crate::lang::Id;
 use crate::record::{JobNumber, Outcome, fits_in_time};
-use crate::schedule::{JobShape, Rejection, Seconds};
+use crate::schedule::{JobShape, Seconds};
 
 const NODES: usize = 100;
 const CORES_PER_NODE: u32 = 16;
@@ -42,7 +42,7 @@ pub enum SimEvent {
 
 /// What has really become of a task.
 #[derive(Clone, Debug, Default)]
-pub struct TaskHistory {
+pub struct SimTaskHistory {
     pub is_running: bool,
     pub has_succeeded: bool,
     /// Attempts that failed through its own fault.
@@ -89,7 +89,7 @@ pub struct SimCluster<'a> {
     stalled_until: Seconds,
     running_by_step: Vec<u32>,
     has_dependents: Vec<bool>,
-    pub history: Vec<TaskHistory>,
+    pub history: Vec<SimTaskHistory>,
     pub first_start: Option<Seconds>,
     /// In core-seconds.
     pub allocated: f64,
@@ -112,7 +112,7 @@ impl<'a> SimCluster<'a> {
             stalled_until: 0.0,
             running_by_step: vec![0; workload.steps.len()],
             has_dependents,
-            history: vec![TaskHistory::default(); workload.tasks.len()],
+            history: vec![SimTaskHistory::default(); workload.tasks.len()],
             first_start: None,
             allocated: 0.0,
             busy: 0.0,
@@ -123,10 +123,11 @@ impl<'a> SimCluster<'a> {
         self.jobs.get_mut(&number).unwrap()
     }
 
-    pub fn submit(&mut self, first: JobNumber, count: u32, shape: &Rc<JobShape>) -> Result<(), Rejection> {
+    pub fn submit(&mut self, first: JobNumber, count: u32, shape: &Rc<JobShape>) -> Result<(), SubmitError> {
         self.check_limits(count, shape);
         if self.random.f64() < self.workload.rejections {
-            let kinds = [Rejection::Quota, Rejection::ArrayTooLarge, Rejection::Unreachable];
+            let kinds =
+                [SubmitError::Quota, SubmitError::ArrayTooLarge, SubmitError::Uncertain].map(|it| it(String::new()));
             return Err(self.random.choice(kinds).unwrap());
         }
         let queue = self.workload.queue;

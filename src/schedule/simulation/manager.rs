@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use flow_executors::Ending;
+use flow_executors::{Ending, SubmitError};
 
 use super::Workload;
 use super::cluster::{SimAttempt, SimCluster, SimCommand, SimEvent};
 use crate::lang::Id;
 use crate::plan::{Dag, DagNodeKind, NodeState};
 use crate::record::{Ended, JobNumber, Outcome, TaskResult, TaskSpec, Usage};
-use crate::schedule::{Action, Dispatcher, FollowUp, JobShape, KilledTask, QueuedTask, Rejection, Seconds};
+use crate::schedule::{Action, Dispatcher, FollowUp, JobShape, KilledTask, QueuedTask, Seconds};
 
 /// The time from a submit command to its answer.
 const ANSWER_DELAY: Seconds = 0.5;
@@ -39,7 +39,7 @@ struct StoredJob {
 struct PendingAnswer {
     first: JobNumber,
     count: u32,
-    answer: Result<(), Rejection>,
+    answer: Result<(), SubmitError>,
     due: Seconds,
 }
 

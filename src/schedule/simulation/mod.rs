@@ -129,7 +129,7 @@ struct Figures {
     jobs: usize,
     /// By task.
     states: Vec<NodeState>,
-    history: Vec<cluster::TaskHistory>,
+    history: Vec<cluster::SimTaskHistory>,
     /// By step.
     is_halted: Vec<bool>,
 }
