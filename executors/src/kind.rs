@@ -28,10 +28,8 @@ impl Kind {
     pub const ALL: [Kind; 5] = [Kind::Local, Kind::Slurm, Kind::Pbs, Kind::Sge, Kind::Custom];
 
     pub fn capabilities(self) -> Capabilities {
-        match self {
-            Kind::Local => Local::CAPABILITIES,
-            Kind::Slurm | Kind::Pbs | Kind::Sge | Kind::Custom => Batch::CAPABILITIES,
-        }
+        let is_batch = self != Kind::Local;
+        Capabilities { has_queue: is_batch, outlives_submitter: is_batch, shares_machine: !is_batch }
     }
 }
 

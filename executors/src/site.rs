@@ -97,15 +97,15 @@ impl Queue {
         // Each need narrows the nodes that the next is measured against, since one node must meet them all.
         let mut kinds: Vec<&NodeKind> = self.nodes.iter().collect();
         let mut met = String::new();
-        for need in Need::all(request) {
-            let most = kinds.iter().map(|kind| (need.offered)(kind).unwrap_or(u64::MAX)).max()?;
-            let asked = (need.words)(need.amount);
-            if most < need.amount {
-                let most = (need.words)(most);
+        for (amount, offered, words) in needs(request) {
+            let most = kinds.iter().map(|kind| offered(kind).unwrap_or(u64::MAX)).max()?;
+            let asked = words(amount);
+            if most < amount {
+                let most = words(most);
                 return Some((format!("{asked} on one node"), format!("the most in queue `{name}`{met} is {most}")));
             }
             let before = kinds.len();
-            kinds.retain(|kind| (need.offered)(kind).is_none_or(|offered| offered >= need.amount));
+            kinds.retain(|kind| offered(kind).is_none_or(|offered| offered >= amount));
             if kinds.len() < before {
                 met += &format!(" {} {asked}", if met.is_empty() { "with" } else { "and" });
             }
@@ -136,34 +136,17 @@ impl Queue {
     }
 }
 
-/// One thing that a request needs of each node.
-struct Need {
-    amount: u64,
-    offered: fn(&NodeKind) -> Option<u64>,
-    words: fn(u64) -> String,
+/// One thing that a request needs of each node: its amount, what a node offers, and how to word an amount.
+type Need = (u64, fn(&NodeKind) -> Option<u64>, fn(u64) -> String);
+
+fn needs(request: &Resources) -> [Need; 3] {
+    [
+        (request.cores_per_node().into(), |kind| Some(kind.cores.into()), |cores| counted(cores, "core")),
+        (request.mem.unwrap_or(0), |kind| kind.mem, |bytes| format!("{} of memory", units::size(bytes))),
+        (request.gpus_per_node().into(), |kind| kind.gpus.map(u64::from), |gpus| counted(gpus, "GPU")),
+    ]
 }
 
-impl Need {
-    fn all(request: &Resources) -> [Need; 3] {
-        fn counted(amount: u64, noun: &str) -> String {
-            format!("{amount} {noun}{}", if amount == 1 { "" } else { "s" })
-        }
-        [
-            Need {
-                amount: request.cores_per_node().into(),
-                offered: |kind| Some(kind.cores.into()),
-                words: |cores| counted(cores, "core"),
-            },
-            Need {
-                amount: request.mem.unwrap_or(0),
-                offered: |kind| kind.mem,
-                words: |bytes| format!("{} of memory", units::size(bytes)),
-            },
-            Need {
-                amount: request.gpus_per_node().into(),
-                offered: |kind| kind.gpus.map(u64::from),
-                words: |gpus| counted(gpus, "GPU"),
-            },
-        ]
-    }
+fn counted(amount: u64, noun: &str) -> String {
+    format!("{amount} {noun}{}", if amount == 1 { "" } else { "s" })
 }

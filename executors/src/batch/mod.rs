@@ -42,9 +42,6 @@ struct Observation {
 }
 
 impl Batch {
-    pub(crate) const CAPABILITIES: crate::Capabilities =
-        crate::Capabilities { has_queue: true, outlives_submitter: true, shares_machine: false };
-
     pub fn new(scheduler: impl Scheduler + 'static, runner: impl Runner + 'static) -> Batch {
         let scheduler: Arc<dyn Scheduler> = Arc::new(scheduler);
         Batch::choosing(move |_| Ok(scheduler.clone()), runner)

@@ -50,9 +50,6 @@ impl OwnJob {
 }
 
 impl Local {
-    pub(crate) const CAPABILITIES: crate::Capabilities =
-        crate::Capabilities { has_queue: false, outlives_submitter: false, shares_machine: true };
-
     /// The pipes to the job's standard input and output. They can be taken only once.
     pub fn take_pipes(&self, id: &JobId) -> Option<(ChildStdin, ChildStdout)> {
         let mut jobs = lock(&self.jobs);

@@ -118,7 +118,7 @@ impl Pbs {
         Call::new(if self == Pbs::Open { "qstat -f -w" } else { "qstat -f -1" })
     }
 
-    fn listed(self, id: &str, job: &Record) -> Option<Listed> {
+    fn listed(self, id: &str, job: &Attributes) -> Option<Listed> {
         let (letter, shown) = (*job.get("job_state")?, *job.get("Job_Name")?);
         let comment = job.get("comment").map(|comment| comment.to_string());
         let says = |phrase: &str| comment.as_ref().is_some_and(|comment| comment.contains(phrase));
@@ -141,7 +141,7 @@ impl Pbs {
     }
 
     /// The negative codes are those of each family's `job.h`.
-    fn ending(self, job: &Record) -> Ending {
+    fn ending(self, job: &Attributes) -> Ending {
         let code = job.get("Exit_status").or(job.get("exit_status")).and_then(|code| code.parse().ok());
         // A job that is deleted before it starts has no exit status.
         let Some(code) = code else { return Ending::Cancelled };
@@ -218,13 +218,8 @@ impl Scheduler for Pbs {
         let by_number: BTreeMap<&str, &Listed> = listing.iter().map(|job| (number_of(&job.id), job)).collect();
         let arrays: BTreeSet<String> = by_number.keys().map(|number| array_of(number)).collect();
         let named_after = |phrase: &str| -> BTreeSet<&str> {
-            reply
-                .stderr
-                .lines()
-                .filter(|line| line.contains(phrase))
-                .flat_map(str::split_whitespace)
-                .map(number_of)
-                .collect()
+            let lines = reply.stderr.lines().filter(|line| line.contains(phrase));
+            lines.flat_map(str::split_whitespace).map(number_of).collect()
         };
         let (finished, unknown) = (named_after("Job has finished"), named_after("Unknown Job Id"));
         // A blank line ends each job, which reveals a reply that was cut short.
@@ -258,7 +253,7 @@ impl Scheduler for Pbs {
 
     fn is_over(&self, runner: &dyn Runner, id: &str) -> bool {
         runner.run(&self.qstat().with([id])).is_ok_and(|reply| {
-            let is_finished = |(_, job): &(&str, Record)| job.get("job_state") == Some(&"C");
+            let is_finished = |(_, job): &(&str, Attributes)| job.get("job_state") == Some(&"C");
             reply.mentions(&["Unknown Job Id", "Job has finished"])
                 || records(&reply.stdout, "Job Id:").iter().any(is_finished)
         })
@@ -329,14 +324,14 @@ fn ids(id: &str, count: u32) -> Option<Vec<JobId>> {
     }
 }
 
-type Record<'a> = BTreeMap<&'a str, &'a str>;
+type Attributes<'a> = BTreeMap<&'a str, &'a str>;
 
 /// Reads indented `key = value` lines, under headings that start with `heading`.
-fn records<'a>(text: &'a str, heading: &str) -> Vec<(&'a str, Record<'a>)> {
-    let mut records: Vec<(&str, Record)> = Vec::new();
+fn records<'a>(text: &'a str, heading: &str) -> Vec<(&'a str, Attributes<'a>)> {
+    let mut records: Vec<(&str, Attributes)> = Vec::new();
     for line in text.lines().filter(|line| !line.is_empty()) {
         if let Some(name) = line.strip_prefix(heading).filter(|_| !line.starts_with([' ', '\t'])) {
-            records.push((name.trim(), Record::new()));
+            records.push((name.trim(), Attributes::new()));
         } else if let (Some((key, value)), Some((_, record))) = (line.split_once(" = "), records.last_mut()) {
             // A key's first value counts, since Torque prints a job's variables as they are, line breaks included.
             record.entry(key.trim()).or_insert(value.trim());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Pbs, Record, TORQUE_MAX_ARRAY, records};
+use super::{Attributes, Pbs, TORQUE_MAX_ARRAY, records};
 use crate::batch::{Call, Runner};
 use crate::units::{parse_clock, parse_size};
 use crate::{NodeKind, Queue, Site, Unanswered};
@@ -14,7 +14,7 @@ pub(super) fn discover(pbs: Pbs, runner: &dyn Runner) -> Result<Site, Unanswered
     // Some sites keep `pbsnodes` from users.
     let nodes = runner.output(&Call::new(if pbs == Pbs::Open { "pbsnodes -av" } else { "pbsnodes -a" }));
     let hosts = hosts(&nodes.unwrap_or_default());
-    let queue = |(name, settings): (&str, Record)| {
+    let queue = |(name, settings): (&str, Attributes)| {
         let limit = |key: &str| settings.get(key).or(server.get(key)).copied();
         // The server's limit is for queues that have none, and a routing queue may lead to one that has.
         let is_routing = settings.get("queue_type").is_some_and(|kind| kind.eq_ignore_ascii_case("route"));
