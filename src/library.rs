@@ -11,7 +11,7 @@ use flow_executors::{Executor, INDEX_VARIABLE};
 use serde::Deserialize;
 
 use crate::lang::{self, Diagnostic};
-use crate::launch::{Launcher, RunRequest};
+use crate::launch::{LoadedRequest, RunRequest};
 use crate::manager::{self, Event};
 use crate::state::{Conclusion, Ledger};
 use crate::supervisor::{self, SubmittedRun};
@@ -79,7 +79,7 @@ impl Workflow {
 
     /// What a run would do. Changes nothing.
     pub fn plan(&self) -> Result<Plan, Error> {
-        let launch = self.launcher()?.launch(Ledger::load)?.unless_preflight_failed()?;
+        let launch = self.loaded()?.launch(Ledger::load)?.unless_preflight_failed()?;
         serde_json::from_value(Forecast::of(&launch).json()).map_err(|error| Diagnostic::new(error.to_string()).into())
     }
 
@@ -87,7 +87,7 @@ impl Workflow {
     ///
     /// A failed task is not an `Err`. It is listed in the [`Outcome`].
     pub fn run(&self) -> Result<Outcome, Error> {
-        let launch = supervisor::prepare(&self.launcher()?, supervisor::free_ledger, |_| {})?;
+        let launch = supervisor::prepare(&self.loaded()?, supervisor::free_ledger, |_| {})?;
         let mut errors = Vec::new();
         let run = manager::run(launch, &mut |event: Event| match event {
             Event::Began(_) => _ = SubmittedRun::forget(),
@@ -102,8 +102,8 @@ impl Workflow {
         })
     }
 
-    fn launcher(&self) -> Result<Launcher, Error> {
-        Ok(Launcher { executor: self.executor.clone(), ..Launcher::load(self.request.clone())? })
+    fn loaded(&self) -> Result<LoadedRequest, Error> {
+        Ok(LoadedRequest { executor: self.executor.clone(), ..LoadedRequest::load(self.request.clone())? })
     }
 }
 

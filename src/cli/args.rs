@@ -6,20 +6,30 @@ use std::os::unix::ffi::OsStrExt;
 use bstr::BString;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-pub fn flag(name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+use super::exit::Stop;
+
+/// An option in whose name `-` and `_` are the same.
+pub fn long_option(name: &str) -> Arg {
+    let spellings = [name.replace('_', "-"), name.replace('-', "_")].into_iter().filter(|spelling| spelling != name);
+    Arg::new(name.to_owned()).long(name.to_owned()).aliases(spellings)
+}
+
+pub fn flag(name: &str, help: &'static str) -> Arg {
+    long_option(name).action(ArgAction::SetTrue).help(help)
+}
+
+/// Its value may be any bytes, unless it is given another parser.
+pub fn valued(name: &str, value_name: &'static str, help: &'static str) -> Arg {
+    long_option(name).value_name(value_name).value_parser(value_parser!(OsString)).help(help)
+}
+
+pub fn positional(id: &'static str, value_name: &'static str, help: &'static str) -> Arg {
+    Arg::new(id).value_name(value_name).value_parser(value_parser!(OsString)).help(help)
 }
 
 /// `--run N`, of `flow status` and `flow report`.
 pub fn run_number() -> Arg {
-    Arg::new("run").long("run").value_name("N").value_parser(value_parser!(u32)).help("An earlier run, by its number")
-}
-
-/// `-` and `_` in a name are the same.
-pub fn spelled_both_ways(arg: Arg, name: &str) -> Arg {
-    let mut spellings = vec![name.replace('_', "-"), name.replace('-', "_")];
-    spellings.retain(|spelling| spelling != name);
-    arg.aliases(spellings)
+    valued("run", "N", "An earlier run, by its number").value_parser(value_parser!(u32))
 }
 
 /// The option of `command` that `word` is, as in `--config` or `-c`.
@@ -30,14 +40,9 @@ pub fn option_named<'a>(command: &'a Command, word: &OsStr) -> Option<&'a Arg> {
     })
 }
 
-pub fn parse(command: Command, arguments: &[OsString]) -> Result<ArgMatches, clap::Error> {
+pub fn parse(command: Command, arguments: &[OsString]) -> Result<ArgMatches, Stop> {
     let name = format!("flow {}", command.get_name());
-    command.bin_name(name).no_binary_name(true).try_get_matches_from(arguments)
-}
-
-/// Whether the command has this flag, and it was given.
-pub fn has_flag(matches: &ArgMatches, id: &str) -> bool {
-    matches.try_get_one::<bool>(id).is_ok_and(|flag| flag == Some(&true))
+    command.bin_name(name).no_binary_name(true).try_get_matches_from(arguments).map_err(Stop::Usage)
 }
 
 /// The words that were given for an option, if it was given.

@@ -20,19 +20,15 @@ pub fn command() -> Command {
 pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
     let line = CommandLine::parse(command, arguments)?;
     DebugRun::mention(view::tell);
-    let launch = line.launcher.launch(Ledger::load)?.unless_preflight_failed()?;
+    let launch = line.loaded.launch(Ledger::load)?.unless_preflight_failed()?;
     let counts = launch.plan.dag().counts.clone();
     let steps = counts.iter().filter(|counts| counts.total() + counts.unexpanded > 0).count() as u64;
     let tasks: u32 = counts.iter().map(|counts| counts.total()).sum();
     let more = if counts.iter().any(|counts| counts.unexpanded > 0) { " and more at run time" } else { "" };
     if line.verbosity() != Verbosity::Quiet {
         launch.obstacles().iter().for_each(|absent| view::tell(&format!("note: {}", absent.message)));
-        view::print(format!(
-            "{} is fine: {}, {}{more}\n",
-            line.launcher.request.file,
-            counted(steps, "step"),
-            counted(tasks, "task")
-        ));
+        let (file, steps, tasks) = (&line.loaded.request.file, counted(steps, "step"), counted(tasks, "task"));
+        view::print(format!("{file} is fine: {steps}, {tasks}{more}\n"));
     }
     // Freeing millions of small values one by one would only keep the user waiting.
     std::mem::forget(launch);

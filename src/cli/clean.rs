@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::Command;
 
-use super::args::{flag, option_named, parse};
+use super::args::{flag, option_named, parse, positional, words_of};
 use super::exit::Exit;
 use super::query::{last_plan, launch_for};
 use crate::lang::{Diagnostic, describe};
@@ -13,17 +13,17 @@ use crate::record::{as_path, remove_partial_output, remove_tree};
 use crate::state::{Ledger, OpenJob, run_file, state_error};
 use crate::supervisor::{DebugRun, Lease, free_ledger};
 use crate::view::history::{active_jobs, no_run_yet};
-use crate::view::leftovers::{Choice, Leftovers};
+use crate::view::leftovers::{Leftovers, Selection};
 use crate::view::names::Wanted;
 use crate::view::{self, counted};
 
 pub fn command() -> Command {
-    let wanted = Arg::new("wanted").value_name("STEP, TASK or PATH").num_args(0..);
+    let wanted = positional("wanted", "STEP, TASK or PATH", "Also remove these outputs. The next run makes them again");
     Command::new("clean")
         .about("Shows what could be removed to reclaim space and, with --yes, removes it")
         .override_usage("flow clean [STEP, TASK or PATH]... [OPTIONS] [FILE.flow [RUN OPTIONS]...]")
         .args([
-            wanted.value_parser(value_parser!(OsString)).help("Also remove these outputs. The next run makes them again"),
+            wanted.num_args(0..),
             flag("unused", "Also remove outputs that the workflow no longer makes"),
             flag("logs", "Also remove the logs of what tasks printed"),
             flag("all", "Remove every output, and the logs, checkpoints and conda environments"),
@@ -58,13 +58,10 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
         arguments.iter().position(|word| word.as_bytes().ends_with(b".flow") && as_path(word.as_bytes()).is_file());
     let (own, rest) = arguments.split_at(start.unwrap_or(arguments.len()));
     let (flags, run): (Vec<_>, Vec<_>) = rest.iter().cloned().partition(|word| option_named(&command, word).is_some());
-    clean(&parse(command, &[own, &flags].concat())?, &run)
-}
+    let matches = parse(command, &[own, &flags].concat())?;
 
-fn clean(matches: &ArgMatches, run: &[OsString]) -> Exit {
-    let wanted = matches.get_many::<OsString>("wanted").into_iter().flatten();
-    let choice = Choice {
-        wanted: wanted.map(|typed| Wanted::new(typed.as_bytes())).collect(),
+    let selection = Selection {
+        wanted: words_of(&matches, "wanted").iter().flatten().map(|typed| Wanted::new(typed)).collect(),
         unused: matches.get_flag("unused"),
         logs: matches.get_flag("logs"),
         all: matches.get_flag("all"),
@@ -75,17 +72,17 @@ fn clean(matches: &ArgMatches, run: &[OsString]) -> Exit {
     }
     DebugRun::mention(view::tell);
     let mut ledger = idle_ledger()?;
-    let takes_outputs = choice.all || choice.unused || !choice.wanted.is_empty();
-    let plan = match run {
+    let takes_outputs = selection.all || selection.unused || !selection.wanted.is_empty();
+    let plan = match run[..] {
         [] => takes_outputs.then(|| last_plan(false)).flatten(),
-        _ => Some(launch_for("clean", run)?.plan),
+        _ => Some(launch_for("clean", &run)?.plan),
     };
-    if choice.unused && plan.is_none() {
+    if selection.unused && plan.is_none() {
         let error =
             Diagnostic::new("the last run's workflow can't be planned, so flow can't tell which outputs are unused");
         return Err(error.help("`flow resume -n` says why").into());
     }
-    let leftovers = Leftovers::find(&mut ledger, plan.as_ref(), &choice)?;
+    let leftovers = Leftovers::find(&mut ledger, plan.as_ref(), &selection)?;
     if !as_json {
         view::print(leftovers.text(matches.get_flag("verbose")));
     }

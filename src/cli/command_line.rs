@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgMatches, Command};
@@ -12,16 +12,16 @@ use super::exit::Stop;
 use super::params::{respelled, with_params};
 use super::run_options::read_run_options;
 use crate::lang::{Diagnostic, Setting, nearest};
-use crate::launch::{Launcher, RunRequest};
+use crate::launch::{LoadedRequest, RunRequest};
 use crate::record::as_path;
 use crate::supervisor;
 use crate::view::history::no_run_yet;
-use crate::view::{Verbosity, run_command};
+use crate::view::{self, Verbosity, run_command};
 
 pub struct CommandLine {
-    /// For the command's own options. Those of the run are in the launcher's request.
+    /// For the command's own options. Those of the run are in the request.
     pub matches: ArgMatches,
-    pub launcher: Launcher,
+    pub loaded: LoadedRequest,
 }
 
 impl CommandLine {
@@ -38,27 +38,29 @@ impl CommandLine {
     pub fn repeat(command: Command, arguments: &[OsString]) -> Result<Self, Stop> {
         let Some(request) = supervisor::last_request()? else {
             return Err(match parse(command, arguments) {
-                Err(help) if !help.use_stderr() => help.into(),
+                Err(Stop::Usage(help)) if !help.use_stderr() => Stop::Usage(help),
                 _ => no_run_yet().into(),
             });
         };
-        let mut launcher = load(request)?;
-        refuse_removed_params(&mut launcher);
-        Self::read(command, arguments, launcher)
+        let mut loaded = load(request)?;
+        refuse_removed_params(&mut loaded);
+        Self::read(command, arguments, loaded)
     }
 
-    fn read(command: Command, arguments: &[OsString], mut launcher: Launcher) -> Result<Self, Stop> {
-        let command = with_params(command, &launcher.workflow, &mut launcher.errors);
-        match parse(command.clone(), &respelled(&command, arguments)) {
-            Ok(matches) => {
-                read_run_options(&matches, &mut launcher);
-                Ok(Self { matches, launcher })
+    fn read(command: Command, arguments: &[OsString], mut loaded: LoadedRequest) -> Result<Self, Stop> {
+        let command = with_params(command, &loaded.workflow, &mut loaded.errors);
+        let matches = parse(command.clone(), &respelled(&command, arguments)).map_err(|stop| {
+            let Stop::Usage(error) = &stop else { return stop };
+            if let Some(unknown) = unknown_option(&command, arguments, error) {
+                return Stop::Refused([&[unknown], &loaded.errors[..]].concat());
             }
-            Err(error) => Err(match unknown_option(&command, arguments, &error) {
-                Some(unknown) => Stop::Refused([unknown].into_iter().chain(launcher.errors).collect()),
-                None => Stop::Usage(error, launcher.errors),
-            }),
-        }
+            if error.use_stderr() {
+                view::tell_errors(&loaded.errors);
+            }
+            stop
+        })?;
+        read_run_options(&matches, &mut loaded);
+        Ok(Self { matches, loaded })
     }
 
     pub fn verbosity(&self) -> Verbosity {
@@ -84,32 +86,26 @@ fn find_file<'a>(command: &Command, arguments: &'a [OsString]) -> Option<&'a OsS
     first_free.filter(|word| Path::new(word).is_file() || by_ending.is_none()).or(by_ending)
 }
 
-fn load(request: RunRequest) -> Result<Launcher, Vec<Diagnostic>> {
+/// If the file is not there, suggests a workflow with a similar name in its folder.
+fn load(request: RunRequest) -> Result<LoadedRequest, Vec<Diagnostic>> {
     let file = as_path(&request.file).to_owned();
-    Launcher::load(request).map_err(|errors| with_file_meant(&file, errors))
+    LoadedRequest::load(request).map_err(|errors| match file_meant(&file) {
+        Some(meant) => errors.into_iter().map(|it| it.help(format!("did you mean {}?", meant.display()))).collect(),
+        None => errors,
+    })
 }
 
-/// If `file` is not there, suggests a workflow with a similar name in its folder.
-fn with_file_meant(file: &Path, errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
-    let beside = file.with_file_name(".").read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let names: Vec<String> =
-        beside.filter_map(|name| name.into_string().ok().filter(|it| it.ends_with(".flow"))).collect();
-    let typed = file.with_extension("flow").file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let meant = names
-        .iter()
-        .map(String::as_str)
-        .find(|name| *name == typed)
-        .or(nearest(&typed, names.iter().map(String::as_str)));
-    let Some(meant) = meant.filter(|_| !file.exists()) else { return errors };
-    errors
-        .into_iter()
-        .map(|error| error.help(format!("did you mean {}?", file.with_file_name(meant).display())))
-        .collect()
+fn file_meant(file: &Path) -> Option<PathBuf> {
+    let beside = file.with_file_name(".").read_dir().ok().filter(|_| !file.exists())?.flatten();
+    let names: Vec<String> = beside.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let workflows = || names.iter().map(String::as_str).filter(|name| name.ends_with(".flow"));
+    let typed = file.with_extension("flow").file_name()?.to_string_lossy().into_owned();
+    Some(file.with_file_name(workflows().find(|name| *name == typed).or(nearest(&typed, workflows()))?))
 }
 
 /// The workflow may have been edited since the last run. To drop a value silently could change results, and no option
 /// of `flow resume` can drop it, so the error gives the command that does.
-fn refuse_removed_params(Launcher { request, workflow, errors, .. }: &mut Launcher) {
+fn refuse_removed_params(LoadedRequest { request, workflow, errors, .. }: &mut LoadedRequest) {
     let is_removed = |name: &str| workflow.params.iter().all(|param| param.name != name);
     let removed: Vec<_> = request.params.extract_if(.., |given| is_removed(&given.name)).collect();
     // A workflow with mistakes is refused anyway, and one of them may only hide the param.

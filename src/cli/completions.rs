@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
+use clap::{ArgMatches, Command, ValueHint, value_parser};
 use clap_complete::Shell;
 
+use super::args::{positional, valued};
 use super::exit::Exit;
 use crate::lang::{Diagnostic, describe};
 use crate::view;
@@ -16,16 +17,11 @@ const EXAMPLES: &str = "Examples:
   flow completions --man ~/.local/share/man/man1";
 
 pub fn command() -> Command {
-    let shell = Arg::new("shell").value_name("SHELL").value_parser(value_parser!(Shell));
-    let man = Arg::new("man").long("man").value_name("FOLDER").value_parser(value_parser!(PathBuf));
+    let shell = positional("shell", "SHELL", "The shell to complete for").value_parser(value_parser!(Shell));
+    let man = valued("man", "FOLDER", "Write flow.1 and each command's page here").value_parser(value_parser!(PathBuf));
     Command::new("completions")
         .about("Prints tab completions for a shell, or writes the man pages")
-        .arg(shell.required_unless_present("man").help("The shell to complete for"))
-        .arg(
-            man.value_hint(ValueHint::DirPath)
-                .conflicts_with("shell")
-                .help("Write flow.1 and each command's page here"),
-        )
+        .args([shell.required_unless_present("man"), man.value_hint(ValueHint::DirPath).conflicts_with("shell")])
         .after_help(EXAMPLES)
 }
 

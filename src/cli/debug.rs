@@ -76,12 +76,8 @@ fn prepare(Launch { plan, staleness, .. }: &mut Launch, task: Id) -> Result<Prep
     // Nothing is replaced here, so no file is in the way.
     staleness.policy.overwrite = true;
     let prepared = loop {
-        let prepared = plan.task_settings(task).and_then(|task_settings| {
-            staleness.prepare(
-                plan,
-                task,
-                &AttemptRequest { needs: &task_settings.needs, try_number: 1, is_unproven: false },
-            )
+        let prepared = plan.task_settings(task).and_then(|settings| {
+            staleness.prepare(plan, task, &AttemptRequest { needs: &settings.needs, try_number: 1, is_unproven: false })
         });
         // No other task will run, so don't wait for the writer of a file that the script only mentions.
         let is_open_task = |id: Id| plan.dag()[id].kind == DagNodeKind::Task && !plan.dag()[id].has_ended();

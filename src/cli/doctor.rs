@@ -1,14 +1,17 @@
 //! `flow doctor`
 
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 use std::{env, fs};
 
-use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
+use clap::{ArgMatches, Command};
 
+use super::args::valued;
 use super::exit::{Exit, status_of};
+use super::run_options::config_options;
 use crate::config::{Config, Overrides, Pool, Pools, StepSettings};
 use crate::lang::{Diagnostic, Setting, Workflow, describe};
 use crate::launch::{Launch, ManagerOptions};
@@ -35,26 +38,19 @@ const PROBE: &str = r#"step doctor:
 "#;
 
 pub fn command() -> Command {
-    let config = Arg::new("config").short('c').long("config").value_name("FILE").value_parser(value_parser!(PathBuf));
     Command::new("doctor")
         .about("Runs one small job, to check the shared folder, the binary and the environment")
-        .args([
-            config.value_hint(ValueHint::FilePath).help("The config file [default: config.yml]"),
-            Arg::new("host").short('q').value_name("HOST").help("Use this entry under `hosts:` in the config"),
-            Arg::new("executor")
-                .long("executor")
-                .value_name("NAME")
-                .help("The executor to try, in place of the config's"),
-        ])
+        .args(config_options())
+        .arg(valued("executor", "NAME", "The executor to try, in place of the config's"))
         .after_help("Examples:\n  flow doctor\n  flow doctor -c hosts.yml -q lab")
 }
 
 pub fn execute(matches: &ArgMatches) -> Exit {
-    let host = matches.get_one::<String>("host").map(String::as_str);
-    let config = Config::load(matches.get_one::<PathBuf>("config").map(PathBuf::as_path), host)?;
+    let word = |id: &str| matches.get_one::<OsString>(id);
+    let config = Config::load(word("config").map(Path::new), word("host").map(|it| it.to_string_lossy()).as_deref())?;
     let mut overrides = Overrides::default();
-    if let Some(executor) = matches.get_one::<String>("executor") {
-        overrides.set(None, Setting::Executor, executor.as_bytes())?;
+    if let Some(executor) = word("executor") {
+        overrides.set(None, Setting::Executor, executor.as_encoded_bytes())?;
     }
     // No other thread has been started yet.
     crate::sys::process::set_variable(MARK, "set");

@@ -12,8 +12,8 @@ pub type Exit = Result<u8, Stop>;
 
 pub enum Stop {
     Refused(Vec<Diagnostic>),
-    /// clap's own message, which is help or a usage error, with the mistakes that were found before it.
-    Usage(clap::Error, Vec<Diagnostic>),
+    /// clap's own message, which is help or a usage error.
+    Usage(clap::Error),
 }
 
 impl Stop {
@@ -21,34 +21,20 @@ impl Stop {
     pub fn report(self) -> u8 {
         match self {
             Self::Refused(errors) => view::tell_errors(&errors),
-            Self::Usage(help, _) if !help.use_stderr() => {
-                let _ = help.print();
-                return 0;
-            }
-            Self::Usage(error, earlier) => {
-                view::tell_errors(&earlier);
-                let _ = error.print();
+            Self::Usage(message) => {
+                let _ = message.print();
+                if !message.use_stderr() {
+                    return 0;
+                }
             }
         }
         REFUSED
     }
 }
 
-impl From<Vec<Diagnostic>> for Stop {
-    fn from(errors: Vec<Diagnostic>) -> Self {
-        Self::Refused(errors)
-    }
-}
-
-impl From<Diagnostic> for Stop {
-    fn from(error: Diagnostic) -> Self {
-        Self::Refused(vec![error])
-    }
-}
-
-impl From<clap::Error> for Stop {
-    fn from(error: clap::Error) -> Self {
-        Self::Usage(error, Vec::new())
+impl<E: Into<Vec<Diagnostic>>> From<E> for Stop {
+    fn from(errors: E) -> Self {
+        Self::Refused(errors.into())
     }
 }
 

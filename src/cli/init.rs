@@ -4,10 +4,10 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
+use clap::{ArgMatches, Command, ValueHint, value_parser};
 use flow_executors::{Kind, NodeKind, Queue, Site, units};
 
-use super::args::flag;
+use super::args::{flag, positional, valued};
 use super::exit::Exit;
 use crate::config::Config;
 use crate::lang::{Diagnostic, describe};
@@ -24,12 +24,12 @@ const EXAMPLE: [(&str, &str); 5] = [
 ];
 
 pub fn command() -> Command {
-    let folder = Arg::new("folder").value_name("FOLDER").value_parser(value_parser!(PathBuf));
-    let executor = Arg::new("executor").long("executor").value_name("NAME").value_parser(str::parse::<Kind>);
+    let folder = positional("folder", "FOLDER", "Where to put it [default: the current folder]");
+    let executor = valued("executor", "NAME", "local, slurm, pbs or sge [default: the one that is found]");
     Command::new("init")
         .about("Starts a project: an example workflow, and a config.yml for this machine's scheduler")
-        .arg(folder.value_hint(ValueHint::DirPath).help("Where to put it [default: the current folder]"))
-        .arg(executor.help("local, slurm, pbs or sge [default: the one that is found]"))
+        .arg(folder.value_parser(value_parser!(PathBuf)).value_hint(ValueHint::DirPath))
+        .arg(executor.value_parser(str::parse::<Kind>))
         .arg(flag("config-only", "Write only config.yml"))
         .after_help("Files that exist are kept.\n\nExamples:\n  flow init my-project\n  flow init --config-only")
 }
@@ -44,10 +44,7 @@ pub fn execute(matches: &ArgMatches) -> Exit {
         create(&config, &config_text(kind, &site))?;
         view::tell(&format!("wrote {}, for the {kind} executor", config.display()));
     }
-    if matches.get_flag("config-only") {
-        return Ok(0);
-    }
-    write_example(folder)
+    if matches.get_flag("config-only") { Ok(0) } else { write_example(folder) }
 }
 
 fn write_example(folder: &Path) -> Exit {

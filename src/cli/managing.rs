@@ -1,13 +1,18 @@
 //! Runs the manager in this process and shows what it does, for every command that starts one.
 
+use std::fs::File;
 use std::io::Write;
+use std::sync::OnceLock;
 
-use super::engine_log;
+use flow_executors::batch::cached;
+use tracing_subscriber::fmt::writer::OptionalWriter;
+
 use super::exit::{Exit, status_of};
 use crate::lang::Diagnostic;
 use crate::launch::Launch;
-use crate::manager::{self, Event, Observer};
-use crate::state::{Run, state_error};
+use crate::manager::{self, Event};
+use crate::record::private_file;
+use crate::state::{Run, run_file, state_error};
 use crate::supervisor::{Detached, Notifier, SubmittedRun};
 use crate::view::{Display, Verbosity};
 
@@ -15,13 +20,13 @@ use crate::view::{Display, Verbosity};
 pub fn manage(launch: Launch, verbosity: Verbosity, is_resume: bool, mut detached: Option<Detached>) -> Exit {
     let (number, notifier) = (launch.staleness.ledger.own_number(), Notifier::new(&launch, is_resume));
     // Kept until the run begins, so that an error before then still reaches the user.
-    let mut terminal = detached.as_mut().map(|it| it.leave_terminal(number)).transpose().map_err(state_error)?;
+    let mut terminal = detached.as_ref().map(|it| it.leave_terminal(number)).transpose().map_err(state_error)?;
     let mut has_begun = false;
     let outcome = run_and_display(launch, verbosity, |event| {
         if matches!(event, Event::Began(_)) {
             (has_begun, terminal) = (true, None);
             let _ = SubmittedRun::forget();
-            detached.iter_mut().for_each(Detached::release_parent);
+            detached.take().into_iter().for_each(|detached| detached.release_parent(number));
         }
     });
     match (&outcome, terminal) {
@@ -35,26 +40,16 @@ pub fn manage(launch: Launch, verbosity: Verbosity, is_resume: bool, mut detache
 
 /// `listener` gets each event before it is displayed.
 pub fn run_and_display(launch: Launch, verbosity: Verbosity, listener: impl FnMut(&Event)) -> Result<Run, Diagnostic> {
-    engine_log::start(launch.staleness.ledger.own_number());
-    manager::run(launch, &mut DisplayAndListener { display: Display::new(verbosity), listener })
+    start_engine_log(launch.staleness.ledger.own_number());
+    manager::run(launch, &mut Display::new(verbosity, listener))
 }
 
-struct DisplayAndListener<F> {
-    display: Display,
-    listener: F,
-}
-
-impl<F: FnMut(&Event)> Observer for DisplayAndListener<F> {
-    fn observe(&mut self, event: Event) {
-        (self.listener)(&event);
-        self.display.observe(event);
-    }
-
-    fn wants_output(&self) -> bool {
-        self.display.wants_output()
-    }
-
-    fn is_last_run(&self) -> bool {
-        self.display.is_last_run()
-    }
+/// The engine's own log is `.flow/runs/N.log`, which is created when there is first something to write.
+/// `FLOW_LOG` sets its level.
+fn start_engine_log(run: u32) {
+    static FILE: OnceLock<File> = OnceLock::new();
+    let open = move || private_file().create(true).append(true).open(run_file(run, "log"));
+    let level = std::env::var("FLOW_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let format = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
+    let _ = format.with_writer(move || OptionalWriter::from(cached(&FILE, open).ok())).try_init();
 }

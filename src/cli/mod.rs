@@ -13,7 +13,6 @@ mod logs;
 mod manage;
 mod plan;
 mod report;
-mod resume;
 mod run;
 mod status;
 mod submit;
@@ -23,7 +22,6 @@ mod worker;
 // What commands share. None of these imports a command.
 mod args;
 mod command_line;
-mod engine_log;
 mod exit;
 mod managing;
 mod out_file;
@@ -52,7 +50,7 @@ type Subcommand = (&'static str, fn() -> Command, Handler);
 
 const COMMANDS: &[Subcommand] = &[
     ("run", run::command, Handler::Raw(run::execute)),
-    ("resume", resume::command, Handler::Raw(resume::execute)),
+    ("resume", run::resume_command, Handler::Raw(run::resume)),
     ("submit", submit::command, Handler::Raw(submit::execute)),
     ("check", check::command, Handler::Raw(check::execute)),
     ("plan", plan::command, Handler::Raw(plan::execute)),
@@ -68,8 +66,8 @@ const COMMANDS: &[Subcommand] = &[
     ("doctor", doctor::command, Handler::Parsed(doctor::execute)),
     ("completions", completions::command, Handler::Parsed(|matches| completions::execute(matches, &command()))),
     ("manage", manage::command, Handler::Parsed(manage::execute)),
-    ("worker", worker::command, Handler::Parsed(worker::execute)),
-    ("guard", worker::guard_command, Handler::Parsed(worker::guard)),
+    ("worker", || worker::command("worker"), Handler::Parsed(worker::execute)),
+    ("guard", || worker::command("guard"), Handler::Parsed(worker::guard)),
 ];
 
 /// Every command and option, except those that a workflow's params add.
@@ -105,6 +103,6 @@ fn dispatch(arguments: &[OsString]) -> Exit {
         None if let Some(file) = arguments.first().filter(|first| first.as_encoded_bytes().ends_with(b".flow")) => {
             Err(Diagnostic::new("a command must come first").help(format!("write flow run {}", file.display())).into())
         }
-        None => Ok(command().try_get_matches().map(|_| REFUSED)?),
+        None => command().try_get_matches().map(|_| REFUSED).map_err(Stop::Usage),
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgMatches, ValueHint, value_parser};
 
+use super::args::valued;
 use crate::lang::{Diagnostic, describe};
 use crate::view;
 
@@ -11,15 +12,14 @@ use crate::view;
 pub type Formats = [(&'static str, &'static [&'static str])];
 
 pub fn out_options(formats: &Formats, out_help: &'static str, format_help: &'static str) -> [Arg; 2] {
-    let out = Arg::new("output").short('o').long("out").value_name("FILE").value_parser(value_parser!(PathBuf));
-    let format = Arg::new("format").long("format").value_name("FORMAT");
+    let out = valued("out", "FILE", out_help).short('o').value_parser(value_parser!(PathBuf));
     let names: Vec<&str> = formats.iter().map(|(name, _)| *name).collect();
-    [out.value_hint(ValueHint::FilePath).help(out_help), format.value_parser(names).help(format_help)]
+    [out.value_hint(ValueHint::FilePath), valued("format", "FORMAT", format_help).value_parser(names)]
 }
 
 /// What `-o` names, where `-` is standard output.
 pub fn out_path(matches: &ArgMatches) -> Option<&Path> {
-    matches.get_one::<PathBuf>("output").map(PathBuf::as_path)
+    matches.get_one::<PathBuf>("out").map(PathBuf::as_path)
 }
 
 /// Without `--format` the file's ending must be a known one, so that a slip can't put a picture in place of a workflow.

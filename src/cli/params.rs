@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::args::{has_flag, spelled_both_ways, words_of};
+use super::args::{long_option, words_of};
 use crate::lang::{Diagnostic, Param, Setting, Type, Workflow};
 use crate::launch::RunRequest;
 
@@ -75,7 +75,8 @@ fn args_for(param: &Param) -> Vec<Arg> {
         None if param.is_optional => "[optional]".to_owned(),
         None => "[required]".to_owned(),
     };
-    let arg = spelled_both_ways(Arg::new(param_id(param)).long(param.name.clone()), &param.name)
+    let arg = long_option(&param.name)
+        .id(param_id(param))
         .help(format!("{} {default}", param.help).trim().to_owned())
         .help_heading("Params of this workflow")
         .value_name(param.value_type.name().to_uppercase().replace(['[', ']'], ""))
@@ -83,10 +84,10 @@ fn args_for(param: &Param) -> Vec<Arg> {
         .allow_negative_numbers(true);
     match &param.value_type {
         Type::Bool => {
-            let negation = Arg::new(negation_id(param)).long(format!("no-{}", param.name.replace('_', "-")));
-            let negation = negation.aliases([format!("no_{}", param.name)]).action(ArgAction::SetTrue);
-            let negation =
-                if param.name.contains('_') { negation.alias(format!("no-{}", param.name)) } else { negation };
+            let negation = long_option(&format!("no-{}", param.name.replace('_', "-")))
+                .id(negation_id(param))
+                .aliases(param.name.contains('_').then(|| format!("no-{}", param.name)))
+                .action(ArgAction::SetTrue);
             let arg = arg.num_args(0..=1).require_equals(true).default_missing_value("true");
             let negation = negation.help(format!("Sets {} to false", param.option()));
             vec![arg.overrides_with(negation_id(param)), negation.help_heading("Params of this workflow")]
@@ -100,7 +101,7 @@ fn args_for(param: &Param) -> Vec<Arg> {
 
 pub fn read_params(matches: &ArgMatches, workflow: &Workflow, request: &mut RunRequest) {
     for param in &workflow.params {
-        if has_flag(matches, &negation_id(param)) {
+        if matches!(matches.try_get_one(&negation_id(param)), Ok(Some(true))) {
             request.set_param(&param.name, vec!["false".into()]);
         } else if let Some(words) = words_of(matches, &param_id(param)) {
             request.set_param(&param.name, words);
@@ -108,42 +109,28 @@ pub fn read_params(matches: &ArgMatches, workflow: &Workflow, request: &mut RunR
     }
 }
 
-/// Rewrites the values that clap would otherwise take for a target or an option.
+/// Rewrites the values that clap would otherwise misread. `--trim false` becomes `--trim=false`, since a bool's value
+/// is optional and `false` would be taken for a target. A float's `-1e-3` looks like an option, and becomes
+/// `-0.001`.
 pub fn respelled(command: &Command, arguments: &[OsString]) -> Vec<OsString> {
-    with_joined_bools(command, &with_plain_floats(command, arguments))
-}
-
-/// Turns `--trim false` into `--trim=false`. A bool's value is optional, so `false` would be taken for a target.
-fn with_joined_bools(command: &Command, arguments: &[OsString]) -> Vec<OsString> {
-    let takes_bool = |word: &OsString| {
-        let name = word.to_string_lossy().replace('-', "_");
-        let mut optional = command.get_arguments().filter(|arg| arg.is_require_equals_set());
-        optional.any(|arg| name.strip_prefix("__") == arg.get_long())
+    let option = |word: &OsString| {
+        let name = word.to_str()?.strip_prefix("--")?.replace('-', "_");
+        command.get_arguments().find(|arg| arg.get_long() == Some(&name))
     };
-    let mut joined: Vec<OsString> = Vec::new();
+    let (mut words, mut takes_floats) = (Vec::<OsString>::new(), false);
     for word in arguments {
+        let typed = word.to_string_lossy();
+        if typed.starts_with("--") {
+            takes_floats = option(word).and_then(Arg::get_value_names).is_some_and(|names| names == ["FLOAT"]);
+        }
         let is_bool = word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("false");
-        match joined.last_mut() {
-            Some(option) if is_bool && takes_bool(option) => option.extend(["=".as_ref(), word.as_os_str()]),
-            _ => joined.push(word.clone()),
+        match (words.last_mut(), typed.parse::<f64>()) {
+            (Some(last), _) if is_bool && option(last).is_some_and(Arg::is_require_equals_set) => {
+                last.push(format!("={typed}"));
+            }
+            (_, Ok(number)) if takes_floats && typed.starts_with('-') => words.push(number.to_string().into()),
+            _ => words.push(word.clone()),
         }
     }
-    joined
-}
-
-/// Turns a float param's `-1e-3`, which would be taken for an option, into `-0.001`.
-fn with_plain_floats(command: &Command, arguments: &[OsString]) -> Vec<OsString> {
-    let mut takes_floats = false;
-    let respell = |word: &OsString| {
-        let typed = word.to_string_lossy();
-        if let Some(name) = typed.strip_prefix("--") {
-            let option = command.get_arguments().find(|arg| arg.get_long() == Some(&name.replace('-', "_")));
-            takes_floats = option.and_then(clap::Arg::get_value_names).is_some_and(|names| names == ["FLOAT"]);
-        }
-        match typed.parse::<f64>() {
-            Ok(number) if takes_floats && typed.starts_with('-') => number.to_string().into(),
-            _ => word.clone(),
-        }
-    };
-    arguments.iter().map(respell).collect()
+    words
 }

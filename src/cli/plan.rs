@@ -35,7 +35,7 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
 
 pub fn show(line: &CommandLine) -> Exit {
     DebugRun::mention(view::tell);
-    let launch = line.launcher.launch(Ledger::load)?.unless_preflight_failed()?;
+    let launch = line.loaded.launch(Ledger::load)?.unless_preflight_failed()?;
     let forecast = Forecast::of(&launch);
     let edited = launch.staleness.findings.edited.iter().take(MOST_EDITS_NAMED);
     let edited = edited.map(|path| format!("{path} was edited since flow wrote it; it stays"));

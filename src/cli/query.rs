@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgMatches, Command};
 
-use super::args::parse;
+use super::args::{parse, positional};
 use super::command_line::CommandLine;
 use super::exit::Stop;
 use super::run_options::{with_file, with_run_options};
-use crate::launch::{Launch, Launcher};
+use crate::launch::{Launch, LoadedRequest};
 use crate::plan::Plan;
 use crate::state::Ledger;
 use crate::supervisor;
@@ -23,12 +23,12 @@ pub struct Query {
 }
 
 pub fn trailing_options() -> Arg {
-    let options = Arg::new("options").value_name("RUN OPTIONS").num_args(0..).allow_hyphen_values(true);
-    options.value_parser(value_parser!(OsString)).help("Params and options, as for `flow run`. They come last")
+    let options = positional("options", "RUN OPTIONS", "Params and options, as for `flow run`. They come last");
+    options.num_args(0..).allow_hyphen_values(true)
 }
 
 pub fn subject(help: &'static str) -> Arg {
-    Arg::new("task").value_name("TASK").required(true).value_parser(value_parser!(OsString)).help(help)
+    positional("task", "TASK", help).required(true)
 }
 
 impl Query {
@@ -58,24 +58,24 @@ impl Query {
             return launch_for(&self.name, &[std::slice::from_ref(file), &self.options].concat());
         }
         let line = CommandLine::repeat(with_run_options(Command::new(self.name.clone())), &self.options)?;
-        Ok(line.launcher.launch(Ledger::load)?)
+        Ok(line.loaded.launch(Ledger::load)?)
     }
 }
 
 /// For `arguments` that are a workflow's file and the options of a run.
 pub fn launch_for(command: &str, arguments: &[OsString]) -> Result<Launch, Stop> {
     let line = CommandLine::parse(with_run_options(with_file(Command::new(command.to_owned()))), arguments)?;
-    Ok(line.launcher.launch(Ledger::load)?)
+    Ok(line.loaded.launch(Ledger::load)?)
 }
 
 /// The last run's tasks as the workflow has them now, unless it can no longer be planned. Only with `marks_done` can
 /// their states be relied on.
 pub fn last_plan(marks_done: bool) -> Option<Plan> {
-    let launcher = Launcher::load(supervisor::last_request().ok()??).ok()?;
-    let (planner, plan) = launcher.plan().ok()?;
+    let loaded = LoadedRequest::load(supervisor::last_request().ok()??).ok()?;
+    let (planner, plan) = loaded.plan().ok()?;
     // Otherwise, looking at every output is worth its time only where that makes further tasks known.
     if !marks_done && (0..plan.workflow.steps.len()).all(|step| plan.values.is_expanded(step)) {
         return Some(plan);
     }
-    Some(launcher.check((planner, plan), Ledger::load().ok()?).ok()?.plan)
+    Some(loaded.check((planner, plan), Ledger::load().ok()?).ok()?.plan)
 }

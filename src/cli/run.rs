@@ -1,4 +1,4 @@
-//! `flow run`
+//! `flow run` and `flow resume`
 
 use std::ffi::OsString;
 
@@ -22,9 +22,14 @@ pub fn command() -> Command {
         )
 }
 
-/// The options of `run` and `resume`.
-pub fn with_options(command: Command) -> Command {
-    let dry_run = flag("dry-run", "Only show what would run, as `flow plan` does").short('n').alias("dry_run");
+pub fn resume_command() -> Command {
+    with_options(Command::new("resume"))
+        .about("Goes on with the last run's workflow, params and options. Options given here override those")
+        .after_help("Examples:\n  flow resume\n  flow resume --set align.mem=64G")
+}
+
+fn with_options(command: Command) -> Command {
+    let dry_run = flag("dry-run", "Only show what would run, as `flow plan` does").short('n');
     let detach = flag("detach", "Run in the background, once the checks have passed").conflicts_with("dry-run");
     with_run_options(command)
         .args([dry_run, detach])
@@ -35,7 +40,11 @@ pub fn execute(command: Command, arguments: &[OsString]) -> Exit {
     start(&CommandLine::parse(command, arguments)?, false)
 }
 
-pub fn start(line: &CommandLine, is_resume: bool) -> Exit {
+pub fn resume(command: Command, arguments: &[OsString]) -> Exit {
+    start(&CommandLine::repeat(command, arguments)?, true)
+}
+
+fn start(line: &CommandLine, is_resume: bool) -> Exit {
     if line.matches.get_flag("dry-run") {
         return plan::show(line);
     }
@@ -54,6 +63,6 @@ pub fn start(line: &CommandLine, is_resume: bool) -> Exit {
             }
         }
     }
-    let launch = supervisor::prepare(&line.launcher, supervisor::free_ledger, view::tell)?;
+    let launch = supervisor::prepare(&line.loaded, supervisor::free_ledger, view::tell)?;
     manage(launch, verbosity, is_resume, detached)
 }

@@ -1,24 +1,24 @@
 //! The options of a run, which every command that plans a workflow takes: how each is declared, and how it is read
 //! into the [`RunRequest`].
 
-use std::ffi::OsString;
-
 use bstr::{BString, ByteSlice};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use super::args::{flag, spelled_both_ways, words_of};
+use super::args::{flag, positional, valued, words_of};
 use super::params::{KEEP_RESULTS, read_params};
 use crate::lang::{Diagnostic, Setting, Type, Workflow};
-use crate::launch::{Launcher, OneRunOptions, RunRequest};
-
-fn valued(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).value_name(value_name).value_parser(value_parser!(OsString)).help(help)
-}
+use crate::launch::{LoadedRequest, OneRunOptions, RunRequest};
 
 pub fn with_file(command: Command) -> Command {
-    let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(OsString));
-    command
-        .arg(file.value_hint(ValueHint::FilePath).help("The workflow. With --help after it, its params are listed too"))
+    let file = positional("file", "FILE", "The workflow. With --help after it, its params are listed too");
+    command.arg(file.required(true).value_hint(ValueHint::FilePath))
+}
+
+/// `-c FILE` and `-q HOST`, which `flow doctor` takes too.
+pub fn config_options() -> [Arg; 2] {
+    let config = valued("config", "FILE", "The config file [default: config.yml]").short('c');
+    let host = valued("host", "HOST", "Use this entry under `hosts:` in the config").short('q').long(None);
+    [config.value_hint(ValueHint::FilePath), host]
 }
 
 fn limit(typed: &str) -> Result<Option<usize>, &'static str> {
@@ -26,13 +26,11 @@ fn limit(typed: &str) -> Result<Option<usize>, &'static str> {
 }
 
 pub fn with_run_options(command: Command) -> Command {
-    let targets = Arg::new("targets").value_name("STEP or PATH").num_args(0..).value_parser(value_parser!(OsString));
+    let targets = "What to make, with all that it needs [default: the workflow's `default`, or every step]";
     let count = |name, short, help| valued(name, "N", help).short(short).value_parser(value_parser!(u32).range(1..));
     let setting = |setting: Setting| {
         let arg = valued(setting.name(), "VALUE", setting.help()).allow_hyphen_values(setting == Setting::Options);
-        let arg = spelled_both_ways(arg, setting.name())
-            .help_heading("Settings, for every step")
-            .allow_negative_numbers(true);
+        let arg = arg.help_heading("Settings, for every step").allow_negative_numbers(true);
         match setting {
             Setting::NumThreads => arg.aliases(["num-threads", "num_threads"]),
             _ if setting.is_flag() => arg.num_args(0..=1).require_equals(true).default_missing_value("true"),
@@ -41,21 +39,17 @@ pub fn with_run_options(command: Command) -> Command {
     };
     command
         .args_override_self(true)
-        .arg(targets.help("What to make, with all that it needs [default: the workflow's `default`, or every step]"))
+        .arg(positional("targets", "STEP or PATH", targets).num_args(0..))
         .args([
             valued("set", "NAME=VALUE", "Set a param, or a setting for one step: --set align.mem=64G")
                 .action(ArgAction::Append),
             valued("params", "FILE", "Read params from a YAML file")
                 .action(ArgAction::Append)
                 .value_hint(ValueHint::FilePath),
-            valued("config", "FILE", "The config file [default: config.yml]")
-                .short('c')
-                .value_hint(ValueHint::FilePath),
-            valued("host", "HOST", "Use this entry under `hosts:` in the config").short('q').long(None),
-            spelled_both_ways(
-                count("max_running_jobs", 'J', "The most jobs at once, queued or running"),
-                "max_running_jobs",
-            ),
+        ])
+        .args(config_options())
+        .args([
+            count("max_running_jobs", 'J', "The most jobs at once, queued or running"),
             count("cores", 'j', "The cores to use on this machine").long(None),
             valued("limit", "N", "Run only the first N tasks of each step; `none` lifts the limit").value_parser(limit),
             valued("force", "STEP", "Run a step again, even if it is up to date").action(ArgAction::Append),
@@ -70,15 +64,15 @@ pub fn with_run_options(command: Command) -> Command {
                 .short('s')
                 .long(None)
                 .value_parser(["default", "force", "build"]),
-            spelled_both_ways(flag("fail-fast", "Stop everything at the first failure"), "fail-fast"),
+            flag("fail-fast", "Stop everything at the first failure"),
             flag("verbose", "Show what the tasks print").short('v'),
             flag("quiet", "Show only errors").conflicts_with("verbose"),
         ])
         .args(Setting::all().map(setting))
 }
 
-/// Lays a command line over the launcher's request, which for `flow resume` is the last run's.
-pub fn read_run_options(matches: &ArgMatches, Launcher { request, workflow, errors, .. }: &mut Launcher) {
+/// Lays a command line over the request, which for `flow resume` is the last run's.
+pub fn read_run_options(matches: &ArgMatches, LoadedRequest { request, workflow, errors, .. }: &mut LoadedRequest) {
     let all = |id: &str| words_of(matches, id).unwrap_or_default();
     let last = |id: &str| all(id).pop();
     let count = |id: &str| matches.get_one::<u32>(id).copied();

@@ -5,20 +5,12 @@ use clap::{Arg, ArgMatches, Command};
 use super::exit::{Exit, TASK_FAILED};
 use crate::{view, worker};
 
-fn hidden(name: &'static str) -> Command {
+pub fn command(name: &'static str) -> Command {
     Command::new(name).hide(true).arg(Arg::new("name").required(true))
 }
 
 fn name(matches: &ArgMatches) -> &str {
     matches.get_one::<String>("name").map_or("", String::as_str)
-}
-
-pub fn command() -> Command {
-    hidden("worker")
-}
-
-pub fn guard_command() -> Command {
-    hidden("guard")
 }
 
 /// Exits with 0 or 1, or dies of the signal that ended its job: schedulers give other statuses meanings of their own.

@@ -16,7 +16,7 @@ use crate::record::as_path;
 use crate::state::{Ledger, Policy};
 
 /// A request with its workflow, and what belongs to the run but can't be stored.
-pub struct Launcher {
+pub struct LoadedRequest {
     pub request: RunRequest,
     pub workflow: Rc<Workflow>,
     /// Mistakes found so far. Planning goes on in spite of them, so that the user hears of all at once.
@@ -27,7 +27,7 @@ pub struct Launcher {
     pub first_run: Option<u32>,
 }
 
-impl Launcher {
+impl LoadedRequest {
     /// Fails only if the workflow can't be read at all.
     pub fn load(request: RunRequest) -> Result<Self, Vec<Diagnostic>> {
         let (workflow, errors) = Workflow::load_despite_errors(as_path(&request.file))?;
@@ -36,8 +36,7 @@ impl Launcher {
 
     /// `load_ledger` is called once there is a plan, since it may wait for another manager.
     pub fn launch(&self, load_ledger: impl FnOnce() -> Result<Ledger, Diagnostic>) -> Result<Launch, Vec<Diagnostic>> {
-        let planned = self.plan()?;
-        Ok(self.check(planned, load_ledger()?)?)
+        Ok(self.check(self.plan()?, load_ledger()?)?)
     }
 
     /// The tasks, whatever has run before. The error has every mistake in the workflow, the config and the request.
@@ -57,8 +56,9 @@ impl Launcher {
 
     /// Finds what is up to date. Files that are in the run's way are no error yet: see [`Launch::obstacles`].
     pub fn check(&self, planned: (Planner, Plan), ledger: Ledger) -> Result<Launch, Diagnostic> {
-        let policy = self.policy(&planned.1);
-        Launch::new(planned, ledger, policy, ManagerOptions::for_request(&self.request))
+        let (policy, request) = (self.policy(&planned.1), Some(self.request.repeated()));
+        let options = ManagerOptions { request, fail_fast: self.request.fail_fast, ..ManagerOptions::default() };
+        Launch::new(planned, ledger, policy, options)
     }
 
     /// Turns the request's names and text into what the planner takes. A wrong param leaves nothing to plan, but a

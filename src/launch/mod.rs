@@ -1,8 +1,9 @@
 //! From what the user asked for to a run that is ready to start. Nothing here changes a file.
 //!
-//! A [`RunRequest`] is what was asked for. A [`Launcher`] plans and checks it, which gives the manager a [`Launch`].
+//! A [`RunRequest`] is what was asked for. With its workflow it is a [`LoadedRequest`], which is planned and checked
+//! to give the manager a [`Launch`].
 
-mod launcher;
+mod loaded;
 mod request;
 mod stored;
 
@@ -15,7 +16,7 @@ use crate::lang::Diagnostic;
 use crate::plan::{NodeState, Plan, PlanRequest, Planner};
 use crate::state::{Ledger, OpenJob, Policy, Preflight, RunStart, StalenessCheck, state_error};
 
-pub use launcher::Launcher;
+pub use loaded::LoadedRequest;
 pub use request::{OneRunOptions, RunRequest};
 
 /// A run that has been planned and compared with the ledger, and has touched nothing yet.
@@ -46,10 +47,6 @@ pub struct ManagerOptions {
 }
 
 impl ManagerOptions {
-    fn for_request(request: &RunRequest) -> Self {
-        Self { request: Some(request.repeated()), fail_fast: request.fail_fast, ..Self::default() }
-    }
-
     /// The run's first record in the ledger. `summary` has its params and limits, for people.
     pub fn run_start(&self, number: u32, summary: Vec<(String, String)>) -> RunStart {
         let words = self.request.as_ref().map(RunRequest::words).unwrap_or_default();
@@ -85,21 +82,11 @@ impl Launch {
 
     /// A run without tasks, which takes over the jobs on record in order to cancel them.
     pub fn to_cancel(ledger: Ledger) -> Result<Self, Vec<Diagnostic>> {
-        let planned = Planner::start(PlanRequest {
-            workflow: Rc::default(),
-            params: Vec::new(),
-            settings: Vec::new(),
-            pools: Rc::new(Pools::new(Config::default(), None)),
-            targets: Vec::new(),
-            limit: None,
-            archive: Box::new(|_| None),
-        })?;
-        Ok(Self::new(
-            planned,
-            ledger,
-            Policy::default(),
-            ManagerOptions { cancels: true, ..ManagerOptions::default() },
-        )?)
+        let (workflow, pools) = (Rc::default(), Rc::new(Pools::new(Config::default(), None)));
+        let (params, settings, targets, archive) = (Vec::new(), Vec::new(), Vec::new(), Box::new(|_: &[u8]| None));
+        let planned = Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, archive })?;
+        let options = ManagerOptions { cancels: true, ..ManagerOptions::default() };
+        Ok(Self::new(planned, ledger, Policy::default(), options)?)
     }
 
     /// For commands that only look. They need no executor, so only the preflight's errors refuse them.
@@ -113,9 +100,8 @@ impl Launch {
         let counts = self.plan.dag().counts.clone();
         for (step, counts) in counts.iter().enumerate() {
             let has_work = counts.count(NodeState::Waiting) + counts.count(NodeState::Active) + counts.unexpanded > 0;
-            let task_settings = self.plan.typical_settings(step).filter(|_| has_work);
-            let problem = task_settings
-                .and_then(|task_settings| self.plan.pools.get(task_settings.needs.executor).executor.clone().err());
+            let Some(settings) = self.plan.typical_settings(step).filter(|_| has_work) else { continue };
+            let problem = self.plan.pools.get(settings.needs.executor).executor.clone().err();
             errors.extend(problem.map(Diagnostic::new).filter(|error| !errors.contains(error)));
         }
         errors

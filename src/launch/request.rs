@@ -16,7 +16,7 @@ use crate::record::as_path;
 /// To add an option:
 /// 1. Give it a field here, or in [`OneRunOptions`] if `flow resume` must not repeat it.
 /// 2. Declare it and read it in `cli/run_options.rs`.
-/// 3. Act on it in [`Launcher`](super::Launcher), and show it in [`RunRequest::words`].
+/// 3. Act on it in [`LoadedRequest`](super::LoadedRequest), and show it in [`RunRequest::words`].
 ///
 /// Requests are stored as JSON, so a field keeps its name. A field that an older request lacks takes its default.
 #[derive(Clone, Default, Serialize, Deserialize)]

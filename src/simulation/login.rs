@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::queue::SimulatedScheduler;
 use super::world::{Fault, SimulatedProcess, SimulatedWorld};
 use crate::lang::Diagnostic;
-use crate::launch::{Launch, Launcher, RunRequest};
+use crate::launch::{Launch, LoadedRequest, RunRequest};
 use crate::manager::{Event, Manager};
 use crate::record::Outcome;
 use crate::schedule::Seconds;
@@ -111,9 +111,9 @@ impl Session {
     }
 
     fn check(self: &Rc<Self>, world: &SimulatedWorld, ledger: Ledger) {
-        let mut launcher = Launcher::load(RunRequest::new(Path::new("w.flow"))).unwrap();
-        launcher.executor = Some(Arc::new(SimulatedScheduler));
-        let checked = launcher.check(launcher.plan().unwrap(), ledger);
+        let mut loaded = LoadedRequest::load(RunRequest::new(Path::new("w.flow"))).unwrap();
+        loaded.executor = Some(Arc::new(SimulatedScheduler));
+        let checked = loaded.check(loaded.plan().unwrap(), ledger);
         match checked.and_then(|launch| launch.obstacles().pop().map_or(Ok(launch), Err)) {
             Ok(launch) => self.later(world, world.up_to(1.0), |session, world| session.begin(world, launch)),
             Err(error) => stop(world, &error),

@@ -22,13 +22,13 @@ struct ScriptRun {
 }
 
 #[derive(Default)]
-struct TaskHistory {
+struct TaskTruth {
     scripts: Vec<ScriptRun>,
     failures: u32,
 }
 
 pub struct Truth {
-    tasks: Vec<TaskHistory>,
+    tasks: Vec<TaskTruth>,
     pub services: ServiceTruth,
 }
 
@@ -38,10 +38,7 @@ fn whole_output(attempt: Attempt) -> String {
 
 impl Truth {
     pub fn new(scenario: &Scenario) -> Self {
-        Self {
-            tasks: scenario.tasks.iter().map(|_| TaskHistory::default()).collect(),
-            services: ServiceTruth::default(),
-        }
+        Self { tasks: scenario.tasks.iter().map(|_| TaskTruth::default()).collect(), services: ServiceTruth::default() }
     }
 
     fn script(&mut self, task: usize, attempt: Attempt) -> &mut ScriptRun {

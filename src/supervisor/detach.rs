@@ -19,17 +19,14 @@ pub enum Side {
 }
 
 /// The manager's end of a pipe to the user's command, which waits for the run to begin.
-pub struct Detached {
-    to_parent: Option<PipeWriter>,
-    run: u32,
-}
+pub struct Detached(PipeWriter);
 
 /// Splits the process. The manager keeps the terminal until [`Detached::leave_terminal`], so that it can still refuse
 /// the run, or be interrupted. Call it while there is only one thread.
 pub fn detach() -> io::Result<Side> {
     let (mut from_manager, to_parent) = io::pipe()?;
     let Some(pid) = sys::process::fork()? else {
-        return Ok(Side::Manager(Detached { to_parent: Some(to_parent), run: 0 }));
+        return Ok(Side::Manager(Detached(to_parent)));
     };
     drop(to_parent);
     let mut run = [0; 4];
@@ -47,8 +44,7 @@ impl Detached {
     }
 
     /// From here on a hang-up or Ctrl-C does not reach this process. Returns the standard error that it had.
-    pub fn leave_terminal(&mut self, run: u32) -> io::Result<std::fs::File> {
-        self.run = run;
+    pub fn leave_terminal(&self, run: u32) -> io::Result<std::fs::File> {
         let path = Self::output(run);
         create_folder(path.parent().unwrap_or(Path::new(".")))?;
         let output = private_file().create(true).append(true).open(path)?;
@@ -59,9 +55,7 @@ impl Detached {
     }
 
     /// Lets the user's command end.
-    pub fn release_parent(&mut self) {
-        if let Some(mut pipe) = self.to_parent.take() {
-            let _ = pipe.write_all(&self.run.to_le_bytes());
-        }
+    pub fn release_parent(mut self, run: u32) {
+        let _ = self.0.write_all(&run.to_le_bytes());
     }
 }

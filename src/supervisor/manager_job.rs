@@ -7,9 +7,9 @@ use flow_executors::{SubmitError, process};
 
 use super::notify::Notifier;
 use super::start::{Tell, ledger_and_holder, prepare};
-use super::submitted_run::{Mark, OWN_JOBS, SubmittedEnd, SubmittedRun, folder};
+use super::submitted_run::{Mark, OWN_JOBS, SubmittedRun, folder};
 use crate::lang::Diagnostic;
-use crate::launch::{Launch, Launcher};
+use crate::launch::{Launch, LoadedRequest};
 use crate::manager::Event;
 use crate::record::{private_file, refresh_folder};
 use crate::state::{Conclusion, Ledger, Run, run_file, state_error};
@@ -64,9 +64,9 @@ impl ManagerJob {
     /// The submitted request, as a run that leaves before this job's walltime is up.
     pub fn launch(&mut self, tell: Tell) -> Result<Launch, Vec<Diagnostic>> {
         self.extend_chain()?;
-        let mut launcher = Launcher::load(self.submitted.request.clone())?;
-        launcher.first_run = Some(self.submitted.first_run);
-        let mut launch = prepare(&launcher, await_ledger, tell)?;
+        let mut loaded = LoadedRequest::load(self.submitted.request.clone())?;
+        loaded.first_run = Some(self.submitted.first_run);
+        let mut launch = prepare(&loaded, await_ledger, tell)?;
         self.run = launch.staleness.ledger.own_number();
         launch.options.own_jobs = OWN_JOBS;
         launch.options.time_limit = self.submitted.resources.walltime.map(Duration::from_secs).map(|walltime| {
@@ -133,7 +133,7 @@ impl ManagerJob {
         };
         let error = outcome.as_ref().err().and_then(|errors| errors.first());
         // If the end can't be recorded, cancelling the successor still breaks the chain.
-        let _ = self.submitted.record_end(&error.map_or(SubmittedEnd::Normal, |it| SubmittedEnd::Error(one_line(it))));
+        let _ = self.submitted.record_end(&error.map_or(Ok(()), |error| Err(one_line(error))));
         let _ = self.submitted.cancel_queued();
         let notifier = Notifier::for_submitted(self.submitted.notify);
         match &outcome {

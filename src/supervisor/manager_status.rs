@@ -2,7 +2,7 @@
 
 use flow_executors::{JobId, JobState, Unanswered};
 
-use super::submitted_run::{SubmittedEnd, SubmittedRun, folder};
+use super::submitted_run::{SubmittedRun, folder};
 use crate::lang::Diagnostic;
 use crate::state::state_error;
 
@@ -50,14 +50,9 @@ impl ManagerStatus {
             return Some(status);
         }
         // Read again, since it may have ended while the scheduler was asked.
-        match submitted.end() {
-            Some(SubmittedEnd::Normal) => None,
-            Some(SubmittedEnd::Error(why)) => Some(Self::Stopped(why)),
-            None => Some(Self::Stopped(format!(
-                "its job has left the queue; see {}, and repeat the `flow submit` command",
-                folder().display()
-            ))),
-        }
+        let vanished =
+            format!("its job has left the queue; see {}, and repeat the `flow submit` command", folder().display());
+        submitted.end().unwrap_or(Err(vanished)).err().map(Self::Stopped)
     }
 
     fn ask(submitted: &SubmittedRun) -> Result<Option<Self>, Unanswered> {
@@ -91,7 +86,7 @@ pub fn refuse_if_submitted() -> Result<(), Diagnostic> {
 pub fn cancel_submitted() -> Result<bool, Diagnostic> {
     let Some(submitted) = SubmittedRun::load().filter(|submitted| submitted.end().is_none()) else { return Ok(false) };
     let was_going_on = ManagerStatus::of(&submitted).is_some_and(|status| status.goes_on());
-    submitted.record_end(&SubmittedEnd::Normal).map_err(state_error)?;
+    submitted.record_end(&Ok(())).map_err(state_error)?;
     // A job that can't be cancelled now exits as soon as it starts.
     let _ = submitted.cancel_queued();
     Ok(was_going_on)

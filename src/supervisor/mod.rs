@@ -21,5 +21,5 @@ pub use manager_job::ManagerJob;
 pub use manager_status::{ManagerStatus, cancel_submitted, manager_status, refuse_if_submitted};
 pub use notify::Notifier;
 pub use start::{Tell, free_ledger, last_request, ledger_and_holder, prepare};
-pub use submit::{ManagerOptions, submit};
+pub use submit::{ManagerJobOptions, submit};
 pub use submitted_run::SubmittedRun;

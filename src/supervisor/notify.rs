@@ -67,26 +67,19 @@ impl Notifier {
     }
 
     fn send(&self, outcome: &str, summary: &str, details: &str) {
-        let mut command = match &self.notify {
+        let subject = format!("flow: {outcome}, {summary}");
+        let (program, arguments) = match &self.notify {
             None => return,
-            Some(Notify::Email(address)) => {
-                let mut mail = Command::new("mail");
-                mail.args(["-s", &format!("flow: {outcome}, {summary}"), address]);
-                mail
-            }
-            Some(Notify::Command(script)) => {
-                let mut bash = Command::new("bash");
-                bash.args(["-c", script]);
-                bash
-            }
+            Some(Notify::Email(address)) => ("mail", vec!["-s", &subject, address]),
+            Some(Notify::Command(script)) => ("bash", vec!["-c", script]),
         };
-        command.env("FLOW_OUTCOME", outcome).env("FLOW_SUMMARY", summary);
+        let mut command = Command::new(program);
+        command.args(arguments).env("FLOW_OUTCOME", outcome).env("FLOW_SUMMARY", summary);
         let folder = std::env::current_dir().unwrap_or_default();
         let body = format!("The run in {}: {outcome}; {summary}.\n{details}", folder.display());
         // Some mail programs take a line that starts with a tilde for a command, and a lone dot for the end.
         if let Err(error) = run_with_input(&mut command, &body.replace("\n~", "\n ~").replace("\n.", "\n .")) {
-            let (program, problem) = (command.get_program().display(), describe(&error));
-            let _ = writeln!(io::stderr(), "warning: `notify` did not go through: {program}: {problem}");
+            let _ = writeln!(io::stderr(), "warning: `notify` did not go through: {program}: {}", describe(&error));
         }
     }
 }

@@ -4,7 +4,7 @@ use super::debug_run::DebugRun;
 use super::manager_status::refuse_if_submitted;
 use super::submitted_run::SubmittedRun;
 use crate::lang::Diagnostic;
-use crate::launch::{Launch, Launcher, RunRequest};
+use crate::launch::{Launch, LoadedRequest, RunRequest};
 use crate::state::{Ledger, Run};
 
 /// Shows the user a line. The library shows none.
@@ -12,13 +12,13 @@ pub type Tell = fn(&str);
 
 /// A run that nothing forbids. `load_ledger` decides what happens if another manager is at work.
 pub fn prepare(
-    launcher: &Launcher,
+    loaded: &LoadedRequest,
     load_ledger: fn(Tell) -> Result<Ledger, Diagnostic>,
     tell: Tell,
 ) -> Result<Launch, Vec<Diagnostic>> {
     // Planning may read the outputs that this puts back.
     DebugRun::undo_if_killed(tell)?;
-    let launch = launcher.launch(|| load_ledger(tell))?;
+    let launch = loaded.launch(|| load_ledger(tell))?;
     let obstacles = launch.obstacles();
     if obstacles.is_empty() { Ok(launch) } else { Err(obstacles) }
 }

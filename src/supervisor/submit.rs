@@ -25,7 +25,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The options that only `flow submit` has, which are about the manager jobs themselves.
 #[derive(Clone, Copy, Default)]
-pub struct ManagerOptions {
+pub struct ManagerJobOptions {
     pub mem: Option<u64>,
     pub walltime: Option<u64>,
     /// Their output includes what the tasks print.
@@ -34,7 +34,7 @@ pub struct ManagerOptions {
 
 /// Queues the first manager job, and says so. Then waits a little, so that a manager that can't work is reported here
 /// and not hours later.
-pub fn submit(request: RunRequest, launch: &Launch, options: ManagerOptions, tell: Tell) -> Result<(), Diagnostic> {
+pub fn submit(request: RunRequest, launch: &Launch, options: ManagerJobOptions, tell: Tell) -> Result<(), Diagnostic> {
     let plan = &launch.plan;
     let pool = cluster_of(plan)?;
     let executor = pool.executor.clone().map_err(Diagnostic::new)?;
@@ -67,13 +67,10 @@ pub fn submit(request: RunRequest, launch: &Launch, options: ManagerOptions, tel
 /// The run's scheduler: the first of its executors whose jobs go on after this command has ended.
 fn cluster_of(plan: &Plan) -> Result<Rc<Pool>, Diagnostic> {
     let of_steps = (0..plan.workflow.steps.len()).filter_map(|step| Some(plan.typical_settings(step)?.needs.executor));
-    let Some(kind) = [plan.pools.main].into_iter().chain(of_steps).find(|kind| kind.capabilities().outlives_submitter)
-    else {
-        return Err(Diagnostic::new(format!(
-            "`flow submit` needs a scheduler, and this run's executor is {}",
-            plan.pools.main
-        ))
-        .help("set `executor` in config.yml, or use `flow run --detach` to run it here in the background"));
+    let main = plan.pools.main;
+    let Some(kind) = [main].into_iter().chain(of_steps).find(|kind| kind.capabilities().outlives_submitter) else {
+        return Err(Diagnostic::new(format!("`flow submit` needs a scheduler, and this run's executor is {main}"))
+            .help("set `executor` in config.yml, or use `flow run --detach` to run it here in the background"));
     };
     let pool = plan.pools.get(kind);
     if pool.max_running_jobs() <= OWN_JOBS {
@@ -86,18 +83,17 @@ fn cluster_of(plan: &Plan) -> Result<Rc<Pool>, Diagnostic> {
 }
 
 /// A manager job takes the queue and options that were set for the whole run, and not those of any one step.
-fn resources_for(plan: &Plan, pool: &Pool, asked: ManagerOptions) -> Result<Resources, Diagnostic> {
-    let task_settings =
-        |step: usize| plan.typical_settings(step).map(|task_settings| task_settings.needs.resources.clone());
+fn resources_for(plan: &Plan, pool: &Pool, asked: ManagerJobOptions) -> Result<Resources, Diagnostic> {
+    let resources = |step: usize| Some(plan.typical_settings(step)?.needs.resources.clone());
     let steps = || 0..plan.workflow.steps.len();
     let shared = |setting: Setting| {
         let is_general = |origin| matches!(origin, Origin::ConfigDefaults | Origin::TopLevel | Origin::Option);
         let has_it =
             |step: &usize| plan.settings[*step].chosen.iter().any(|it| it.setting == setting && is_general(it.origin));
-        steps().filter(has_it).find_map(task_settings).unwrap_or_default()
+        steps().filter(has_it).find_map(resources).unwrap_or_default()
     };
     // Some sites take no job without an account, so any step's is better than none.
-    let account = shared(Setting::Account).account.or_else(|| steps().find_map(|step| task_settings(step)?.account));
+    let account = shared(Setting::Account).account.or_else(|| steps().find_map(|step| resources(step)?.account));
     let (queue, options) = (shared(Setting::Queue).queue, shared(Setting::Options).options);
 
     let of_queue = pool.site().queues_for(queue.as_deref()).map(|it| it.max_walltime.unwrap_or(u64::MAX)).max();

@@ -61,15 +61,15 @@ pub(super) enum Mark {
     Productive,
 }
 
-pub(super) enum SubmittedEnd {
-    /// It finished or was cancelled, and the ledger says the rest.
-    Normal,
-    /// The manager could not go on, for this reason.
-    Error(String),
-}
+/// `Ok` if it finished or was cancelled, and the ledger says the rest. Otherwise, why the manager could not go on.
+type SubmittedEnd = Result<(), String>;
 
 pub(super) fn folder() -> PathBuf {
     state::folder("manager")
+}
+
+fn absolute_folder() -> PathBuf {
+    env::current_dir().unwrap_or_default().join(folder())
 }
 
 fn file() -> PathBuf {
@@ -118,13 +118,13 @@ impl SubmittedRun {
     /// After this, no further manager job starts.
     pub(super) fn record_end(&self, end: &SubmittedEnd) -> io::Result<()> {
         let unfinished = self.end_file().with_added_extension(std::process::id().to_string());
-        write(unfinished.clone(), if let SubmittedEnd::Error(why) = end { why } else { "" })?;
+        write(unfinished.clone(), if let Err(why) = end { why } else { "" })?;
         fs::rename(unfinished, self.end_file())
     }
 
     pub(super) fn end(&self) -> Option<SubmittedEnd> {
         let why = fs::read_to_string(self.end_file()).ok()?;
-        Some(if why.is_empty() { SubmittedEnd::Normal } else { SubmittedEnd::Error(why) })
+        Some(if why.is_empty() { Ok(()) } else { Err(why) })
     }
 
     /// Templates have no way to say "start after this job", so there a successor is queued only on leaving.
@@ -174,10 +174,6 @@ impl SubmittedRun {
         flow_executors::open(self.executor, &self.executor_options).map_err(Unanswered)
     }
 
-    fn absolute_folder(&self) -> PathBuf {
-        env::current_dir().unwrap_or_default().join(folder())
-    }
-
     /// `None` if the scheduler never got it.
     pub(super) fn job(&self, executor: &dyn Executor, number: u32) -> Result<Option<JobRef>, Unanswered> {
         let name = self.name(number);
@@ -186,13 +182,7 @@ impl SubmittedRun {
             Ok(id) if id.is_empty() => executor.find(&name, 1)?.and_then(|mut ids| ids.pop()),
             Ok(id) => Some(id),
         };
-        Ok(id.map(|id| JobRef {
-            id,
-            name,
-            index: 0,
-            folder: self.absolute_folder(),
-            resources: self.resources.clone(),
-        }))
+        Ok(id.map(|id| JobRef { id, name, index: 0, folder: absolute_folder(), resources: self.resources.clone() }))
     }
 
     /// Queues the manager job with this number, to start once the job `after` has ended.
@@ -210,7 +200,7 @@ impl SubmittedRun {
             count: 1,
             command: vec![program.into(), "manage".into(), self.token.clone().into(), number.to_string().into()],
             workdir,
-            folder: self.absolute_folder(),
+            folder: absolute_folder(),
             resources: Resources { after, ..self.resources.clone() },
         };
         let mut tries = 0;

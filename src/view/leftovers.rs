@@ -19,7 +19,7 @@ const MOST_LISTED: usize = 10;
 const EDITED: &str = "edited since";
 
 #[derive(Default)]
-pub struct Choice {
+pub struct Selection {
     /// Steps, tasks or paths whose outputs go.
     pub wanted: Vec<Wanted>,
     /// The outputs of tasks that are no longer in the workflow.
@@ -111,11 +111,11 @@ fn is_found_by_pattern(plan: &Plan, path: &[u8]) -> bool {
 }
 
 /// Each task's last result, newest first. It is an error if something that the user named is not among them.
-fn last_results(ledger: &Ledger, choice: &Choice) -> Result<Vec<TaskResult>, Diagnostic> {
+fn last_results(ledger: &Ledger, selection: &Selection) -> Result<Vec<TaskResult>, Diagnostic> {
     let mut results = Vec::new();
     ledger.each_last_result(|result| results.push(result)).map_err(state_error)?;
     results.sort_by_key(|result| std::cmp::Reverse(result.attempt));
-    for wanted in &choice.wanted {
+    for wanted in &selection.wanted {
         let has_output = |result: &TaskResult| result.ended.outputs.iter().any(|it| names(wanted, result, &it.path));
         if !results.iter().any(|result| names(wanted, result, b"") || has_output(result)) {
             let error =
@@ -143,7 +143,7 @@ struct ChosenOutput<'a> {
 /// Decides which outputs are chosen, and which of those must stay all the same.
 struct OutputRules<'a> {
     plan: Option<&'a Plan>,
-    choice: &'a Choice,
+    selection: &'a Selection,
     symlinks: &'a Symlinks,
     membership: Option<tasks::Membership<'a>>,
     needed: NeededSources,
@@ -152,19 +152,24 @@ struct OutputRules<'a> {
 }
 
 impl<'a> OutputRules<'a> {
-    fn new(plan: Option<&'a Plan>, choice: &'a Choice, symlinks: &'a Symlinks, results: &'a [TaskResult]) -> Self {
+    fn new(
+        plan: Option<&'a Plan>,
+        selection: &'a Selection,
+        symlinks: &'a Symlinks,
+        results: &'a [TaskResult],
+    ) -> Self {
         let membership = plan.map(tasks::Membership::of);
         let needed = plan.zip(membership.as_ref()).map(|(plan, it)| NeededSources::of(plan, results, it));
         let (archived, other_workflows) = (ArchivedSources::new(plan, results), OtherWorkflows::default());
-        Self { plan, choice, symlinks, membership, needed: needed.unwrap_or_default(), archived, other_workflows }
+        Self { plan, selection, symlinks, membership, needed: needed.unwrap_or_default(), archived, other_workflows }
     }
 
     fn choose(&self, result: &'a TaskResult, written: &'a Written, is_own: bool) -> Option<ChosenOutput<'a>> {
         let is_made = self.plan.is_some_and(|plan| plan.all_outputs().covering(&written.path).is_some());
         let is_unused = is_own && !is_made && self.membership.as_ref().is_some_and(|it| !it.may_have(result));
-        let is_named = self.choice.all || self.choice.wanted.iter().any(|it| names(it, result, &written.path));
+        let is_named = self.selection.all || self.selection.wanted.iter().any(|it| names(it, result, &written.path));
         let output = ChosenOutput { result, written, is_named, is_own, is_made, is_unused };
-        (is_named || self.choice.unused && is_unused).then_some(output)
+        (is_named || self.selection.unused && is_unused).then_some(output)
     }
 
     fn reason_to_keep(&mut self, ledger: &mut Ledger, output: &ChosenOutput<'a>) -> Option<&'static str> {
@@ -197,8 +202,8 @@ impl<'a> OutputRules<'a> {
 
     /// A step's name means the step of this workflow, so another workflow's output goes only by path or with `--all`.
     fn is_another_workflows(&mut self, ledger: &Ledger, output: &ChosenOutput) -> bool {
-        let is_named_by_path = || self.choice.wanted.iter().any(|it| it.holds(&output.written.path));
-        let is_meant = output.is_named && (output.is_own || self.choice.all || is_named_by_path());
+        let is_named_by_path = || self.selection.wanted.iter().any(|it| it.holds(&output.written.path));
+        let is_meant = output.is_named && (output.is_own || self.selection.all || is_named_by_path());
         !is_meant && self.plan.is_some_and(|plan| self.other_workflows.have(plan, ledger, output.result))
     }
 
@@ -212,73 +217,51 @@ impl<'a> OutputRules<'a> {
     }
 }
 
-/// Lets each file be considered once, by its newest record, whichever links lead to it.
-struct VisitedFiles<'a> {
-    real_paths: FxHashSet<Bytes>,
-    symlinks: &'a Symlinks,
-}
-
-impl VisitedFiles<'_> {
-    /// Gives whether the file is new.
-    fn visit(&mut self, path: &[u8]) -> bool {
-        self.real_paths.insert(self.symlinks.real(path))
-    }
-
-    fn visit_if_there(&mut self, path: &[u8]) -> bool {
-        FileMetadata::fresh(path).is_some() && self.visit(path)
-    }
-}
-
 impl Leftovers {
     /// `plan` is the last run's, if that can still be planned.
-    pub fn find(ledger: &mut Ledger, plan: Option<&Plan>, choice: &Choice) -> Result<Self, Diagnostic> {
-        let results = last_results(ledger, choice)?;
+    pub fn find(ledger: &mut Ledger, plan: Option<&Plan>, selection: &Selection) -> Result<Self, Diagnostic> {
+        let results = last_results(ledger, selection)?;
         let symlinks = Symlinks::new(Root::current().map_err(state_error)?);
-        let mut visited = VisitedFiles { real_paths: FxHashSet::default(), symlinks: &symlinks };
+        let mut rules = OutputRules::new(plan, selection, &symlinks, &results);
+        // Each file is considered once, by its newest record, whichever links lead to it.
+        let mut real_paths = FxHashSet::default();
+        let mut is_first_visit = |path: &[u8]| real_paths.insert(symlinks.real(path));
+        let is_there = |path: &[u8]| FileMetadata::fresh(path).is_some();
         let mut found = Self::default();
-        found.add_outputs(ledger, OutputRules::new(plan, choice, &symlinks, &results), &results, &mut visited);
+
+        // Format 1 did not say whether the outputs that a failed attempt found had been adopted.
+        for result in results.iter().filter(|result| result.succeeded() || !result.fingerprint.is_format_1()) {
+            let is_own = plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
+            for written in &result.ended.outputs {
+                let Some(output) = rules.choose(result, written, is_own) else {
+                    is_first_visit(&written.path);
+                    continue;
+                };
+                if is_there(&written.path) && is_first_visit(&written.path) {
+                    match rules.reason_to_keep(ledger, &output) {
+                        Some(why) => found.keep(&written.path, why),
+                        None => _ = found.list_for_removal(&written.path, format!("outputs of {}", result.step())),
+                    }
+                }
+                found.folders.extend(rules.spare_folders(&output));
+            }
+        }
         for (path, uses) in results.iter().flat_map(|result| &result.ended.leftovers) {
-            if visited.visit_if_there(path) {
+            if is_there(path) && is_first_visit(path) {
                 match OutputSpec::survey(path).ok().flatten() == Some(*uses) {
                     true => found.list_for_removal(path, "left by failed attempts".to_owned()).is_leftover = true,
                     false => found.keep(path, EDITED),
                 }
             }
         }
-        let own = [("logs", choice.logs), ("checkpoints", false), ("conda", false), ("bin", false)];
-        for (name, _) in own.into_iter().filter(|(_, is_chosen)| *is_chosen || choice.all) {
+        let own = [("logs", selection.logs), ("checkpoints", false), ("conda", false), ("bin", false)];
+        for (name, _) in own.into_iter().filter(|(_, is_chosen)| *is_chosen || selection.all) {
             let path = format!("{STATE_FOLDER}/{name}");
-            if visited.visit_if_there(path.as_bytes()) {
+            if is_there(path.as_bytes()) && is_first_visit(path.as_bytes()) {
                 found.list_for_removal(path.as_bytes(), "flow's own".to_owned());
             }
         }
         Ok(found)
-    }
-
-    fn add_outputs<'a>(
-        &mut self,
-        ledger: &mut Ledger,
-        mut rules: OutputRules<'a>,
-        results: &'a [TaskResult],
-        visited: &mut VisitedFiles,
-    ) {
-        // Format 1 did not say whether the outputs that a failed attempt found had been adopted.
-        for result in results.iter().filter(|result| result.succeeded() || !result.fingerprint.is_format_1()) {
-            let is_own = rules.plan.is_some_and(|plan| is_of_workflow(plan, ledger, result));
-            for written in &result.ended.outputs {
-                let Some(output) = rules.choose(result, written, is_own) else {
-                    visited.visit(&written.path);
-                    continue;
-                };
-                if visited.visit_if_there(&written.path) {
-                    match rules.reason_to_keep(ledger, &output) {
-                        Some(why) => self.keep(&written.path, why),
-                        None => _ = self.list_for_removal(&written.path, format!("outputs of {}", result.step())),
-                    }
-                }
-                self.folders.extend(rules.spare_folders(&output));
-            }
-        }
     }
 
     fn list_for_removal(&mut self, path: &[u8], label: String) -> &mut Item {

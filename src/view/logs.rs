@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::history::{History, active_jobs, is_live, no_run_yet};
+use super::history::{History, active_jobs, is_live};
 use super::names::{Fit, Matches, Wanted};
 use super::{counted, failure, print, quoted, tell};
 use crate::lang::Diagnostic;
@@ -25,13 +25,6 @@ pub enum Which {
     /// Counted from 1, among those on record.
     Attempt(usize),
     All,
-}
-
-pub struct LogQuery {
-    /// `None`: the tasks that failed in the last run.
-    pub wanted: Option<Wanted>,
-    pub which: Which,
-    pub follows: bool,
 }
 
 /// One attempt, and where its output starts in its job's log.
@@ -177,36 +170,33 @@ fn chosen(attempts: &[LoggedAttempt], which: Which) -> impl Iterator<Item = (&Lo
 
 fn not_found(history: &History, wanted: &Wanted, matches: Matches<LoggedAttempt>) -> Diagnostic {
     let typed = &wanted.typed;
-    let failures = history.ledger.last_run().into_iter().flat_map(|run| &run.failures);
-    let unstarted = failures.into_iter().find(|it| wanted.fit_of_name(&it.name).is_some());
-    if let Some(failure) = unstarted {
+    let mut failures = history.ledger.last_run().into_iter().flat_map(|run| &run.failures);
+    if let Some(failure) = failures.find(|it| wanted.fit_of_name(&it.name).is_some()) {
         return Diagnostic::new(format!("{} failed before it could start: {}", failure.name, failure.cause));
     }
     let error = Diagnostic::new(format!("no task has run here that is called `{typed}`, or writes that path"));
     matches.suggest(wanted, error.note(format!("if it has yet to run, `flow why {}` says why", quoted(typed))))
 }
 
-pub fn show(query: &LogQuery) -> Result<(), Diagnostic> {
-    if let Some(wanted) = query.wanted.as_ref().filter(|_| query.follows) {
-        return follow(wanted, query.which);
-    }
+/// With nothing `wanted`, it shows the tasks that failed in the last run.
+pub fn show(wanted: Option<&Wanted>, which: Which) -> Result<(), Diagnostic> {
     let history = History::load()?;
-    let matches = find(&history, query.wanted.as_ref())?;
+    let matches = find(&history, wanted)?;
     if matches.found.is_empty() {
-        return Err(match &query.wanted {
+        return Err(match wanted {
             Some(wanted) => not_found(&history, wanted, matches),
             None => Diagnostic::new("no task ran and failed in the last run").help("name one: flow logs TASK"),
         });
     }
-    let is_loose = matches.fit == Some(Fit::Words) || query.wanted.is_none();
+    let is_loose = matches.fit == Some(Fit::Words) || wanted.is_none();
     let tasks = by_task(matches.found);
-    let shown: Vec<_> = tasks.iter().flat_map(|attempts| chosen(attempts, query.which)).collect();
+    let shown: Vec<_> = tasks.iter().flat_map(|attempts| chosen(attempts, which)).collect();
     if shown.is_empty() {
         let most = tasks.iter().map(Vec::len).max().unwrap_or(0) as u64;
         let error = Diagnostic::new(format!("there is no such attempt: {} on record", counted(most, "attempt")));
         return Err(error.help("--all shows each"));
     }
-    let has_headings = shown.len() > 1 || is_loose || query.which == Which::All;
+    let has_headings = shown.len() > 1 || is_loose || which == Which::All;
     Printer { has_headings, ..Printer::default() }.show(&shown).map_err(state_error)?;
 
     let jobs: FxHashSet<JobNumber> = shown.iter().filter_map(|(logged, _)| Some(logged.log?.0)).collect();
@@ -217,7 +207,7 @@ pub fn show(query: &LogQuery) -> Result<(), Diagnostic> {
         _ if has_ended && jobs.iter().any(|job| !JobFiles::log(*job).exists()) => tell("some output is no longer kept"),
         _ => {}
     }
-    if let ([attempts], Which::Last) = (&tasks[..], query.which)
+    if let ([attempts], Which::Last) = (&tasks[..], which)
         && attempts.len() > 1
     {
         tell(&format!("(the last of {} attempts; --all shows each)", attempts.len()));
@@ -241,13 +231,12 @@ fn may_go_on(history: &History, wanted: &Wanted, fit: Option<Fit>, tasks: &Tasks
     named.is_none_or(|step| step.remaining() > 0 || step.is_growing)
 }
 
-fn follow(wanted: &Wanted, which: Which) -> Result<(), Diagnostic> {
+pub fn follow(wanted: &Wanted, which: Which) -> Result<(), Diagnostic> {
     let mut printer = Printer::default();
     let mut finished: FxHashSet<Attempt> = FxHashSet::default();
     for round in 0.. {
         let since = Instant::now();
         let history = History::load()?;
-        history.ledger.last_run().ok_or_else(no_run_yet)?;
         let mut matches = find(&history, Some(wanted))?;
         let tasks = by_task(std::mem::take(&mut matches.found));
         let goes_on = may_go_on(&history, wanted, matches.fit, &tasks);

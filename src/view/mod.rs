@@ -28,11 +28,6 @@ use crate::lang::Diagnostic;
 pub use display::{Display, Verbosity};
 pub use lowered::lowered_settings;
 
-/// Whether messages, which go to standard error, may be coloured.
-fn is_coloured() -> bool {
-    console::colors_enabled_stderr()
-}
-
 fn painted(text: &str, style: Style) -> String {
     style.for_stderr().apply_to(text).to_string()
 }
@@ -59,14 +54,12 @@ pub fn output_error() -> Option<&'static std::io::Error> {
 
 pub fn tell_errors(errors: &[Diagnostic]) {
     const MOST_SHOWN: usize = 50;
-    errors.iter().take(MOST_SHOWN).for_each(|error| tell(&format!("{}\n", error.render(is_coloured()))));
-    if errors.len() > 1 {
-        let unshown = if errors.len() > MOST_SHOWN {
-            format!(", of which the first {MOST_SHOWN} are shown")
-        } else {
-            String::new()
-        };
-        tell(&format!("{} errors{unshown}", errors.len()));
+    let is_coloured = console::colors_enabled_stderr();
+    errors.iter().take(MOST_SHOWN).for_each(|error| tell(&format!("{}\n", error.render(is_coloured))));
+    match errors.len() {
+        0 | 1 => {}
+        count @ ..=MOST_SHOWN => tell(&format!("{count} errors")),
+        count => tell(&format!("{count} errors, of which the first {MOST_SHOWN} are shown")),
     }
 }
 

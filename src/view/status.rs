@@ -20,16 +20,14 @@ pub fn seconds_of(run: &Run) -> Option<f64> {
     Some(end.saturating_sub(run.start.at_ms) as f64 / 1000.0)
 }
 
-fn elapsed(run: &Run) -> f64 {
-    now_ms().saturating_sub(run.start.at_ms) as f64 / 1000.0
+fn seconds_since(at_ms: u64) -> f64 {
+    now_ms().saturating_sub(at_ms) as f64 / 1000.0
 }
 
 /// Bars for a terminal of this height and width, or else one line.
 pub fn brief(run: &Run, terminal: Option<(u16, u16)>) -> String {
-    match terminal {
-        Some((height, width)) => progress::bars(&run.steps, &run.jobs, elapsed(run), height.into(), width.into()),
-        None => progress::counts(&run.total()),
-    }
+    let Some((height, width)) = terminal else { return progress::counts(&run.total()) };
+    progress::bars(&run.steps, &run.jobs, seconds_since(run.start.at_ms), height.into(), width.into())
 }
 
 /// With `goes_on`, the run was submitted, and a manager job will go on with it.
@@ -37,13 +35,8 @@ pub fn text(history: &History, run: &Run, goes_on: bool) -> Result<String, Diagn
     let is_last = history.is_last(run);
     let state = RunState::of(run);
     let name = if goes_on && state == RunState::Stopped { "queued" } else { state.name() };
-    let mut text = format!(
-        "run {}: {name}: {}\n{}",
-        run.start.number,
-        run_command(&run.start.arguments),
-        progress::table(&run.steps)
-    );
-    text += &format!("It started at {}", moment(run.start.at_ms));
+    let mut text = format!("run {}: {name}: {}\n", run.start.number, run_command(&run.start.arguments));
+    text += &format!("{}It started at {}", progress::table(&run.steps), moment(run.start.at_ms));
     text += &match seconds_of(run) {
         Some(seconds) if state == RunState::Running => {
             let headline = progress::headline(&run.steps, &run.jobs, seconds);
@@ -77,7 +70,7 @@ fn longest_running(history: &History) -> Result<String, Diagnostic> {
     running.sort_by_key(|task| task.started_ms);
     let mut rows = Vec::new();
     for task in running.iter().take(MOST_RUNNING_NAMED) {
-        let seconds = now_ms().saturating_sub(task.started_ms.unwrap_or_default()) as f64 / 1000.0;
+        let seconds = seconds_since(task.started_ms.unwrap_or_default());
         let place = place_of(&history.ledger, task.job).unwrap_or_default();
         rows.push(vec![format!("  {}", task.spec.name), roughly(seconds), place]);
     }
@@ -134,15 +127,8 @@ pub fn runs_text(history: &History) -> Result<String, Diagnostic> {
         let total = run.total();
         let counts = [run.start.number, total.total, total.usage.ran, total.failed].map(|count| count.to_string());
         let took = seconds_of(run).map_or("-".to_owned(), roughly);
-        counts
-            .into_iter()
-            .chain([
-                took,
-                moment(run.start.at_ms),
-                RunState::of(run).name().to_owned(),
-                run_command(&run.start.arguments),
-            ])
-            .collect()
+        let (started, state) = (moment(run.start.at_ms), RunState::of(run).name().to_owned());
+        [counts, [took, started, state, run_command(&run.start.arguments)]].concat()
     };
     let header = ["run", "tasks", "ran", "failed", "took", "started", "state", "command"];
     Ok(with_header(&header, all_runs(history)?.iter().map(row), 4))

@@ -77,21 +77,15 @@ pub fn each_use(plan: &Plan, mut visit: impl FnMut(Id, &Bytes)) {
     // Lists are told apart by address, so each is kept alive: a freed one's address could be used again.
     let mut visited = FxHashMap::default();
     for task in all(plan) {
-        let Ok(uses) =
-            plan.task_settings(task).and_then(|task_settings| TaskUses::of(plan, task, &task_settings.values))
-        else {
-            continue;
-        };
+        let Ok(settings) = plan.task_settings(task) else { continue };
+        let Ok(uses) = TaskUses::of(plan, task, &settings.values) else { continue };
         for (part, _) in uses.files.into_iter().chain(uses.further_files) {
             match part {
                 FileUse::Path(path, _) => visit(task, &path),
                 FileUse::SharedList(list, how) => {
                     if visited.insert((plan.step_of(task), Rc::as_ptr(&list)), list.clone()).is_none() {
-                        FileFinder::of(plan, task)
-                            .paths_in(&list, how)
-                            .iter()
-                            .flatten()
-                            .for_each(|(path, _)| visit(task, path));
+                        let paths = FileFinder::of(plan, task).paths_in(&list, how);
+                        paths.iter().flatten().for_each(|(path, _)| visit(task, path));
                     }
                 }
             }

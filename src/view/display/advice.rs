@@ -38,10 +38,8 @@ pub struct Adviser {
 }
 
 fn is_skipped(plan: &Plan, step: usize) -> bool {
-    let spans_nodes_or_jobs = plan.typical_settings(step).is_some_and(|task_settings| {
-        task_settings.needs.resources.layout.is_some()
-            || task_settings.needs.chain.is_some()
-            || task_settings.needs.is_service
+    let spans_nodes_or_jobs = plan.typical_settings(step).is_some_and(|settings| {
+        settings.needs.resources.layout.is_some() || settings.needs.chain.is_some() || settings.needs.is_service
     });
     let is_request = |setting| matches!(setting, Setting::Mem | Setting::Walltime | Setting::NumThreads);
     spans_nodes_or_jobs || plan.settings[step].chosen.iter().any(|chosen| is_request(chosen.setting) && chosen.varies())

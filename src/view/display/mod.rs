@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::group_key::group_key;
 use super::lowered::lowered_settings;
-use super::{counted, failure, is_coloured, painted, print, progress, roughly, tell};
+use super::{counted, failure, painted, print, progress, roughly, tell};
 use crate::config::Needs;
 use crate::manager::{Event, Observer};
 use crate::plan::{NodeState, Plan};
@@ -26,16 +26,17 @@ use plain::PlainProgress;
 const MOST_FAILURES_IN_FULL: usize = 5;
 const MOST_RETRIES_TOLD: u32 = 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verbosity {
     Quiet,
-    #[default]
     Normal,
     /// With what the tasks print.
     Verbose,
 }
 
-pub struct Display {
+pub struct Display<F> {
+    /// Gets each event before it is displayed.
+    listener: F,
     verbosity: Verbosity,
     /// The bars on a terminal. Without them, `plain` shows the progress.
     live: Option<ProgressBar>,
@@ -51,14 +52,15 @@ pub struct Display {
     unfinished_lines: FxHashMap<String, Vec<u8>>,
 }
 
-impl Display {
-    pub fn new(verbosity: Verbosity) -> Self {
+impl<F> Display<F> {
+    pub fn new(verbosity: Verbosity, listener: F) -> Self {
         let target = ProgressDrawTarget::stderr();
         let live = (verbosity != Verbosity::Quiet && !target.is_hidden()).then(|| {
             let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
             ProgressBar::with_draw_target(None, target).with_style(style)
         });
         Self {
+            listener,
             verbosity,
             live,
             plain: PlainProgress::new(),
@@ -93,7 +95,7 @@ impl Display {
 
     fn begin(&mut self, plan: &Plan) {
         self.closing = Closing::new(plan);
-        lowered_settings(plan).into_iter().for_each(|line| self.observe(Event::Note(&line)));
+        lowered_settings(plan).into_iter().for_each(|line| self.say_once("note", Style::new().cyan(), &line));
         let counts = plan.dag().counts.clone();
         let (total, done) =
             counts.iter().fold((0, 0), |(total, done), it| (total + it.total(), done + it.count(NodeState::Done)));
@@ -129,29 +131,18 @@ impl Display {
         self.above_bars(|| print(lines));
     }
 
-    fn end_output_of(&mut self, result: &TaskResult) {
-        if self.unfinished_lines.contains_key(&result.name) {
-            self.show_output(&result.name, b"", true);
-        }
-    }
-
     fn show_retry(&mut self, result: &TaskResult, needs: &Needs) {
         self.retries_told += 1;
+        if self.retries_told > MOST_RETRIES_TOLD {
+            return;
+        }
         let more = match result.ended.outcome {
+            Outcome::Continues => return self.say(&format!("{}: goes on from its checkpoint", result.name)),
             Outcome::OutOfMemory => needs.resources.total_mem().map(|mem| format!(" with {}", units::size(mem))),
             Outcome::OutOfTime => needs.resources.walltime.map(|time| format!(" with {}", units::duration(time))),
             _ => None,
         };
-        match result.ended.outcome {
-            _ if self.retries_told > MOST_RETRIES_TOLD => {}
-            Outcome::Continues => self.say(&format!("{}: goes on from its checkpoint", result.name)),
-            _ => self.say(&format!(
-                "{}: {}; it runs again{}",
-                result.name,
-                failure::cause(result),
-                more.unwrap_or_default()
-            )),
-        }
+        self.say(&format!("{}: {}; it runs again{}", result.name, failure::cause(result), more.unwrap_or_default()));
     }
 
     fn show_failure(&mut self, result: &TaskResult) {
@@ -176,16 +167,19 @@ impl Display {
     }
 }
 
-impl Observer for Display {
+impl<F: FnMut(&Event)> Observer for Display<F> {
     fn observe(&mut self, event: Event) {
-        if let Event::Succeeded(result) | Event::Retrying(result, _) | Event::Failed(result) = event {
-            self.end_output_of(result);
+        (self.listener)(&event);
+        if let Event::Succeeded(result) | Event::Retrying(result, _) | Event::Failed(result) = event
+            && self.unfinished_lines.contains_key(&result.name)
+        {
+            self.show_output(&result.name, b"", true);
         }
         match event {
             Event::Began(plan) => self.begin(plan),
             Event::Note(note) => self.say_once("note", Style::new().cyan(), note),
             Event::Warning(warning) => self.say_once("warning", Style::new().yellow(), warning),
-            Event::Error(error) => self.above_bars(|| tell(&error.render(is_coloured()))),
+            Event::Error(error) => self.above_bars(|| tell(&error.render(console::colors_enabled_stderr()))),
             Event::Succeeded(_) => {}
             Event::Retrying(result, needs) => self.show_retry(result, needs),
             Event::Failed(result) => self.show_failure(result),
