@@ -85,7 +85,7 @@ pub fn quantity(input: &[u8]) {
 
 pub fn sheet(input: &[u8]) {
     if let Ok(sheet) = lang::sheet::read(input) {
-        (0..sheet.len()).for_each(|row| assert_eq!(sheet.row(row).count(), sheet.columns.len()));
+        sheet.rows().for_each(|cells| assert_eq!(cells.count(), sheet.columns.len()));
     }
 }
 

@@ -62,7 +62,11 @@ fn taken_names(command: &Command, workflow: &Workflow) -> Vec<String> {
 }
 
 fn name_is_taken(param: &Param) -> Diagnostic {
-    let error = param.span.error(format!("a param can't be called `{}`: {} already works", param.name, param.option()));
+    let error = param.span.error(format!(
+        "a param can't be called `{}`, because {} is already an option",
+        param.name,
+        param.option()
+    ));
     match Setting::named(&param.name) {
         Some(_) => error.help(format!("for a default, write {} = ...; otherwise choose another name", param.name)),
         None => error.help("choose another name"),

@@ -93,6 +93,13 @@ impl Default for Limits {
 }
 
 impl Config {
+    /// Lets planning go on to find other errors when the config can't be read. That config may well set `mem` and
+    /// `walltime`, so a step that uses them must not be blamed.
+    pub fn stand_in() -> Self {
+        let defaults = vec![(Setting::Mem, Value::Size(1 << 30)), (Setting::Walltime, Value::Duration(60))];
+        Self { defaults, ..Self::default() }
+    }
+
     /// The executor of steps that name none.
     pub fn executor(&self) -> Kind {
         let named = self.defaults.iter().find(|(setting, _)| *setting == Setting::Executor);

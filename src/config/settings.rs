@@ -3,6 +3,7 @@
 use std::fmt;
 
 use flow_executors::Kind;
+use itertools::Itertools;
 
 use super::Config;
 use crate::lang::eval::{Answer, Evaluator};
@@ -18,6 +19,17 @@ pub enum Origin {
     ConfigSteps,
     Option,
     Set,
+}
+
+impl Origin {
+    /// Completes the sentence "`mem` is set ...".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::ConfigDefaults | Self::ConfigSteps => "in the config",
+            Self::TopLevel | Self::Step => "in the workflow",
+            Self::Option | Self::Set => "on the command line",
+        }
+    }
 }
 
 impl fmt::Display for Origin {
@@ -42,7 +54,6 @@ struct Override {
     /// `None`: every step.
     step: Option<String>,
     setting: Setting,
-    typed: Vec<u8>,
     value: Value,
 }
 
@@ -51,12 +62,8 @@ impl Overrides {
     pub fn set(&mut self, step: Option<String>, setting: Setting, typed: &[u8]) -> Result<(), Diagnostic> {
         let value = setting.accept(Value::text(typed))?;
         self.0.retain(|earlier| (&earlier.step, earlier.setting) != (&step, setting));
-        self.0.push(Override { step, setting, typed: typed.to_vec(), value });
+        self.0.push(Override { step, setting, value });
         Ok(())
-    }
-
-    pub fn as_typed(&self) -> impl Iterator<Item = (Option<&str>, Setting, &[u8])> {
-        self.0.iter().map(|given| (given.step.as_deref(), given.setting, &given.typed[..]))
     }
 
     pub fn executor(&self) -> Option<Kind> {
@@ -147,36 +154,28 @@ impl StepSettings {
         errors: &mut Vec<Diagnostic>,
     ) -> Vec<Self> {
         let mut all = vec![Self::default(); workflow.steps.len()];
-        let mut offer = |step: usize, setting: Setting, origin: Origin, source: SettingSource| {
-            all[step].offer(Chosen { setting, origin, source });
-        };
-        for (index, step) in workflow.steps.iter().enumerate() {
-            for (setting, value) in &config.defaults {
-                offer(index, *setting, Origin::ConfigDefaults, SettingSource::Value(value.clone()));
-            }
+        let given =
+            |setting, origin, value: &Value| Chosen { setting, origin, source: SettingSource::Value(value.clone()) };
+        for (step, settings) in workflow.steps.iter().zip(&mut all) {
+            config.defaults.iter().for_each(|(it, value)| settings.offer(given(*it, Origin::ConfigDefaults, value)));
             for written in &step.settings {
                 let origin = if written.is_own { Origin::Step } else { Origin::TopLevel };
-                offer(index, written.setting, origin, SettingSource::Expr(written.expr.clone()));
+                let source = SettingSource::Expr(written.expr.clone());
+                settings.offer(Chosen { setting: written.setting, origin, source });
             }
         }
         for entry in &config.steps {
-            match (workflow.step_named(&entry.name), &entry.span) {
-                (Ok(step), _) => entry.settings.iter().for_each(|(setting, value)| {
-                    offer(step, *setting, Origin::ConfigSteps, SettingSource::Value(value.clone()));
-                }),
-                (Err(error), span) => errors.extend(span.as_ref().map(|span| error.at(span))),
+            let own = entry.settings.iter().map(|(setting, value)| given(*setting, Origin::ConfigSteps, value));
+            match workflow.step_named(&entry.name) {
+                Ok(step) => own.for_each(|chosen| all[step].offer(chosen)),
+                Err(error) => errors.extend(entry.span.as_ref().map(|span| error.at(span))),
             }
         }
-        for step in 0..workflow.steps.len() {
-            for Override { setting, value, .. } in overrides.0.iter().filter(|given| given.step.is_none()) {
-                offer(step, *setting, Origin::Option, SettingSource::Value(value.clone()));
-            }
-        }
-        for Override { step, setting, value, .. } in &overrides.0 {
-            let Some(name) = step else { continue };
-            match workflow.step_named(name) {
-                Ok(step) => offer(step, *setting, Origin::Set, SettingSource::Value(value.clone())),
-                Err(error) => errors.push(error.note(format!("in --set {name}.{}", setting.name()))),
+        for Override { step, setting, value } in overrides.0.iter().sorted_by_key(|it| it.step.is_some()) {
+            match step.as_ref().map(|name| (name, workflow.step_named(name))) {
+                None => all.iter_mut().for_each(|settings| settings.offer(given(*setting, Origin::Option, value))),
+                Some((_, Ok(step))) => all[step].offer(given(*setting, Origin::Set, value)),
+                Some((name, Err(error))) => errors.push(error.note(format!("in --set {name}.{}", setting.name()))),
             }
         }
         for (step, settings) in workflow.steps.iter().zip(&mut all) {

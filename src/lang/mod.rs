@@ -30,7 +30,7 @@ pub use function::Function;
 pub use quantity::{parse_duration, parse_seconds, parse_size};
 pub use setting::Setting;
 use source::unreadable;
-pub use source::{InMemory, LARGEST_SOURCE, OnDisk, Source, SourceFiles, SourcePosition, Span, read_source};
+pub use source::{InMemory, LARGEST_SOURCE, OnDisk, Source, SourceFiles, SourcePosition, Span};
 pub use types::Type;
 pub use value::{ByAddress, Bytes, Fields, List, Listfile, RowId, Rows, Slot, Value};
 pub use workflow::{Assert, Clause, Column, ColumnUse, Param, Placeholder, Role, ScriptTemplate, Step, Workflow};

@@ -134,11 +134,6 @@ fn without_dots(path: &Path) -> PathBuf {
     plain
 }
 
-/// Reads a config or a params file.
-pub fn read_source(path: &Path) -> Result<Rc<Source>, Diagnostic> {
-    OnDisk.read(path)
-}
-
 pub(super) fn unreadable(file: &str, error: sheet::SheetError) -> Diagnostic {
     let place = error.row.map_or(file.to_owned(), |row| format!("{file}, row {row}"));
     Diagnostic::new(format!("{place}: {}", error.cause)).help(error.help)

@@ -54,7 +54,7 @@ impl Type {
             Value::Size(_) => Self::Size,
             Value::Duration(_) => Self::Duration,
             Value::Text(_) | Value::Data(_) | Value::Phrase(_) => Self::Text,
-            Value::File(_) => Self::File,
+            Value::File(_) | Value::Fileset(_) | Value::Listfile(_) => Self::File,
             Value::Dir(_) => Self::Dir,
             _ => Self::Any,
         }
@@ -142,7 +142,7 @@ impl Type {
             (Self::File, Value::Phrase(phrase)) => Value::File(phrase.text.clone()),
             (Self::Dir, _) => eval::as_folder(&value).unwrap_or(value),
             (Self::List(item), Value::List(list)) => {
-                Value::list(list.items.iter().map(|value| item.convert(value.clone())).collect())
+                Value::list(list.iter().map(|value| item.convert(value.clone())).collect())
             }
             _ => value,
         }

@@ -7,10 +7,11 @@ use std::rc::{Rc, Weak};
 
 use bstr::ByteSlice;
 use flow_executors::units;
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::limits::ValueSize;
-use super::{Diagnostic, nearest};
+use super::{Diagnostic, Type, nearest};
 use crate::record::Digest;
 
 pub type Bytes = Rc<[u8]>;
@@ -243,6 +244,10 @@ impl Value {
         matches!(self, Self::None)
     }
 
+    pub fn is_path(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Dir(_) | Self::Fileset(_) | Self::Listfile(_))
+    }
+
     /// The value itself, whatever it was made from.
     pub fn plain(&self) -> &Value {
         if let Self::Traced(traced) = self { &traced.value } else { self }
@@ -274,21 +279,13 @@ impl Value {
     }
 
     /// What it is, for messages.
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> String {
         match self {
-            Self::None => "none",
-            Self::Bool(_) => "a bool",
-            Self::Int(_) => "an int",
-            Self::Float(_) => "a float",
-            Self::Size(_) => "a size",
-            Self::Duration(_) => "a duration",
-            Self::Text(_) | Self::Data(_) | Self::Phrase(_) => "text",
-            Self::File(_) | Self::Fileset(_) | Self::Listfile(_) => "a file",
-            Self::Dir(_) => "a dir",
-            Self::Traced(traced) => traced.value.kind(),
-            Self::List(_) | Self::Rows(_) => "a list",
-            Self::Record(_) => "a record",
-            Self::Row(_) => "a step's row",
+            Self::None => "none".into(),
+            Self::List(_) | Self::Rows(_) => "a list".into(),
+            Self::Record(_) => "a record".into(),
+            Self::Row(_) => "a step's row".into(),
+            single => Type::of(single).to_string(),
         }
     }
 }
@@ -308,20 +305,16 @@ impl fmt::Display for Value {
             Self::Size(bytes) => f.write_str(&units::size(*bytes)),
             Self::Duration(seconds) => f.write_str(&units::duration(*seconds)),
             Self::List(list) => {
-                let shown: Vec<String> = list.items.iter().take(MOST_SHOWN).map(Value::to_string).collect();
-                write!(f, "[{}{}]", shown.join(", "), if list.items.len() > MOST_SHOWN { ", ..." } else { "" })
+                let more = if list.len() > MOST_SHOWN { ", ..." } else { "" };
+                write!(f, "[{}{more}]", list.iter().take(MOST_SHOWN).join(", "))
             }
             Self::Record(record) => {
                 let pairs = record.fields.names.iter().zip(&record.values);
-                write!(
-                    f,
-                    "{{{}}}",
-                    pairs.map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>().join(", ")
-                )
+                write!(f, "{{{}}}", pairs.map(|(name, value)| format!("{name}: {value}")).join(", "))
             }
             _ => match self.spelling() {
                 Some(bytes) => write!(f, "{}", bytes.as_bstr()),
-                None => f.write_str(self.kind()),
+                None => f.write_str(&self.kind()),
             },
         }
     }

@@ -201,16 +201,21 @@ impl Workflow {
 
     /// Whether `place` is a part of the step, or of a global that it uses.
     pub fn reaches(&self, step: &Step, place: &Span) -> bool {
-        let mut unvisited: Vec<&Expr> = step.exprs().collect();
-        let mut seen = FxHashSet::default();
-        while let Some(expr) = unvisited.pop() {
+        let parts = self.parts_used_by(step).map(|expr| &expr.span);
+        parts.chain(step.columns.iter().map(|column| &column.span)).any(|span| span.place() == place.place())
+    }
+
+    /// Every part of the step's expressions, and of the globals that those use.
+    pub(super) fn parts_used_by<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Expr> {
+        let (mut unvisited, mut seen) = (Vec::from_iter(step.exprs()), FxHashSet::default());
+        std::iter::from_fn(move || {
+            let expr = unvisited.pop()?;
             match expr.op {
-                _ if expr.span.place() == place.place() => return true,
                 Op::Global(global) if seen.insert(global) => unvisited.extend(&self.globals[global].expr),
                 _ => unvisited.extend(&expr.operands),
             }
-        }
-        step.columns.iter().any(|column| column.span.place() == place.place())
+            Some(expr)
+        })
     }
 
     /// For each step, whether it is one of `steps` or is named by one, however indirectly.

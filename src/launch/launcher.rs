@@ -69,7 +69,7 @@ impl Launcher {
         let can_be_planned = errors.len() == known && !workflow.steps.is_empty();
 
         let config = Config::load(request.config.as_ref().map(|file| as_path(file)), request.host.as_deref());
-        let config = config.map_err(|found| errors.extend(found)).unwrap_or_default();
+        let config = config.map_err(|found| errors.extend(found)).unwrap_or_else(|()| Config::stand_in());
         let overrides = overrides(&request.settings, errors);
         let settings = StepSettings::choose(workflow, &config, &overrides, errors);
         self.check_step_names(errors);

@@ -63,7 +63,7 @@ impl Settings {
         let mut notes = Vec::new();
         let needs = Needs::work_out(&values, &plan.pools, &mut notes).map_err(|(setting, error): (Setting, _)| {
             match (settings.span(setting), settings.origin(setting)) {
-                (None, Some(origin)) => error.note(format!("its `{}` comes from: {origin}", setting.name())),
+                (None, Some(origin)) => error.note(format!("`{}` is set {}", setting.name(), origin.in_words())),
                 _ => error,
             }
             .at(settings.span(setting).unwrap_or(&plan.workflow.steps[step].span))

@@ -59,29 +59,9 @@ error: the config has no host `lbb`
  |
  = note: -q chooses an entry under `hosts:`; for a scheduler's queue, write --queue lbb
  = help: did you mean `lab`?
-
-error: `mem` is used, but is not set
- --> w.flow:4:18
-  |
-4 |     bash: echo {{mem}} $WHO > mem
-  |                  ^^^
-  |
-  = help: set it in the step, or give --mem
-
-2 errors
 "#]]);
     project.flow("run w.flow -c absent.yml").refuses_with(str![[r#"
 error: can't read absent.yml: no such file or directory
-
-error: `mem` is used, but is not set
- --> w.flow:4:18
-  |
-4 |     bash: echo {{mem}} $WHO > mem
-  |                  ^^^
-  |
-  = help: set it in the step, or give --mem
-
-2 errors
 "#]]);
 }
 
@@ -133,7 +113,7 @@ error: a task asks for 1h, but `max_walltime` is 10m
 3 | step show:
   |      ^^^^
   |
-  = note: its `walltime` comes from: option
+  = note: `walltime` is set on the command line
   = help: lower `walltime`, or raise `max_walltime` in the config
 "#]]);
     project.flow("plan w.flow -c hosts.yml -q lab --walltime 1h").succeeds();
@@ -150,7 +130,7 @@ error: a task asks for 2G, but `max_mem` is 1G
 2 | step show:
   |      ^^^^
   |
-  = note: its `mem` comes from: option
+  = note: `mem` is set on the command line
   = help: lower `mem`, or raise `max_mem` in the config
 "#]]);
 }

@@ -551,7 +551,7 @@ fn each_mistake_is_told_once_with_its_way_out() {
             "param mem = 4G",
             "",
             str![[r#"
-error: a param can't be called `mem`: --mem already works
+error: a param can't be called `mem`, because --mem is already an option
  --> w.flow:2:7
   |
 2 | param mem = 4G
@@ -564,7 +564,7 @@ error: a param can't be called `mem`: --mem already works
             "param force = true",
             "",
             str![[r#"
-error: a param can't be called `force`: --force already works
+error: a param can't be called `force`, because --force is already an option
  --> w.flow:2:7
   |
 2 | param force = true
@@ -711,7 +711,7 @@ error: `>` does not work on text and an int
 4 |     when "1" > 1
   |          ^^^^^^^
   |
-  = help: a table's cells are text: convert with int(), float() or str()
+  = help: convert one side with int(), float() or str(); a sheet's cell is always text
 "#]],
         ),
         (
@@ -980,7 +980,7 @@ fn a_loop_over_its_own_rows_is_refused() {
         (
             "step a:\n for r in a\n bash: true".to_owned(),
             str![[r#"
-error: this loop goes over rows that it would have to make itself
+error: this loop can't start, because its list includes tasks that the loop itself would make
  --> w.flow:2:11
   |
 2 |  for r in a
@@ -992,7 +992,7 @@ error: this loop goes over rows that it would have to make itself
         (
             step("a", "a"),
             str![[r#"
-error: this loop goes over rows that it would have to make itself
+error: this loop can't start, because its list includes tasks that the loop itself would make
  --> w.flow:3:11
   |
 3 |  for r in a
@@ -1005,7 +1005,7 @@ error: this loop goes over rows that it would have to make itself
         (
             step("a", "b") + &step("b", "a"),
             str![[r#"
-error: this loop goes over rows that it would have to make itself
+error: this loop can't start, because its list includes tasks that the loop itself would make
  --> w.flow:7:11
   |
 7 |  for r in a
@@ -1018,7 +1018,7 @@ error: this loop goes over rows that it would have to make itself
         (
             step("a", "b") + &step("b", "c") + &step("c", "a"),
             str![[r#"
-error: this loop goes over rows that it would have to make itself
+error: this loop can't start, because its list includes tasks that the loop itself would make
   --> w.flow:11:11
    |
 11 |  for r in a

@@ -95,7 +95,7 @@ error: `+` does not work on text and an int
 5 |     numThreads = "a" + 1
   |                  ^^^^^^^
   |
-  = help: a table's cells are text: convert with int(), float() or str()
+  = help: convert one side with int(), float() or str(); a sheet's cell is always text
 
 error: there is nothing called `bma`
  --> w.flow:6:32

@@ -174,11 +174,13 @@ error: a chunk must have at least 1 item
         (
             "[[1][3]]",
             str![[r#"
-error: there is no item 3 among 1; they count from 0
+error: the index 3 is out of range for 1 item
  --> w.flow:1:13
   |
 1 | assert len([[1][3]]) > 0
   |             ^^^^^^
+  |
+  = help: the first item has the index 0, and the last has -1
 "#]],
         ),
         (
@@ -218,7 +220,7 @@ error: this list is empty
         (
             "[1 // 0]",
             str![[r#"
-error: 1 // 0 is out of range
+error: 1 // 0 can't be worked out, because it divides by zero
  --> w.flow:1:13
   |
 1 | assert len([1 // 0]) > 0
@@ -228,7 +230,7 @@ error: 1 // 0 is out of range
         (
             "[2 ** 64]",
             str![[r#"
-error: 2 ** 64 is out of range
+error: 2 ** 64 can't be worked out, because the result is too large for an int
  --> w.flow:1:13
   |
 1 | assert len([2 ** 64]) > 0

@@ -67,15 +67,10 @@ fn check_node_count(values: &SettingValues, nodes: u32) -> Result<(), Refusal> {
 /// Refuses a task that asks for more than the config allows. `one_node_note` is added if one node's limit is exceeded.
 fn check_limits(asked: &Resources, limits: &Limits, one_node_note: Option<&str>) -> Result<(), Refusal> {
     let cores: fn(u64) -> String = |count| format!("{count} cores");
+    let (max_cores, max_total_cores) = (limits.max_cores.map(u64::from), limits.max_total_cores.map(u64::from));
     let checks = [
-        (Setting::NumThreads, "max_cores", Some(asked.cores.into()), limits.max_cores.map(u64::from), cores),
-        (
-            Setting::NumThreads,
-            "max_total_cores",
-            Some(asked.total_cores().into()),
-            limits.max_total_cores.map(u64::from),
-            cores,
-        ),
+        (Setting::NumThreads, "max_cores", Some(asked.cores.into()), max_cores, cores),
+        (Setting::NumThreads, "max_total_cores", Some(asked.total_cores().into()), max_total_cores, cores),
         (Setting::Mem, "max_mem", asked.mem, limits.max_mem, units::size),
         (Setting::Walltime, "max_walltime", asked.walltime, limits.max_walltime, units::duration),
     ];

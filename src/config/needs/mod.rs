@@ -97,10 +97,8 @@ impl Needs {
             ..Self::of(executor, resources)
         };
         if needs.chain.is_some() && needs.resources.walltime.is_none() {
-            return Err((
-                Setting::Chain,
-                Diagnostic::new("`chain` needs a `walltime`").help("set the length of each link"),
-            ));
+            let error = Diagnostic::new("`chain` needs a `walltime`");
+            return Err((Setting::Chain, error.help("set the length of each link")));
         }
         if needs.chain.is_some() || needs.is_service {
             (needs.job_size, needs.trunk_workers) = (Some(1), 1);

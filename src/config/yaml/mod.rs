@@ -12,7 +12,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer};
 
-use crate::lang::{Diagnostic, Fields, Source, Span, Value, read_source};
+use crate::lang::{Diagnostic, Fields, OnDisk, Source, SourceFiles, Span, Value};
 
 #[derive(Clone, Debug)]
 pub enum Node {
@@ -32,7 +32,7 @@ pub struct Entry {
 
 /// Reads a file whose top level is a map, or is empty.
 pub fn read(path: &Path) -> Result<Vec<Entry>, Diagnostic> {
-    parse(&read_source(path)?)
+    parse(&OnDisk.read(path)?)
 }
 
 fn parse(source: &Rc<Source>) -> Result<Vec<Entry>, Diagnostic> {

@@ -12,20 +12,20 @@ pub fn arrange(
     span: &Span,
 ) -> Result<Vec<Expr>, Diagnostic> {
     let usage = || format!("write {}", signature.usage);
-    let mut flag = signature.flag.map(|_| Expr::literal(Value::Bool(false), span));
+    let mut flag = signature.function.flag().map(|_| Expr::literal(Value::Bool(false), span));
     let mut operands = Vec::new();
     for (name, argument) in names.iter().zip(arguments) {
         match name {
             None => operands.push(argument),
-            Some(name) if Some(name.text.as_str()) == signature.flag => flag = Some(argument),
+            Some(name) if Some(name.text.as_str()) == signature.function.flag() => flag = Some(argument),
             Some(name) => {
                 let error = name.span.error(format!("`{}` has no argument `{}`", signature.name, name.text));
-                return Err(error.help(usage()).suggest(&name.text, signature.flag));
+                return Err(error.help(usage()).suggest(&name.text, signature.function.flag()));
             }
         }
     }
-    if !(signature.least..=signature.most).contains(&operands.len()) {
-        let amount = if operands.len() < signature.least { "few" } else { "many" };
+    if !signature.arguments.contains(&operands.len()) {
+        let amount = if operands.len() < *signature.arguments.start() { "few" } else { "many" };
         return Err(span.error(format!("too {amount} arguments for `{}`", signature.name)).help(usage()));
     }
     let has_key = matches!(&operands[..], [_, key] if key.any(&mut |op| matches!(op, Op::Item)));

@@ -11,14 +11,17 @@ mod steps;
 mod top_level;
 mod typing;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use itertools::Itertools;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::DfsPostOrder;
+use rustc_hash::FxHashSet;
 
 pub use mistakes::MOST_MISTAKES;
 
-use super::{Diagnostic, Expr, OnDisk, Op, SourceFiles, Workflow, parse, tidy_errors};
+use super::{Diagnostic, OnDisk, Op, SourceFiles, Workflow, parse, tidy_errors};
 
 impl Workflow {
     /// Reads and checks a workflow's file, and those that it imports.
@@ -64,24 +67,19 @@ impl Workflow {
 
 /// Fills in the steps, params and fields that each step uses.
 fn note_uses(workflow: &mut Workflow) {
-    let Workflow { steps, globals, params, .. } = workflow;
-    for step in steps {
-        let (mut uses, mut fields) = (Vec::new(), Vec::new());
-        let mut reached = rustc_hash::FxHashSet::default();
-        let mut unvisited: Vec<&Expr> = step.exprs().collect();
-        while let Some(expr) = unvisited.pop() {
+    for index in 0..workflow.steps.len() {
+        let (mut uses, mut fields, mut globals) = (BTreeSet::new(), Vec::new(), FxHashSet::default());
+        for expr in workflow.parts_used_by(&workflow.steps[index]) {
             match &expr.op {
-                Op::Step(used) => uses.push(*used),
+                Op::Step(used) => _ = uses.insert(*used),
                 Op::Field(name) => fields.push(name.text.clone()),
-                Op::Global(global) if reached.insert(*global) => unvisited.extend(&globals[*global].expr),
+                Op::Global(global) => _ = globals.insert(*global),
                 _ => {}
             }
-            unvisited.extend(&expr.operands);
         }
-        uses.sort_unstable();
-        uses.dedup();
-        step.params = (0..params.len()).filter(|param| reached.contains(&params[*param].global)).collect();
-        (step.uses, step.fields) = (uses, fields);
+        let step = &mut workflow.steps[index];
+        step.params = workflow.params.iter().positions(|param| globals.contains(&param.global)).collect();
+        (step.uses, step.fields) = (Vec::from_iter(uses), fields);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Replaces each name in an expression by what it means.
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::MOST_MISTAKES;
@@ -7,7 +8,7 @@ use super::arguments::arrange;
 use super::namespace::{Meaning, Namespace, RESERVED, already_used};
 use crate::lang::expr::Name;
 use crate::lang::function::{Function, SIGNATURES};
-use crate::lang::{Assert, Column, Diagnostic, Expr, Op, RuntimeVariable, Setting, Span, nearest};
+use crate::lang::{Assert, Column, Diagnostic, Expr, Op, RuntimeVariable, Setting, Span, Value, nearest};
 
 /// Names from other engines and languages, and what takes their place.
 const OTHER_WORDS: [(&str, &str); 7] = [
@@ -44,16 +45,10 @@ pub struct StepScope {
     pub unread_names: Option<FxHashSet<String>>,
 }
 
-impl StepScope {
-    fn is_unread(&self, name: &str) -> bool {
-        self.unread_names.as_ref().is_some_and(|names| names.contains(name))
-    }
-}
-
 /// Resolves the expressions of one module.
 pub struct Resolver<'a> {
-    namespaces: &'a [Namespace],
-    own: &'a Namespace,
+    pub namespaces: &'a [Namespace],
+    pub own: &'a Namespace,
     errors: &'a mut Vec<Diagnostic>,
     /// Empty outside a step.
     pub step: StepScope,
@@ -197,9 +192,10 @@ impl<'a> Resolver<'a> {
     fn top_level_meaning(&self, expr: &Expr) -> Result<Option<Meaning>, Diagnostic> {
         let (namespace, field) = match (&expr.op, &expr.operands[..]) {
             (Op::Name(name), _) => {
+                let is_unread = self.step.unread_names.as_ref().is_some_and(|names| names.contains(name));
                 return Ok(match self.own.meaning(name) {
                     _ if self.is_local(name) => None,
-                    None | Some(Meaning::Step(_)) if self.step.is_unread(name) => Some(Meaning::Unread),
+                    None | Some(Meaning::Step(_)) if is_unread => Some(Meaning::Unread),
                     meaning => meaning,
                 });
             }
@@ -223,14 +219,11 @@ impl<'a> Resolver<'a> {
         }
         if let Some(index) = self.step.columns.iter().position(|column| column.name == name) {
             let is_planning = matches!(self.purpose, Purpose::Planning | Purpose::Output);
-            return if is_planning && self.step.columns[index].uses_runtime_variables {
-                Err(too_early())
-            } else {
-                Ok(Op::Column(index))
-            };
+            let is_too_early = is_planning && self.step.columns[index].uses_runtime_variables;
+            return if is_too_early { Err(too_early()) } else { Ok(Op::Column(index)) };
         }
         if name == "here" {
-            return Ok(Op::Literal(self.own.folder().clone()));
+            return Ok(Op::Literal(Value::Dir(self.own.folder.clone())));
         }
         if self.step.names.iter().any(|defined| defined == name) {
             return Err(span
@@ -277,7 +270,6 @@ impl<'a> Resolver<'a> {
 }
 
 fn no_function(name: &Name) -> Diagnostic {
-    let mut known: Vec<&str> = SIGNATURES.iter().map(|signature| signature.name).collect();
-    known.sort_unstable();
+    let known = SIGNATURES.iter().map(|signature| signature.name).sorted_unstable();
     name.span.error(format!("there is no function `{}`", name.text)).suggest(&name.text, known)
 }

@@ -3,10 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::lang::expr::Name;
-use crate::lang::{Diagnostic, Value};
+use crate::lang::{Bytes, Diagnostic};
 
 pub const RESERVED: [&str; 5] = ["here", "steps", "true", "false", "none"];
 
@@ -20,13 +21,15 @@ pub enum Meaning {
     Unread,
 }
 
+#[derive(Default)]
 pub struct Namespace {
     meanings: FxHashMap<String, Meaning>,
     /// Each param's name and global, in the order of the file.
-    params: Vec<(String, usize)>,
+    pub params: Vec<(String, usize)>,
     /// `None` if every statement and import could be read.
     unread_names: Option<FxHashSet<String>>,
-    folder: Value,
+    /// The value of `here`.
+    pub folder: Bytes,
 }
 
 impl Namespace {
@@ -35,12 +38,7 @@ impl Namespace {
         let folder = file.parent().unwrap_or(file);
         let folder = std::env::current_dir().ok().and_then(|root| folder.strip_prefix(root).ok()).unwrap_or(folder);
         let folder = if folder.as_os_str().is_empty() { b"." } else { folder.as_os_str().as_bytes() };
-        Self {
-            meanings: FxHashMap::default(),
-            params: Vec::new(),
-            unread_names: None,
-            folder: Value::Dir(folder.into()),
-        }
+        Self { folder: folder.into(), ..Self::default() }
     }
 
     pub fn add(&mut self, name: &str, meaning: Meaning, is_param: bool) {
@@ -72,18 +70,7 @@ impl Namespace {
     }
 
     pub fn sorted_names(&self) -> Vec<&str> {
-        let mut names: Vec<&str> = self.meanings.keys().map(String::as_str).collect();
-        names.sort_unstable();
-        names
-    }
-
-    pub fn params(&self) -> &[(String, usize)] {
-        &self.params
-    }
-
-    /// The value of `here`.
-    pub fn folder(&self) -> &Value {
-        &self.folder
+        self.meanings.keys().map(String::as_str).sorted_unstable().collect()
     }
 
     pub fn no_step(&self, name: &Name) -> Diagnostic {

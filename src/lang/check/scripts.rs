@@ -2,7 +2,7 @@
 
 use super::names::Resolver;
 use crate::lang::parse::ScriptText;
-use crate::lang::placeholders::{self, Language, NearMiss};
+use crate::lang::placeholders::{self, Language};
 use crate::lang::{Diagnostic, Expr, Op, Placeholder, ScriptTemplate, Span};
 
 /// Without this, R would paste 100000 as `1e+05`. The value is just enough for integers up to 2^53, so tiny p-values
@@ -50,22 +50,9 @@ fn check_here_documents(language: Language, script: &ScriptText) -> Result<(), D
         None => format!("end its text with a line that holds only `{marker}`, indented like the script's first line"),
         Some((offset, why)) => {
             let line = source.text.bytes().take(script.position_in_source(offset)).filter(|&it| it == b'\n').count();
-            format!("the `{marker}` on line {} {}", line + 1, explanation(why))
+            format!("the `{marker}` on line {} {why}", line + 1)
         }
     };
     let error = Span::new(source, start, last + 1).error("this here-document is never closed");
     Err(error.note("the shell would take the rest of the script as text, and not run it").help(help))
-}
-
-fn explanation(why: NearMiss) -> &'static str {
-    match why {
-        NearMiss::Indented => "is indented; line it up with the script's least indented line",
-        NearMiss::IndentedWithSpaces => {
-            "is indented with spaces, and `<<-` removes only tabs; line it up with the script's least indented line"
-        }
-        NearMiss::BlanksAfter => "has blanks after it; remove them",
-        NearMiss::TextAfter => "has other text after it; give it a line of its own",
-        NearMiss::Continued => "is joined to the line before, which ends with a backslash; remove that backslash",
-        NearMiss::Misspelt => "is written differently; use the same capitals, and no quotes",
-    }
 }

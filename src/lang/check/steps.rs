@@ -80,15 +80,7 @@ fn add_loop(resolver: &mut Resolver, clauses: &mut Vec<Clause>, names: Vec<Name>
     let first = resolver.step.columns.len();
     for name in names {
         resolver.check_new_name(&name);
-        let Name { text: name, span } = name;
-        resolver.step.columns.push(Column {
-            name,
-            span,
-            role: Role::Loop,
-            expr: None,
-            uses_runtime_variables: false,
-            is_optional: false,
-        });
+        push_column(resolver, name, Role::Loop, None);
     }
     let columns = first..resolver.step.columns.len();
     let mut has_members = None;
@@ -116,10 +108,14 @@ fn add_column(resolver: &mut Resolver, role: Role, name: Option<Name>, expr: Exp
             resolver.report(error.help(format!("to set it, write {} = ...", name.text)));
         }
     }
-    let Name { text: name, span } = name.unwrap_or_else(|| Name { text: String::new(), span: expr.span.clone() });
-    let uses_runtime_variables = resolver.uses_runtime_variables(&expr);
-    let is_optional = expr.any(&mut |op| matches!(op, Op::Apply(Function::OptionalOutput)));
-    resolver.step.columns.push(Column { name, span, role, expr: Some(expr), uses_runtime_variables, is_optional });
+    let name = name.unwrap_or_else(|| Name { text: String::new(), span: expr.span.clone() });
+    push_column(resolver, name, role, Some(expr));
+}
+
+fn push_column(resolver: &mut Resolver, Name { text: name, span }: Name, role: Role, expr: Option<Expr>) {
+    let uses_runtime_variables = expr.iter().any(|expr| resolver.uses_runtime_variables(expr));
+    let is_optional = expr.iter().any(|expr| expr.any(&mut |op| matches!(op, Op::Apply(Function::OptionalOutput))));
+    resolver.step.columns.push(Column { name, span, role, expr, uses_runtime_variables, is_optional });
 }
 
 /// `is_own` tells a step's setting from a default at the top of the file.

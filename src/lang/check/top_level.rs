@@ -12,7 +12,7 @@ pub fn define(workflow: &mut Workflow, modules: Vec<Module>, namespaces: &[Names
     let mut steps = Vec::new();
     // Imported files come first, so that their importer's arguments replace their defaults.
     for (index, module) in modules.into_iter().enumerate().rev() {
-        steps.extend(define_module(workflow, module, index, namespaces, errors));
+        steps.extend(define_module(workflow, &mut Resolver::new(namespaces, &namespaces[index], errors), module));
     }
     steps.sort_by_key(|(index, _)| *index);
     workflow.steps = steps.into_iter().map(|(_, step)| step).collect();
@@ -22,15 +22,8 @@ pub fn define(workflow: &mut Workflow, modules: Vec<Module>, namespaces: &[Names
 }
 
 /// Returns the module's steps, each with its index in the workflow.
-fn define_module(
-    workflow: &mut Workflow,
-    module: Module,
-    index: usize,
-    namespaces: &[Namespace],
-    errors: &mut Vec<Diagnostic>,
-) -> Vec<(usize, Step)> {
-    let (namespace, is_main_file) = (&namespaces[index], index == 0);
-    let resolver = &mut Resolver::new(namespaces, namespace, errors);
+fn define_module(workflow: &mut Workflow, resolver: &mut Resolver, module: Module) -> Vec<(usize, Step)> {
+    let (namespaces, namespace, is_main_file) = (resolver.namespaces, resolver.own, module.prefix.is_empty());
     let (mut default_settings, mut bodies) = (Vec::new(), Vec::new());
     for statement in module.statements {
         let meaning = statement.names().first().and_then(|name| namespace.meaning(&name.text));
@@ -93,12 +86,12 @@ fn bind_arguments(
             resolver.report(expr.span.error("this argument has no name").help("write param = value"));
             continue;
         };
-        match imported.params().iter().find(|(param, _)| *param == name.text) {
+        match imported.params.iter().find(|(param, _)| *param == name.text) {
             Some((_, global)) => workflow.globals[*global].expr = Some(resolver.value(expr)),
             None if matches!(imported.meaning(&name.text), Some(Meaning::Unread)) => drop(resolver.value(expr)),
             None => {
                 let error = name.span.error(format!("the imported file has no param `{}`", name.text));
-                resolver.report(error.suggest(&name.text, imported.params().iter().map(|(param, _)| param)));
+                resolver.report(error.suggest(&name.text, imported.params.iter().map(|(param, _)| param)));
             }
         }
     }
@@ -106,7 +99,7 @@ fn bind_arguments(
 
 /// Reports each param of an imported file that has neither a default nor an argument.
 fn require_params(workflow: &mut Workflow, resolver: &mut Resolver, imported: &Namespace, alias: &Name) {
-    for (param, global) in imported.params() {
+    for (param, global) in &imported.params {
         workflow.globals[*global].expr.get_or_insert_with(|| {
             let error = alias.span.error(format!("the imported file needs a value for `{param}`"));
             let error = error.help(format!("give it after the name: as {}({param} = ...)", alias.text));

@@ -4,12 +4,11 @@ use std::rc::Rc;
 
 use super::tables::{Frame, Tables};
 use super::values::{GlobalState, Values};
-use super::{Answer, Asker, Id, NoValue, Search, World, expected, refuse, truth};
-use super::{listfile, lists, operators, reading, search, text};
+use super::{Answer, Asker, Id, NoValue, World, expected, refuse, truth};
+use super::{listfile, lists, operators, reading, search, sheets, text};
 use crate::lang::expr::Name;
 use crate::lang::limits::{self, DEEPEST, ListMemory, ValueSize};
-use crate::lang::{Assert, Bytes, Diagnostic, Expr, Function, List, Op, Role, RowId, RuntimeVariable, Slot, Span};
-use crate::lang::{Value, Workflow};
+use crate::lang::{Assert, Diagnostic, Expr, Function, List, Op, Role, RowId, RuntimeVariable, Slot, Value, Workflow};
 
 pub type RuntimeVariables<'a> = &'a dyn Fn(RuntimeVariable) -> Value;
 
@@ -33,9 +32,9 @@ impl Scope<'_> {
 /// It evaluates on behalf of one asker, and is cheap to make.
 #[derive(Clone, Copy)]
 pub struct Evaluator<'a> {
-    values: &'a Values,
-    world: &'a dyn World,
-    asker: Asker,
+    pub(super) values: &'a Values,
+    pub(super) world: &'a dyn World,
+    pub(super) asker: Asker,
 }
 
 impl<'a> Evaluator<'a> {
@@ -55,24 +54,8 @@ impl<'a> Evaluator<'a> {
         self.values.tables.workflow()
     }
 
-    pub(super) fn read(&self, path: &[u8]) -> Answer<Vec<u8>> {
-        self.world.read(self.asker, path)
-    }
-
-    pub(super) fn size_of(&self, path: &[u8]) -> Answer<u64> {
-        self.world.size(self.asker, path)
-    }
-
     pub(super) fn exists(&self, path: &[u8]) -> Answer<bool> {
         self.world.exists(self.asker, path)
-    }
-
-    pub(super) fn find(&self, search: &Rc<Search>, span: &Span) -> Answer<Vec<Bytes>> {
-        self.world.find(self.asker, search, span)
-    }
-
-    pub(super) fn look_up(&self, step: usize, keys: &[Value]) -> Answer<Option<RowId>> {
-        self.values.indexes[step].look_up(self, step, keys)
     }
 
     fn frame_of(&self, task: Id) -> Frame {
@@ -104,11 +87,8 @@ impl<'a> Evaluator<'a> {
             return Ok(());
         }
         let message = assert.message.as_ref().map(|message| self.value(message, task, None)).transpose()?;
-        Err(assert
-            .condition
-            .span
-            .error(message.map_or("this condition is false".to_owned(), |it| it.to_string()))
-            .into())
+        let message = message.map_or("this condition is false".to_owned(), |it| it.to_string());
+        Err(assert.condition.span.error(message).into())
     }
 
     pub fn global(&self, index: usize) -> Answer<Value> {
@@ -194,20 +174,10 @@ impl<'a> Evaluator<'a> {
                 scope.marks.push((*function, paths.clone()));
                 Ok(paths)
             }
-            (Op::Apply(Function::Table), [file]) => {
-                self.values.sheets.table(self, &self.eval(file, scope)?, &expr.span)
-            }
+            (Op::Apply(Function::Table), [file]) => sheets::table(self, &self.eval(file, scope)?, &expr.span),
             (Op::Apply(function @ (Function::Glob | Function::Match)), [folder, pattern, empty]) => {
                 let (folder, pattern) = (self.eval(folder, scope)?, self.eval(pattern, scope)?);
-                search::search(
-                    self,
-                    &self.values.matchers,
-                    *function,
-                    &folder,
-                    &pattern,
-                    self.test(empty, scope)?,
-                    &expr.span,
-                )
+                search::search(self, *function, [&folder, &pattern], self.test(empty, scope)?, &expr.span)
             }
             (Op::Apply(Function::Ok), [rows]) => self.succeeded(&self.rows(rows, scope)?),
             (Op::Mistake(error), _) => Err(error.clone().into()),
@@ -265,7 +235,7 @@ impl<'a> Evaluator<'a> {
             let Some(result) = kept? else { return Ok(()) };
             tally.add(&result)?;
             match result {
-                Value::List(inner) if flattens => results.extend(inner.items.iter().cloned()),
+                Value::List(inner) if flattens => results.extend(inner.iter().cloned()),
                 result => results.push(result),
             }
             Ok(limits::check_items(results.len())?)
@@ -301,7 +271,7 @@ impl<'a> Evaluator<'a> {
     pub(super) fn unpack(&self, item: &Value, count: usize, mut bind: impl FnMut(Value)) -> Answer<()> {
         match item {
             _ if count == 1 => bind(item.clone()),
-            Value::List(parts) if parts.items.len() == count => parts.items.iter().cloned().for_each(bind),
+            Value::List(parts) if parts.len() == count => parts.iter().cloned().for_each(bind),
             _ => return expected(&format!("a list of {count} items"), item),
         }
         Ok(())
@@ -317,7 +287,7 @@ impl<'a> Evaluator<'a> {
             Value::List(_) | Value::Rows(_) => {
                 let list = self.list_once(owner)?;
                 let mut column = self.each(&list.items, |item| self.field(item, name))?;
-                if matches!(list.items.first(), Some(Value::Row(_))) {
+                if matches!(list.first(), Some(Value::Row(_))) {
                     column.retain(|value| !value.is_none());
                 }
                 Ok(Value::list(column))
@@ -333,13 +303,10 @@ impl<'a> Evaluator<'a> {
             (F::Size, [files]) => reading::size(self, files).map(Value::Size),
             (F::InputFiles, [paths]) => reading::as_files(self, paths.clone()),
             (F::Optional, [path]) => reading::optional_input(self, path),
-            (F::Listfile, [items]) => listfile::listfile(self, self.list(items)?, None),
+            (F::Listfile, [items]) => listfile::listfile(self, self.list(items)?, None).map(Value::Listfile),
             (F::Fileset, [prefix, endings]) => reading::fileset(prefix, &self.list(endings)?.items),
             (F::Join, [items, separator]) => text::concatenate(&self.list(items)?.items, Some(separator)),
-            (F::Range | F::Len | F::Enumerate | F::Zip | F::Chunks | F::Unique | F::Flatten | F::Sum, _) => {
-                lists::apply(self, function, arguments)
-            }
-            _ => text::apply(function, arguments),
+            _ => lists::apply(self, function, arguments),
         }
     }
 
@@ -379,14 +346,10 @@ impl<'a> Evaluator<'a> {
                 Some(record.fields.names.iter().cloned().zip(record.values.iter().cloned()).collect())
             }
             Value::Row(row) => {
-                let columns = self
-                    .tables()
-                    .step_of(*row)
-                    .columns
-                    .iter()
-                    .filter(|it| !it.name.is_empty() && !it.uses_runtime_variables);
-                let names: Vec<&String> = columns.map(|column| &column.name).collect();
-                Some(self.each(&names, |name| Ok(((*name).clone(), self.row_field(*row, name)?)))?)
+                let columns = &self.tables().step_of(*row).columns;
+                let named: Vec<_> =
+                    columns.iter().filter(|it| !it.name.is_empty() && !it.uses_runtime_variables).collect();
+                Some(self.each(&named, |column| Ok((column.name.clone(), self.row_field(*row, &column.name)?)))?)
             }
             _ => None,
         })
@@ -401,7 +364,7 @@ impl<'a> Evaluator<'a> {
             Diagnostic::new(format!("the step `{}` has no task, since its `when` does not hold", step.name))
                 .help("use it under the same condition, as in `x if condition else y`")
         };
-        Ok(self.list(&whole)?.items.first().cloned().ok_or_else(error)?)
+        Ok(self.list(&whole)?.first().cloned().ok_or_else(error)?)
     }
 
     pub fn list(&self, value: &Value) -> Answer<Rc<List>> {

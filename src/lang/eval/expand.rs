@@ -53,7 +53,9 @@ pub fn expand(evaluator: &Evaluator, id: Id, nodes: &mut dyn NodeMaker) -> Optio
         Expansion { evaluator, nodes, step, frame, first_clause: clause, slots, outputs, is_over_limit };
     match (follows, step.clauses.get(clause)) {
         (Some(upstream), Some(Clause::For { list, .. })) if tables.feeds_itself(row, upstream) => {
-            let error = list.span.error("this loop goes over rows that it would have to make itself");
+            let error = list
+                .span
+                .error("this loop can't start, because its list includes tasks that the loop itself would make");
             expansion.suspend(clause, None, error.help("name single earlier rows instead, as in step[n - 1]").into());
         }
         (Some(upstream), Some(Clause::For { columns, .. })) => {
@@ -111,10 +113,6 @@ fn too_many_tasks(step: &Step) -> Diagnostic {
 }
 
 impl Expansion<'_> {
-    fn scope(&self) -> Scope<'static> {
-        Scope::of(self.frame)
-    }
-
     fn run(&mut self, clause: usize) {
         if let Err(cause) = self.try_run(clause) {
             self.suspend(clause, None, cause);
@@ -126,18 +124,17 @@ impl Expansion<'_> {
         match self.step.clauses.get(clause) {
             None => self.add_row()?,
             Some(Clause::When(condition)) => {
-                if evaluator.test(condition, &mut self.scope())? {
+                if evaluator.test(condition, &mut Scope::of(self.frame))? {
                     self.run(clause + 1);
                 }
             }
             Some(Clause::For { columns, list: expr }) => {
                 // What stands above this loop is worked out once for all its turns, if it can be yet.
-                for column in (0..columns.start).filter(|column| self.step.columns[*column].role == Role::Let) {
-                    if !self.step.columns[column].uses_runtime_variables {
-                        let _ = evaluator.cell(self.frame, column, None);
-                    }
+                let above = self.step.with_role(Role::Let).take_while(|(index, _)| *index < columns.start);
+                for (index, _) in above.filter(|(_, column)| !column.uses_runtime_variables) {
+                    let _ = evaluator.cell(self.frame, index, None);
                 }
-                match evaluator.eval(expr, &mut self.scope())? {
+                match evaluator.eval(expr, &mut Scope::of(self.frame))? {
                     Value::Rows(rows) if columns.len() == 1 => self.loop_over_rows(clause, columns.start, &rows.slots),
                     value => {
                         let list = evaluator.list(&value).map_err(|cause| cause.at(&expr.span))?;
@@ -201,12 +198,12 @@ impl Expansion<'_> {
         match self.step.clauses.get(clause) {
             None => *count += 1,
             Some(Clause::When(condition)) => {
-                if evaluator.test(condition, &mut self.scope())? {
+                if evaluator.test(condition, &mut Scope::of(self.frame))? {
                     self.count_rows(clause + 1, count)?;
                 }
             }
             Some(Clause::For { columns, list }) => {
-                let list = evaluator.list_once(&evaluator.eval(list, &mut self.scope())?)?;
+                let list = evaluator.list_once(&evaluator.eval(list, &mut Scope::of(self.frame))?)?;
                 if clause + 1 == self.step.clauses.len() {
                     *count += list.len();
                     return Ok(());
@@ -231,7 +228,7 @@ impl Expansion<'_> {
         self.outputs.clear();
         for (index, column) in self.step.with_role(Role::Output) {
             let Some(expr) = &column.expr else { continue };
-            let mut scope = self.scope();
+            let mut scope = Scope::of(self.frame);
             let value = self.evaluator.eval(expr, &mut scope)?;
             let value = reading::as_output(self.evaluator, value).map_err(|cause| cause.at(&expr.span))?;
             self.declare(index, &value, &scope.marks).map_err(|error| error.at(&expr.span))?;
@@ -277,7 +274,7 @@ fn each_path(value: &Value, visit: &mut dyn FnMut(&Bytes, bool)) {
         Value::File(path) => visit(path, false),
         Value::Dir(path) => visit(path, true),
         Value::Fileset(set) => set.members.iter().for_each(|path| visit(path, false)),
-        Value::List(list) => list.items.iter().for_each(|item| each_path(item, visit)),
+        Value::List(list) => list.iter().for_each(|item| each_path(item, visit)),
         _ => {}
     }
 }

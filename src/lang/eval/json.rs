@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use crate::lang::{Fields, Value, limits};
@@ -92,15 +93,11 @@ impl<'de> Visitor<'de> for Reader {
 
     /// Of a key that is given twice the last value counts, as in Python.
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let (mut names, mut values, mut positions) = (Vec::new(), Vec::new(), FxHashMap::default());
+        let mut fields = IndexMap::with_hasher(FxBuildHasher);
         while let Some((name, Json(value))) = map.next_entry::<String, _>()? {
-            let position = *positions.entry(name.clone()).or_insert(names.len());
-            if position == names.len() {
-                names.push(name);
-                values.push(Value::None);
-            }
-            values[position] = value;
+            fields.insert(name, value);
         }
+        let (names, values): (_, Vec<_>) = fields.into_iter().unzip();
         Ok(Value::record(Fields::new(names, None), values))
     }
 }

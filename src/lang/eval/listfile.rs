@@ -5,11 +5,11 @@ use std::rc::Rc;
 use bstr::ByteSlice;
 
 use super::{Answer, Evaluator, expected, lists, refuse};
-use crate::lang::{Diagnostic, Function, List, Listfile, Value};
+use crate::lang::{Diagnostic, List, Listfile, Value};
 use crate::record::{Digest, STATE_FOLDER};
 
 /// `root` makes its paths absolute.
-pub fn listfile(evaluator: &Evaluator, items: Rc<List>, root: Option<&[u8]>) -> Answer<Value> {
+pub fn listfile(evaluator: &Evaluator, items: Rc<List>, root: Option<&[u8]>) -> Answer<Rc<Listfile>> {
     let spell = |item: &Value| match item {
         Value::None => Ok(Vec::new()),
         _ => super::render::located(item, root)
@@ -29,8 +29,7 @@ pub fn listfile(evaluator: &Evaluator, items: Rc<List>, root: Option<&[u8]>) -> 
         written.map_err(|error| Diagnostic::new(error.to_string()))?;
         ending = "csv";
     } else {
-        let flat = evaluator.list(&lists::apply(evaluator, Function::Flatten, &[Value::List(items.clone())])?)?;
-        for item in flat.items.iter().filter(|item| !item.is_none()) {
+        for item in lists::flatten(evaluator, &Value::List(items.clone()))?.iter().filter(|item| !item.is_none()) {
             let line = spell(item)?;
             if line.contains(&b'\n') {
                 return refuse(format!("{:?} has a line break, so it can't be a line of a listfile", line.as_bstr()));
@@ -39,7 +38,7 @@ pub fn listfile(evaluator: &Evaluator, items: Rc<List>, root: Option<&[u8]>) -> 
         }
     }
     let path = format!("{STATE_FOLDER}/lists/{}.{ending}", Digest::of(&content));
-    Ok(Value::Listfile(Rc::new(Listfile { path: path.as_bytes().into(), content, items })))
+    Ok(Rc::new(Listfile { path: path.as_bytes().into(), content, items }))
 }
 
 /// With the fields of the records in it as its own, such as `s.id`.

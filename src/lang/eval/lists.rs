@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 
 use bstr::ByteSlice;
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::operators::{apply_to_scalars, compare};
-use super::{Answer, Evaluator, NoValue, digests, expected, integer, naming, refuse, text, truth};
+use super::{Answer, Evaluator, NoValue, digests, expected, integer, lookup, naming, refuse, text, truth};
 use crate::lang::expr::Binary;
 use crate::lang::function::Function;
 use crate::lang::limits::check_items;
@@ -25,7 +26,11 @@ fn position(index: i64, length: usize) -> Answer<usize> {
     let from_start = usize::try_from(if index < 0 { index + length as i64 } else { index });
     match from_start {
         Ok(position) if position < length => Ok(position),
-        _ => refuse(format!("there is no item {index} among {length}; they count from 0")),
+        _ => {
+            let items = if length == 1 { "item" } else { "items" };
+            let error = Diagnostic::new(format!("the index {index} is out of range for {length} {items}"));
+            Err(error.help("the first item has the index 0, and the last has -1").into())
+        }
     }
 }
 
@@ -53,7 +58,7 @@ pub fn index(evaluator: &Evaluator, owner: &Value, keys: &[Value]) -> Answer<Val
     match (owner, keys) {
         (Value::Rows(rows), _) if rows.is_whole => {
             let step = &evaluator.workflow().steps[rows.step];
-            let row = evaluator.look_up(rows.step, keys)?.ok_or_else(|| {
+            let row = lookup::row(evaluator, rows.step, keys)?.ok_or_else(|| {
                 let names: Vec<&str> = step.keys.iter().map(|column| step.columns[*column].name.as_str()).collect();
                 Diagnostic::new(format!("there is no task {}", naming::name(evaluator.tables(), step, keys)))
                     .help(format!("a task is looked up by its loop values: {}[{}]", step.name, names.join(", ")))
@@ -65,7 +70,7 @@ pub fn index(evaluator: &Evaluator, owner: &Value, keys: &[Value]) -> Answer<Val
                 let characters = characters(whole)?;
                 Ok(text::derived(owner, characters[position(*index, characters.len())?]))
             }
-            None => evaluator.list(owner).and_then(|list| Ok(list.items[position(*index, list.items.len())?].clone())),
+            None => evaluator.list(owner).and_then(|list| Ok(list.items[position(*index, list.len())?].clone())),
         },
         (_, [key]) => evaluator.field(owner, &super::bytes(key)?.to_str_lossy()),
         _ => refuse("only a step takes several keys"),
@@ -79,9 +84,10 @@ pub fn slice(evaluator: &Evaluator, owner: &Value, bounds: &[Value]) -> Answer<V
         return Ok(text::derived(owner, &taken.concat()));
     }
     let list = evaluator.list(owner)?;
-    Ok(Value::list(sliced(bounds, list.items.len())?.into_iter().map(|at| list.items[at].clone()).collect()))
+    Ok(Value::list(sliced(bounds, list.len())?.into_iter().map(|at| list.items[at].clone()).collect()))
 }
 
+/// Leaves the functions that are not about lists to [`text::apply`].
 pub fn apply(evaluator: &Evaluator, function: Function, arguments: &[Value]) -> Answer<Value> {
     use Function as F;
     let items = match (function, arguments) {
@@ -89,15 +95,11 @@ pub fn apply(evaluator: &Evaluator, function: Function, arguments: &[Value]) -> 
         (F::Range, [start, end, stride @ ..]) => {
             range(integer(start)?, integer(end)?, stride.first().map_or(Ok(1), integer)?)?.map(Value::Int).collect()
         }
-        (F::Len, [value]) => {
-            let in_text = value.bytes().map(|text| Ok(text.chars().count()));
-            return Ok(Value::Int(
-                in_text.unwrap_or_else(|| evaluator.list(value).map(|list| list.items.len()))? as i64
-            ));
-        }
+        (F::Len, [value]) if let Some(text) = value.bytes() => return Ok(Value::Int(text.chars().count() as i64)),
+        (F::Len, [list]) => return Ok(Value::Int(evaluator.list(list)?.len() as i64)),
         (F::Sum, [list]) => {
             let list = evaluator.list(list)?;
-            let Some((first, rest)) = list.items.split_first() else { return Ok(Value::Int(0)) };
+            let Some((first, rest)) = list.split_first() else { return Ok(Value::Int(0)) };
             if first.bytes().is_some() {
                 return expected("numbers", first);
             }
@@ -105,35 +107,34 @@ pub fn apply(evaluator: &Evaluator, function: Function, arguments: &[Value]) -> 
         }
         (F::Enumerate, [list]) => {
             let pair = |(item, index): (&Value, i64)| Value::list(vec![Value::Int(index), item.clone()]);
-            evaluator.list(list)?.items.iter().zip(0..).map(pair).collect()
+            evaluator.list(list)?.iter().zip(0..).map(pair).collect()
         }
         (F::Zip, lists) => {
             let lists = evaluator.each(lists, |list| evaluator.list(list))?;
-            let lengths: Vec<usize> = lists.iter().map(|list| list.items.len()).collect();
+            let lengths: Vec<usize> = lists.iter().map(|list| list.len()).collect();
             if lengths.iter().any(|length| *length != lengths[0]) {
                 return refuse(format!("`zip` needs lists of one length, but these have {lengths:?} items"));
             }
             (0..lengths[0]).map(|at| Value::list(lists.iter().map(|list| list.items[at].clone()).collect())).collect()
         }
         (F::Chunks, [list, size]) => match usize::try_from(integer(size)?) {
-            Ok(size @ 1..) => {
-                evaluator.list(list)?.items.chunks(size).map(|chunk| Value::list(chunk.to_vec())).collect()
-            }
+            Ok(size @ 1..) => evaluator.list(list)?.chunks(size).map(|chunk| Value::list(chunk.to_vec())).collect(),
             _ => return refuse("a chunk must have at least 1 item"),
         },
         (F::Unique, [list]) => {
             let (list, mut seen) = (evaluator.list(list)?, FxHashSet::default());
             let digests = evaluator.each(&list.items, |item| digests::digest(evaluator, item))?;
-            list.items.iter().zip(digests).filter(|(_, it)| seen.insert(*it)).map(|(item, _)| item.clone()).collect()
+            list.iter().zip(digests).filter(|(_, it)| seen.insert(*it)).map(|(item, _)| item.clone()).collect()
         }
-        (F::Flatten, [list]) => {
-            let mut flat = Vec::new();
-            flatten_into(evaluator, list, &mut flat)?;
-            flat
-        }
-        _ => return refuse("these are not the arguments that this function takes"),
+        (F::Flatten, [list]) => flatten(evaluator, list)?,
+        _ => return text::apply(function, arguments),
     };
     Ok(Value::list(items))
+}
+
+pub fn flatten(evaluator: &Evaluator, list: &Value) -> Answer<Vec<Value>> {
+    let mut flat = Vec::new();
+    flatten_into(evaluator, list, &mut flat).map(|()| flat)
 }
 
 fn flatten_into(evaluator: &Evaluator, list: &Value, flat: &mut Vec<Value>) -> Answer<()> {
@@ -168,7 +169,7 @@ pub fn apply_with_key(
     let list = evaluator.list(list)?;
     let keys = evaluator.each(&list.items, key)?;
     if matches!(function, Function::Group | Function::GroupAsKnown) {
-        return group(evaluator, keys, list.items.iter().cloned(), Value::list);
+        return group(evaluator, keys, list.iter().cloned(), Value::list);
     }
     let mut keyed: Vec<(&Value, &Value)> = keys.iter().zip(&list.items).collect();
     if let Some(odd) = keys.iter().find(|key| !are_comparable(&keys[0], key)) {
@@ -194,23 +195,18 @@ fn group<T>(
     members: impl IntoIterator<Item = T>,
     gather: impl Fn(Vec<T>) -> Value,
 ) -> Answer<Value> {
-    let mut positions = FxHashMap::default();
-    let mut groups: Vec<(Value, Vec<T>)> = Vec::new();
+    let mut groups = IndexMap::with_hasher(FxBuildHasher);
     for (key, member) in keys.into_iter().zip(members) {
-        let position = *positions.entry(digests::digest(evaluator, &key)?).or_insert(groups.len());
-        if position == groups.len() {
-            groups.push((key, Vec::new()));
-        }
-        groups[position].1.push(member);
+        groups.entry(digests::digest(evaluator, &key)?).or_insert((key, Vec::new())).1.push(member);
     }
-    Ok(Value::list(groups.into_iter().map(|(key, members)| Value::list(vec![key, gather(members)])).collect()))
+    Ok(Value::list(groups.into_values().map(|(key, members)| Value::list(vec![key, gather(members)])).collect()))
 }
 
 /// Stricter than [`compare`], so that keys which all pass against one of them have a total order.
 fn are_comparable(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::List(a), Value::List(b)) => {
-            a.items.len() == b.items.len() && a.items.iter().zip(&b.items).all(|(a, b)| are_comparable(a, b))
+            a.len() == b.len() && a.iter().zip(&b.items).all(|(a, b)| are_comparable(a, b))
         }
         _ => compare(a, b).is_some() && compare(b, a).is_some(),
     }

@@ -36,61 +36,58 @@ impl RowIndex {
         let pending = RefCell::new(PendingRows { open: vec![first_pending], ..PendingRows::default() });
         Self { by_key: RefCell::default(), by_name: RefCell::default(), pending }
     }
+}
 
-    pub fn look_up(&self, evaluator: &Evaluator, index: usize, keys: &[Value]) -> Answer<Option<RowId>> {
-        let (tables, step) = (evaluator.tables(), &evaluator.workflow().steps[index]);
-        let loops: Vec<usize> = step.with_role(Role::Loop).map(|(column, _)| column).collect();
-        let keys: Vec<Value> = match keys.len() == loops.len() {
-            true => {
-                loops.iter().zip(keys).filter(|(at, _)| step.keys.contains(at)).map(|(_, key)| key.clone()).collect()
-            }
-            false => keys.to_vec(),
-        };
-        let find = |known: &RefCell<TaskRows>, wanted: Digest, digest_of: &dyn Fn(Value) -> Answer<Digest>| {
-            let mut known = known.borrow_mut();
-            for row in tables.tasks_of(index)[known.indexed..].iter().map(|task| tables.row_of(*task)) {
-                known.rows.entry(digest_of(Value::Row(row))?).and_modify(|found| *found = None).or_insert(Some(row));
-                known.indexed += 1;
-            }
-            Answer::Ok(known.rows.get(&wanted).copied())
-        };
-        let by_key = digests::digest_of_keys(evaluator, &keys)?;
-        let mut found = find(&self.by_key, by_key, &|row| digests::digest(evaluator, &row))?;
-        if found.is_none() && keys.iter().all(|key| key.spelling().is_some()) {
-            let by_name = naming::digest_of_labels(tables, &keys);
-            found = find(&self.by_name, by_name, &|row| Ok(naming::digest_of_labels(tables, &[row])))?;
+pub fn row(evaluator: &Evaluator, index: usize, keys: &[Value]) -> Answer<Option<RowId>> {
+    let RowIndex { by_key: rows_by_key, by_name: rows_by_name, .. } = &evaluator.values.indexes[index];
+    let (tables, step) = (evaluator.tables(), &evaluator.workflow().steps[index]);
+    let loops: Vec<usize> = step.with_role(Role::Loop).map(|(column, _)| column).collect();
+    // A loop variable that is no key, such as a group's members, may be given or left out.
+    let is_key = |at: usize| keys.len() != loops.len() || step.keys.contains(&loops[at]);
+    let keys: Vec<Value> = (0..keys.len()).filter(|at| is_key(*at)).map(|at| keys[at].clone()).collect();
+    let find = |known: &RefCell<TaskRows>, wanted: Digest, digest_of: &dyn Fn(Value) -> Answer<Digest>| {
+        let mut known = known.borrow_mut();
+        for row in tables.tasks_of(index)[known.indexed..].iter().map(|task| tables.row_of(*task)) {
+            known.rows.entry(digest_of(Value::Row(row))?).and_modify(|found| *found = None).or_insert(Some(row));
+            known.indexed += 1;
         }
-        match found {
-            Some(None) => {
-                Err(Diagnostic::new(format!("several tasks have the name {}", naming::name(tables, step, &keys)))
-                    .help("loop over values that differ, for example with unique() or enumerate()")
-                    .into())
-            }
-            None if !tables.is_expanded(index) => {
-                self.await_row(evaluator, index, [by_key, naming::digest_of_labels(tables, &keys)]).map(|()| None)
-            }
-            found => Ok(found.flatten()),
+        Answer::Ok(known.rows.get(&wanted).copied())
+    };
+    let by_key = digests::digest_of_keys(evaluator, &keys)?;
+    let mut found = find(rows_by_key, by_key, &|row| digests::digest(evaluator, &row))?;
+    if found.is_none() && keys.iter().all(|key| key.spelling().is_some()) {
+        let by_name = naming::digest_of_labels(tables, &keys);
+        found = find(rows_by_name, by_name, &|row| Ok(naming::digest_of_labels(tables, &[row])))?;
+    }
+    match found {
+        Some(None) => {
+            let error = Diagnostic::new(format!("several tasks have the name {}", naming::name(tables, step, &keys)));
+            Err(error.help("loop over values that differ, for example with unique() or enumerate()").into())
+        }
+        None if !tables.is_expanded(index) => {
+            await_row(evaluator, index, [by_key, naming::digest_of_labels(tables, &keys)]).map(|()| None)
+        }
+        found => Ok(found.flatten()),
+    }
+}
+
+/// Waits for the pending rows that may yet give a row with one of these digests.
+fn await_row(evaluator: &Evaluator, step: usize, wanted: [Digest; 2]) -> Answer<()> {
+    let (tables, mut pending) = (evaluator.tables(), evaluator.values.indexes[step].pending.borrow_mut());
+    for row in &tables.pending_rows_of(step)[pending.indexed..] {
+        pending.indexed += 1;
+        let Ok(by_key) = digests::digest(evaluator, &Value::Row(*row)) else {
+            pending.open.push(*row);
+            continue;
+        };
+        for digest in [by_key, naming::digest_of_labels(tables, &[Value::Row(*row)])] {
+            pending.by_digest.entry(digest).or_default().push(*row);
         }
     }
-
-    /// Waits for the pending rows that may yet give a row with one of these digests.
-    fn await_row(&self, evaluator: &Evaluator, step: usize, wanted: [Digest; 2]) -> Answer<()> {
-        let (tables, mut pending) = (evaluator.tables(), self.pending.borrow_mut());
-        for row in &tables.pending_rows_of(step)[pending.indexed..] {
-            pending.indexed += 1;
-            let Ok(by_key) = digests::digest(evaluator, &Value::Row(*row)) else {
-                pending.open.push(*row);
-                continue;
-            };
-            for digest in [by_key, naming::digest_of_labels(tables, &[Value::Row(*row)])] {
-                pending.by_digest.entry(digest).or_default().push(*row);
-            }
-        }
-        while pending.open.pop_if(|row| !tables.is_unexpanded(*row)).is_some() {}
-        if !pending.open.is_empty() {
-            return evaluator.list(&tables.whole(step)).map(drop);
-        }
-        let mut alike = wanted.iter().filter_map(|digest| pending.by_digest.get(digest)).flatten();
-        alike.find(|row| tables.is_unexpanded(**row)).map_or(Ok(()), |row| Err(NoValue::Wait(tables.id_of(*row))))
+    while pending.open.pop_if(|row| !tables.is_unexpanded(*row)).is_some() {}
+    if !pending.open.is_empty() {
+        return evaluator.list(&tables.whole(step)).map(drop);
     }
+    let mut alike = wanted.iter().filter_map(|digest| pending.by_digest.get(digest)).flatten();
+    alike.find(|row| tables.is_unexpanded(**row)).map_or(Ok(()), |row| Err(NoValue::Wait(tables.id_of(*row))))
 }

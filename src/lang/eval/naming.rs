@@ -22,7 +22,7 @@ fn labels(tables: &Tables, value: &Value, most: usize, visit: &mut dyn FnMut(&Va
                 unvisited.extend(known.rev());
             }
             Value::List(list) => match &list.items[..] {
-                [first, .., last] if list.items.len() > most => {
+                [first, .., last] if list.len() > most => {
                     unvisited.extend([last.clone(), Value::text(".."), first.clone()]);
                 }
                 items => unvisited.extend(items.iter().rev().cloned()),

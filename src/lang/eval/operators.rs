@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use bstr::ByteSlice;
 
 use super::evaluator::Scope;
-use super::{Answer, Evaluator, NoValue, bytes, digests, expected, text};
+use super::{Answer, Evaluator, NoValue, bytes, digests, expected, lookup, text};
 use crate::lang::expr::Binary;
 use crate::lang::quantity::whole;
 use crate::lang::{Diagnostic, Expr, Value, limits};
@@ -26,7 +26,7 @@ pub fn binary(evaluator: &Evaluator, operator: Binary, left: &Expr, right: &Expr
         ),
         Binary::Add if is_list(&left) && is_list(&right) => {
             let (left, right) = (evaluator.list(&left)?, evaluator.list(&right)?);
-            limits::check_items(left.items.len() + right.items.len())?;
+            limits::check_items(left.len() + right.len())?;
             Value::list([&left.items[..], &right.items[..]].concat())
         }
         _ => apply_to_scalars(operator, &left, &right)?,
@@ -35,13 +35,13 @@ pub fn binary(evaluator: &Evaluator, operator: Binary, left: &Expr, right: &Expr
 
 fn contains(evaluator: &Evaluator, whole: &Value, part: &Value) -> Answer<bool> {
     match whole {
-        Value::Rows(rows) if rows.is_whole => Ok(evaluator.look_up(rows.step, std::slice::from_ref(part))?.is_some()),
+        Value::Rows(rows) if rows.is_whole => {
+            Ok(lookup::row(evaluator, rows.step, std::slice::from_ref(part))?.is_some())
+        }
         Value::Record(record) => Ok(record.fields.position(&bytes(part)?.to_str_lossy()).is_some()),
         Value::List(_) | Value::Rows(_) => {
             let (list, wanted) = (evaluator.list(whole)?, digests::digest(evaluator, part)?);
-            if let Some(first) =
-                list.items.first().filter(|first| first.spelling().is_some() && part.spelling().is_some())
-            {
+            if let Some(first) = list.first().filter(|first| first.spelling().is_some() && part.spelling().is_some()) {
                 // Text is never among numbers, and an author who asks has forgotten int().
                 apply_to_scalars(Binary::Equal, part, first)?;
             }
@@ -81,8 +81,8 @@ pub fn compare(left: &Value, right: &Value) -> Option<Ordering> {
         (Value::Int(0), Value::Size(b) | Value::Duration(b)) => Some(0.cmp(b)),
         (Value::List(a), Value::List(b)) => {
             let first_difference =
-                a.items.iter().zip(&b.items).map(|(a, b)| compare(a, b)).find(|it| *it != Some(Ordering::Equal));
-            first_difference.unwrap_or(Some(a.items.len().cmp(&b.items.len())))
+                a.iter().zip(&b.items).map(|(a, b)| compare(a, b)).find(|it| *it != Some(Ordering::Equal));
+            first_difference.unwrap_or(Some(a.len().cmp(&b.len())))
         }
         _ => match (number(left), number(right)) {
             // Not-a-number comes last, so that it never wins a `min`.
@@ -97,7 +97,7 @@ pub fn apply_to_scalars(operator: Binary, left: &Value, right: &Value) -> Result
         let error =
             Diagnostic::new(format!("`{}` does not work on {} and {}", operator.symbol(), left.kind(), right.kind()));
         match (left.bytes().is_some() != right.bytes().is_some(), left) {
-            (true, _) => error.help("a table's cells are text: convert with int(), float() or str()"),
+            (true, _) => error.help("convert one side with int(), float() or str(); a sheet's cell is always text"),
             (_, Value::Size(_) | Value::Duration(_)) => error.help("give the number a unit, as in 1G or 30m"),
             _ => error,
         }
@@ -132,8 +132,19 @@ pub fn apply_to_scalars(operator: Binary, left: &Value, right: &Value) -> Result
         }
         _ => quantities(operator, left, right),
     };
-    let out_of_range = || Diagnostic::new(format!("{left} {} {right} is out of range", operator.symbol()));
-    result.ok_or_else(mismatch)?.ok_or_else(out_of_range)
+    result.ok_or_else(mismatch)?.ok_or_else(|| {
+        let reason = match (left, right) {
+            _ if divides_by_zero(operator, right) => "it divides by zero",
+            (Value::Int(_), Value::Int(_)) => "the result is too large for an int",
+            _ => "the result would be negative or too large",
+        };
+        Diagnostic::new(format!("{left} {} {right} can't be worked out, because {reason}", operator.symbol()))
+    })
+}
+
+fn divides_by_zero(operator: Binary, right: &Value) -> bool {
+    matches!(operator, Binary::Divide | Binary::FloorDivide | Binary::Remainder)
+        && matches!(right, Value::Int(0) | Value::Float(0.0) | Value::Size(0) | Value::Duration(0))
 }
 
 /// Rounds down, as Python does.
@@ -179,7 +190,7 @@ fn quantities(operator: Binary, left: &Value, right: &Value) -> Option<Option<Va
         _ => return None,
     };
     Some(match unit {
-        _ if b == 0.0 && matches!(operator, Binary::Divide | Binary::FloorDivide | Binary::Remainder) => None,
+        _ if divides_by_zero(operator, right) => None,
         Unit::Bytes => whole(amount).map(Value::Size),
         Unit::Seconds => whole(amount).map(Value::Duration),
         // `mem / 1M` must read as 4096, since tools refuse 4096.0.

@@ -8,11 +8,11 @@ use super::{Answer, Evaluator, bytes, json, refuse, text};
 use crate::lang::function::Function;
 use crate::lang::limits::{ListMemory, MOST_ITEMS, check_items, check_text};
 use crate::lang::value::Fileset;
-use crate::lang::{Diagnostic, List, Value, sheet, unreadable};
+use crate::lang::{Bytes, Diagnostic, List, Value, sheet, unreadable};
 
 pub fn read(evaluator: &Evaluator, function: Function, file: &Value) -> Answer<Value> {
     let path = bytes(file)?;
-    let (content, shown) = (evaluator.read(path)?, path.to_str_lossy());
+    let (content, shown) = (evaluator.world.read(evaluator.asker, path)?, path.to_str_lossy());
     let text = sheet::decode(&content).map_err(|error| unreadable(&shown, error))?;
     match function {
         Function::Lines => {
@@ -30,11 +30,12 @@ pub fn read(evaluator: &Evaluator, function: Function, file: &Value) -> Answer<V
 
 /// Of one file, or of several together.
 pub fn size(evaluator: &Evaluator, files: &Value) -> Answer<u64> {
+    let size_of = |path: &Bytes| evaluator.world.size(evaluator.asker, path);
     Ok(match files.plain() {
         Value::None => 0,
         Value::List(list) => evaluator.each(&list.items, |file| size(evaluator, file))?.into_iter().sum(),
-        Value::Fileset(set) => evaluator.each(&set.members, |path| evaluator.size_of(path))?.into_iter().sum(),
-        _ => evaluator.size_of(bytes(files)?)?,
+        Value::Fileset(set) => evaluator.each(&set.members, size_of)?.into_iter().sum(),
+        _ => size_of(bytes(files)?)?,
     })
 }
 
@@ -48,7 +49,7 @@ fn list_of_paths(evaluator: &Evaluator, list: &List, convert: fn(&Evaluator, Val
 /// Makes a file of each text in `paths`.
 pub fn as_files(evaluator: &Evaluator, paths: Value) -> Answer<Value> {
     match paths.plain() {
-        Value::List(list) if list.items.iter().all(|item| matches!(item, Value::File(_))) => Ok(paths),
+        Value::List(list) if list.iter().all(|item| matches!(item, Value::File(_))) => Ok(paths),
         Value::List(list) => list_of_paths(evaluator, list, as_files),
         Value::None | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_) => Ok(paths),
         path if bytes(path)?.is_empty() => Err(Diagnostic::new("this path is empty")
@@ -94,10 +95,7 @@ pub fn without_absent(evaluator: &Evaluator, paths: &Value) -> Answer<Value> {
         Value::Fileset(set) if evaluator.each(&set.members, |path| evaluator.exists(path))?.contains(&false) => {
             Ok(Value::None)
         }
-        Value::List(list) => {
-            let present = evaluator.each(&list.items, |item| without_absent(evaluator, item))?;
-            Ok(Value::list(present.into_iter().filter(|item| !item.is_none()).collect()))
-        }
+        Value::List(list) => list_of_paths(evaluator, list, |evaluator, item| without_absent(evaluator, &item)),
         _ => Ok(paths.clone()),
     }
 }

@@ -5,10 +5,9 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
-use super::text::path_starts;
+use super::text::{files_in, path_starts};
 use super::{Answer, Evaluator, expected, listfile};
-use crate::lang::placeholders::Datum;
-use crate::lang::{Listfile, Placeholder, Value};
+use crate::lang::{Fields, Listfile, Placeholder, Value};
 
 /// A script as it is being written.
 #[derive(Default)]
@@ -35,84 +34,50 @@ pub fn located<'v>(value: &'v Value, root: Option<&[u8]>) -> Option<Cow<'v, [u8]
 
 /// Appends a placeholder's value to the script, as data.
 pub fn fill(evaluator: &Evaluator, placeholder: &Placeholder, value: &Value, script: &mut Rendering) -> Answer<()> {
-    let written = match &placeholder.place {
-        Some(place) => datum(evaluator, value, script).and_then(|datum| {
-            let refused = place.write(&datum, &mut script.text);
-            refused.map_err(|refusal| placeholder.span.error(refusal.problem).help(refusal.help).into())
-        }),
-        None if value.is_none() => Ok(()),
-        None => match (datum(evaluator, value, script)?, value.spelling()) {
-            (Datum::Text(code) | Datum::Path(code), _) | (_, Some(code)) => {
-                script.text.extend_from_slice(&code);
-                Ok(())
-            }
-            _ => expected("text", value),
-        },
-    };
-    written.map_err(|cause| cause.at(&placeholder.span))
+    let written = as_written(evaluator, value, script).map_err(|cause| cause.at(&placeholder.span))?;
+    match &placeholder.place {
+        Some(place) => place.write(&written, &mut script.text).map_err(|error| error.at(&placeholder.span))?,
+        None if value.is_none() => {}
+        None if let Some(code) = written.spelling() => script.text.extend_from_slice(&code),
+        None => return expected("text", value).map_err(|cause| cause.at(&placeholder.span)),
+    }
+    Ok(())
 }
 
-fn datum<'v>(evaluator: &Evaluator, value: &'v Value, script: &mut Rendering) -> Answer<Datum<'v>> {
-    let text = |value| located(value, script.root).unwrap_or_default();
+/// The value as the script is to see it: rows become records, durations seconds, and paths are located.
+fn as_written(evaluator: &Evaluator, value: &Value, script: &mut Rendering) -> Answer<Value> {
     Ok(match value.plain() {
-        Value::None => Datum::None,
-        Value::Bool(truth) => Datum::Bool(*truth),
-        Value::Int(number) => Datum::Int(*number),
-        Value::Float(number) => Datum::Float(*number),
-        Value::Duration(seconds) => Datum::Int(*seconds as i64),
-        Value::File(_) | Value::Dir(_) | Value::Fileset(_) => Datum::Path(text(value)),
-        Value::Listfile(listfile) => Datum::Path(with_listfile(evaluator, text(value), listfile, script)?),
-        Value::Phrase(phrase) => {
-            let mut text = text(value);
-            for file in phrase.files.iter() {
-                if let Value::Listfile(listfile) = file {
-                    text = with_listfile(evaluator, text, listfile, script)?;
-                }
-            }
-            Datum::Text(text)
+        Value::Duration(seconds) => Value::Int(*seconds as i64),
+        Value::List(_) | Value::Rows(_) => {
+            let items = evaluator.list(value)?;
+            Value::list(items.iter().map(|item| as_written(evaluator, item, script)).collect::<Answer<_>>()?)
         }
-        Value::List(list) => {
-            Datum::List(list.items.iter().map(|item| datum(evaluator, item, script)).collect::<Answer<_>>()?)
-        }
-        Value::Rows(_) => owned(datum(evaluator, &Value::List(evaluator.list(value)?), script)?),
         Value::Record(_) | Value::Row(_) => {
-            let fields = evaluator.as_record(value)?.unwrap_or_default().into_iter();
-            let entry = |(name, value): (String, Value)| Ok((name.into(), owned(datum(evaluator, &value, script)?)));
-            Datum::Record(fields.map(entry).collect::<Answer<_>>()?)
+            let (names, values): (_, Vec<_>) = evaluator.as_record(value)?.into_iter().flatten().unzip();
+            let values: Answer<Vec<_>> = values.iter().map(|value| as_written(evaluator, value, script)).collect();
+            Value::record(Fields::new(names, None), values?)
         }
-        _ => Datum::Text(text(value)),
+        single if single.bytes().is_some() => match with_listfiles(evaluator, single, script)? {
+            Cow::Borrowed(_) => single.clone(),
+            Cow::Owned(path) if single.is_path() => Value::File(path.into()),
+            Cow::Owned(text) => Value::text(text),
+        },
+        other => other.clone(),
     })
 }
 
-/// Has a listfile that `text` names written. A task that runs elsewhere gets one with absolute paths.
-fn with_listfile<'v>(
-    evaluator: &Evaluator,
-    text: Cow<'v, [u8]>,
-    listfile: &Rc<Listfile>,
-    script: &mut Rendering,
-) -> Answer<Cow<'v, [u8]>> {
-    if script.root.is_some()
-        && let Value::Listfile(relocated) = listfile::listfile(evaluator, listfile.items.clone(), script.root)?
-    {
-        let text = text.replace(&listfile.path, &relocated.path);
-        script.listfiles.push(relocated);
-        return Ok(text.into());
-    }
-    script.listfiles.push(listfile.clone());
-    Ok(text)
-}
-
-fn owned(datum: Datum<'_>) -> Datum<'static> {
-    match datum {
-        Datum::None => Datum::None,
-        Datum::Bool(truth) => Datum::Bool(truth),
-        Datum::Int(number) => Datum::Int(number),
-        Datum::Float(number) => Datum::Float(number),
-        Datum::Text(text) => Datum::Text(text.into_owned().into()),
-        Datum::Path(path) => Datum::Path(path.into_owned().into()),
-        Datum::List(items) => Datum::List(items.into_iter().map(owned).collect()),
-        Datum::Record(fields) => {
-            Datum::Record(fields.into_iter().map(|(name, value)| (name.into_owned().into(), owned(value))).collect())
+/// Locates text, and has the listfiles that it names written. A task that runs elsewhere gets ones with absolute paths.
+fn with_listfiles<'v>(evaluator: &Evaluator, value: &'v Value, script: &mut Rendering) -> Answer<Cow<'v, [u8]>> {
+    let mut text = located(value, script.root).unwrap_or_default();
+    for file in files_in(value) {
+        let Value::Listfile(listfile) = file else { continue };
+        let mut listfile = listfile.clone();
+        if script.root.is_some() {
+            let relocated = listfile::listfile(evaluator, listfile.items.clone(), script.root)?;
+            text = text.replace(&listfile.path, &relocated.path).into();
+            listfile = relocated;
         }
+        script.listfiles.push(listfile);
     }
+    Ok(text)
 }

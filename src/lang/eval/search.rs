@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
+use itertools::Itertools;
 use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -55,13 +56,7 @@ fn all_capture_names(pattern: &[u8]) -> Vec<String> {
 
 /// The fields that `match` gives before `path`.
 pub fn capture_names(pattern: &[u8]) -> Vec<String> {
-    let mut seen = Vec::new();
-    for name in all_capture_names(pattern) {
-        if !seen.contains(&name) {
-            seen.push(name);
-        }
-    }
-    seen
+    all_capture_names(pattern).into_iter().unique().collect()
 }
 
 /// One component of a pattern. `None` is `**`.
@@ -103,7 +98,10 @@ impl Search {
     /// What matches on disk, by its path within [`Search::base`].
     pub fn walk(&self) -> io::Result<Vec<Vec<u8>>> {
         let mut walk = FolderWalk { search: self, found: Vec::new(), links: BTreeSet::new(), entered: Vec::new() };
-        walk.descend(Vec::new(), 0)?;
+        let mut unlisted = vec![(Vec::new(), 0)];
+        while let Some((folder, depth)) = unlisted.pop() {
+            walk.list(folder, depth, &mut unlisted)?;
+        }
         walk.follow_links()?;
         Ok(walk.found)
     }
@@ -124,14 +122,6 @@ struct FolderWalk<'a> {
 impl FolderWalk<'_> {
     fn path_of(&self, within: &[u8]) -> PathBuf {
         as_path(&[&self.search.base, within, b"."].concat()).to_owned()
-    }
-
-    fn descend(&mut self, folder: Vec<u8>, depth: usize) -> io::Result<()> {
-        let mut unlisted = vec![(folder, depth)];
-        while let Some((folder, depth)) = unlisted.pop() {
-            self.list(folder, depth, &mut unlisted)?;
-        }
-        Ok(())
     }
 
     /// Links come last, and only if they lead somewhere new. So no file is found twice, and a circle ends.
@@ -190,10 +180,8 @@ impl FolderWalk<'_> {
 
 pub fn search(
     evaluator: &Evaluator,
-    matchers: &Matchers,
     function: Function,
-    folder: &Value,
-    pattern: &Value,
+    [folder, pattern]: [&Value; 2],
     may_be_empty: bool,
     span: &Span,
 ) -> Answer<Value> {
@@ -208,12 +196,11 @@ pub fn search(
     let plain = typed[skipped..].find_byteset(WILDCARDS).map_or(typed.len(), |wildcard| skipped + wildcard);
     let (start, rest) = typed.split_at(typed[..plain].rfind_byte(b'/').map_or(0, |slash| slash + 1));
     let base = match folder {
-        Value::None => start.to_vec(),
-        _ if &**bytes(folder)? == b"." => start.to_vec(),
+        _ if folder.is_none() || &**bytes(folder)? == b"." => start.to_vec(),
         _ => [bytes(folder)?.trim_end_with(|c| c == '/'), b"/", start].concat(),
     };
     let level = |part: &[u8]| {
-        let matcher = (part != b"**").then(|| matchers.get(part, captures)).transpose()?;
+        let matcher = (part != b"**").then(|| evaluator.values.matchers.get(part, captures)).transpose()?;
         Ok(Level { matcher, sees_hidden: part.starts_with(b".") })
     };
     let mut parts: Vec<&[u8]> = rest.split_str("/").collect();
@@ -222,11 +209,11 @@ pub fn search(
     let search = Rc::new(Search {
         shown: [&base, rest].concat().to_str_lossy().into_owned(),
         ending: rest[rest.rfind_byteset(b"*?]}>\\").map_or(0, |wildcard| wildcard + 1)..].to_vec(),
-        whole: matchers.get(rest, captures)?,
+        whole: evaluator.values.matchers.get(rest, captures)?,
         levels: parts.into_iter().map(level).collect::<Answer<_>>()?,
         base,
     });
-    let mut paths = evaluator.find(&search, span)?;
+    let mut paths = evaluator.world.find(evaluator.asker, &search, span)?;
     paths.sort_unstable();
     paths.dedup();
     let found = if captures { records(&search, rest, paths) } else { paths.into_iter().map(Value::File).collect() };

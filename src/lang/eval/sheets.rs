@@ -23,28 +23,23 @@ pub struct Sheets {
     by_call: RefCell<FxHashMap<SourcePosition, SheetRecords>>,
 }
 
-impl Sheets {
-    /// `call` is the place that asks for it.
-    pub fn table(&self, evaluator: &Evaluator, file: &Value, call: &Span) -> Answer<Value> {
-        let path = bytes(file)?;
-        let known = self.by_path.borrow().get(path).cloned();
-        let table = match known {
-            Some(table) => table,
-            None => {
-                let shown = path.to_str_lossy();
-                let sheet = sheet::read(&evaluator.read(path)?).map_err(|error| unreadable(&shown, error))?;
-                let fields = Fields::new(sheet.columns.clone(), Some(shown.into_owned()));
-                let record = |row| Value::record(fields.clone(), sheet.row(row).map(data));
-                let rows = List::new((0..sheet.len()).map(record).collect());
-                digests::tell_apart(evaluator, &rows);
-                self.by_path.borrow_mut().entry(path.clone()).or_insert(SheetRecords { fields, rows }).clone()
-            }
-        };
-        let rows = table.rows.clone();
-        self.by_call.borrow_mut().entry(call.place()).or_insert(table);
-        Ok(Value::List(rows))
+/// `call` is the place that asks for it.
+pub fn table(evaluator: &Evaluator, file: &Value, call: &Span) -> Answer<Value> {
+    let (Sheets { by_path, by_call }, path) = (&evaluator.values.sheets, bytes(file)?);
+    if !by_path.borrow().contains_key(path) {
+        let shown = path.to_str_lossy();
+        let sheet = sheet::read(&evaluator.world.read(evaluator.asker, path)?).map_err(|it| unreadable(&shown, it))?;
+        let fields = Fields::new(sheet.columns.clone(), Some(shown.into_owned()));
+        let rows = List::new(sheet.rows().map(|cells| Value::record(fields.clone(), cells.map(data))).collect());
+        digests::tell_apart(evaluator, &rows);
+        by_path.borrow_mut().insert(path.clone(), SheetRecords { fields, rows });
     }
+    let table = &by_path.borrow()[path];
+    by_call.borrow_mut().entry(call.place()).or_insert_with(|| table.clone());
+    Ok(Value::List(table.rows.clone()))
+}
 
+impl Sheets {
     pub fn check_column(&self, used: &ColumnUse) -> Result<(), Diagnostic> {
         let sheets = self.by_call.borrow();
         let Some(sheet) = sheets.get(&used.table) else { return Ok(()) };

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
+use super::reading::data;
 use super::{Answer, bytes, expected, integer, refuse};
 use crate::lang::function::Function;
 use crate::lang::limits::{MOST_ITEMS, ValueSize, check_items, check_text};
@@ -77,10 +78,10 @@ fn with_paths(text: &[u8], files: Vec<Value>, path_starts: Vec<usize>) -> Value 
     Value::Phrase(Rc::new(Phrase { text: text.into(), files: List::new(files), path_starts }))
 }
 
-fn files_in(value: &Value) -> &[Value] {
+pub fn files_in(value: &Value) -> &[Value] {
     match value.plain() {
         Value::Phrase(phrase) => &phrase.files,
-        file @ (Value::File(_) | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_)) => std::slice::from_ref(file),
+        file if file.is_path() => std::slice::from_ref(file),
         _ => &[],
     }
 }
@@ -89,7 +90,7 @@ fn files_in(value: &Value) -> &[Value] {
 pub fn path_starts(value: &Value) -> &[usize] {
     match value.plain() {
         Value::Phrase(phrase) => &phrase.path_starts,
-        Value::File(_) | Value::Dir(_) | Value::Fileset(_) | Value::Listfile(_) => &[0],
+        path if path.is_path() => &[0],
         _ => &[],
     }
 }
@@ -130,12 +131,8 @@ fn traced(value: Value, unsafe_data: Option<Bytes>, cut_from: Vec<Value>) -> Val
     if unsafe_data.is_none() && cut_from.is_empty() {
         return value;
     }
-    Value::Traced(Rc::new(Traced {
-        bulk: ValueSize::around(cut_from.iter().chain([&value])),
-        value,
-        unsafe_data,
-        cut_from,
-    }))
+    let bulk = ValueSize::around(cut_from.iter().chain([&value]));
+    Value::Traced(Rc::new(Traced { value, unsafe_data, cut_from, bulk }))
 }
 
 /// `path`, which is unsafe as an output if `source` is.
@@ -155,8 +152,7 @@ pub fn as_folder(path: &Value) -> Answer<Value> {
 pub fn join_path(folder: &Value, name: &Value) -> Answer<Value> {
     let (start, end) = (bytes(folder)?, bytes(name)?);
     let pieces = match &**start {
-        _ if end.starts_with(b"/") => vec![name.clone()],
-        b"." => vec![name.clone()],
+        here if here == b"." || end.starts_with(b"/") => vec![name.clone()],
         _ if start.ends_with(b"/") => vec![folder.clone(), name.clone()],
         _ => vec![folder.clone(), Value::text("/"), name.clone()],
     };
@@ -284,9 +280,7 @@ pub fn apply(function: Function, arguments: &[Value]) -> Answer<Value> {
             derived(value, &[sign, &b"0".repeat(width.saturating_sub(spelling.len())), digits].concat())
         }
         (F::Items, [Value::Record(record)]) => {
-            let pair = |(name, value): (&String, &Value)| {
-                Value::list(vec![Value::Data(name.as_bytes().into()), value.clone()])
-            };
+            let pair = |(name, value): (&String, &Value)| Value::list(vec![data(name), value.clone()]);
             Value::list(record.fields.names.iter().zip(&record.values).map(pair).collect())
         }
         (F::Items, [other]) => return expected("a record", other),

@@ -21,13 +21,8 @@ pub struct ScriptText {
 impl ScriptText {
     /// Also stands in for a script that is missing or broken.
     pub fn empty(span: &Span) -> Self {
-        Self {
-            span: span.clone(),
-            interpreter: Vec::new(),
-            code: vec![String::new()],
-            placeholders: Vec::new(),
-            origins: Vec::new(),
-        }
+        let (interpreter, placeholders, origins) = Default::default();
+        Self { span: span.clone(), interpreter, code: vec![String::new()], placeholders, origins }
     }
 
     /// Where a byte of the script was written. `offset` counts one byte for each placeholder.

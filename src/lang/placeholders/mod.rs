@@ -4,77 +4,47 @@
 //! task's value so that it arrives exactly, or refuses it.
 
 mod bash;
-mod datum;
 mod language;
 mod native;
+mod spelling;
 #[cfg(test)]
 mod tests;
 
-pub use bash::{NearMiss, Unclosed};
-pub use datum::Datum;
+use bash::ShellContext;
+pub use bash::Unclosed;
 pub use language::Language;
+use native::NativeContext;
+use spelling::{harmless_text, number_text};
+
+use super::{Diagnostic, Type, Value};
 
 /// Stands for a placeholder in the text that the lexers read.
 const PLACEHOLDER: u8 = 0;
-
-/// A placeholder's static type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlaceholderType {
-    /// An int, float, bool, size or duration.
-    Number,
-    Text,
-    List,
-    Record,
-    Unknown,
-}
-
-/// Why a value can't stand in a placeholder, and what to write instead.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{problem}")]
-pub struct Unsafe {
-    pub problem: String,
-    pub help: String,
-}
-
-impl Unsafe {
-    fn new(problem: impl Into<String>, help: impl Into<String>) -> Self {
-        Unsafe { problem: problem.into(), help: help.into() }
-    }
-}
+/// R's parser gives up at 50 open brackets, and the script needs some of its own. It also bounds the writers' recursion.
+const MAX_DEPTH: usize = 32;
 
 /// Where a placeholder stands in its script.
 #[derive(Clone, Debug)]
-pub struct PlaceholderContext(LanguageContext);
-
-#[derive(Clone, Debug)]
-enum LanguageContext {
-    Shell(bash::ShellContext),
-    Native(native::NativeContext),
+pub enum PlaceholderContext {
+    Shell(ShellContext),
+    Native(NativeContext),
+    Comment,
     UnknownLanguage,
 }
 
 /// Finds the context of each placeholder. `code` is the script's text around them: n+1 pieces for n placeholders.
 pub fn places(language: Language, code: &[&str]) -> Vec<PlaceholderContext> {
-    let source = joined(code);
-    let native = |syntax| {
-        native::contexts(syntax, &source)
-            .into_iter()
-            .map(|context| PlaceholderContext(LanguageContext::Native(context)))
-            .collect()
+    let syntax = match language {
+        Language::Bash | Language::Shell => return bash::contexts(language, &joined(code)),
+        Language::Other => return vec![PlaceholderContext::UnknownLanguage; code.len().saturating_sub(1)],
+        Language::Python => &native::PYTHON,
+        Language::R => &native::R,
+        Language::Julia => &native::JULIA,
+        Language::Perl => &native::PERL,
+        Language::Ruby => &native::RUBY,
+        Language::JavaScript => &native::JAVASCRIPT,
     };
-    match language {
-        Language::Bash | Language::Shell => bash::contexts(language, &source)
-            .into_iter()
-            .map(|context| PlaceholderContext(LanguageContext::Shell(context)))
-            .collect(),
-        Language::Python => native(&native::PYTHON),
-        Language::R => native(&native::R),
-        Language::Julia => native(&native::JULIA),
-        Language::Perl => native(&native::PERL),
-        Language::Ruby => native(&native::RUBY),
-        Language::JavaScript => native(&native::JAVASCRIPT),
-        Language::Other => vec![PlaceholderContext(LanguageContext::UnknownLanguage); code.len().saturating_sub(1)],
-    }
+    native::contexts(syntax, &joined(code))
 }
 
 /// The first here-document of a shell script that has no end. `code` is as for [`places`].
@@ -89,40 +59,54 @@ fn joined(code: &[&str]) -> Vec<u8> {
 }
 
 impl PlaceholderContext {
-    /// Refuses, before the run, a type that can't stand here. `PlaceholderType::Unknown` passes unless nothing at all
-    /// can stand here.
-    pub fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
-        match &self.0 {
-            LanguageContext::Shell(context) => context.check(value_type),
-            LanguageContext::Native(context) => context.check(value_type),
-            LanguageContext::UnknownLanguage
-                if matches!(value_type, PlaceholderType::List | PlaceholderType::Record) =>
-            {
-                Err(unknown_language())
-            }
-            LanguageContext::UnknownLanguage => Ok(()),
+    /// Refuses, before the run, a type that can't stand here. `Type::Any` passes unless nothing at all can stand here.
+    pub fn check(&self, given: &Type) -> Result<(), Diagnostic> {
+        match self {
+            Self::Shell(context) => context.check(given),
+            Self::Native(context) => context.check(given),
+            Self::UnknownLanguage if given.is_list() || given.has_fields() => Err(unknown_language()),
+            Self::UnknownLanguage | Self::Comment => Ok(()),
         }
     }
 
-    /// Appends `value` to `script`, or refuses it and leaves `script` as it was.
+    /// Appends `value` to `script`, or refuses it and leaves `script` as it was. A step's rows must have been turned
+    /// into records.
     ///
     /// `script` must hold the task's script up to this placeholder: in a here-document, the start of the line matters.
-    pub fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
-        value.check_depth()?;
+    pub fn write(&self, value: &Value, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
+        if !nests_within(value, MAX_DEPTH) {
+            let problem = format!("this value is nested more than {MAX_DEPTH} levels deep");
+            return Err(refusal(problem, "pass the file that it came from, and read that in the script"));
+        }
         let start = script.len();
-        let written = match &self.0 {
-            LanguageContext::Shell(context) => context.write(value, script),
-            LanguageContext::Native(context) => context.write(value, script),
-            LanguageContext::UnknownLanguage => {
-                value.harmless_text().map(|text| script.extend_from_slice(&text)).ok_or_else(unknown_language)
-            }
+        let text = match self {
+            Self::Shell(context) => return context.write(value, script).inspect_err(|_| script.truncate(start)),
+            Self::Native(context) => return context.write(value, script).inspect_err(|_| script.truncate(start)),
+            // A value in a comment has no effect, so one that could end the comment is left out.
+            Self::Comment => number_text(value).unwrap_or(b"...".into()),
+            Self::UnknownLanguage => harmless_text(value).ok_or_else(unknown_language)?,
         };
-        written.inspect_err(|_| script.truncate(start))
+        script.extend_from_slice(&text);
+        Ok(())
     }
 }
 
-fn unknown_language() -> Unsafe {
-    Unsafe::new(
+fn nests_within(value: &Value, levels: usize) -> bool {
+    let parts: &[Value] = match value {
+        Value::List(items) => items,
+        Value::Record(record) => &record.values,
+        _ => return true,
+    };
+    levels > 0 && parts.iter().all(|part| nests_within(part, levels - 1))
+}
+
+/// Why a value can't stand in a placeholder, and what to write instead.
+fn refusal(problem: impl Into<String>, help: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(problem).help(help)
+}
+
+fn unknown_language() -> Diagnostic {
+    refusal(
         "flow doesn't know how this interpreter quotes, so a placeholder can hold only a number, or text of letters, digits \
          and `_ . / + -`",
         "pass the value in a file, as with {{listfile(xs)}}, or run the interpreter from `bash:` with the value as an \

@@ -11,9 +11,8 @@ pub(super) fn check(grid: &Grid, header_index: usize) -> Result<(), SheetError> 
     // Columns left of the first name are a margin, or the row numbers that R and pandas write.
     let margin = header.cells().take_while(|name| name.is_empty()).count();
     let unnamed: Vec<usize> = (margin..header.extent()).filter(|&column| header.cell(column).is_empty()).collect();
-    let rows = || (header_index + 1..grid.len()).map(|index| grid.row(index));
-    rows().try_for_each(|row| check_row(header, &unnamed, row))?;
-    check_totals(rows())
+    grid.rows_from(header_index + 1).try_for_each(|row| check_row(header, &unnamed, row))?;
+    check_totals(grid.rows_from(header_index + 1))
 }
 
 /// A row of totals would become a task. A sample that is merely named "total" doesn't add up the others.
@@ -48,32 +47,24 @@ fn check_names(header: GridRow) -> Result<(), SheetError> {
 
 fn check_row(header: GridRow, unnamed: &[usize], row: GridRow) -> Result<(), SheetError> {
     let refuse = |cause: String, help: &str| Err(SheetError::new(cause, help).at(row.line));
+    let line = header.line;
     if row.width < header.extent() {
         let cells = if row.width == 1 { "cell" } else { "cells" };
         return refuse(
-            format!(
-                "the row has {} {cells}, but the header on line {} has {}",
-                row.width,
-                header.line,
-                header.extent()
-            ),
+            format!("the row has {} {cells}, but the header on line {line} has {}", row.width, header.extent()),
             "end the row with a separator for each empty cell; if it is a note, remove it or move it above the header",
         );
     }
     let unnamed = unnamed.iter().copied().take_while(|&column| column < row.extent());
     if let Some(column) = unnamed.chain(header.extent()..row.extent()).find(|&column| !row.cell(column).is_empty()) {
+        let (cell, number) = (row.cell(column), column + 1);
         return refuse(
-            format!(
-                "the row has `{:.60}` in column {}, which the header on line {} doesn't name",
-                row.cell(column),
-                column + 1,
-                header.line
-            ),
+            format!("the row has `{cell:.60}` in column {number}, which the header on line {line} doesn't name"),
             "name the column, or quote a cell that holds the separator; if that line is a title, start it with `# `",
         );
     }
     if header.extent() > 1 && row.cells().eq(header.cells()) {
-        return refuse(format!("the row repeats the header on line {}", header.line), "remove it");
+        return refuse(format!("the row repeats the header on line {line}"), "remove it");
     }
     Ok(())
 }

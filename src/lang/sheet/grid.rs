@@ -43,8 +43,8 @@ impl Grid {
         GridRow { text: &self.text, start, ends, line: line as usize, width: width as usize }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = GridRow<'_>> {
-        (0..self.len()).map(|index| self.row(index))
+    pub fn rows_from(&self, first: usize) -> impl DoubleEndedIterator<Item = GridRow<'_>> + Clone {
+        (first..self.len()).map(|index| self.row(index))
     }
 
     /// Sets a cell of the unfinished row. Columns must come from left to right.

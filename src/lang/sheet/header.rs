@@ -8,9 +8,9 @@ pub(super) const SAMPLE_ROWS: usize = 200;
 /// The index of the header's row.
 pub(super) fn find(grid: &Grid) -> Option<usize> {
     // Comments don't use up the sample, as there can be thousands of them.
-    let comments = grid.rows().take_while(|row| row.starts_with_hash()).count();
+    let comments = grid.rows_from(0).take_while(|row| row.starts_with_hash()).count();
     let skipped = comments.saturating_sub(SAMPLE_ROWS / 2);
-    let rows: Vec<GridRow> = grid.rows().skip(skipped).take(SAMPLE_ROWS).collect();
+    let rows: Vec<GridRow> = grid.rows_from(skipped).take(SAMPLE_ROWS).collect();
     let is_header = |index: usize| {
         let (row, below) = (rows[index], &rows[index + 1..]);
         if row.starts_with_hash() { is_commented_header(row, below) } else { !is_title(row, below) }

@@ -9,7 +9,6 @@ mod separator;
 mod tests;
 mod xlsx;
 mod xlsx_cell;
-mod zip_size;
 
 use std::borrow::Cow;
 
@@ -30,8 +29,7 @@ pub struct Sheet {
     first_row: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SheetError {
     /// The 1-based line, or the worksheet's row.
     pub row: Option<usize>,
@@ -111,23 +109,9 @@ impl Sheet {
         Ok(Sheet { columns, positions, grid, first_row: header_index + 1 })
     }
 
-    /// The number of rows below the header.
-    pub fn len(&self) -> usize {
-        self.grid.len() - self.first_row
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The cells of a row, one for each column. `index` must be less than `len()`.
-    pub fn row(&self, index: usize) -> impl Iterator<Item = &str> {
-        let row = self.grid.row(self.first_row + index);
-        self.positions.iter().map(move |&position| row.cell(position))
-    }
-
-    /// The 1-based line, or worksheet row, on which a row starts.
-    pub fn line(&self, index: usize) -> usize {
-        self.grid.row(self.first_row + index).line
+    /// The rows below the header, each with one cell for each column.
+    pub fn rows(&self) -> impl Iterator<Item = impl Iterator<Item = &str>> {
+        let rows = self.grid.rows_from(self.first_row);
+        rows.map(|row| self.positions.iter().map(move |&position| row.cell(position)))
     }
 }

@@ -46,7 +46,7 @@ fn fit(text: &str, separator: u8) -> Option<(Fit, usize)> {
     let grid = splitter.grid;
     let index = header::find(&grid)?;
     let header = grid.row(index);
-    let rows = grid.rows().skip(index);
+    let rows = grid.rows_from(index);
     let matching_rows =
         rows.filter(|row| row.width >= header.extent().max(2) && row.extent() <= header.extent()).count();
     let fit = Fit { matching_rows, is_tab: separator == b'\t', columns: header.extent() };

@@ -6,7 +6,7 @@ use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 use rustc_hash::FxHashSet;
 
 use super::grid::Grid;
-use super::{MAX_BYTES, SheetError, xlsx_cell, zip_size};
+use super::{MAX_BYTES, SheetError, xlsx_cell};
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
@@ -14,7 +14,7 @@ type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 const WIDTH: usize = 16_384;
 
 pub(super) fn read(bytes: &[u8]) -> Result<Grid, SheetError> {
-    if zip_size::unpacked_size(bytes) > MAX_BYTES as u64 {
+    if unpacked_size(bytes) > MAX_BYTES as u64 {
         return Err(SheetError::too_large("the workbook unpacks to more than 1 GiB"));
     }
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(unreadable)?;
@@ -31,6 +31,13 @@ pub(super) fn read(bytes: &[u8]) -> Result<Grid, SheetError> {
         }
     }
     Ok(Grid::default())
+}
+
+/// calamine has no limit of its own, but never unpacks an entry past the size that the archive's directory states.
+/// It is left to calamine to report an archive that can't be opened.
+fn unpacked_size(bytes: &[u8]) -> u64 {
+    let Ok(mut archive) = zip::ZipArchive::new(Cursor::new(bytes)) else { return 0 };
+    (0..archive.len()).filter_map(|index| Some(archive.by_index_raw(index).ok()?.size())).fold(0, u64::saturating_add)
 }
 
 fn unreadable(error: XlsxError) -> SheetError {

@@ -7,7 +7,6 @@ mod typer;
 use typer::{Reach, Typer};
 
 use crate::lang::function::Function;
-use crate::lang::placeholders::PlaceholderType;
 use crate::lang::workflow::StepSetting;
 use crate::lang::{Assert, Clause, Diagnostic, Expr, Op, Placeholder, Role, Type, Workflow};
 
@@ -21,7 +20,7 @@ pub fn check(workflow: &mut Workflow) -> Vec<Diagnostic> {
         typer.within(Some(step), |typer| check_step(typer, step));
         loops.push((step, keys(&mut typer, step), rows_looped_over(&mut typer, step)));
     }
-    let (errors, column_uses) = typer.finish();
+    let Typer { errors, column_uses, .. } = typer;
     workflow.column_uses = column_uses;
     for (step, keys, rows) in loops {
         workflow.steps[step].keys = keys;
@@ -74,9 +73,8 @@ fn check_step(typer: &mut Typer, index: usize) {
     for after in &step.after {
         let given = typer.type_of(after);
         if !matches!(given.item().unwrap_or(given), Type::Row(_) | Type::Table(_) | Type::Any) {
-            typer.refuse(
-                after.span.error("`after` takes a step, or rows of one").help("to wait for a file, make it an `input`"),
-            );
+            let error = after.span.error("`after` takes a step, or rows of one");
+            typer.refuse(error.help("to wait for a file, make it an `input`"));
         }
     }
     step.settings.iter().for_each(|setting| check_setting(typer, setting));
@@ -96,15 +94,9 @@ fn check_setting(typer: &mut Typer, written: &StepSetting) {
 }
 
 fn check_placeholder(typer: &mut Typer, placeholder: &Placeholder) {
-    let shape = match typer.type_of(&placeholder.expr) {
-        Type::Any => PlaceholderType::Unknown,
-        Type::Text | Type::File | Type::Dir => PlaceholderType::Text,
-        Type::List(_) | Type::Tuple(_) | Type::Table(_) => PlaceholderType::List,
-        Type::Record(_) | Type::Cells(_) | Type::Row(_) => PlaceholderType::Record,
-        _ => PlaceholderType::Number,
-    };
-    if let Some(Err(refusal)) = placeholder.place.as_ref().map(|place| place.check(shape)) {
-        typer.refuse(placeholder.span.error(refusal.problem).help(refusal.help));
+    let given = typer.type_of(&placeholder.expr);
+    if let Some(Err(error)) = placeholder.place.as_ref().map(|place| place.check(&given)) {
+        typer.refuse(error.at(&placeholder.span));
     }
 }
 

@@ -22,9 +22,8 @@ pub fn field(typer: &mut Typer, owner: &Type, name: &Name) -> Type {
             match step.column(&name.text) {
                 Some(column) if step.columns[column].uses_runtime_variables => {
                     let error = name.span.error(format!("`{}` is known only to its own task", name.text));
-                    typer.refuse(
-                        error.note("it uses a setting, or another value that is known only when that task runs"),
-                    )
+                    let note = "it uses a setting, or another value that is known only when that task runs";
+                    typer.refuse(error.note(note))
                 }
                 Some(column) => typer.column(*index, column),
                 None if step.unread_names.as_ref().is_some_and(|names| names.contains(&name.text)) => Type::Any,

@@ -2,20 +2,12 @@
 
 use super::{calls, operators};
 use crate::lang::expr::Name;
-use crate::lang::function::Function;
 use crate::lang::{
     Clause, ColumnUse, Diagnostic, Expr, Op, Role, RuntimeVariable, SourcePosition, Span, Type, Workflow,
 };
 
 /// Expressions that are nested more deeply, counting the definitions that they use, are left for evaluation to check.
 const DEEPEST: usize = 400;
-
-#[derive(Clone)]
-enum Inference {
-    Unvisited,
-    Visiting,
-    Known(Type),
-}
 
 /// For which rows of a sheet the expression at hand is evaluated.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,27 +20,24 @@ pub enum Reach {
 
 pub struct Typer<'a> {
     pub workflow: &'a Workflow,
-    globals: Vec<Inference>,
-    columns: Vec<Vec<Inference>>,
+    /// `None` until asked for, and `Any` while being inferred, so that a cycle ends. The same goes for `columns`.
+    globals: Vec<Option<Type>>,
+    columns: Vec<Vec<Option<Type>>>,
     step: Option<usize>,
     /// The variables of the enclosing comprehensions and keys, innermost last.
     bound: Vec<Type>,
     depth: usize,
     reach: Reach,
-    column_uses: Vec<ColumnUse>,
-    errors: Vec<Diagnostic>,
+    pub column_uses: Vec<ColumnUse>,
+    pub errors: Vec<Diagnostic>,
 }
 
 impl<'a> Typer<'a> {
     pub fn new(workflow: &'a Workflow) -> Self {
-        let globals = vec![Inference::Unvisited; workflow.globals.len()];
-        let columns = workflow.steps.iter().map(|step| vec![Inference::Unvisited; step.columns.len()]).collect();
+        let globals = vec![None; workflow.globals.len()];
+        let columns = workflow.steps.iter().map(|step| vec![None; step.columns.len()]).collect();
         let (step, bound, depth, column_uses, errors) = Default::default();
         Self { workflow, globals, columns, step, bound, depth, reach: Reach::SomeRows, column_uses, errors }
-    }
-
-    pub fn finish(self) -> (Vec<Diagnostic>, Vec<ColumnUse>) {
-        (self.errors, self.column_uses)
     }
 
     /// Notes that the expression at hand needs this column in the sheet that `table` reads.
@@ -102,11 +91,10 @@ impl<'a> Typer<'a> {
     }
 
     pub fn global(&mut self, index: usize) -> Type {
-        match &self.globals[index] {
-            Inference::Known(known) => return known.clone(),
-            Inference::Visiting => return Type::Any,
-            Inference::Unvisited => self.globals[index] = Inference::Visiting,
+        if let Some(known) = &self.globals[index] {
+            return known.clone();
         }
+        self.globals[index] = Some(Type::Any);
         let global = &self.workflow.globals[index];
         let found = self.within(None, |typer| match (&global.declared, &global.expr) {
             (Some(declared), expr) => {
@@ -117,16 +105,14 @@ impl<'a> Typer<'a> {
             (None, None) => Type::Text,
         });
         let found = self.bounded(found, &global.span);
-        self.globals[index] = Inference::Known(found.clone());
-        found
+        self.globals[index].insert(found).clone()
     }
 
     pub fn column(&mut self, step: usize, index: usize) -> Type {
-        match &self.columns[step][index] {
-            Inference::Known(known) => return known.clone(),
-            Inference::Visiting => return Type::Any,
-            Inference::Unvisited => self.columns[step][index] = Inference::Visiting,
+        if let Some(known) = &self.columns[step][index] {
+            return known.clone();
         }
+        self.columns[step][index] = Some(Type::Any);
         let definition = &self.workflow.steps[step];
         let column = &definition.columns[index];
         let looped = definition.clauses.iter().find_map(|clause| match clause {
@@ -141,8 +127,7 @@ impl<'a> Typer<'a> {
             (None, None) => Type::Any,
         });
         let found = self.bounded(found, &column.span);
-        self.columns[step][index] = Inference::Known(found.clone());
-        found
+        self.columns[step][index].insert(found).clone()
     }
 
     /// The type of an input or output.
@@ -170,13 +155,9 @@ impl<'a> Typer<'a> {
             Type::List(item) => vec![(*item).clone(); count],
             Type::Any => vec![Type::Any; count],
             item => {
-                let error = list
-                    .span
-                    .error(format!("each item of this list is {item}, so it can't be split into {count} names"));
-                vec![
-                    self.refuse(error.help("write one name, or loop over zip(...), enumerate(...) or group(...)"));
-                    count
-                ]
+                let message = format!("each item of this list is {item}, so it can't be split into {count} names");
+                let help = "write one name, or loop over zip(...), enumerate(...) or group(...)";
+                vec![self.refuse(list.span.error(message).help(help)); count]
             }
         }
     }
@@ -264,7 +245,6 @@ impl<'a> Typer<'a> {
                 });
                 if *flattens { body } else { Type::list(body) }
             }
-            (Op::Apply(Function::InputFiles), [paths]) => self.paths(paths),
             (Op::Apply(function), operands) => calls::result(self, *function, operands, &expr.span),
             (Op::Global(global), _) => self.global(*global),
             (Op::Column(column), _) => self.step.map_or(Type::Any, |step| self.column(step, *column)),

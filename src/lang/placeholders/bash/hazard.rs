@@ -1,9 +1,9 @@
 //! Places where quoting can't protect a value, and what to write instead.
 
-use super::super::Unsafe;
+use crate::lang::Diagnostic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Hazard {
+pub enum Hazard {
     AfterBackslash,
     AfterDollar,
     AssignedName,
@@ -24,7 +24,7 @@ pub(super) enum Hazard {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Allows {
+pub enum Allows {
     Nothing,
     Integers,
     Numbers,
@@ -43,7 +43,7 @@ impl Hazard {
         }
     }
 
-    pub fn refusal(self) -> Unsafe {
+    pub fn refusal(self) -> Diagnostic {
         let (problem, help) = match self {
             Hazard::AfterBackslash => (
                 "the backslash before this placeholder would escape the start of its value",
@@ -103,6 +103,6 @@ impl Hazard {
                 "use a fixed name and put the placeholder in a plain assignment: `name={{x}}` or `name=({{xs}})`",
             ),
         };
-        Unsafe::new(problem, help)
+        Diagnostic::new(problem).help(help)
     }
 }

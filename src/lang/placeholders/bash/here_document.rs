@@ -4,15 +4,17 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use super::super::{Language, PLACEHOLDER, Unsafe};
+use super::super::{Language, PLACEHOLDER, refusal};
 use super::Quoting;
 use super::cursor::Cursor;
 use super::table::PlaceholderTable;
 use super::word::touches_text;
+use crate::lang::Diagnostic;
 
 /// Expands to nothing, and keeps the text around it from being read together.
 const BREAK: &[u8] = b"${0:+}";
 
+#[derive(Default)]
 pub(super) struct HereDocument {
     /// The `<<` and the delimiter.
     pub opening: Range<usize>,
@@ -23,7 +25,7 @@ pub(super) struct HereDocument {
     pub form: HereDocumentForm,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct HereDocumentForm {
     pub delimiter: Vec<u8>,
     /// The delimiter is unquoted, so `$`, `\` and backticks are special.
@@ -132,12 +134,12 @@ impl HereDocumentForm {
 }
 
 impl HereDocumentLine {
-    pub fn write(&self, text: &[u8], needs_break: bool, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    pub fn write(&self, text: &[u8], needs_break: bool, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         let start = script.len();
         self.append(text, needs_break, script);
-        let Err(refusal) = self.check_lines(text, start, script) else { return Ok(()) };
+        let Err(error) = self.check_lines(text, start, script) else { return Ok(()) };
         if !self.form.expands {
-            return Err(refusal);
+            return Err(error);
         }
         script.truncate(start);
         self.append(text, true, script);
@@ -159,10 +161,10 @@ impl HereDocumentLine {
     }
 
     /// Checks a value in a `$( )` within the document. Bash looks for the delimiter first, so quotes there don't help.
-    pub fn check_enclosed(&self, start: usize, script: &[u8]) -> Result<(), Unsafe> {
+    pub fn check_enclosed(&self, start: usize, script: &[u8]) -> Result<(), Diagnostic> {
         let text = &script[start..];
         if text.contains(&b'\n') || (text.ends_with(b"\\") && self.rest.as_ref().is_some_and(Vec::is_empty)) {
-            return Err(Unsafe::new(
+            return Err(refusal(
                 "a line break in this value could end the here-document around it",
                 "set `x={{x}}` before the here-document, and write \"$x\" here",
             ));
@@ -171,12 +173,12 @@ impl HereDocumentLine {
     }
 
     /// Checks every line that holds a part of `text`, which was written from `start` on.
-    fn check_lines(&self, text: &[u8], start: usize, script: &[u8]) -> Result<(), Unsafe> {
+    fn check_lines(&self, text: &[u8], start: usize, script: &[u8]) -> Result<(), Diagnostic> {
         let line_start = script[..start].rfind_byte(b'\n').map_or(0, |at| at + 1);
         if self.form.strips_tabs {
             let leads_line = script[line_start..start].iter().all(|&byte| byte == b'\t');
             if (leads_line && text.starts_with(b"\t")) || text.contains_str("\n\t") {
-                return Err(Unsafe::new(
+                return Err(refusal(
                     "`<<-` would strip the tab that starts a line of this value",
                     "write `<<` instead, or leave the delimiter unquoted",
                 ));
@@ -185,13 +187,10 @@ impl HereDocumentLine {
         let mut lines = script[line_start..].split(|&byte| byte == b'\n');
         let last = lines.next_back().zip(self.rest.as_deref()).map(|(head, rest)| [head, rest].concat());
         if lines.chain(last.as_deref()).any(|line| self.form.could_end_at(line) || self.form.could_lose_a_byte(line)) {
-            return Err(Unsafe::new(
-                format!(
-                    "a line of this value looks too much like `{}`, and could end the here-document",
-                    self.form.delimiter.as_bstr()
-                ),
-                "choose another delimiter, or leave it unquoted",
-            ));
+            let marker = self.form.delimiter.as_bstr();
+            let problem =
+                format!("a line of this value looks too much like `{marker}`, and could end the here-document");
+            return Err(refusal(problem, "choose another delimiter, or leave it unquoted"));
         }
         Ok(())
     }

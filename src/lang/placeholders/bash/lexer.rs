@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use super::super::{Language, PLACEHOLDER, is_name_byte};
+use super::super::{Language, PLACEHOLDER, PlaceholderContext, is_name_byte};
 use super::commands::{self, DECLARATIONS};
 use super::cursor::{Cursor, ends_word};
 use super::here_document::{HereDocument, HereDocumentForm};
@@ -41,7 +41,7 @@ struct Lexer<'a> {
 }
 
 /// The context of each placeholder, in order.
-pub(in super::super) fn contexts(language: Language, source: &[u8]) -> Vec<ShellContext> {
+pub(in super::super) fn contexts(language: Language, source: &[u8]) -> Vec<PlaceholderContext> {
     let Lexer { mut table, here_documents, .. } = Lexer::read(language, source);
     for document in here_documents.into_iter().filter(|document| document.fed_to_shell) {
         table.level = document.level;
@@ -188,12 +188,8 @@ impl<'a> Lexer<'a> {
     }
 
     fn comment(&mut self) {
-        loop {
-            self.cursor.eat_while(|byte| byte != b'\n' && byte != PLACEHOLDER);
-            if self.cursor.peek() != Some(PLACEHOLDER) {
-                return;
-            }
-            self.placeholder(Quoting::Comment, false);
+        while let Some(byte) = self.cursor.peek().filter(|&byte| byte != b'\n') {
+            if byte == PLACEHOLDER { self.placeholder(Quoting::Comment, false) } else { self.cursor.advance(1) }
         }
     }
 
@@ -354,9 +350,7 @@ impl<'a> Lexer<'a> {
             self.word_placeholder(quoting, false, word);
         } else if self.cursor.eat("\\\n") {
         } else if self.cursor.eat("\\") {
-            if !self.forbid_placeholder(Hazard::AfterBackslash) {
-                self.take_character(word);
-            }
+            self.take_escaped(word);
         } else if self.cursor.eat("`") {
             word.text.push('$');
             self.backticks();
@@ -372,6 +366,13 @@ impl<'a> Lexer<'a> {
     fn take_character(&mut self, word: &mut Word) {
         word.text.extend(self.cursor.peek().map(char::from));
         self.cursor.advance(1);
+    }
+
+    /// Reads what follows a backslash.
+    fn take_escaped(&mut self, word: &mut Word) {
+        if !self.forbid_placeholder(Hazard::AfterBackslash) {
+            self.take_character(word);
+        }
     }
 
     fn word_placeholder(&mut self, quoting: &Quoting, needs_break: bool, word: &mut Word) {
@@ -394,9 +395,7 @@ impl<'a> Lexer<'a> {
                 if self.cursor.sees("c\0") {
                     self.cursor.advance(1);
                 }
-                if !self.forbid_placeholder(Hazard::AfterBackslash) {
-                    self.take_character(word);
-                }
+                self.take_escaped(word);
             } else {
                 self.take_character(word);
             }
@@ -536,14 +535,7 @@ impl<'a> Lexer<'a> {
         let form = HereDocumentForm::new(&self.cursor.source[word.span.clone()], strips_tabs, self.language);
         self.table.restrict_all(word.span, Hazard::Delimiter);
         let (opening, level, index) = (start..self.cursor.at, self.table.level, self.here_documents.len());
-        self.here_documents.push(HereDocument {
-            opening,
-            body: 0..0,
-            is_closed: false,
-            level,
-            fed_to_shell: false,
-            form,
-        });
+        self.here_documents.push(HereDocument { opening, level, form, ..HereDocument::default() });
         self.pending.push(index);
         index
     }
@@ -595,7 +587,7 @@ impl<'a> Lexer<'a> {
 
     /// Records the placeholder under the cursor and steps over it.
     fn placeholder(&mut self, quoting: Quoting, needs_break: bool) {
-        self.table.record(self.cursor.at, ShellContext { needs_break, ..ShellContext::new(quoting) });
+        self.table.record(self.cursor.at, ShellContext { quoting, needs_break, ..ShellContext::default() });
         self.cursor.advance(1);
     }
 

@@ -13,15 +13,15 @@ mod unclosed;
 mod word;
 mod write;
 
-use hazard::Hazard;
+pub(super) use hazard::Hazard;
 use here_document::HereDocumentLine;
 pub(super) use lexer::contexts;
+pub use unclosed::Unclosed;
 pub(super) use unclosed::unclosed;
-pub use unclosed::{NearMiss, Unclosed};
 
 /// All that decides how a value is written at one placeholder.
-#[derive(Clone, Debug)]
-pub(super) struct ShellContext {
+#[derive(Clone, Debug, Default)]
+pub struct ShellContext {
     quoting: Quoting,
     role: WordRole,
     unquoted: Unquoted,
@@ -35,8 +35,9 @@ pub(super) struct ShellContext {
     enclosing: Vec<HereDocumentLine>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 enum Quoting {
+    #[default]
     Bare,
     Single,
     Double,
@@ -52,19 +53,21 @@ enum Quoting {
 }
 
 /// What the placeholder's word is to the command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum WordRole {
     /// Any number of words can stand here.
     Argument,
     /// Exactly one word: an assignment's value, a pattern, an operand of a test.
+    #[default]
     Value,
     /// The file of a redirection.
     Target,
 }
 
 /// Which simple words keep their meaning without quotes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Unquoted {
+    #[default]
     Nothing,
     Integers,
     /// Those that can't be part of a keyword or an assignment.
@@ -75,19 +78,6 @@ enum Unquoted {
 }
 
 impl ShellContext {
-    fn new(quoting: Quoting) -> Self {
-        ShellContext {
-            quoting,
-            role: WordRole::Value,
-            unquoted: Unquoted::Nothing,
-            hazard: None,
-            glued: false,
-            starts_word: false,
-            needs_break: false,
-            enclosing: Vec::new(),
-        }
-    }
-
     /// Keeps the strictest of the hazards that apply.
     fn restrict(&mut self, hazard: Hazard) {
         if self.hazard.is_none_or(|known| hazard.allows() < known.allows()) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::super::PLACEHOLDER;
+use super::super::{PLACEHOLDER, PlaceholderContext};
 use super::{Hazard, Quoting, ShellContext};
 
 pub(super) struct PlaceholderTable {
@@ -21,12 +21,10 @@ struct PlaceholderRow {
 impl PlaceholderTable {
     pub fn new(source: &[u8]) -> Self {
         // A placeholder keeps this context only if the lexer gives up before it gets there.
-        let unread = ShellContext { hazard: Some(Hazard::TooDeep), ..ShellContext::new(Quoting::Bare) };
+        let unread = ShellContext { hazard: Some(Hazard::TooDeep), ..ShellContext::default() };
         let offsets = (0..source.len()).filter(|&offset| source[offset] == PLACEHOLDER);
-        Self {
-            level: 0,
-            rows: offsets.map(|offset| PlaceholderRow { offset, level: 0, context: unread.clone() }).collect(),
-        }
+        let rows = offsets.map(|offset| PlaceholderRow { offset, level: 0, context: unread.clone() }).collect();
+        Self { level: 0, rows }
     }
 
     pub fn record(&mut self, offset: usize, context: ShellContext) {
@@ -57,8 +55,12 @@ impl PlaceholderTable {
         }
     }
 
-    pub fn into_contexts(self) -> Vec<ShellContext> {
-        self.rows.into_iter().map(|row| row.context).collect()
+    pub fn into_contexts(self) -> Vec<PlaceholderContext> {
+        let context = |row: PlaceholderRow| match row.context.quoting {
+            Quoting::Comment => PlaceholderContext::Comment,
+            _ => PlaceholderContext::Shell(row.context),
+        };
+        self.rows.into_iter().map(context).collect()
     }
 
     fn rows_in(&mut self, span: Range<usize>) -> &mut [PlaceholderRow] {

@@ -15,21 +15,10 @@ pub struct Unclosed {
     pub opening: Range<usize>,
     pub marker: String,
     /// Where the line that was probably meant to end it starts, and why it doesn't.
-    pub near_miss: Option<(usize, NearMiss)>,
+    pub near_miss: Option<(usize, &'static str)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NearMiss {
-    Indented,
-    /// After `<<-`, which removes only tabs.
-    IndentedWithSpaces,
-    BlanksAfter,
-    TextAfter,
-    /// The line before ends with a backslash.
-    Continued,
-    /// It is in quotes, or in another case.
-    Misspelt,
-}
+const TEXT_AFTER: &str = "has other text after it; give it a line of its own";
 
 /// Gives only the first, because the rest of the script is its text.
 pub(in super::super) fn unclosed(language: Language, source: &[u8]) -> Option<Unclosed> {
@@ -42,7 +31,7 @@ pub(in super::super) fn unclosed(language: Language, source: &[u8]) -> Option<Un
         start += line.len() + 1;
     }
     // A line of the text itself may well start with the marker's word.
-    let near_miss = near_misses.into_iter().min_by_key(|(_, why)| *why == NearMiss::TextAfter);
+    let near_miss = near_misses.into_iter().min_by_key(|(_, why)| *why == TEXT_AFTER);
     let marker = document.form.delimiter.to_str_lossy().into_owned();
     Some(Unclosed { opening: document.opening.clone(), marker, near_miss })
 }
@@ -72,19 +61,23 @@ fn is_closed_by_the_next(document: &HereDocument, source: &[u8]) -> bool {
     lines.iter().position(opens_another).is_some_and(|next| lines[..next].iter().any(is_meant_as_end))
 }
 
-fn near_miss(document: &HereDocument, line: &[u8]) -> Option<NearMiss> {
+/// Why a line that resembles the marker does not end the document.
+fn near_miss(document: &HereDocument, line: &[u8]) -> Option<&'static str> {
     let (form, marker) = (&document.form, document.form.delimiter.as_slice());
     let line = form.unindented(line);
     let Some(after) = line.trim_start().strip_prefix(marker).filter(|_| !marker.is_empty()) else {
         let bare = line.trim().trim_with(|c| c == '\'' || c == '"');
-        return (!bare.is_empty() && bare.eq_ignore_ascii_case(marker)).then_some(NearMiss::Misspelt);
+        let is_misspelt = !bare.is_empty() && bare.eq_ignore_ascii_case(marker);
+        return is_misspelt.then_some("is written differently; use the same capitals, and no quotes");
     };
     Some(match after.trim().first() {
         Some(_) if after.first().is_some_and(|&byte| super::super::is_name_byte(byte)) => return None,
-        Some(_) => NearMiss::TextAfter,
-        None if !line.starts_with(marker) && form.strips_tabs => NearMiss::IndentedWithSpaces,
-        None if !line.starts_with(marker) => NearMiss::Indented,
-        None if after.is_empty() => NearMiss::Continued,
-        None => NearMiss::BlanksAfter,
+        Some(_) => TEXT_AFTER,
+        None if !line.starts_with(marker) && form.strips_tabs => {
+            "is indented with spaces, and `<<-` removes only tabs; line it up with the script's least indented line"
+        }
+        None if !line.starts_with(marker) => "is indented; line it up with the script's least indented line",
+        None if after.is_empty() => "is joined to the line before, which ends with a backslash; remove that backslash",
+        None => "has blanks after it; remove them",
     })
 }

@@ -29,20 +29,6 @@ pub(super) enum WordPosition {
     Target,
 }
 
-impl WordPosition {
-    pub fn role(self) -> WordRole {
-        match self {
-            WordPosition::Command
-            | WordPosition::AfterPlaceholders
-            | WordPosition::Argument
-            | WordPosition::Declaration
-            | WordPosition::Element => WordRole::Argument,
-            WordPosition::Operand | WordPosition::Regex | WordPosition::Input => WordRole::Value,
-            WordPosition::Target => WordRole::Target,
-        }
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Word {
     pub span: Range<usize>,
@@ -75,12 +61,17 @@ impl Word {
         source: &[u8],
         table: &mut PlaceholderTable,
     ) {
+        let role = match position {
+            _ if self.is_assignment => WordRole::Value,
+            WordPosition::Operand | WordPosition::Regex | WordPosition::Input => WordRole::Value,
+            WordPosition::Target => WordRole::Target,
+            _ => WordRole::Argument,
+        };
         let unquoted = self.unquoted(position, source.get(self.span.end));
         for &at in &self.placeholders {
             let (before, after) = (&source[value_start..at], &source[at + 1..self.span.end]);
             if let Some(context) = table.context_at(at) {
-                context.role = if self.is_assignment { WordRole::Value } else { position.role() };
-                context.unquoted = unquoted;
+                (context.role, context.unquoted) = (role, unquoted);
                 context.starts_word =
                     !self.is_assignment && position != WordPosition::Input && before.iter().all(|&byte| is_quote(byte));
                 context.glued = match context.quoting {

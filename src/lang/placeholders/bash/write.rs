@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use bstr::ByteSlice;
+use bstr::{ByteSlice, ByteVec};
 
-use super::super::datum::{is_harmless, write_in_comment};
-use super::super::{Datum, PlaceholderType, Unsafe};
+use super::super::refusal;
+use super::super::spelling::{is_harmless, number_text, text_of};
 use super::hazard::Allows;
 use super::{Hazard, Quoting, ShellContext, Unquoted, WordRole};
+use crate::lang::{Diagnostic, Type, Value};
 
 /// The keywords of bash, ksh and zsh that are spelled with harmless characters.
 const KEYWORDS: &[&str] = &[
@@ -35,30 +36,18 @@ const KEYWORDS: &[&str] = &[
 ];
 
 impl ShellContext {
-    pub fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
-        if matches!(self.quoting, Quoting::Comment) {
-            return Ok(());
-        }
-        if let Some(hazard) = self.hazard {
-            let refused = match hazard.allows() {
-                Allows::Nothing => true,
-                Allows::Integers | Allows::Numbers => {
-                    matches!(value_type, PlaceholderType::Text | PlaceholderType::List)
-                }
-                Allows::HarmlessText => false,
-            };
-            if refused {
-                return Err(hazard.refusal());
-            }
-        }
-        match value_type {
-            PlaceholderType::Record => Err(record()),
-            PlaceholderType::List if matches!(self.quoting, Quoting::Bare) => self.check_bare_list(),
+    pub fn check(&self, given: &Type) -> Result<(), Diagnostic> {
+        let is_words = given.is_list() || matches!(given, Type::Text | Type::File | Type::Dir);
+        match self.hazard.map(|hazard| (hazard, hazard.allows())) {
+            Some((hazard, Allows::Nothing)) => Err(hazard.refusal()),
+            Some((hazard, Allows::Integers | Allows::Numbers)) if is_words => Err(hazard.refusal()),
+            _ if given.has_fields() => Err(record()),
+            _ if given.is_list() && matches!(self.quoting, Quoting::Bare) => self.check_bare_list(),
             _ => Ok(()),
         }
     }
 
-    fn check_bare_list(&self) -> Result<(), Unsafe> {
+    fn check_bare_list(&self) -> Result<(), Diagnostic> {
         let (problem, help) = match self.role {
             WordRole::Target => {
                 ("a redirection takes one file, not a list", "pick one item, or write `cat {{xs}} | ...`")
@@ -73,24 +62,22 @@ impl ShellContext {
             ),
             WordRole::Argument => return Ok(()),
         };
-        Err(Unsafe::new(problem, help))
+        Err(refusal(problem, help))
     }
 
-    pub fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
-        if matches!(self.quoting, Quoting::Comment) {
-            write_in_comment(value, script);
-            return Ok(());
-        }
-        self.check(value.value_type())?;
-        if matches!(value, Datum::None) {
-            self.check_none()?;
+    pub fn write(&self, value: &Value, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
+        self.check(&Type::Any)?;
+        match value {
+            Value::None => self.check_none()?,
+            Value::List(_) => self.check(&Type::list(Type::Any))?,
+            _ => {}
         }
         let start = script.len();
         self.write_items(value, script)?;
         self.enclosing.iter().try_for_each(|line| line.check_enclosed(start, script))
     }
 
-    fn write_items(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    fn write_items(&self, value: &Value, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         if matches!(self.quoting, Quoting::Bare) && self.role == WordRole::Argument {
             let mut first = true;
             return self.each_item(value, &mut |item| {
@@ -108,14 +95,14 @@ impl ShellContext {
         self.write_text(&texts.join(&b' '), script)
     }
 
-    fn check_none(&self) -> Result<(), Unsafe> {
+    fn check_none(&self) -> Result<(), Diagnostic> {
         let problem = match self.hazard {
             Some(hazard) if hazard.allows() < Allows::HarmlessText => "this value is none, where a number is needed",
             _ if self.role == WordRole::Target => "this value is none, so the redirection has no file",
             _ if self.glued => "this value is none, and the text joined to it would mean something else alone",
             _ => return Ok(()),
         };
-        Err(Unsafe::new(
+        Err(refusal(
             problem,
             r#"give a fallback, {{x if x != none else "..."}}, or drop an option with its value: {{["--opt", x]}}"#,
         ))
@@ -124,14 +111,14 @@ impl ShellContext {
     /// Visits the single values in order. A list that holds a none has no items.
     fn each_item<'a>(
         &self,
-        value: &'a Datum<'a>,
-        visit: &mut impl FnMut(&'a Datum<'a>) -> Result<(), Unsafe>,
-    ) -> Result<(), Unsafe> {
+        value: &'a Value,
+        visit: &mut impl FnMut(&'a Value) -> Result<(), Diagnostic>,
+    ) -> Result<(), Diagnostic> {
         match value {
-            Datum::None => Ok(()),
-            Datum::Record(_) => Err(record()),
-            Datum::List(items) if items.contains(&Datum::None) => Ok(()),
-            Datum::List(items) => items.iter().try_for_each(|item| self.each_item(item, visit)),
+            Value::None => Ok(()),
+            Value::Record(_) => Err(record()),
+            Value::List(items) if items.iter().any(Value::is_none) => Ok(()),
+            Value::List(items) => items.iter().try_for_each(|item| self.each_item(item, visit)),
             _ => match self.hazard {
                 Some(hazard) if !survives(hazard, value) => Err(hazard.refusal()),
                 _ => visit(value),
@@ -139,39 +126,43 @@ impl ShellContext {
         }
     }
 
-    fn item_text<'a>(&self, item: &'a Datum, starts_word: bool) -> Cow<'a, [u8]> {
-        match item {
-            Datum::Path(path) if starts_word && path.starts_with(b"-") => Cow::Owned([b"./", &**path].concat()),
-            _ => item.text().unwrap_or_default(),
-        }
+    fn item_text<'a>(&self, item: &'a Value, starts_word: bool) -> Cow<'a, [u8]> {
+        let text = text_of(item).unwrap_or_default();
+        if starts_word && item.is_path() && text.starts_with(b"-") { [b"./", &*text].concat().into() } else { text }
     }
 
-    fn write_text(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    fn write_text(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         self.check_bytes(text)?;
         let lacks = |special: &[u8]| !self.needs_break && text.find_byteset(special).is_none();
-        match &self.quoting {
+        let (before, after) = match &self.quoting {
             Quoting::HereDocument(line) => return line.write(text, self.needs_break, script),
-            Quoting::Bare if self.needs_break || !self.unquoted.allows(text) => single_quoted("", text, "", script),
-            Quoting::Single => within_single_quotes(text, script),
+            Quoting::Bare if self.needs_break || !self.unquoted.allows(text) => ("'", "'"),
             // Leaving the quotes is safer than backslashes, which some multi-byte locales read as half a character.
-            Quoting::Double if !lacks(b"\"\\$`") => single_quoted("\"", text, "\"", script),
-            Quoting::AnsiC if !lacks(b"'\\") => single_quoted("'", text, "$'", script),
-            Quoting::QuotedOperand { in_quotes: false } => enclosed("\"", text, "\"", script),
+            Quoting::Double if !lacks(b"\"\\$`") => ("\"'", "'\""),
+            Quoting::AnsiC if !lacks(b"'\\") => ("''", "'$'"),
+            Quoting::QuotedOperand { in_quotes: false } => ("\"", "\""),
             // `a--1` would decrement, and `${x:-1}` would be a default.
-            Quoting::Arithmetic if text.starts_with(b"-") => enclosed("(", text, ")", script),
-            _ => script.extend_from_slice(text),
+            Quoting::Arithmetic if text.starts_with(b"-") => ("(", ")"),
+            _ => ("", ""),
+        };
+        script.push_str(before);
+        if before.ends_with('\'') || matches!(self.quoting, Quoting::Single) {
+            text.replace_into("'", r"'\''", script);
+        } else {
+            script.push_str(text);
         }
+        script.push_str(after);
         Ok(())
     }
 
-    fn check_bytes(&self, text: &[u8]) -> Result<(), Unsafe> {
+    fn check_bytes(&self, text: &[u8]) -> Result<(), Diagnostic> {
         if text.contains(&0) {
-            return Err(Unsafe::new("bash can't hold text with a NUL byte", "pass the data in a file"));
+            return Err(refusal("bash can't hold text with a NUL byte", "pass the data in a file"));
         }
         if matches!(self.quoting, Quoting::QuotedOperand { .. })
             && (self.needs_break || text.find_byteset(b"\"'\\$`}").is_some())
         {
-            return Err(Unsafe::new(
+            return Err(refusal(
                 "shells disagree on how to quote this value inside \"${...}\"",
                 "set `x={{x}}` on a line of its own, and write \"$x\" here",
             ));
@@ -201,38 +192,20 @@ fn is_integer(text: &[u8]) -> bool {
 }
 
 /// Whether a single value keeps its meaning when a shell reads it a second time.
-fn survives(hazard: Hazard, value: &Datum) -> bool {
+fn survives(hazard: Hazard, value: &Value) -> bool {
     match hazard.allows() {
         Allows::Nothing => false,
         // A leading zero would make it octal.
-        Allows::Integers => value.text().is_some_and(|text| {
+        Allows::Integers => text_of(value).is_some_and(|text| {
             text.to_str().is_ok_and(|text| text.parse::<i64>().is_ok_and(|n| n.to_string() == text))
         }),
-        Allows::Numbers => value.number_text().is_some(),
-        Allows::HarmlessText => value.text().is_some_and(|text| {
+        Allows::Numbers => number_text(value).is_some(),
+        Allows::HarmlessText => text_of(value).is_some_and(|text| {
             !text.is_empty() && text.iter().all(|byte| is_harmless(*byte) || b"@:,".contains(byte))
         }),
     }
 }
 
-fn record() -> Unsafe {
-    Unsafe::new("bash has no records", "write one field, such as {{row.id}}, or {{listfile(rows)}} for a CSV file")
-}
-
-fn enclosed(before: &str, text: &[u8], after: &str, script: &mut Vec<u8>) {
-    for part in [before.as_bytes(), text, after.as_bytes()] {
-        script.extend_from_slice(part);
-    }
-}
-
-fn single_quoted(before: &str, text: &[u8], after: &str, script: &mut Vec<u8>) {
-    script.extend_from_slice(before.as_bytes());
-    script.push(b'\'');
-    within_single_quotes(text, script);
-    script.push(b'\'');
-    script.extend_from_slice(after.as_bytes());
-}
-
-fn within_single_quotes(text: &[u8], script: &mut Vec<u8>) {
-    text.replace_into("'", r"'\''", script);
+fn record() -> Diagnostic {
+    refusal("bash has no records", "write one field, such as {{row.id}}, or {{listfile(rows)}} for a CSV file")
 }

@@ -48,83 +48,8 @@ pub(in super::super) struct Vectors {
 
 const MOST_PUNCTUATION: &[u8] = b" !#%&'()*,:;<=>?@[]^{|}~";
 
-pub(in super::super) static PYTHON: LiteralSyntax = LiteralSyntax {
-    name: "Python",
-    joining: r#""prefix " + {{x}}, or `x = {{x}}` first and then f"prefix {x}""#,
-    quote_at: quotes::python,
-    none: "None",
-    truth: "True",
-    falsehood: "False",
-    infinity: "float('inf')",
-    nan: "float('nan')",
-    only_doubles: false,
-    strings: Strings::CodePoints,
-    readable: MOST_PUNCTUATION,
-    list: ["[", "]"],
-    vectors: None,
-    joins_long_strings: None,
-    record: ["{", "}"],
-    key: ["", ": "],
-};
-
-pub(in super::super) static R: LiteralSyntax = LiteralSyntax {
-    name: "R",
-    joining: r#"paste0("prefix ", {{x}})"#,
-    quote_at: quotes::r,
-    none: "NULL",
-    truth: "TRUE",
-    falsehood: "FALSE",
-    infinity: "Inf",
-    nan: "NaN",
-    only_doubles: true,
-    strings: Strings::BytesWithoutNul,
-    readable: MOST_PUNCTUATION,
-    list: ["list(", ")"],
-    vectors: Some(Vectors { brackets: ["c(", ")"], empty: "character(0)" }),
-    joins_long_strings: Some(["paste0(", ")"]),
-    record: ["list(", ")"],
-    key: ["", " = "],
-};
-
-pub(in super::super) static JULIA: LiteralSyntax = LiteralSyntax {
-    name: "Julia",
-    joining: r#"string("prefix ", {{x}})"#,
-    quote_at: quotes::julia,
-    none: "nothing",
-    truth: "true",
-    falsehood: "false",
-    infinity: "Inf",
-    nan: "NaN",
-    only_doubles: false,
-    strings: Strings::Bytes,
-    readable: MOST_PUNCTUATION,
-    list: ["[", "]"],
-    vectors: None,
-    joins_long_strings: None,
-    record: ["Dict(", ")"],
-    key: ["", " => "],
-};
-
-pub(in super::super) static PERL: LiteralSyntax = LiteralSyntax {
-    name: "Perl",
-    joining: r#""prefix " . {{x}}"#,
-    quote_at: quotes::perl,
-    none: "undef",
-    truth: "1",
-    falsehood: "0",
-    infinity: "(9**9**9)",
-    nan: "(9**9**9 - 9**9**9)",
-    only_doubles: false,
-    strings: Strings::Bytes,
-    readable: b"",
-    list: ["[", "]"],
-    vectors: None,
-    joins_long_strings: None,
-    record: ["+{", "}"],
-    key: ["", " => "],
-};
-
-pub(in super::super) static RUBY: LiteralSyntax = LiteralSyntax {
+/// Most other languages start from this one, and list only what they do differently.
+pub(in super::super) const RUBY: LiteralSyntax = LiteralSyntax {
     name: "Ruby",
     joining: r#""prefix " + {{x}}"#,
     quote_at: quotes::ruby,
@@ -143,22 +68,75 @@ pub(in super::super) static RUBY: LiteralSyntax = LiteralSyntax {
     key: ["", " => "],
 };
 
-pub(in super::super) static JAVASCRIPT: LiteralSyntax = LiteralSyntax {
+pub(in super::super) const PYTHON: LiteralSyntax = LiteralSyntax {
+    name: "Python",
+    joining: r#""prefix " + {{x}}, or `x = {{x}}` first and then f"prefix {x}""#,
+    quote_at: quotes::python,
+    none: "None",
+    truth: "True",
+    falsehood: "False",
+    infinity: "float('inf')",
+    nan: "float('nan')",
+    strings: Strings::CodePoints,
+    readable: MOST_PUNCTUATION,
+    record: ["{", "}"],
+    key: ["", ": "],
+    ..RUBY
+};
+
+pub(in super::super) const R: LiteralSyntax = LiteralSyntax {
+    name: "R",
+    joining: r#"paste0("prefix ", {{x}})"#,
+    quote_at: quotes::r,
+    none: "NULL",
+    truth: "TRUE",
+    falsehood: "FALSE",
+    infinity: "Inf",
+    nan: "NaN",
+    only_doubles: true,
+    strings: Strings::BytesWithoutNul,
+    readable: MOST_PUNCTUATION,
+    list: ["list(", ")"],
+    vectors: Some(Vectors { brackets: ["c(", ")"], empty: "character(0)" }),
+    joins_long_strings: Some(["paste0(", ")"]),
+    record: ["list(", ")"],
+    key: ["", " = "],
+};
+
+pub(in super::super) const JULIA: LiteralSyntax = LiteralSyntax {
+    name: "Julia",
+    joining: r#"string("prefix ", {{x}})"#,
+    quote_at: quotes::julia,
+    none: "nothing",
+    infinity: "Inf",
+    nan: "NaN",
+    readable: MOST_PUNCTUATION,
+    record: ["Dict(", ")"],
+    ..RUBY
+};
+
+pub(in super::super) const PERL: LiteralSyntax = LiteralSyntax {
+    name: "Perl",
+    joining: r#""prefix " . {{x}}"#,
+    quote_at: quotes::perl,
+    none: "undef",
+    truth: "1",
+    falsehood: "0",
+    infinity: "(9**9**9)",
+    nan: "(9**9**9 - 9**9**9)",
+    record: ["+{", "}"],
+    ..RUBY
+};
+
+pub(in super::super) const JAVASCRIPT: LiteralSyntax = LiteralSyntax {
     name: "JavaScript",
-    joining: r#""prefix " + {{x}}"#,
     quote_at: quotes::javascript,
     none: "null",
-    truth: "true",
-    falsehood: "false",
     infinity: "Infinity",
     nan: "NaN",
     only_doubles: true,
     strings: Strings::Utf16,
-    readable: b"",
-    list: ["[", "]"],
-    vectors: None,
-    joins_long_strings: None,
-    record: ["({", "})"],
     // A computed key, because a plain `__proto__` would set the prototype.
     key: ["[", "]: "],
+    ..RUBY
 };

@@ -2,9 +2,10 @@
 
 use bstr::{ByteSlice, ByteVec};
 
-use super::super::datum::is_harmless;
-use super::super::{Datum, Unsafe};
+use super::super::refusal;
+use super::super::spelling::is_harmless;
 use super::languages::{LiteralSyntax, Strings};
+use crate::lang::{Diagnostic, Value};
 
 const LARGEST_EXACT_DOUBLE: u64 = 1 << 53;
 /// For R, whose lines must be short. A fully escaped name and string of this length still fit after `LONG_LINE`.
@@ -12,7 +13,7 @@ const LONG_STRING: usize = 200;
 const LONG_LINE: usize = 2000;
 
 impl LiteralSyntax {
-    pub(super) fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    pub(super) fn write(&self, value: &Value, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         let start = script.len();
         self.literal(value, script)?;
         // `-2 ** 2` is -4.
@@ -23,34 +24,34 @@ impl LiteralSyntax {
         Ok(())
     }
 
-    fn literal(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    fn literal(&self, value: &Value, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         match value {
-            Datum::None => script.push_str(self.none),
-            Datum::Bool(truth) => script.push_str(if *truth { self.truth } else { self.falsehood }),
-            Datum::Int(number) if self.only_doubles && number.unsigned_abs() > LARGEST_EXACT_DOUBLE => {
-                return Err(Unsafe::new(
+            Value::None => script.push_str(self.none),
+            Value::Bool(truth) => script.push_str(if *truth { self.truth } else { self.falsehood }),
+            Value::Int(number) if self.only_doubles && number.unsigned_abs() > LARGEST_EXACT_DOUBLE => {
+                return Err(refusal(
                     format!("{} can't hold the integer {number} exactly", self.name),
                     "pass {{str(x)}} to keep its digits, or {{float(x)}} to round it",
                 ));
             }
-            Datum::Int(number) => script.push_str(number.to_string()),
-            Datum::Float(number) if number.is_nan() => script.push_str(self.nan),
-            Datum::Float(number) if number.is_infinite() => {
+            Value::Int(number) => script.push_str(number.to_string()),
+            Value::Float(number) if number.is_nan() => script.push_str(self.nan),
+            Value::Float(number) if number.is_infinite() => {
                 script.push_str(if *number < 0.0 { "-" } else { "" });
                 script.push_str(self.infinity);
             }
-            Datum::Float(number) => script.push_str(format!("{number:?}")),
-            Datum::Text(text) | Datum::Path(text) => return self.text(text, script),
-            Datum::List(items) => return self.list(items, script),
-            Datum::Record(fields) => {
-                return self
-                    .sequence(self.record, fields, script, |(name, value), script| self.field(name, value, script));
+            Value::Float(number) => script.push_str(format!("{number:?}")),
+            Value::List(items) => self.list(items, script)?,
+            Value::Record(record) => {
+                let fields = record.fields.names.iter().zip(&record.values);
+                self.sequence(self.record, fields, script, |(name, value), script| self.field(name, value, script))?;
             }
+            _ => self.text(&value.spelling().unwrap_or_default(), script)?,
         }
         Ok(())
     }
 
-    fn list(&self, items: &[Datum], script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    fn list(&self, items: &[Value], script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         let brackets = match &self.vectors {
             Some(vectors) if items.is_empty() => [vectors.empty, ""],
             Some(vectors) if items.iter().all(|item| share_a_vector(&items[0], item)) => vectors.brackets,
@@ -59,9 +60,9 @@ impl LiteralSyntax {
         self.sequence(brackets, items, script, |item, script| self.literal(item, script))
     }
 
-    fn field(&self, name: &str, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    fn field(&self, name: &str, value: &Value, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         if self.joins_long_strings.is_some() && !(1..=LONG_STRING).contains(&name.len()) {
-            return Err(Unsafe::new(
+            return Err(refusal(
                 format!("a field's name in {} must have 1 to {LONG_STRING} bytes", self.name),
                 "pass only the fields that the script needs",
             ));
@@ -75,12 +76,12 @@ impl LiteralSyntax {
     fn sequence<T>(
         &self,
         [open, close]: [&str; 2],
-        items: &[T],
+        items: impl IntoIterator<Item = T>,
         script: &mut Vec<u8>,
-        write: impl Fn(&T, &mut Vec<u8>) -> Result<(), Unsafe>,
-    ) -> Result<(), Unsafe> {
+        write: impl Fn(T, &mut Vec<u8>) -> Result<(), Diagnostic>,
+    ) -> Result<(), Diagnostic> {
         script.push_str(open);
-        for (index, item) in items.iter().enumerate() {
+        for (index, item) in items.into_iter().enumerate() {
             if index > 0 {
                 script.push_str(", ");
             }
@@ -94,20 +95,19 @@ impl LiteralSyntax {
         Ok(())
     }
 
-    fn text(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    fn text(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         let Some(join) = self.joins_long_strings.filter(|_| text.len() > LONG_STRING) else {
             return self.string(text, script);
         };
-        let pieces: Vec<&[u8]> = text.chunks(LONG_STRING).collect();
-        self.sequence(join, &pieces, script, |piece, script| self.string(piece, script))
+        self.sequence(join, text.chunks(LONG_STRING), script, |piece, script| self.string(piece, script))
     }
 
     /// Writes only ASCII, so that the literal doesn't depend on the locale in which the script is read.
-    fn string(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Unsafe> {
-        let refusal =
-            |what| Unsafe::new(format!("a string in {} can't hold {what}", self.name), "pass the data in a file");
+    fn string(&self, text: &[u8], script: &mut Vec<u8>) -> Result<(), Diagnostic> {
+        let cannot_hold =
+            |what| refusal(format!("a string in {} can't hold {what}", self.name), "pass the data in a file");
         if self.strings == Strings::BytesWithoutNul && text.contains(&0) {
-            return Err(refusal("a NUL byte"));
+            return Err(cannot_hold("a NUL byte"));
         }
         script.push(b'"');
         for chunk in text.utf8_chunks() {
@@ -116,7 +116,7 @@ impl LiteralSyntax {
                 match self.strings {
                     Strings::Bytes | Strings::BytesWithoutNul => escape_byte(byte, script),
                     Strings::CodePoints => script.push_str(format!("\\udc{byte:02x}")),
-                    Strings::Utf16 => return Err(refusal("bytes that aren't UTF-8")),
+                    Strings::Utf16 => return Err(cannot_hold("bytes that aren't UTF-8")),
                 }
             }
         }
@@ -143,10 +143,10 @@ fn escape_byte(byte: u8, script: &mut Vec<u8>) {
 }
 
 /// Whether a vector would hold both without converting one.
-fn share_a_vector(first: &Datum, other: &Datum) -> bool {
-    use Datum::{Bool, Float, Int, Path, Text};
-    matches!(
-        (first, other),
-        (Bool(_), Bool(_)) | (Int(_) | Float(_), Int(_) | Float(_)) | (Text(_) | Path(_), Text(_) | Path(_))
-    )
+fn share_a_vector(first: &Value, other: &Value) -> bool {
+    let is_text = |value: &Value| value.bytes().is_some() || matches!(value, Value::Size(_));
+    match (first, other) {
+        (Value::Bool(_), Value::Bool(_)) | (Value::Int(_) | Value::Float(_), Value::Int(_) | Value::Float(_)) => true,
+        _ => is_text(first) && is_text(other),
+    }
 }

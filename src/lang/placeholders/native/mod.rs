@@ -8,11 +8,12 @@ mod scan;
 use languages::LiteralSyntax;
 pub(super) use languages::{JAVASCRIPT, JULIA, PERL, PYTHON, R, RUBY};
 
-use super::datum::write_in_comment;
-use super::{Datum, PlaceholderType, Unsafe};
+use super::bash::Hazard;
+use super::{PlaceholderContext, number_text, refusal};
+use crate::lang::{Diagnostic, Type, Value};
 
 #[derive(Clone, Debug)]
-pub(super) struct NativeContext {
+pub struct NativeContext {
     syntax: &'static LiteralSyntax,
     state: LexicalState,
 }
@@ -27,49 +28,43 @@ enum LexicalState {
     Comment,
 }
 
-pub(super) fn contexts(syntax: &'static LiteralSyntax, source: &[u8]) -> Vec<NativeContext> {
-    scan::states(syntax, source).into_iter().map(|state| NativeContext { syntax, state }).collect()
+pub(super) fn contexts(syntax: &'static LiteralSyntax, source: &[u8]) -> Vec<PlaceholderContext> {
+    let context = |state| match state {
+        LexicalState::Comment => PlaceholderContext::Comment,
+        _ => PlaceholderContext::Native(NativeContext { syntax, state }),
+    };
+    scan::states(syntax, source).into_iter().map(context).collect()
 }
 
 impl NativeContext {
-    pub fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
+    pub fn check(&self, given: &Type) -> Result<(), Diagnostic> {
+        let may_be_number = given.is_number() || matches!(given, Type::Bool | Type::Size | Type::Duration);
         match self.state {
-            LexicalState::Code | LexicalState::Comment => Ok(()),
-            LexicalState::Glued | LexicalState::String
-                if matches!(value_type, PlaceholderType::Number | PlaceholderType::Unknown) =>
-            {
-                Ok(())
-            }
+            LexicalState::Code => Ok(()),
+            LexicalState::Glued | LexicalState::String if may_be_number => Ok(()),
             _ => Err(self.refusal()),
         }
     }
 
-    pub fn write(&self, value: &Datum, script: &mut Vec<u8>) -> Result<(), Unsafe> {
+    pub fn write(&self, value: &Value, script: &mut Vec<u8>) -> Result<(), Diagnostic> {
         let text = match self.state {
             LexicalState::Code => return self.syntax.write(value, script),
-            LexicalState::Comment => {
-                write_in_comment(value, script);
-                return Ok(());
-            }
-            LexicalState::String => value.number_text(),
-            LexicalState::Glued => value.number_text().filter(|_| matches!(value, Datum::Int(_) | Datum::Float(_))),
-            LexicalState::AfterBackslash => None,
+            LexicalState::String => number_text(value),
+            LexicalState::Glued => number_text(value).filter(|_| matches!(value, Value::Int(_) | Value::Float(_))),
+            _ => None,
         };
         text.map(|text| script.extend_from_slice(&text)).ok_or_else(|| self.refusal())
     }
 
-    fn refusal(&self) -> Unsafe {
+    fn refusal(&self) -> Diagnostic {
         let LiteralSyntax { name, joining, .. } = self.syntax;
         match self.state {
-            LexicalState::AfterBackslash => Unsafe::new(
-                "the backslash before this placeholder would escape the start of its value",
-                r"remove the backslash, or write \\ for a literal one",
-            ),
-            LexicalState::Glued => Unsafe::new(
+            LexicalState::AfterBackslash => Hazard::AfterBackslash.refusal(),
+            LexicalState::Glued => refusal(
                 format!("only a number can touch a name, a quote or another placeholder in {name}"),
                 format!("a placeholder is a whole {name} value: set it apart with a space, or write {joining}"),
             ),
-            _ => Unsafe::new(
+            _ => refusal(
                 format!("only a number can stand inside a string in {name}"),
                 format!("a placeholder brings its own quotes, so move it out of the string: {joining}"),
             ),

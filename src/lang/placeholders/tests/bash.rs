@@ -1,10 +1,10 @@
 use super::*;
 
-fn bash(script: &str, value: Datum) -> Result<String, Unsafe> {
+fn bash(script: &str, value: Value) -> Result<String, Diagnostic> {
     fill(Language::Bash, script, value)
 }
 
-fn check(script: &str, value_type: PlaceholderType) -> Result<(), Unsafe> {
+fn check(script: &str, value_type: Type) -> Result<(), Diagnostic> {
     Template::new(Language::Bash, script).check(value_type)
 }
 
@@ -52,24 +52,24 @@ fn words_that_would_mean_something_else_are_quoted() {
 
 #[test]
 fn values_take_their_shell_form() {
-    let pair = || list([text("a b"), Datum::Int(2)]);
-    let dashed = || Datum::Path(b"-x".into());
+    let pair = || list([text("a b"), Value::Int(2)]);
+    let dashed = || Value::File(b"-x"[..].into());
     for (script, value, expected) in [
         ("p ◊", pair(), "p 'a b' 2"),
         ("a=(◊)", pair(), "a=('a b' 2)"),
         ("p \"◊\" '<◊>'", pair(), "p \"a b 2\" '<a b 2>'"),
-        ("p ◊", list([text("--keep"), Datum::None]), "p "),
-        ("p ◊", list([text("a"), list([text("-k"), Datum::None]), list([text("b")])]), "p a b"),
-        ("p ◊ \"◊\" \"is ◊\"", Datum::None, "p  \"\" \"is \""),
-        ("x=◊; export y=◊; [ -n ◊ ]", Datum::None, "x=''; export y=''; [ -n '' ]"),
+        ("p ◊", list([text("--keep"), Value::None]), "p "),
+        ("p ◊", list([text("a"), list([text("-k"), Value::None]), list([text("b")])]), "p a b"),
+        ("p ◊ \"◊\" \"is ◊\"", Value::None, "p  \"\" \"is \""),
+        ("x=◊; export y=◊; [ -n ◊ ]", Value::None, "x=''; export y=''; [ -n '' ]"),
         ("p ◊ \"◊\" a/◊ > ◊", dashed(), "p ./-x \"./-x\" a/-x > ./-x"),
         ("p ◊", list([dashed(), dashed(), text("-x")]), "p ./-x ./-x -x"),
         (
             "p ◊",
-            list([Datum::Bool(true), Datum::Float(4.0), Datum::Float(0.5), Datum::Float(5e-8)]),
+            list([Value::Bool(true), Value::Float(4.0), Value::Float(0.5), Value::Float(5e-8)]),
             "p true 4.0 0.5 5e-8",
         ),
-        ("p $((a-◊)) ${a:◊}", Datum::Int(-1), "p $((a-(-1))) ${a:(-1)}"),
+        ("p $((a-◊)) ${a:◊}", Value::Int(-1), "p $((a-(-1))) ${a:(-1)}"),
         ("p # ◊", text("a\nb"), "p # ..."),
     ] {
         assert_eq!(bash(script, value).unwrap(), expected);
@@ -119,14 +119,11 @@ fn text_is_refused_where_it_would_be_code() {
         "echo cat ◊ | bash",
         "cmd >& ◊",
     ] {
-        assert!(check(script, PlaceholderType::Text).is_err(), "{script}");
-        assert!(
-            check(script, PlaceholderType::Number).is_ok() && check(script, PlaceholderType::Unknown).is_ok(),
-            "{script}"
-        );
+        assert!(check(script, Type::Text).is_err(), "{script}");
+        assert!(check(script, Type::Int).is_ok() && check(script, Type::Any).is_ok(), "{script}");
         assert!(bash(script, text("a;b")).is_err(), "{script}");
-        assert!(bash(script, Datum::None).is_err(), "{script}");
-        assert_eq!(bash(script, Datum::Int(3)).unwrap().matches('3').count(), 1, "{script}");
+        assert!(bash(script, Value::None).is_err(), "{script}");
+        assert_eq!(bash(script, Value::Int(3)).unwrap().matches('3').count(), 1, "{script}");
     }
 }
 
@@ -153,7 +150,7 @@ fn what_pipelines_need_is_accepted() {
         "diff <(sort ◊) <(sort ◊) 2>&1 | tee ◊",
         "cat <<EOF\n◊\nEOF\nsh -c true",
     ] {
-        assert!(check(script, PlaceholderType::Text).is_ok() && bash(script, text("it's a $b")).is_ok(), "{script}");
+        assert!(check(script, Type::Text).is_ok() && bash(script, text("it's a $b")).is_ok(), "{script}");
     }
 }
 
@@ -162,7 +159,7 @@ fn some_places_take_nothing() {
     for script in
         [r"echo \◊", "echo $◊", "echo \"$◊\"", r"echo $'\◊'", r"echo $'\c◊'", "cat <<◊\n", "◊=1", "cat <<A\n\\◊\nA"]
     {
-        assert!(check(script, PlaceholderType::Unknown).is_err(), "{script}");
+        assert!(check(script, Type::Any).is_err(), "{script}");
     }
 }
 
@@ -170,7 +167,7 @@ fn some_places_take_nothing() {
 fn some_places_take_only_harmless_text() {
     for script in ["ssh ◊ ls", "parallel 'cat ◊ {}' ::: a", "eval \"$(tool ◊)\"", "unset ◊", "declare ◊=1", "read ◊"]
     {
-        assert!(check(script, PlaceholderType::Text).is_ok() && bash(script, text("abc")).is_ok(), "{script}");
+        assert!(check(script, Type::Text).is_ok() && bash(script, text("abc")).is_ok(), "{script}");
         assert!(bash(script, text("a[$(b)]")).is_err(), "{script}");
     }
 }
@@ -178,22 +175,22 @@ fn some_places_take_only_harmless_text() {
 #[test]
 fn a_list_needs_a_place_for_many_words() {
     for script in ["p --in=◊", "p ◊.bai", "x=◊", "p > ◊", "[[ -f ◊ ]]", "p <<< ◊"] {
-        assert!(check(script, PlaceholderType::List).is_err() && bash(script, list([text("a")])).is_err(), "{script}");
+        assert!(check(script, Type::list(Type::Any)).is_err() && bash(script, list([text("a")])).is_err(), "{script}");
     }
 }
 
 #[test]
 fn values_that_would_change_the_meaning_are_refused() {
     for (script, value, problem) in [
-        ("rm ◊/x", Datum::None, "joined"),
-        ("rm \"◊/x\"", Datum::None, "joined"),
-        ("rm \"◊\"/x", Datum::None, "joined"),
-        ("p > ◊", Datum::None, "redirection"),
-        ("p ◊", list([record("a", Datum::Int(1))]), "records"),
+        ("rm ◊/x", Value::None, "joined"),
+        ("rm \"◊/x\"", Value::None, "joined"),
+        ("rm \"◊\"/x", Value::None, "joined"),
+        ("p > ◊", Value::None, "redirection"),
+        ("p ◊", list([record("a", Value::Int(1))]), "records"),
         ("p '◊'", text("a\0"), "NUL"),
         ("p $((◊))", text("40G"), "whole numbers"),
         ("p $((◊))", text("010"), "whole numbers"),
-        ("p $((◊))", Datum::Bool(true), "whole numbers"),
+        ("p $((◊))", Value::Bool(true), "whole numbers"),
         ("cat <<'EOF'\n◊\nEOF", text("a\nEOF"), "end the here-document"),
         ("cat <<'EOF'\nE◊F\nEOF", text("O"), "end the here-document"),
         ("cat <<'AA'\n◊◊\nAA", text("A"), "end the here-document"),
@@ -202,6 +199,6 @@ fn values_that_would_change_the_meaning_are_refused() {
         ("cat <<EOF\n$(\n◊\n)\nEOF", text("EOF"), "end the here-document"),
         ("x=$(cat <<EOF\n◊ $(echo ◊)\nEOF\n)", text("EOF"), "end the here-document"),
     ] {
-        assert!(bash(script, value).unwrap_err().problem.contains(problem), "{script}");
+        assert!(bash(script, value).unwrap_err().message.contains(problem), "{script}");
     }
 }

@@ -5,7 +5,8 @@ mod real_shells;
 mod samples;
 mod unclosed;
 
-use super::{Datum, Language, PlaceholderContext, PlaceholderType, Unsafe, places};
+use super::{Language, PlaceholderContext, places};
+use crate::lang::{Diagnostic, Fields, Type, Value};
 
 /// Marks a placeholder in the tests' scripts.
 const MARK: &str = "◊";
@@ -23,12 +24,12 @@ impl<'a> Template<'a> {
         Template { code, places }
     }
 
-    fn check(&self, value_type: PlaceholderType) -> Result<(), Unsafe> {
-        self.places.iter().try_for_each(|place| place.check(value_type))
+    fn check(&self, value_type: Type) -> Result<(), Diagnostic> {
+        self.places.iter().try_for_each(|place| place.check(&value_type))
     }
 
     /// The script with `values` in its placeholders, over and over if there are fewer.
-    fn fill(&self, values: &[Datum]) -> Result<Vec<u8>, Unsafe> {
+    fn fill(&self, values: &[Value]) -> Result<Vec<u8>, Diagnostic> {
         let mut script = self.code[0].as_bytes().to_vec();
         for ((place, value), code) in self.places.iter().zip(values.iter().cycle()).zip(&self.code[1..]) {
             place.write(value, &mut script)?;
@@ -38,20 +39,20 @@ impl<'a> Template<'a> {
     }
 }
 
-fn fill(language: Language, script: &str, value: Datum) -> Result<String, Unsafe> {
+fn fill(language: Language, script: &str, value: Value) -> Result<String, Diagnostic> {
     Template::new(language, script).fill(&[value]).map(|script| String::from_utf8(script).unwrap())
 }
 
-fn text(text: impl AsRef<[u8]>) -> Datum<'static> {
-    Datum::Text(text.as_ref().to_vec().into())
+fn text(text: impl AsRef<[u8]>) -> Value {
+    Value::text(text)
 }
 
-fn list<const N: usize>(items: [Datum<'static>; N]) -> Datum<'static> {
-    Datum::List(items.into())
+fn list<const N: usize>(items: [Value; N]) -> Value {
+    Value::list(items.into())
 }
 
-fn record(name: &'static str, value: Datum<'static>) -> Datum<'static> {
-    Datum::Record(vec![(name.into(), value)])
+fn record(name: &'static str, value: Value) -> Value {
+    Value::record(Fields::new(vec![name.into()], None), [value])
 }
 
 #[test]
@@ -76,8 +77,8 @@ fn interpreters_are_told_by_their_command() {
 #[test]
 fn an_unknown_interpreter_gets_only_harmless_values() {
     assert_eq!(fill(Language::Other, "plot '◊'", text("out/a-1.png")).unwrap(), "plot 'out/a-1.png'");
-    assert_eq!(fill(Language::Other, "n = ◊", Datum::Float(-1.5)).unwrap(), "n = -1.5");
-    for value in [text("a b"), text("it's"), text(""), Datum::None, list([])] {
+    assert_eq!(fill(Language::Other, "n = ◊", Value::Float(-1.5)).unwrap(), "n = -1.5");
+    for value in [text("a b"), text("it's"), text(""), Value::None, list([])] {
         assert!(fill(Language::Other, "◊", value).is_err());
     }
 }
@@ -93,10 +94,10 @@ fn a_refused_value_leaves_the_script_as_it_was() {
 fn deep_nesting_is_refused_without_overflow() {
     for opening in ["$(", "(", "\"${a:-", "$((", "a=(", "<(", "cat <<A\n$(", "$[", "${a["] {
         let script = format!("{} ◊", opening.repeat(5_000));
-        assert!(Template::new(Language::Bash, &script).check(PlaceholderType::Text).is_err(), "{opening}");
+        assert!(Template::new(Language::Bash, &script).check(Type::Text).is_err(), "{opening}");
     }
-    let deep = (0..100).fold(Datum::Int(1), |inner, _| list([inner]));
-    assert!(fill(Language::Python, "◊", deep).unwrap_err().problem.contains("nested"));
+    let deep = (0..100).fold(Value::Int(1), |inner, _| list([inner]));
+    assert!(fill(Language::Python, "◊", deep).unwrap_err().message.contains("nested"));
 }
 
 #[test]
@@ -113,8 +114,8 @@ fn any_script_gets_a_place_for_each_placeholder() {
         super::unclosed_here_document(Language::Bash, &script.split(MARK).collect::<Vec<_>>());
         for command in ["bash", "python", "R", "julia", "perl", "ruby", "node"] {
             let template = Template::new(Language::of_interpreter(command), &script);
-            if template.check(PlaceholderType::Unknown).is_err() {
-                assert!(template.fill(&[Datum::Int(1)]).is_err(), "{command}: {script:?}");
+            if template.check(Type::Any).is_err() {
+                assert!(template.fill(&[Value::Int(1)]).is_err(), "{command}: {script:?}");
             }
         }
     }

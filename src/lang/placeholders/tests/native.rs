@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn values_become_literals() {
-    let mixed = || list([Datum::None, Datum::Bool(true), Datum::Float(1.0), record("k", text("é$"))]);
+    let mixed = || list([Value::None, Value::Bool(true), Value::Float(1.0), record("k", text("é$"))]);
     for (language, value, expected) in [
         (Python, mixed(), r#"[None, True, 1.0, {"k": "\u00e9\x24"}]"#),
         (R, mixed(), r#"list(NULL, TRUE, 1.0, list("k" = "\xc3\xa9\x24"))"#),
@@ -13,9 +13,9 @@ fn values_become_literals() {
         (Ruby, mixed(), r#"[nil, true, 1.0, ({"k" => "\xc3\xa9\x24"})]"#),
         (JavaScript, mixed(), r#"[null, true, 1.0, ({["k"]: "\u{e9}\x24"})]"#),
         (Python, text(b"a b\xff"), r#""a b\udcff""#),
-        (Python, Datum::Float(f64::NEG_INFINITY), "(-float('inf'))"),
-        (R, list([Datum::Int(-1), Datum::Float(0.5)]), "c(-1, 0.5)"),
-        (R, list([Datum::Int(1), text("a")]), r#"list(1, "a")"#),
+        (Python, Value::Float(f64::NEG_INFINITY), "(-float('inf'))"),
+        (R, list([Value::Int(-1), Value::Float(0.5)]), "c(-1, 0.5)"),
+        (R, list([Value::Int(1), text("a")]), r#"list(1, "a")"#),
         (R, list([]), "character(0)"),
     ] {
         assert_eq!(fill(language, "◊", value).unwrap(), expected);
@@ -26,9 +26,9 @@ fn values_become_literals() {
 fn what_a_language_cannot_hold_is_refused() {
     for (language, value) in [
         (R, text("a\0")),
-        (R, Datum::Int((1 << 53) + 1)),
-        (R, record("", Datum::None)),
-        (JavaScript, Datum::Int(i64::MIN)),
+        (R, Value::Int((1 << 53) + 1)),
+        (R, record("", Value::None)),
+        (JavaScript, Value::Int(i64::MIN)),
         (JavaScript, text(b"\xff")),
     ] {
         assert!(fill(language, "◊", value).is_err());
@@ -61,15 +61,12 @@ fn only_numbers_stand_in_strings_or_next_to_names() {
         (JavaScript, "x = / ◊ /"),
     ] {
         let template = Template::new(language, script);
-        assert!(
-            template.check(PlaceholderType::Text).is_err() && template.check(PlaceholderType::Number).is_ok(),
-            "{script}"
-        );
+        assert!(template.check(Type::Text).is_err() && template.check(Type::Int).is_ok(), "{script}");
         assert!(template.fill(&[text("a'b")]).is_err(), "{script}");
-        assert_eq!(fill(language, script, Datum::Int(5)).unwrap(), script.replace(MARK, "5"));
+        assert_eq!(fill(language, script, Value::Int(5)).unwrap(), script.replace(MARK, "5"));
     }
     assert_eq!(fill(Python, "'-Xmx◊'", text("40G")).unwrap(), "'-Xmx40G'");
-    assert!(Template::new(Python, r"'\◊'").check(PlaceholderType::Unknown).is_err());
+    assert!(Template::new(Python, r"'\◊'").check(Type::Any).is_err());
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn assert_texts_arrive(command: &str, prelude: &str) {
 }
 
 /// Each condition is true of its value. `assertion` is the function that stops the script otherwise.
-fn assert_hold(command: &str, assertion: &str, conditions: Vec<(&str, Datum)>) {
+fn assert_hold(command: &str, assertion: &str, conditions: Vec<(&str, Value)>) {
     let language = Language::of_interpreter(command);
     let line = |(condition, value)| fill(language, &format!("{assertion}({condition})\n"), value).unwrap();
     let script: String = conditions.into_iter().map(line).chain(["print('done')\n".to_owned()]).collect();
@@ -29,8 +29,8 @@ fn assert_hold(command: &str, assertion: &str, conditions: Vec<(&str, Datum)>) {
     }
 }
 
-fn long_list() -> Datum<'static> {
-    Datum::List((0..100_000).map(Datum::Int).collect())
+fn long_list() -> Value {
+    Value::list((0..100_000).map(Value::Int).collect())
 }
 
 #[test]
@@ -41,14 +41,14 @@ fn values_arrive_in_python() {
         "python3",
         "assert",
         vec![
-            ("◊ ** 2 == 4", Datum::Int(-2)),
-            ("◊ == -2**63", Datum::Int(i64::MIN)),
-            ("◊ == 0.1 + 0.2", Datum::Float(0.1 + 0.2)),
-            ("type(◊) is float", Datum::Float(1e21)),
-            ("◊ < -1e308", Datum::Float(f64::NEG_INFINITY)),
-            ("◊ != ◊", Datum::Float(f64::NAN)),
+            ("◊ ** 2 == 4", Value::Int(-2)),
+            ("◊ == -2**63", Value::Int(i64::MIN)),
+            ("◊ == 0.1 + 0.2", Value::Float(0.1 + 0.2)),
+            ("type(◊) is float", Value::Float(1e21)),
+            ("◊ < -1e308", Value::Float(f64::NEG_INFINITY)),
+            ("◊ != ◊", Value::Float(f64::NAN)),
             ("◊ == 'a' + chr(0)", text("a\0")),
-            ("◊['#k'] == [None, True]", record("#k", list([Datum::None, Datum::Bool(true)]))),
+            ("◊['#k'] == [None, True]", record("#k", list([Value::None, Value::Bool(true)]))),
             ("◊[-1] == 99999", long_list()),
         ],
     );
@@ -62,17 +62,17 @@ fn values_arrive_in_r() {
         "Rscript",
         "stopifnot",
         vec![
-            ("◊^2 == 4", Datum::Int(-2)),
-            ("◊ == 2^53", Datum::Int(1 << 53)),
-            ("◊ == 0.1 + 0.2", Datum::Float(0.1 + 0.2)),
-            ("◊ == -Inf", Datum::Float(f64::NEG_INFINITY)),
-            ("is.nan(◊)", Datum::Float(f64::NAN)),
+            ("◊^2 == 4", Value::Int(-2)),
+            ("◊ == 2^53", Value::Int(1 << 53)),
+            ("◊ == 0.1 + 0.2", Value::Float(0.1 + 0.2)),
+            ("◊ == -Inf", Value::Float(f64::NEG_INFINITY)),
+            ("is.nan(◊)", Value::Float(f64::NAN)),
             ("file.create(◊), identical(list.files(pattern = 'txt'), ◊)", text("é日.txt")),
-            ("identical(◊[['#k']], list(NULL, TRUE))", record("#k", list([Datum::None, Datum::Bool(true)]))),
-            ("length(charToRaw(names(◊))) == 2", record("é", Datum::Int(1))),
+            ("identical(◊[['#k']], list(NULL, TRUE))", record("#k", list([Value::None, Value::Bool(true)]))),
+            ("length(charToRaw(names(◊))) == 2", record("é", Value::Int(1))),
             (r"identical(◊, strrep('\xe6\x97\xa5', 9000))", text("日".repeat(9_000))),
             ("◊[100000] == 99999", long_list()),
-            (r"identical(◊, rep('\xc3\xa9', 5000))", Datum::List(vec![text("é"); 5_000])),
+            (r"identical(◊, rep('\xc3\xa9', 5000))", Value::list(vec![text("é"); 5_000])),
         ],
     );
 }

@@ -109,6 +109,6 @@ fn text_arrives_in_sh() {
 #[test]
 fn numbers_count_in_bash() {
     let script = "a=(x y z); n=5; echo $((n-◊)) ${a[◊]} {0..◊} `echo ◊`; [[ ◊ -lt 0 ]]";
-    let filled = fill(Language::Bash, script, Datum::Int(-1)).unwrap();
+    let filled = fill(Language::Bash, script, Value::Int(-1)).unwrap();
     assert_eq!(run("bash -eu", "C", filled.as_bytes()).as_bstr(), "6 z 0 -1 -1\n");
 }

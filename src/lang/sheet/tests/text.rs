@@ -72,8 +72,7 @@ fn headers_and_separators_are_told_from_what_resembles_them() {
 
 #[test]
 fn rows_know_their_line() {
-    let sheet = read(b"sep=;\r\nTitle\r\nid;note\r\n\r\na;\"x\r\ny\"\r\nb;z").unwrap();
-    assert_eq!((sheet.len(), sheet.line(0), sheet.line(1)), (2, 5, 7));
+    assert_eq!(lines(b"sep=;\r\nTitle\r\nid;note\r\n\r\na;\"x\r\ny\"\r\nb;z"), [5, 7]);
 }
 
 #[test]
@@ -117,7 +116,7 @@ fn any_text_gives_full_rows_or_an_error_with_a_way_out() {
     for _ in 0..20_000 {
         let text: String = (0..random.usize(..20)).map(|_| pieces[random.usize(..pieces.len())]).collect();
         match read(text.as_bytes()) {
-            Ok(sheet) => assert!((0..sheet.len()).all(|row| sheet.row(row).count() == sheet.columns.len()), "{text:?}"),
+            Ok(sheet) => assert!(sheet.rows().all(|cells| cells.count() == sheet.columns.len()), "{text:?}"),
             Err(error) => assert!(!error.help.is_empty(), "{text:?}"),
         }
     }

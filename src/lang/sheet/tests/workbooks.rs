@@ -73,7 +73,7 @@ fn the_table_is_found_below_a_title_on_the_first_visible_worksheet() {
     workbook.add_worksheet().write(0, 0, "notes").unwrap();
     let bytes = workbook.save_to_buffer().unwrap();
     assert_eq!(table(&bytes), "id|ok|note / 001|TRUE| / s2||a,b");
-    assert_eq!(read(&bytes).unwrap().line(1), 6);
+    assert_eq!(lines(&bytes), [4, 6]);
 }
 
 #[test]
