@@ -29,7 +29,12 @@ impl Kind {
 
     pub fn capabilities(self) -> Capabilities {
         let is_batch = self != Kind::Local;
-        Capabilities { has_queue: is_batch, outlives_submitter: is_batch, shares_machine: !is_batch, reports_outages: self != Kind::Custom }
+        Capabilities {
+            has_queue: is_batch,
+            outlives_submitter: is_batch,
+            shares_machine: !is_batch,
+            reports_outages: self != Kind::Custom,
+        }
     }
 }
 

@@ -92,8 +92,9 @@ fn probe(mut config: Config, overrides: &Overrides) -> Result<Launch, Vec<Diagno
     let pool = pools.get(pools.main);
     pool.executor.clone().map_err(Diagnostic::new)?;
     passed(&format!("executor: {}{}", pool.kind, queues(&pool)));
-    let (params, targets, archive) = (Vec::new(), Vec::new(), Box::new(|_: &[u8]| None));
-    let planned = Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, archive })?;
+    let (params, targets, load_recorded) = (Vec::new(), Vec::new(), Default::default);
+    let planned =
+        Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, load_recorded })?;
     let (ledger, _) = Ledger::load_with_holder(|_| {})?;
     Ok(Launch::new(planned, ledger, Policy::default(), ManagerOptions::default())?)
 }

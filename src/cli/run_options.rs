@@ -68,7 +68,7 @@ pub fn with_run_options(command: Command) -> Command {
             flag("verbose", "Show what the tasks print").short('v'),
             flag("quiet", "Show only errors").conflicts_with("verbose"),
         ])
-        .args(Setting::all().map(setting))
+        .args(Setting::options().map(setting))
 }
 
 /// Lays a command line over the request, which for `flow resume` is the last run's.
@@ -89,7 +89,7 @@ pub fn read_run_options(matches: &ArgMatches, LoadedRequest { request, workflow,
 
     all("params").into_iter().for_each(|file| request.add_params_file(file));
     read_params(matches, workflow, request);
-    for name in Setting::all().map(Setting::name) {
+    for name in Setting::options().map(Setting::name) {
         let set = last(name).map_or(Ok(()), |value| request.set_setting(name, &value));
         errors.extend(set.err().map(|error| error.note(format!("after --{name}"))));
     }
@@ -130,7 +130,8 @@ fn read_set(assignment: &[u8], workflow: &Workflow, request: &mut RunRequest) ->
         return Err(error.help("write --set name=value, or --set step.setting=value"));
     };
     let name = name.to_str_lossy().replace('-', "_");
-    if name.contains('.') || Setting::named(&name).is_some() {
+    let is_param = workflow.params.iter().any(|param| param.name == name);
+    if name.contains('.') || Setting::named(&name).is_some() && !is_param {
         return request.set_setting(&name, value).map_err(|error| error.note(format!("in --set {name}")));
     }
     let is_list = workflow.params.iter().any(|param| param.name == name && matches!(param.value_type, Type::List(_)));

@@ -20,7 +20,7 @@ fn find(workflow: &Workflow, name: &str) -> Result<usize, Diagnostic> {
     let spelled = name.replace('-', "_");
     workflow.params.iter().position(|param| param.name == spelled).ok_or_else(|| {
         let error = Diagnostic::new(format!("the workflow has no param `{name}`"));
-        match Setting::named(&spelled) {
+        match Setting::options().find(|setting| setting.name() == spelled) {
             Some(_) => error.help(format!("it is a setting: write --{name}, or put it in config.yml")),
             None => error.suggest(&spelled, workflow.params.iter().map(|param| &param.name)),
         }

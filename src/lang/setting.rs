@@ -4,7 +4,8 @@ use flow_executors::Kind;
 
 use super::{Bytes, Diagnostic, Type, Value, eval, nearest};
 
-/// In the order in which they are worked out: a setting's expression may use those above it.
+/// In the order in which they are worked out: a setting's expression may use those above it. `TABLE` has the same
+/// order. Those from `Modules` on are software, and so part of a task's fingerprint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Setting {
     NumThreads,
@@ -27,6 +28,7 @@ pub enum Setting {
     Exclusive,
     Nodelist,
     Constraint,
+    Watch,
     Modules,
     Conda,
     Container,
@@ -71,12 +73,21 @@ const TABLE: [(Setting, &str, Takes, &str); Setting::COUNT] = [
     (Setting::Exclusive, "exclusive", Takes::Flag, "Share nodes with no other job"),
     (Setting::Nodelist, "nodelist", Takes::Words, "The nodes to choose from"),
     (Setting::Constraint, "constraint", Takes::Word, "A feature that nodes must have"),
+    (Setting::Watch, "watch", Takes::Flag, "See which files and programs a task uses"),
     (Setting::Modules, "modules", Takes::Words, "Environment modules to load"),
     (Setting::Conda, "conda", Takes::Path, "A conda environment: its name, path or yml file"),
     (Setting::Container, "container", Takes::Path, "An Apptainer image"),
     (Setting::Env, "env", Takes::Variables, "Variables, as NAME=value"),
     (Setting::Workdir, "workdir", Takes::Path, "The folder that tasks run in, or tmp"),
 ];
+
+const _: () = {
+    let mut row = 0;
+    while row < TABLE.len() {
+        assert!(TABLE[row].0 as usize == row, "the table is in the order of the enum");
+        row += 1;
+    }
+};
 
 /// The names that other engines and schedulers have for these settings.
 const OTHER_NAMES: [(&str, &str); 10] = [
@@ -99,6 +110,11 @@ impl Setting {
 
     pub fn all() -> impl Iterator<Item = Setting> {
         TABLE.iter().map(|row| row.0)
+    }
+
+    /// Those with an option of their own, such as `--mem`. `watch` has none, so that a param may have that name.
+    pub fn options() -> impl Iterator<Item = Setting> {
+        Self::all().filter(|setting| *setting != Setting::Watch)
     }
 
     pub fn name(self) -> &'static str {

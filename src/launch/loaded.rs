@@ -1,6 +1,5 @@
 //! The one path from a request to a launch: load the workflow, plan it, and compare the plan with the ledger.
 
-use std::cell::LazyCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,7 +10,7 @@ use super::request::step_and_setting;
 use super::{Launch, ManagerOptions, RunRequest};
 use crate::config::{Config, Overrides, Pools, StepSettings, bind_params};
 use crate::lang::{Diagnostic, MOST_MISTAKES, Workflow, tidy_errors};
-use crate::plan::{Archive, Plan, PlanRequest, Planner};
+use crate::plan::{Plan, PlanRequest, Planner, Recorded};
 use crate::record::as_path;
 use crate::state::{Ledger, Policy};
 
@@ -84,7 +83,7 @@ impl LoadedRequest {
             pools: Rc::new(pools),
             targets: request.targets.iter().map(|target| target.to_vec()).collect(),
             limit: request.limit,
-            archive: archive(),
+            load_recorded,
         })
     }
 
@@ -135,8 +134,7 @@ fn overrides(settings: &[(String, BString)], errors: &mut Vec<Diagnostic>) -> Ov
     overrides
 }
 
-/// The sizes of source files that have been archived. The ledger is read only if some source turns out to be missing.
-fn archive() -> Archive {
-    let versions = LazyCell::new(|| Ledger::load().map(|ledger| ledger.versions).unwrap_or_default());
-    Box::new(move |path| versions.seen(path).map(|stamp| stamp.stat.size))
+fn load_recorded() -> Recorded {
+    let Ledger { versions, side_files, .. } = Ledger::load().unwrap_or_default();
+    Recorded { size_of_source: Some(Box::new(move |path| Some(versions.seen(path)?.stat.size))), side_files }
 }

@@ -63,6 +63,7 @@ impl Launch {
         options: ManagerOptions,
     ) -> Result<Self, Diagnostic> {
         let (mut planner, mut plan) = planned;
+        plan.share_side_files(ledger.side_files.clone());
         let inherited = OpenJob::recover_all(&mut ledger).map_err(state_error)?;
         let mut staleness = StalenessCheck::new(ledger, policy, &inherited)?;
         let preflight = if options.cancels {
@@ -80,8 +81,9 @@ impl Launch {
     /// A run without tasks, which takes over the jobs on record in order to cancel them.
     pub fn to_cancel(ledger: Ledger) -> Result<Self, Vec<Diagnostic>> {
         let (workflow, pools) = (Rc::default(), Rc::new(Pools::new(Config::default(), None)));
-        let (params, settings, targets, archive) = (Vec::new(), Vec::new(), Vec::new(), Box::new(|_: &[u8]| None));
-        let planned = Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, archive })?;
+        let (params, settings, targets, load_recorded) = (Vec::new(), Vec::new(), Vec::new(), Default::default);
+        let planned =
+            Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, load_recorded })?;
         let options = ManagerOptions { cancels: true, ..ManagerOptions::default() };
         Ok(Self::new(planned, ledger, Policy::default(), options)?)
     }

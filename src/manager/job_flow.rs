@@ -194,7 +194,11 @@ impl Manager<'_> {
                     task.iter().for_each(|task| self.reporter.input_changed(&path, task));
                 }
             }
-            WorkerEvent::Beat(_) | WorkerEvent::Goodbye { .. } | WorkerEvent::Hashed(_) => {}
+            WorkerEvent::Beat(_)
+            | WorkerEvent::Goodbye { .. }
+            | WorkerEvent::Hashed(_)
+            | WorkerEvent::ReadSet(..)
+            | WorkerEvent::SideFiles(_) => {}
         }
     }
 

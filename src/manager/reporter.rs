@@ -26,6 +26,7 @@ pub enum Topic {
     ArchivedInputs,
     ChangedInput { step: String },
     StepHalted { step: String },
+    TooEarly { step: String },
     NoSoftware { step: String, problem: String },
 }
 
@@ -84,6 +85,15 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    pub fn too_early(&mut self, result: &TaskResult, path: &BString) {
+        if self.is_first(Topic::TooEarly { step: result.step().to_owned() }) {
+            self.note(&format!(
+                "{} looked at {path} before that was ready, so it will run again afterwards",
+                result.name
+            ));
+        }
+    }
+
     /// `last` is the failure that halted its step.
     pub fn step_halted(&mut self, last: &TaskResult) {
         if self.is_first(Topic::StepHalted { step: last.step().to_owned() }) {
@@ -132,7 +142,8 @@ impl<'a> Reporter<'a> {
             self.plan_notes_told += 1;
             self.note(&note);
         }
-        let Findings { edited, archived, adopted, kept } = findings;
+        let Findings { edited, archived, advice, adopted, kept } = findings;
+        advice.iter().for_each(|note| self.note(note));
         let named = MOST_FILES_NAMED.saturating_sub(self.edits_told).min(edited.len());
         self.edits_told += edited.len();
         for path in &edited[..named] {

@@ -21,7 +21,7 @@ use crate::lang::{Diagnostic, Id};
 use crate::plan::NodeState;
 use crate::record::{Attempt, Ended, InputSpec, JobNumber, Outcome, Seen, TaskResult, TaskSpec, as_path, now_ms};
 use crate::schedule::{FollowUp, QueuedTask, quota_of};
-use crate::state::{AttemptRequest, Conclusion, Entry, Failure, TaskStatus};
+use crate::state::{AttemptRequest, Conclusion, Entry, Failure, Review, TaskStatus};
 
 impl Manager<'_> {
     /// Gives the dispatcher every task that can run now, and tells it how many are still to come.
@@ -159,10 +159,10 @@ impl Manager<'_> {
             self.plan.requeue(task);
             return Ok(None);
         }
-        let grant = AttemptRequest { needs: &queued.needs, try_number: queued.try_number, is_unproven };
+        let request = AttemptRequest { needs: &queued.needs, try_number: queued.try_number, is_unproven };
         let prepared = match self.services.lost_by(task) {
             Some(why) => Err(Diagnostic::new(why).into()),
-            None => self.staleness.prepare(&self.plan, task, &grant),
+            None => self.staleness.prepare(&self.plan, task, &request),
         };
         let mut prepared = match prepared {
             Ok(prepared) => prepared,
@@ -173,12 +173,18 @@ impl Manager<'_> {
             }
         };
         let Some(job) = self.jobs.get_mut(number) else { return Ok(None) };
+        self.staleness.clear_side_files(&self.plan, task);
         self.conda.substitute(&mut prepared.spec.software);
         self.files.write_lists(prepared.spec.attempt, &prepared.listfiles)?;
         if job.channel().is_remote() {
             // As inputs, the worker waits for them to show on its machine.
             let paths = prepared.listfiles.iter().map(|list| (*list.path).into());
-            prepared.spec.inputs.extend(paths.map(|path| InputSpec { path, stat: None, content: None }));
+            prepared.spec.inputs.extend(paths.map(|path| InputSpec {
+                path,
+                stat: None,
+                content: None,
+                is_temp: false,
+            }));
         }
         job.send_input_sets(&prepared, &mut self.staleness.ledger)?;
         Ok(Some(prepared.spec))
@@ -201,8 +207,7 @@ impl Manager<'_> {
         let Some(task) = self.end_attempt(result.attempt) else { return self.staleness.ledger.add_result(result) };
         let (outcome, now) = (&result.ended.outcome, self.clock.now());
         tracing::debug!(task = result.name, job = number, %outcome, "ended");
-        let may_be_overtaken =
-            outcome.is_blamed() && result.attempt.run == self.run_number() && !self.services.has(task);
+        let is_own_task = result.attempt.run == self.run_number() && !self.services.has(task);
         if result.key == TaskSpec::ONLY_HASHES {
             self.dispatcher.task_ended(number, task, &Outcome::Succeeded, &result.ended.usage, now);
             self.hashing.finish(task, &self.plan, &mut self.staleness);
@@ -211,13 +216,46 @@ impl Manager<'_> {
             self.dispatcher.withdraw(number, task, now);
             self.staleness.ledger.add_result(result);
             self.fail_unstarted(task, Outcome::Unrunnable(why));
-        } else if may_be_overtaken && self.plan.dag().has_reopened_dependency(task) {
+        } else if is_own_task && outcome.is_blamed() && self.plan.dag().has_reopened_dependency(task) {
             // One of its inputs was being made again while it ran, so the failure uses up no retry.
             self.dispatcher.withdraw(number, task, now);
             self.staleness.ledger.add_result(result);
             self.plan.requeue(task);
+        } else if is_own_task && (outcome.is_blamed() || matches!(outcome, Outcome::Succeeded | Outcome::Continues)) {
+            self.review(number, task, result);
         } else {
             self.finish_or_retry(number, task, result);
+        }
+    }
+
+    /// An attempt that looked at another task's output too early is discarded, and uses up no retry.
+    fn review(&mut self, number: JobNumber, task: Id, result: TaskResult) {
+        let now = self.clock.now();
+        match self.staleness.review(&self.plan, task, &result) {
+            Ok(Review::Sound) => self.finish_or_retry(number, task, result),
+            Ok(Review::Unsettled) => {
+                self.dispatcher.task_ended(number, task, &result.ended.outcome, &result.ended.usage, now);
+                self.progress.add_success(&result);
+                self.reporter.tell(Event::Succeeded(&result));
+                self.staleness.accept_for_now(&mut self.plan, task, result);
+            }
+            Ok(Review::TooEarly(path)) => {
+                self.dispatcher.withdraw(number, task, now);
+                self.reporter.too_early(&result, &path);
+                self.staleness.discard(&self.plan, task, result, Outcome::TooEarly(path));
+                self.plan.requeue(task);
+            }
+            Err(halt) => {
+                self.dispatcher.withdraw(number, task, now);
+                let why = if let NoValue::Error(error) = &halt { error.message.clone() } else { String::new() };
+                let outcome = if result.ended.outcome.is_blamed() {
+                    result.ended.outcome.clone()
+                } else {
+                    Outcome::Unrunnable(why)
+                };
+                self.staleness.discard(&self.plan, task, result, outcome);
+                self.postpone_or_fail(task, halt);
+            }
         }
     }
 

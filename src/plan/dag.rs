@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex, WalkNeighbors};
 use petgraph::visit::EdgeRef;
+use rustc_hash::FxHashSet;
 
 use crate::lang::Id;
 
@@ -43,8 +44,6 @@ pub struct Node {
     pub generation: u8,
     /// The dependencies that have not ended, plus one while the node is held.
     waiting: u32,
-    /// A dependency has been reopened since the node was handed out. It may be done again by now.
-    has_reopened_dependency: bool,
 }
 
 impl Node {
@@ -85,6 +84,8 @@ pub struct Dag {
     /// Tasks come out last, so that all else that can be known is known first.
     ready_tasks: VecDeque<Id>,
     ready_others: VecDeque<Id>,
+    /// The nodes with a dependency that was reopened after they were handed out. It may be done again by now.
+    overtaken: FxHashSet<Id>,
     pub counts: Vec<StepCounts>,
 }
 
@@ -119,7 +120,6 @@ impl Dag {
             height,
             generation: 0,
             waiting: 1,
-            has_reopened_dependency: false,
         };
         self.graph.add_node(node).index() as Id
     }
@@ -185,7 +185,8 @@ impl Dag {
         loop {
             let id = self.ready_others.pop_front().or_else(|| tasks_too.then(|| self.ready_tasks.pop_front())?)?;
             if self[id].is_ready() {
-                self.change(id, |node| (node.state, node.has_reopened_dependency) = (NodeState::Active, false));
+                self.change(id, |node| node.state = NodeState::Active);
+                self.overtaken.remove(&id);
                 return Some(id);
             }
         }
@@ -198,7 +199,7 @@ impl Dag {
 
     /// Whether something that it depends on has been reopened since it was handed out.
     pub fn has_reopened_dependency(&self, id: Id) -> bool {
-        self[id].waiting > 0 || self[id].has_reopened_dependency
+        self[id].waiting > 0 || self.overtaken.contains(&id)
     }
 
     /// A success does not count if a dependency was reopened meanwhile: the node waits, and is handed out again.
@@ -250,9 +251,8 @@ impl Dag {
                     self.graph[at(dependent)].generation = self[dependent].generation.wrapping_add(1);
                     unvisited.push(dependent);
                 } else if !node.has_ended() {
-                    let node = &mut self.graph[at(dependent)];
-                    node.waiting += 1;
-                    node.has_reopened_dependency = true;
+                    self.graph[at(dependent)].waiting += 1;
+                    self.overtaken.insert(dependent);
                 }
             }
         }
@@ -277,7 +277,7 @@ impl Dag {
 
     /// The tasks that `id` depends on, directly or through other kinds of node.
     pub fn tasks_before(&self, id: Id) -> Vec<Id> {
-        let (mut tasks, mut seen, mut unvisited) = (Vec::new(), rustc_hash::FxHashSet::default(), vec![id]);
+        let (mut tasks, mut seen, mut unvisited) = (Vec::new(), FxHashSet::default(), vec![id]);
         while let Some(id) = unvisited.pop() {
             for before in self.dependencies(id).filter(|before| seen.insert(*before)) {
                 if self[before].kind == DagNodeKind::Task { &mut tasks } else { &mut unvisited }.push(before);
@@ -317,7 +317,7 @@ impl Dag {
         let is_component =
             |component: &Vec<NodeIndex>| component.len() > 1 || self.graph.contains_edge(component[0], component[0]);
         let component = petgraph::algo::kosaraju_scc(&stuck).into_iter().find(is_component)?;
-        let members: rustc_hash::FxHashSet<Id> = component.iter().map(|node| node.index() as Id).collect();
+        let members: FxHashSet<Id> = component.iter().map(|node| node.index() as Id).collect();
         let mut positions = rustc_hash::FxHashMap::default();
         let mut path = Vec::new();
         let mut id = *members.iter().min()?;

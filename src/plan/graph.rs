@@ -3,11 +3,14 @@
 use std::cell::Ref;
 use std::rc::Rc;
 
+use super::bin::BinFolder;
 use super::dag::{Dag, DagNodeKind};
 use super::folders::Folders;
+use super::followers::Followers;
 use super::outputs::{Output, Outputs};
 use super::paths::{Root, folders_above};
-use super::project::{Archive, Project};
+use super::pattern_index::PathQuery;
+use super::project::{Project, Recorded};
 use super::reads::Reads;
 use super::settings::{Settings, TaskSettings};
 use super::sources::Sources;
@@ -19,7 +22,7 @@ use super::writers::Writers;
 use crate::config::{Pools, StepSettings};
 use crate::lang::eval::{Answer, Asker, Evaluator, Values, World};
 use crate::lang::{Bytes, Diagnostic, Id, List, Span, Step, Value, Workflow};
-use crate::record::Digest;
+use crate::record::{Digest, SideFiles};
 
 /// What a plan is made from.
 pub struct PlanRequest {
@@ -31,7 +34,7 @@ pub struct PlanRequest {
     pub targets: Vec<Vec<u8>>,
     /// Only this many tasks of each step may run.
     pub limit: Option<usize>,
-    pub archive: Archive,
+    pub load_recorded: fn() -> Recorded,
 }
 
 /// A use of a file that no task writes.
@@ -52,6 +55,8 @@ pub struct Plan {
     pub file: String,
     /// Sources that are gone, but that an earlier run used.
     pub archived: Vec<SourceUse>,
+    pub followers: Followers,
+    pub bin: BinFolder,
     pub(super) project: Project,
     pub(super) targets: Targets,
     pub(super) folders: Folders,
@@ -64,8 +69,8 @@ pub struct Plan {
 impl Plan {
     /// One without any task yet.
     pub(super) fn new(request: PlanRequest, root: Root) -> Self {
-        let PlanRequest { workflow, params, settings, pools, targets, limit, archive } = request;
-        let project = Project::new(&workflow, root, archive);
+        let PlanRequest { workflow, params, settings, pools, targets, limit, load_recorded } = request;
+        let project = Project::new(&workflow, root, load_recorded);
         let steps = 0..workflow.steps.len();
         let roots: Vec<Id> = steps.clone().map(|step| project.writers.milestones(step).started).collect();
         let file = workflow.sources.first().map(|source| project.name_of_workflow(source.path.as_bytes()));
@@ -76,6 +81,8 @@ impl Plan {
             sources: Sources::default(),
             file: file.unwrap_or_default(),
             archived: Vec::new(),
+            followers: Followers::default(),
+            bin: BinFolder::beside(&workflow, &project.root),
             targets: Targets::choose(&workflow, &project, &targets),
             folders: Folders::default(),
             shared_lists: SharedLists::default(),
@@ -84,6 +91,11 @@ impl Plan {
             workflow,
             limit,
         }
+    }
+
+    /// From now on, patterns leave out the side files that the ledger has.
+    pub fn share_side_files(&mut self, side_files: SideFiles) {
+        self.project.side_files = Some(side_files);
     }
 
     pub fn dag(&self) -> Ref<'_, Dag> {
@@ -237,6 +249,19 @@ impl Plan {
         self.workflow.steps.iter().enumerate().map(before).collect()
     }
 
+    /// The steps that may yet get tasks which write the normal `path`, or into it. Each has a node that ends once all
+    /// its tasks are known.
+    pub fn unknown_writers(&self, path: &[u8], is_folder: bool) -> Vec<(usize, Id)> {
+        if !self.writers().is_any_growing(&self.dag()) {
+            return Vec::new();
+        }
+        let queries = [Some(PathQuery::Covering(path.into())), is_folder.then(|| PathQuery::Inside(path.into()))];
+        let matching = queries.iter().flatten().flat_map(|query| self.writers().matching(query));
+        let unknown = matching.filter(|(step, pattern)| pattern.is_specific() && !self.values.is_expanded(*step));
+        let milestones = unknown.map(|(step, _)| (step, self.writers().milestones(step).expanded));
+        milestones.filter(|(_, milestone)| !self.dag()[*milestone].has_ended()).collect()
+    }
+
     /// The barrier that stands for a shared list's files, if it has one.
     pub fn barrier_of(&self, list: &List, how: Use) -> Option<Id> {
         self.shared_lists.barrier_of(list, how)
@@ -272,6 +297,11 @@ impl Plan {
         dag.hold(task);
         dag.depend(task, awaited, false);
         dag.release(task);
+    }
+
+    /// Keeps the temporary outputs of `writer` until `task` is done.
+    pub fn hold_temps_for(&self, task: Id, writer: Id) {
+        self.project.dag.borrow_mut().depend(task, writer, true);
     }
 
     /// Has a task that was handed out be handed out again.

@@ -2,11 +2,14 @@
 //!
 //! The [`Planner`] builds the graph. The [`Plan`] is what it has built so far, and is what the rest of flow reads.
 
+mod bin;
 mod branches;
 mod dag;
 mod folders;
+mod followers;
 mod graph;
 mod launcher;
+mod mentions;
 mod missing;
 mod output_pattern;
 mod outputs;
@@ -29,10 +32,11 @@ mod writers;
 
 pub use dag::{Dag, DagNodeKind, Dependents, NodeState, StepCounts};
 pub use graph::{Plan, PlanRequest, SourceUse};
+pub use mentions::variables_in;
 pub use outputs::Output;
 pub use paths::{Root, as_base, folders_above, path_and_folders, range_within, within};
 pub use planner::Planner;
-pub use project::Archive;
+pub use project::Recorded;
 pub use reads::Listing;
 pub use script::{Rendered, software};
 pub use settings::TaskSettings;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::paths::{folders_above, range_within, within};
+use super::paths::{as_base, folders_above};
 use super::symlinks::Symlinks;
 use crate::lang::eval::Declared;
 use crate::lang::{Bytes, Id};
@@ -192,17 +192,26 @@ impl Outputs {
     where
         F: Fn(&[u8], &Output) -> bool,
     {
+        self.starting_with(folder, b"", test)
+    }
+
+    /// As [`Outputs::inside_where`], looking only at the paths within `folder` that have this start.
+    pub fn starting_with<F>(&self, folder: &[u8], start: &[u8], test: F) -> impl Iterator<Item = &Output> + use<'_, F>
+    where
+        F: Fn(&[u8], &Output) -> bool,
+    {
         let mut positions = Vec::new();
         let mut offer = |rest: &[u8], at: u32| positions.extend(test(rest, &self.all[at as usize]).then_some(at));
         for folder in self.symlinks.spellings(folder) {
-            if *folder == *b"." {
+            if *folder == *b"." && start.is_empty() {
                 let own = self.all.iter().map(|output| &output.path).zip(0..);
                 let all = own.chain(self.aliases.iter().map(|(alias, position)| (alias, *position)));
                 all.filter(|(path, _)| !path.starts_with(b"/")).for_each(|(path, position)| offer(path, position));
-            } else if self.parents.contains_key(&*folder) || *folder == *b"/" {
-                for (path, position) in self.sorted().positions.range(range_within(&folder)) {
-                    offer(within(&folder, path).unwrap_or_default(), *position);
-                }
+            } else if self.parents.contains_key(&*folder) || matches!(*folder, [b'/' | b'.']) {
+                let (base, sorted) = (as_base(&folder), self.sorted());
+                let first = Bytes::from([&base, start].concat());
+                let alike = sorted.positions.range(first.clone()..).take_while(|(path, _)| path.starts_with(&first));
+                alike.for_each(|(path, position)| offer(&path[base.len()..], *position));
             }
         }
         positions.sort_unstable();

@@ -1,11 +1,12 @@
 //! The files of a project as evaluation sees them: what a task has yet to write is "not yet".
 
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::fs::File;
 use std::io::Read;
 use std::rc::Rc;
 
 use bstr::ByteSlice;
+use rustc_hash::FxHashSet;
 
 use super::dag::{Dag, DagNodeKind, NodeState};
 use super::outputs::{Output, Outputs};
@@ -17,26 +18,35 @@ use super::temp_files::{TempFiles, size_in};
 use super::writers::Writers;
 use crate::lang::eval::{Answer, Asker, NoValue, Search, World};
 use crate::lang::{Bytes, Diagnostic, Id, Span, Workflow, describe};
-use crate::record::{FileMetadata, as_path, size_of};
+use crate::record::{FileMetadata, SideFiles, as_path, folder_of, is_cache, is_index, join, name_of, size_of};
 
 const LARGEST_READ: u64 = 1 << 30;
 
-/// The size that a source had, if it is gone but an earlier run used it.
-pub type Archive = Box<dyn Fn(&[u8]) -> Option<u64>>;
+/// What earlier runs recorded. A plan is made before the ledger is loaded, and seldom needs any of it.
+#[derive(Default)]
+pub struct Recorded {
+    /// The size that a source had, if it is gone but an earlier run used it.
+    pub size_of_source: Option<SizeOfSource>,
+    pub side_files: SideFiles,
+}
+
+type SizeOfSource = Box<dyn Fn(&[u8]) -> Option<u64>>;
 
 pub struct Project {
     pub root: Root,
     pub symlinks: Rc<Symlinks>,
-    pub archive: Archive,
+    recorded: LazyCell<Recorded>,
     pub dag: RefCell<Dag>,
     pub outputs: RefCell<Outputs>,
     pub writers: Writers,
     pub reads: Reads,
     pub temp_files: TempFiles,
+    /// The ledger's own, once that is loaded. It grows during the run.
+    pub side_files: Option<SideFiles>,
 }
 
 impl Project {
-    pub fn new(workflow: &Workflow, root: Root, archive: Archive) -> Self {
+    pub fn new(workflow: &Workflow, root: Root, load_recorded: fn() -> Recorded) -> Self {
         let (mut dag, symlinks) = (Dag::new(workflow.steps.len()), Rc::new(Symlinks::new(root.clone())));
         let project = Self {
             writers: Writers::new(workflow, symlinks.clone(), &mut dag),
@@ -46,11 +56,16 @@ impl Project {
             temp_files: TempFiles::default(),
             root,
             symlinks,
-            archive,
+            recorded: LazyCell::new(load_recorded),
+            side_files: None,
         };
         let own_files = workflow.sources.iter().map(|source| source.path.as_str()).chain(["config.yml"]);
         own_files.for_each(|path| project.note_read(path.as_bytes()));
         project
+    }
+
+    pub fn archived_size(&self, path: &[u8]) -> Option<u64> {
+        self.recorded.size_of_source.as_ref()?(path)
     }
 
     fn unreadable(&self, path: &[u8], error: &std::io::Error) -> NoValue {
@@ -141,6 +156,20 @@ impl Project {
         Ok(met)
     }
 
+    /// Whether a match is a side file that a run from scratch would not have found: it lies in a step's folder, or the
+    /// search also finds the file that it belongs to.
+    fn is_side_match(&self, side_files: &SideFiles, folder: &[u8], rest: &[u8], search: &Search) -> bool {
+        let path = join(folder, rest);
+        let Some(side) = self.symlinks.spellings_of_place(&path).find_map(|it| side_files.unedited(&it)) else {
+            return false;
+        };
+        let owner = side.belongs_to.as_ref().map(|owner| join(folder_of(rest), name_of(&owner.path)));
+        match self.outputs.borrow().covering(&path) {
+            Some(output) => *output.path != *path,
+            None => is_cache(&path) || owner.is_some_and(|owner| search.matches(&owner)),
+        }
+    }
+
     /// What the search would have found in those of `outputs` that have been removed, by its path within `folder`.
     fn removed_matches(&self, outputs: &[Output], folder: &[u8], search: &Search) -> Vec<Vec<u8>> {
         let bases = Vec::from_iter(self.symlinks.spellings(folder).map(|folder| as_base(&folder)));
@@ -155,6 +184,13 @@ impl Project {
         }
         found
     }
+}
+
+/// A quick test of a source folder's matches, by their names alone.
+fn may_have_side_files(found: &[Vec<u8>]) -> bool {
+    let all = LazyCell::new(|| FxHashSet::from_iter(found.iter().map(Vec::as_slice)));
+    let is_named_after_another = |path: &[u8]| path.find_iter(".").any(|dot| all.contains(&path[..dot]));
+    found.iter().any(|path| is_named_after_another(path) || is_index(path) || is_cache(path))
 }
 
 impl World for Project {
@@ -187,7 +223,7 @@ impl World for Project {
         if let Some(size) = self.removed_size(asker, path)? {
             return size.ok_or_else(|| self.reads.missing(path).into());
         }
-        let archived = |error| (self.archive)(&self.root.normal(&path.into())).ok_or(error);
+        let archived = |error| self.archived_size(&self.root.normal(&path.into())).ok_or(error);
         size_of(path).or_else(archived).map_err(|error| self.unreadable(path, &error))
     }
 
@@ -206,6 +242,11 @@ impl World for Project {
         };
         crate::record::refresh_folder(as_path(&folder));
         let mut found = search.walk().map_err(|error| self.unreadable(&folder, &error))?;
+        let side_files =
+            self.side_files.as_ref().or_else(|| may_have_side_files(&found).then(|| &self.recorded.side_files));
+        if let Some(side_files) = side_files.filter(|it| !it.is_empty()) {
+            found.retain(|rest| !self.is_side_match(side_files, &folder, rest, search));
+        }
         found.extend(self.removed_matches(&outputs, &folder, search));
         Ok(found.into_iter().map(|rest| [&search.base[..], &rest].concat().into()).collect())
     }

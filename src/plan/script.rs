@@ -9,13 +9,15 @@ use super::{Plan, launcher};
 use crate::config::{Needs, SettingValues};
 use crate::lang::eval::{Answer, Rendering, fill, located};
 use crate::lang::{Expr, Function, Id, Listfile, Op, RuntimeVariable, Setting, Step, Value};
-use crate::record::{Script, Software, TMP_PLACEHOLDER};
+use crate::record::{Script, Software, TMP_PLACEHOLDER, Wildcard};
 
 pub struct Rendered {
     pub script: Script,
     pub listfiles: Vec<Rc<Listfile>>,
     /// The paths that its words may name, each ended by a NUL.
     pub words: BString,
+    /// Each with whether its matches may be inputs.
+    pub wildcards: Vec<(Wildcard, bool)>,
 }
 
 impl Rendered {
@@ -56,10 +58,12 @@ impl Rendered {
             plain.push_value(pair, root);
         }
         let (interpreter, extension) = (step.script.interpreter.clone(), step.script.language.extension().to_owned());
+        let workdir = settings.get(Setting::Workdir).bytes().map(|it| &**it);
         Ok(Self {
+            wildcards: plain.wildcards(plan, interpreter.is_empty(), workdir),
             script: Script { interpreter, extension, text: rendering.text.into() },
             listfiles: rendering.listfiles,
-            words: plain.possible_paths(plan, task, settings.get(Setting::Workdir).bytes().map(|it| &**it)),
+            words: plain.possible_paths(plan, task, workdir),
         })
     }
 }

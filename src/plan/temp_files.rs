@@ -45,7 +45,7 @@ impl TempFiles {
     }
 
     /// What the output was, if it has been removed.
-    pub(super) fn record_of(&self, output: &Output) -> Option<Ref<'_, Written>> {
+    pub fn record_of(&self, output: &Output) -> Option<Ref<'_, Written>> {
         Ref::filter_map(self.removed.borrow(), |removed| removed.get(&output.path)).ok()
     }
 }

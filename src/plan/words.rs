@@ -3,9 +3,10 @@
 use bstr::{BString, ByteSlice};
 
 use super::Plan;
+use super::mentions::wildcards_in;
 use crate::lang::eval::located;
 use crate::lang::{Bytes, Id, Op, Role, Value};
-use crate::record::TMP_PLACEHOLDER;
+use crate::record::{TMP_PLACEHOLDER, Wildcard};
 
 /// No file system takes a longer path.
 const LONGEST_WORD: usize = 4095;
@@ -72,11 +73,9 @@ impl PlainScript {
 
     /// The normal paths that the script may name, other than the task's own outputs. Each is ended by a NUL.
     pub fn possible_paths(&self, plan: &Plan, task: Id, workdir: Option<&[u8]>) -> BString {
-        let as_seen_from_root = |word: &[u8]| match workdir {
-            Some(workdir) if !word.starts_with(b"/") => plan.root().normal(&[workdir, word].join(&b'/').into()),
-            _ => plan.root().normal(&word.into()),
-        };
-        let outputs = plan.all_outputs();
+        let (outputs, words) = (plan.all_outputs(), self.words());
+        let commands = if plan.bin.is_in_use(&outputs) { &words[..] } else { &[] };
+        let programs = commands.iter().filter_map(|word| Some(plan.bin.program(word, &outputs)?.as_slice().into()));
         // Its own output under another spelling stays, since the script may mean that as its input.
         let is_anothers = |path: &Bytes| {
             !path.starts_with(TMP_PLACEHOLDER.as_bytes())
@@ -87,12 +86,29 @@ impl PlainScript {
         let of_setup = of_setup.filter(could_be_path).map(|word| plan.root().normal(&word.into()));
         let of_setup = of_setup.filter(|path| !path.starts_with(b"/"));
         let mut joined = Vec::new();
-        for path in of_setup.chain(self.words().into_iter().map(as_seen_from_root)).filter(is_anothers).take(MOST_WORDS)
-        {
+        let named = words.iter().map(|word| as_seen_from_root(plan, word, workdir));
+        for path in of_setup.chain(programs).chain(named).filter(is_anothers).take(MOST_WORDS) {
             joined.extend_from_slice(&path);
             joined.push(0);
         }
         joined.into()
+    }
+
+    /// With normal folders, and each with whether its matches may be inputs.
+    pub fn wildcards(&self, plan: &Plan, is_bash: bool, workdir: Option<&[u8]>) -> Vec<(Wildcard, bool)> {
+        let mut wildcards = wildcards_in(&self.text, is_bash);
+        for (wildcard, _) in &mut wildcards {
+            wildcard.folder = (*as_seen_from_root(plan, &wildcard.folder, workdir)).into();
+        }
+        wildcards.retain(|(wildcard, _)| !wildcard.folder.starts_with(TMP_PLACEHOLDER.as_bytes()));
+        wildcards
+    }
+}
+
+fn as_seen_from_root(plan: &Plan, word: &[u8], workdir: Option<&[u8]>) -> Bytes {
+    match workdir {
+        Some(workdir) if !word.starts_with(b"/") => plan.root().normal(&[workdir, word].join(&b'/').into()),
+        _ => plan.root().normal(&word.into()),
     }
 }
 

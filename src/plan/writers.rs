@@ -113,7 +113,7 @@ impl Writers {
         }
     }
 
-    fn is_any_growing(&self, dag: &Dag) -> bool {
+    pub(super) fn is_any_growing(&self, dag: &Dag) -> bool {
         let mut unchecked = self.milestones.iter().skip(self.first_growing.get());
         let growing = unchecked.position(|milestones| !dag[milestones.expanded].has_ended());
         self.first_growing.update(|first| growing.map_or(self.milestones.len(), |skipped| first + skipped));

@@ -6,7 +6,7 @@ use bstr::BString;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Digest, Hashed, InputSpec, STATE_FOLDER, TaskResult, TaskSpec, by_serde};
+use super::{Attempt, Digest, Hashed, InputSpec, ReadSet, STATE_FOLDER, SideFile, TaskResult, TaskSpec, by_serde};
 
 /// Counts a project's jobs, across runs.
 pub type JobNumber = u32;
@@ -124,6 +124,14 @@ pub enum WorkerEvent {
         #[n(1)]
         attempts: Vec<(Digest, Attempt)>,
     },
+    /// Comes once in a job, before the first result whose trace has its id.
+    #[n(9)]
+    #[serde(skip)]
+    ReadSet(#[n(0)] Digest, #[n(1)] Box<ReadSet>),
+    /// Come before the result of the task that wrote them.
+    #[n(10)]
+    #[serde(skip)]
+    SideFiles(#[n(0)] Vec<SideFile>),
 }
 
 /// A record of a job's log: some of what a task printed.

@@ -88,6 +88,11 @@ pub fn folder_of(path: &[u8]) -> &[u8] {
     path.rfind_byte(b'/').map_or(b".", |slash| &path[..slash.max(1)])
 }
 
+/// The last part of `path`.
+pub fn name_of(path: &[u8]) -> &[u8] {
+    path.rfind_byte(b'/').map_or(path, |slash| &path[slash + 1..])
+}
+
 /// Makes this machine forget which names it found absent in `folder`. Gives whether the folder exists.
 pub fn refresh_folder(folder: &Path) -> bool {
     let is_reached = |path: &Path| FileMetadata::ask(path, true).is_ok_and(|found| found.is_folder());

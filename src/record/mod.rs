@@ -9,21 +9,27 @@ mod output;
 mod parallel;
 mod partial;
 mod script;
+mod side_files;
 mod stamp;
 mod task;
+mod trace;
+mod wildcard;
 
 pub use crate::sys::now_ms;
 pub use digest::{Digest, Digester};
 pub use encoding::{Record, by_serde, cbor_in, decode, encode};
 pub use frame::{Appender, Follower, create_folder, frame_at, private_file};
 pub use job::{Chunk, JobConfig, JobFiles, JobNumber, WorkerCommand, WorkerEvent, fits_in_time};
-pub use metadata::{FileMetadata, as_path, folder_of, refresh_folder};
+pub use metadata::{FileMetadata, as_path, folder_of, name_of, refresh_folder};
 pub use output::{BrokenLink, OutputKind, OutputSpec, Written, entries_of, is_out_of_space, remove_tree, size_of};
 pub use parallel::in_parallel;
 pub use partial::{is_partial_output_of, move_aside, remove_partial_output, set_aside};
 pub use script::Script;
+pub use side_files::{SideFile, SideFiles, is_cache, is_compiled, is_index};
 pub use stamp::{FileKind, Hashed, Seen, Stamp, Stat, hash_file};
 pub use task::{Attempt, Ended, Fingerprint, InputSpec, Kept, Outcome, Software, TaskResult, TaskSpec, Usage};
+pub use trace::{Installed, Matches, ReadSet, Trace, Variable, WatchSpec};
+pub use wildcard::{FolderNames, Wildcard, escape, join, names_in};
 
 /// The folder that holds all of a project's state.
 pub const STATE_FOLDER: &str = ".flow";

@@ -21,6 +21,12 @@ pub struct Script {
 }
 
 impl Script {
+    /// By the ending of its name.
+    pub fn is_code(path: &[u8]) -> bool {
+        let ending = as_path(path).extension().unwrap_or_default();
+        CODE_ENDINGS.split(' ').any(|known| ending.eq_ignore_ascii_case(known))
+    }
+
     /// For each mention of the file's name: where its command starts, and that command's text before the name.
     fn commands_up_to<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
         let name = as_path(path).file_name().unwrap_or_default().as_encoded_bytes();
@@ -37,11 +43,9 @@ impl Script {
     /// Later commands don't count, since an earlier one may have written the file.
     pub fn only_reads(&self, path: &[u8]) -> bool {
         let [(start, command)] = Vec::from_iter(self.commands_up_to(path).take(2))[..] else { return false };
-        let ending = as_path(path).extension().unwrap_or_default();
-        let is_code = CODE_ENDINGS.split(' ').any(|known| ending.eq_ignore_ascii_case(known));
         let program = command.fields().next().unwrap_or_default();
         let is_read = READERS.split(' ').any(|it| program == it.as_bytes()) || command.trim_end().ends_with(b"<");
-        !command.contains(&b'>') && (is_code || is_read && self.text[..start].trim().is_empty())
+        !command.contains(&b'>') && (Self::is_code(path) || is_read && self.text[..start].trim().is_empty())
     }
 }
 

@@ -7,7 +7,7 @@ use flow_executors::units;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, JobNumber, OutputSpec, Script, Seen, Stat, Written, by_serde};
+use super::{Digest, JobNumber, OutputSpec, Script, Seen, Stat, Trace, WatchSpec, Written, by_serde};
 use crate::sys::signal;
 
 /// Identifies one attempt: each time a task is given to a job, it gets a new one. Later attempts compare greater.
@@ -70,6 +70,10 @@ pub struct InputSpec {
     #[n(2)]
     #[serde(skip)]
     pub content: Option<Digest>,
+    /// It is a temporary output, which the task may remove once it has used it.
+    #[cbor(n(3), default)]
+    #[serde(skip)]
+    pub is_temp: bool,
 }
 
 /// All that a worker needs to run one attempt.
@@ -156,6 +160,14 @@ pub struct TaskSpec {
     #[cbor(n(29), with = "by_serde")]
     #[serde(skip)]
     pub sources: Vec<BString>,
+    /// The workflow's `bin` folder, if it has one. It comes first on the `PATH`.
+    #[cbor(n(30), with = "by_serde", default)]
+    #[serde(skip)]
+    pub bin: Option<BString>,
+    /// `None` with `watch = false`.
+    #[n(31)]
+    #[serde(skip)]
+    pub watch: Option<WatchSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
@@ -192,13 +204,16 @@ pub enum Outcome {
     /// A chained task that has more to do.
     #[n(13)]
     Continues,
+    /// It looked at this path before another task had written it, so the manager discarded the attempt.
+    #[n(14)]
+    TooEarly(#[cbor(n(0), with = "by_serde")] BString),
 }
 
 impl Outcome {
-    /// Whether the task itself is at fault, so that `retries` are used up.
+    /// Whether it counts as a failure of the task, as opposed to a mishap after which the task simply runs again.
     pub fn is_blamed(&self) -> bool {
         use Outcome::*;
-        !matches!(self, Succeeded | NodeLost | Preempted | DiskFull | Interrupted | Continues)
+        !matches!(self, Succeeded | NodeLost | Preempted | DiskFull | Interrupted | Continues | TooEarly(_))
     }
 }
 
@@ -218,6 +233,7 @@ impl fmt::Display for Outcome {
             Self::DiskFull => f.write_str("the disk is full"),
             Self::Interrupted => f.write_str("interrupted"),
             Self::Continues => f.write_str("not finished at the end of its chain"),
+            Self::TooEarly(path) => write!(f, "it looked at {path} before that was written"),
         }
     }
 }
@@ -282,6 +298,14 @@ pub struct Ended {
     #[n(9)]
     #[serde(skip)]
     pub has_cleared: bool,
+    /// `None` if it was not watched.
+    #[n(10)]
+    #[serde(skip)]
+    pub trace: Option<Trace>,
+    /// It removed some of its temporary inputs.
+    #[cbor(n(11), default)]
+    #[serde(skip)]
+    pub has_removed_temps: bool,
 }
 
 impl Ended {
@@ -297,6 +321,8 @@ impl Ended {
             log_offset: None,
             tail: BString::default(),
             has_cleared: false,
+            trace: None,
+            has_removed_temps: false,
         }
     }
 }

@@ -13,7 +13,7 @@ use super::runs::{JobRecord, Run};
 use super::scripts::script_keys;
 use super::store::{RecordKind, RecordStore};
 use super::versions::Versions;
-use crate::record::{Appender, Digest, JobFiles, JobNumber, decode};
+use crate::record::{Appender, Digest, FileMetadata, JobFiles, JobNumber, SideFiles, Trace, decode, is_index};
 
 const MOST_FILES: usize = 16;
 const RUNS_REMEMBERED: usize = 100;
@@ -30,6 +30,7 @@ pub struct Compaction<'a> {
     pub runs: &'a [Run],
     pub jobs: &'a BTreeMap<JobNumber, JobRecord>,
     pub versions: &'a Versions,
+    pub side_files: &'a SideFiles,
 }
 
 /// What the records that stay refer to.
@@ -37,6 +38,7 @@ pub struct Compaction<'a> {
 struct Referenced {
     jobs: FxHashSet<JobNumber>,
     scripts: FxHashSet<u32>,
+    read_sets: FxHashSet<Digest>,
 }
 
 impl Compaction<'_> {
@@ -61,6 +63,7 @@ impl Compaction<'_> {
         self.store.each_result(|result, is_last| {
             if is_last || result.attempt.run == own_run {
                 referenced.jobs.extend(result.job);
+                referenced.read_sets.extend(result.ended.trace.iter().flat_map(Trace::set_ids));
                 let fingerprints = [&result.fingerprint, result.made_with()];
                 referenced.scripts.extend(fingerprints.into_iter().flat_map(|it| script_keys(it, result.step())));
             }
@@ -88,7 +91,8 @@ impl Compaction<'_> {
         let batch_of = |job: &JobNumber| Some(self.jobs.get(job)?.batch.first);
         let batches: FxHashSet<JobNumber> = referenced.jobs.iter().filter_map(batch_of).collect();
         let is_kept = |job| batch_of(&job).is_some_and(|batch| batches.contains(&batch));
-        let mut copied = FxHashSet::default();
+        let (mut copied, has_open_jobs) =
+            (FxHashSet::default(), self.jobs.values().any(|job| job.drained_ms.is_none()));
         self.store.scan_earlier(|payload, kind| {
             let is_live = match kind {
                 RecordKind::LastResult => true,
@@ -98,6 +102,12 @@ impl Compaction<'_> {
                         self.versions.seen(&seen.path) == Some(seen.stamp) && copied.insert(Digest::of(&seen.path))
                     }
                     Entry::Hashed(hashed) => copied.insert(hashed.version),
+                    // A job that is still running reports each set only once.
+                    Entry::ReadSet(id, _) => has_open_jobs || referenced.read_sets.contains(&id),
+                    Entry::SideFile(side) => {
+                        self.side_files.get(&side.path).is_some_and(|last| *last == *side)
+                            && (is_index(&side.path) || FileMetadata::own(&side.path).is_ok())
+                    }
                     Entry::Script(key, _) => referenced.scripts.contains(&key),
                     Entry::Submitting(batch) => is_kept(batch.first),
                     Entry::Submitted(number, _) | Entry::JobGone(number) => is_kept(number),

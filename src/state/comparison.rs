@@ -2,7 +2,8 @@
 //!
 //! There are three things to compare, in this order:
 //! 1. What the task declares, by its fingerprint (`fingerprint.rs`).
-//! 2. The files that it used without declaring them, by their stamps in the result (`named.rs`).
+//! 2. The files that it used without declaring them, by their stamps in the result: those that its script names
+//!    (`named.rs`), and those that it was seen to use (`seen/`).
 //! 3. Its outputs (`outputs.rs`).
 
 use bstr::BString;
@@ -10,14 +11,13 @@ use bstr::BString;
 use super::archived::{missing_source, sources_to_record};
 use super::context::CheckContext;
 use super::fingerprint::CurrentTask;
-use super::ledger::Ledger;
 use super::named::NamedFiles;
 use super::outputs::CurrentOutputs;
 use super::reason::Reason;
+use super::seen::{changed_variable, trace_of};
 use super::workflows::workflows_with_current;
 use crate::lang::Id;
 use crate::lang::eval::Answer;
-use crate::plan::Plan;
 use crate::record::{Kept, Seen, TaskResult};
 
 pub struct Comparison<'a> {
@@ -49,17 +49,23 @@ impl Comparison<'_> {
         } else {
             NamedFiles::default()
         };
+        let (trace, seen) = (trace_of(plan, task, record), context.seen.changes(plan, context.ledger, task, record));
         let changed_input = record.ended.changed_input.as_ref().filter(|_| is_from_earlier_run);
         let change = (current.change_since(record, &plan.values.step_of(task).script, context.ledger))
             .or_else(|| changed_input.cloned().map(Reason::ChangedWhileRunning))
-            .or_else(|| named.change());
+            .or_else(|| named.change())
+            .or_else(|| seen.changed.map(|change| change.reason))
+            .or_else(|| trace.filter(|_| is_from_earlier_run).and_then(changed_variable));
 
         let may_keep = context.policy.keeps(plan.step_of(task), record, context.ledger);
         let outputs = match &change {
             Some(change) if !may_keep => Err(change.clone()),
             _ if self.is_temp_needed => Err(Reason::TempNeeded),
             _ => {
-                let may_dangle = current.first_archived().is_some() || !named.archived.is_empty() || may_keep;
+                let may_dangle = current.first_archived().is_some()
+                    || !named.archived.is_empty()
+                    || seen.archived.is_some()
+                    || may_keep;
                 CurrentOutputs::of(context, task, record, may_dangle)?
             }
         };
@@ -78,8 +84,12 @@ impl Comparison<'_> {
         };
 
         let is_kept = kept_despite.is_some();
-        self.update_record(plan, context.ledger, kept_despite, named.present);
+        if let Some(trace) = trace {
+            *context.seen.software_counts.entry((plan.step_of(task), trace.software)).or_default() += 1;
+        }
+        self.update_record(context, kept_despite, named.present);
         let mut archived = named.archived;
+        archived.extend(seen.archived);
         archived.extend(current.first_archived().map(|path| BString::from(&**path)));
         Ok(Ok(UpToDate { outputs, archived, is_kept }))
     }
@@ -97,7 +107,8 @@ impl Comparison<'_> {
     }
 
     /// Records the result again if it was kept, is of format 1, or now belongs to another step or workflow.
-    fn update_record(&self, plan: &Plan, ledger: &mut Ledger, kept_despite: Option<String>, named: Vec<Seen>) {
+    fn update_record(&self, context: &mut CheckContext, kept_despite: Option<String>, named: Vec<Seen>) {
+        let (plan, ledger) = (context.plan, &mut *context.ledger);
         let (record, step) = (self.record, plan.values.step_of(self.task));
         let is_known_here = record.workflows.contains(&plan.file) && !record.is_source && record.step() == step.name;
         if kept_despite.is_none() && !record.fingerprint.is_format_1() && is_known_here {
@@ -115,6 +126,8 @@ impl Comparison<'_> {
             let (run, made_with) = (ledger.own_number(), record.made_with().clone());
             updated.kept = Some(Box::new(Kept { run, despite, made_with }));
             (updated.ended.changed_input, updated.ended.undeclared) = (None, named);
+            updated.ended.trace =
+                record.ended.trace.as_ref().map(|it| context.seen.brought_up_to_date(plan, ledger, self.task, it));
         }
         ledger.note_script(&updated.fingerprint, step);
         ledger.amend(updated);

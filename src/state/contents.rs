@@ -197,6 +197,11 @@ impl Contents {
                 self.look_at(plan, ledger, task, &spelling)?.unwrap_or_default()
             };
             inputs.add(path, stamp, further);
+            inputs
+                .files
+                .last_mut()
+                .into_iter()
+                .for_each(|file| file.is_temp = output.is_temp() && spelling == output.path);
         }
         Ok(())
     }
@@ -286,7 +291,7 @@ impl Contents {
 
 /// Its files, the digest of its empty subfolders, and an archived source that a link in it leads to.
 fn read_folder(plan: &Plan, ledger: &mut Ledger, task: Id, path: &Bytes) -> Answer<(Written, Digest, Option<Bytes>)> {
-    let folder = SourceFolder::list(path).map_err(unreadable_input(path))?;
+    let folder = SourceFolder::list(path, ledger).map_err(unreadable_input(path))?;
     // A link in it may lead to what a task has yet to write.
     plan.symlinks().follow(folder.links.clone());
     await_writers(plan, task, folder.links.iter().map(|link| &**link))?;

@@ -9,6 +9,7 @@ use super::inherited::InheritedTasks;
 use super::ledger::Ledger;
 use super::ownership::{LastWrites, Owner, Ownership};
 use super::policy::Policy;
+use super::seen::SeenReads;
 use crate::lang::eval::{Answer, NoValue};
 use crate::lang::{Diagnostic, Id, describe};
 use crate::plan::Plan;
@@ -21,6 +22,7 @@ pub struct CheckContext<'a> {
     pub ledger: &'a mut Ledger,
     pub files: &'a mut FileCache,
     pub last_writes: &'a mut LastWrites,
+    pub seen: &'a mut SeenReads,
 }
 
 impl CheckContext<'_> {

@@ -6,7 +6,7 @@ use flow_executors::{JobId, Kind, Resources};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Digest, Hashed, JobNumber, Seen, TaskResult, by_serde, cbor_in};
+use crate::record::{Digest, Hashed, JobNumber, ReadSet, Seen, SideFile, TaskResult, by_serde, cbor_in};
 
 #[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]
 pub enum Entry {
@@ -55,6 +55,14 @@ pub enum Entry {
     #[n(12)]
     #[serde(skip)]
     Hashed(#[n(0)] Hashed),
+    /// Results name it by its id.
+    #[n(13)]
+    #[serde(skip)]
+    ReadSet(#[n(0)] Digest, #[n(1)] Box<ReadSet>),
+    /// Of several with one path, the last counts.
+    #[n(14)]
+    #[serde(skip)]
+    SideFile(#[n(0)] Box<SideFile>),
 }
 
 #[derive(Clone, Debug, Encode, Decode, Serialize, Deserialize)]

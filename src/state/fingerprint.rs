@@ -22,8 +22,6 @@ use crate::plan::services::{has_services, services_of};
 use crate::plan::{FileUse, Plan, Rendered, TaskUses, Use};
 use crate::record::{Digest, Digester, Fingerprint, TaskResult};
 
-const SOFTWARE: [Setting; 5] = [Setting::Modules, Setting::Conda, Setting::Container, Setting::Env, Setting::Workdir];
-
 /// A task as it is now: its fingerprint, and what went into that.
 pub struct CurrentTask {
     pub fingerprint: Fingerprint,
@@ -160,7 +158,7 @@ struct CountedInputs {
 
 fn software_digest(plan: &Plan, task: Id, settings: &SettingValues) -> Answer<Digest> {
     let mut software = Digest::default();
-    for setting in SOFTWARE.into_iter().filter(|setting| !settings.get(*setting).is_none()) {
+    for setting in Setting::all().filter(|setting| setting.is_software() && !settings.get(*setting).is_none()) {
         let value = fingerprint(&plan.evaluator(task), settings.get(setting), &plan.root().absolute)?;
         software = software.plus(Digest::of_pair(setting.name().as_bytes(), value));
     }

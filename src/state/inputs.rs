@@ -35,6 +35,8 @@ pub struct InputFile {
     pub size: u64,
     pub mtime: i64,
     pub is_symlink: bool,
+    /// It is a temporary output.
+    pub is_temp: bool,
 }
 
 impl InputFiles {
@@ -62,7 +64,7 @@ impl InputFiles {
             let stamp = Stamp { stat: Stat { size, mtime, ..Stat::default() }, content, ..Stamp::default() };
             self.sampled.push(Seen { path: (*path).into(), stamp });
         }
-        self.files.push(InputFile { path, size, mtime, is_symlink: kind.is_symlink() });
+        self.files.push(InputFile { path, size, mtime, is_symlink: kind.is_symlink(), is_temp: false });
     }
 
     /// The paths that may be folders.

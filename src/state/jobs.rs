@@ -115,6 +115,8 @@ impl OpenJob {
                         ledger.add(Entry::Hashed(hashed.clone()));
                     }
                 }
+                WorkerEvent::ReadSet(id, set) => ledger.note_read_set(*id, set),
+                WorkerEvent::SideFiles(files) => files.iter().for_each(|file| ledger.note_side_file(file)),
                 WorkerEvent::InputChanged { .. } => {}
                 WorkerEvent::Goodbye { signalled } => self.exit_record = Some(*signalled),
                 WorkerEvent::Serving(attempt) => {

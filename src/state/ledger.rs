@@ -17,7 +17,8 @@ use super::store::RecordStore;
 use super::versions::Versions;
 use crate::lang::{Diagnostic, Step};
 use crate::record::{
-    Appender, Attempt, Digest, Fingerprint, Follower, JobNumber, Seen, Stamp, TaskResult, TaskSpec, decode,
+    Appender, Attempt, Digest, Fingerprint, Follower, JobNumber, ReadSet, Seen, SideFile, SideFiles, Stamp, TaskResult,
+    TaskSpec, Trace, decode,
 };
 use crate::sys;
 
@@ -28,6 +29,8 @@ pub struct Ledger {
     pub runs: Vec<Run>,
     pub jobs: BTreeMap<JobNumber, JobRecord>,
     pub versions: Versions,
+    pub side_files: SideFiles,
+    read_sets: FxHashMap<Digest, Rc<ReadSet>>,
     scripts: ScriptTexts,
     store: RecordStore,
     lease: LeaseState,
@@ -139,6 +142,16 @@ impl Ledger {
         self.scripts.get(fingerprint, step)
     }
 
+    /// `None` only if the ledger is damaged.
+    pub fn read_set(&self, id: Digest) -> Option<Rc<ReadSet>> {
+        self.read_sets.get(&id).cloned()
+    }
+
+    /// All the sets of a trace.
+    pub fn sets_of<'a>(&'a self, trace: &'a Trace) -> impl Iterator<Item = &'a ReadSet> {
+        trace.set_ids().filter_map(|id| Some(&**self.read_sets.get(&id)?)).chain(trace.own.as_deref())
+    }
+
     pub fn has_result(&self, key: Digest) -> bool {
         self.store.locate(key).is_some()
     }
@@ -175,6 +188,8 @@ impl Ledger {
         match (entry, self.runs.last_mut()) {
             (Entry::Seen(seen), _) => self.versions.add_seen(&seen),
             (Entry::Hashed(hashed), _) => self.versions.add_hashed(&hashed),
+            (Entry::ReadSet(id, set), _) => drop(self.read_sets.insert(id, set.into())),
+            (Entry::SideFile(side), _) => self.side_files.insert(*side),
             (Entry::Script(key, text), _) => self.scripts.insert(key, text),
             (Entry::RunStarted(start), _) => {
                 let (steps, jobs, failures, end) = Default::default();
@@ -214,6 +229,10 @@ impl Ledger {
             if known.attempt >= result.attempt {
                 return;
             }
+            // An attempt that was killed has no trace. The one before still says which tasks it has to wait for.
+            if !result.succeeded() && result.ended.trace.is_none() {
+                result.ended.trace = known.ended.trace;
+            }
             // An attempt can fail before it clears the old outputs, which are then still flow's own.
             if !result.succeeded() && !result.ended.has_cleared {
                 result.is_source = known.is_source || known.job.is_none();
@@ -248,6 +267,18 @@ impl Ledger {
         }
     }
 
+    pub(super) fn note_read_set(&mut self, id: Digest, set: &ReadSet) {
+        if !self.read_sets.contains_key(&id) {
+            self.add(Entry::ReadSet(id, set.clone().into()));
+        }
+    }
+
+    pub(super) fn note_side_file(&mut self, reported: &SideFile) {
+        if let Some(side) = self.side_files.updated(reported) {
+            self.add(Entry::SideFile(side.into()));
+        }
+    }
+
     pub(super) fn note_script(&mut self, fingerprint: &Fingerprint, step: &Step) {
         if let Some(entry) = self.scripts.missing_entry(fingerprint, step) {
             self.add(entry);
@@ -267,7 +298,8 @@ impl Ledger {
     pub fn compact(&mut self) -> io::Result<()> {
         // The results that this run has superseded are dropped, so its own must be on disk first.
         self.appender().sync()?;
-        Compaction { store: &self.store, runs: &self.runs, jobs: &self.jobs, versions: &self.versions }.run(&self.lease)
+        let Self { store, runs, jobs, versions, side_files, lease, .. } = self;
+        Compaction { store, runs, jobs, versions, side_files }.run(lease)
     }
 }
 

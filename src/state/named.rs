@@ -9,6 +9,7 @@ use regex::bytes::Regex;
 use super::fingerprint::CurrentTask;
 use super::ledger::Ledger;
 use super::reason::Reason;
+use super::side_files::is_clutter_for;
 use super::stamps::stamp_of;
 use crate::lang::eval::Answer;
 use crate::lang::{Diagnostic, Id};
@@ -51,6 +52,9 @@ impl NamedFiles {
     pub fn of(plan: &Plan, ledger: &mut Ledger, task: Id, record: &TaskResult) -> Answer<Self> {
         let (mut named, mut rendered) = (Self::default(), None);
         for Seen { path, stamp } in &record.ended.undeclared {
+            if is_clutter_for(plan, ledger, task, path, false) {
+                continue;
+            }
             let output = plan.all_outputs().covering(path).cloned();
             if output.is_some() {
                 // A task may have written it since it was last looked at.
@@ -63,6 +67,7 @@ impl NamedFiles {
                     now.is_none_or(|now| now.content != stamp.content)
                 }
                 (None, Some(output)) if FileMetadata::of(path).is_err() => !output.is_temp(),
+                (None, None) if ledger.side_files.get(path).is_some() => false,
                 (None, _) => {
                     let rendered = match &mut rendered {
                         Some(rendered) => rendered,

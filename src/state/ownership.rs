@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 use super::ledger::Ledger;
 use super::stamps::{as_file_time, stamp_of};
 use crate::plan::Symlinks;
-use crate::record::{Attempt, Digest, FileKind, FileMetadata, Seen, Stamp, TaskResult, Written, entries_of};
+use crate::record::{
+    Attempt, Digest, FileKind, FileMetadata, Seen, Stamp, TaskResult, Written, entries_of, is_compiled, join,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -116,6 +118,14 @@ impl Ownership<'_> {
             if record.is_some_and(|record| record.is_source) && test(Owner::User) {
                 return Ok(Some((path, Owner::User)));
             }
+            let side = self.symlinks.spellings_of_place(&path).find_map(|it| self.ledger.side_files.get(&it));
+            if side.is_some_and(|side| side.is_unedited(&found)) || !recorded.contains_key(&path) && is_compiled(&path)
+            {
+                if test(Owner::Flow) {
+                    return Ok(Some((path, Owner::Flow)));
+                }
+                continue;
+            }
             let mut owner = self.owner_by(recorded.get(&path).copied(), &path, &found, record)?;
             if owner != Owner::Flow {
                 let by_any_task = self.last_write(&path)?.map(|(stamp, _)| stamp);
@@ -187,12 +197,17 @@ pub fn is_unedited(ledger: &mut Ledger, path: &[u8], recorded: &Stamp) -> bool {
     })
 }
 
-/// Whether the output is there, unedited, and with nothing added to it.
+/// Whether the output is there, unedited, and with nothing added to it but side files.
 pub fn is_as_written(ledger: &mut Ledger, written: &Written) -> bool {
     let Some(now) = FileMetadata::fresh(&written.path) else { return false };
     let has_no_others = |entries: &Vec<Seen>| {
         let files = entries.iter().filter(|entry| entry.stamp.kind != FileKind::Folder).count();
-        entries_of(&written.path).is_ok_and(|now| now.iter().filter(|(_, own)| !own.is_folder()).count() == files)
+        let is_added_by_task = |name: &BString| {
+            entries.binary_search_by(|entry| entry.path.cmp(name)).is_err()
+                && ledger.side_files.unedited(&join(&written.path, name)).is_some()
+        };
+        let counts = |(name, own): &&(BString, FileMetadata)| !own.is_folder() && !is_added_by_task(name);
+        entries_of(&written.path).is_ok_and(|now| now.iter().filter(counts).count() == files)
     };
     written.entries.as_ref().map_or(FileKind::of(&now) != FileKind::Folder, has_no_others)
         && written.files().all(|(path, stamp)| is_unedited(ledger, &path, &stamp))

@@ -19,6 +19,8 @@ pub enum Reason {
     Software,
     Setup,
     Input(String),
+    /// A whole clause, about something that it was seen to use.
+    Seen(String),
     ChangedWhileRunning(BString),
     TempNeeded,
     /// It may turn out to be up to date, once a job has read this large file.
@@ -29,7 +31,7 @@ impl Reason {
     /// Whether it is of the kind that `--keep` overrules.
     pub fn is_change(&self) -> bool {
         use Reason::*;
-        matches!(self, Script(_) | Value(..) | Software | Setup | Input(_) | ChangedWhileRunning(_))
+        matches!(self, Script(_) | Value(..) | Software | Setup | Input(_) | Seen(_) | ChangedWhileRunning(_))
     }
 }
 
@@ -46,6 +48,7 @@ impl fmt::Display for Reason {
             Self::Software => f.write_str("its software changed"),
             Self::Setup => f.write_str("`setup` in the config changed"),
             Self::Input(what) => write!(f, "{what} changed"),
+            Self::Seen(change) => f.write_str(change),
             Self::ChangedWhileRunning(path) => write!(f, "{path} changed while it ran"),
             Self::Touched(path) => write!(f, "{path} was touched; a job reads it first, to see whether it has changed"),
             Self::TempNeeded => f.write_str("a task that must run needs its temporary output"),

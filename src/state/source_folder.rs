@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
 
 use bstr::BString;
 use rustc_hash::FxHashSet;
@@ -9,7 +10,10 @@ use rustc_hash::FxHashSet;
 use super::ledger::Ledger;
 use super::stamps::stamp_of;
 use crate::lang::Bytes;
-use crate::record::{Digest, FileKind, FileMetadata, STATE_FOLDER, Seen, Stamp, Stat, Written, as_path, entries_of};
+use crate::record::{
+    Digest, FileKind, FileMetadata, STATE_FOLDER, Seen, SideFile, Stamp, Stat, Written, as_path, entries_of,
+    is_compiled,
+};
 
 pub struct SourceFolder {
     path: BString,
@@ -21,7 +25,8 @@ pub struct SourceFolder {
 }
 
 impl SourceFolder {
-    pub fn list(path: &[u8]) -> io::Result<Self> {
+    /// Leaves out what tasks have left there beside their inputs.
+    pub fn list(path: &[u8], ledger: &Ledger) -> io::Result<Self> {
         let identity = |path: &[u8]| as_path(path).metadata().map(|found| (found.dev(), found.ino()));
         let mut entered = FxHashSet::from_iter([identity(path)?]);
         let (files, links, empty_folders) = Default::default();
@@ -31,6 +36,14 @@ impl SourceFolder {
                 let name = [&within, name.as_slice()].concat();
                 let whole = folder.path_of(&name);
                 if name.split(|byte| *byte == b'/').any(|part| part == STATE_FOLDER.as_bytes()) {
+                    continue;
+                }
+                let is_left_by_task =
+                    |side: Rc<SideFile>| side.is_beside_input && side.is_unedited(&own.followed(&whole));
+                // One that an earlier release has counted still counts, so that an upgrade reruns nothing.
+                if ledger.side_files.get(&whole).is_some_and(is_left_by_task)
+                    || is_compiled(&whole) && ledger.versions.seen(&whole).is_none()
+                {
                     continue;
                 }
                 folder.links.extend(own.is_symlink.then(|| whole.as_slice().into()));

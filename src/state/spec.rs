@@ -13,15 +13,16 @@ use super::inputs::{InputFile, InputFiles};
 use super::ledger::Ledger;
 use super::named::NamedFiles;
 use super::reason::Reason;
+use super::seen::{changed_variable, is_watched};
 use super::source_folder::SourceFolder;
 use super::workflows::workflows_with_current;
 use crate::config::Needs;
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Id, Listfile, RuntimeVariable, Setting};
-use crate::plan::{Output, Plan, Rendered, software};
+use crate::plan::{Output, Plan, Rendered, software, variables_in};
 use crate::record::{
-    Attempt, Digest, Fingerprint, InputSpec, OutputKind, OutputSpec, STATE_FOLDER, Seen, Stat, TaskResult, TaskSpec,
-    WorkerCommand, as_path, folder_of, refresh_folder,
+    Attempt, Digest, Fingerprint, InputSpec, Outcome, OutputKind, OutputSpec, STATE_FOLDER, Seen, Stat, TaskResult,
+    TaskSpec, Variable, WatchSpec, Wildcard, WorkerCommand, as_path, folder_of, refresh_folder,
 };
 
 /// What the schedule has decided for one attempt.
@@ -74,6 +75,8 @@ pub struct SpecWriter {
     source_folders: FxHashMap<Bytes, FolderUsers>,
     /// The versions of large files that a worker was asked to hash, and the sets that were searched for such files.
     hashing: FxHashSet<Digest>,
+    /// By step, the variables that its script names.
+    variables: FxHashMap<usize, Vec<Variable>>,
 }
 
 struct FolderUsers {
@@ -104,7 +107,14 @@ impl SpecWriter {
         let all_inputs = current.single_inputs().chain(input_sets.iter().map(|set| &**set));
         let relied_on = record.iter().filter(|it| it.succeeded() || checkpoint.folder.is_none());
         ledger.note_script(&current.fingerprint, plan.values.step_of(task));
+        let earlier =
+            record.as_ref().filter(|it| !it.succeeded() && checkpoint.folder.is_some() && !checkpoint.is_discarded);
+        let earlier = earlier.filter(|it| current.matches(&it.fingerprint)).and_then(|it| it.ended.trace.clone());
+        let watch = is_watched(&task_settings.values)
+            .then(|| WatchSpec { earlier, ..self.watch(plan, task, needs, rendered.wildcards) });
         let spec = TaskSpec {
+            watch,
+            bin: plan.bin.is_in_use(&plan.all_outputs()).then(|| plan.bin.path.clone()),
             attempt,
             key,
             name: plan.values.name(task),
@@ -137,6 +147,26 @@ impl SpecWriter {
             changed_input: checkpoint.changed_input,
         };
         Ok(PreparedTask { spec, listfiles: rendered.listfiles, input_sets })
+    }
+
+    fn watch(&mut self, plan: &Plan, task: Id, needs: &Needs, wildcards: Vec<(Wildcard, bool)>) -> WatchSpec {
+        let step = plan.values.step_of(task);
+        let variables = self.variables.entry(plan.step_of(task)).or_insert_with(|| {
+            let names = variables_in(step.script.code.join(" ").as_bytes(), step.script.interpreter.is_empty());
+            names.iter().map(|name| Variable::current(name)).collect()
+        });
+        let of_kind = |wanted: bool| {
+            wildcards.iter().filter(|(_, is_input)| *is_input == wanted).map(|it| it.0.clone()).collect()
+        };
+        WatchSpec {
+            wildcards: of_kind(true),
+            other_wildcards: of_kind(false),
+            variables: variables.clone(),
+            bin: plan.bin.path.clone(),
+            is_only_task: step.keys.is_empty(),
+            has_many_nodes: needs.resources.nodes() > 1,
+            earlier: None,
+        }
     }
 
     /// The task's long lists, and the files in each of its input folders.
@@ -176,7 +206,7 @@ impl SpecWriter {
     pub fn note_added_files(&mut self, ledger: &mut Ledger) -> Vec<(BString, String)> {
         let mut added = Vec::new();
         for (path, users) in std::mem::take(&mut self.source_folders) {
-            let Ok(folder) = SourceFolder::list(&path) else { continue };
+            let Ok(folder) = SourceFolder::list(&path, ledger) else { continue };
             let known: FxHashSet<&[u8]> = users.files.files.iter().map(|file| &*file.path).collect();
             let files = folder.files.iter().map(|(name, found)| (found.stat.ctime, folder.path_of(name)));
             let Some((ctime, file)) = files.filter(|(_, file)| !known.contains(file.as_slice())).min() else {
@@ -209,6 +239,7 @@ fn input_specs<'a>(files: impl IntoIterator<Item = &'a InputFile>) -> Vec<InputS
         path: (*file.path).into(),
         stat: Some(Stat { size: file.size, mtime: file.mtime, ..Stat::default() }).filter(|it| *it != Stat::default()),
         content: None,
+        is_temp: file.is_temp,
     };
     files.into_iter().map(spec).collect()
 }
@@ -260,9 +291,13 @@ impl CheckpointPlan {
         if !record.succeeded() {
             record.ended.undeclared.iter().for_each(|seen| plan.sources.forget(&seen.path));
             let named = NamedFiles::of(plan, context.ledger, task, record)?;
-            let changed = record.ended.changed_input.clone().or(named.changed);
-            if context.policy.applies_to(record, context.ledger) {
-                checkpoint.is_discarded = !is_kept && (changed.is_some() || is_forced);
+            let seen = context.seen.changes(plan, context.ledger, task, record).changed.map(|change| change.path);
+            let changed = record.ended.changed_input.clone().or(named.changed).or(seen);
+            let has_new_variable = record.ended.trace.as_ref().and_then(changed_variable).is_some();
+            if matches!(record.ended.outcome, Outcome::TooEarly(_)) {
+                checkpoint.is_discarded = true;
+            } else if context.policy.applies_to(record, context.ledger) {
+                checkpoint.is_discarded = !is_kept && (changed.is_some() || has_new_variable || is_forced);
             } else {
                 // Within a run the task carries on, so that the user can still choose to keep its result.
                 checkpoint.changed_input = changed;

@@ -25,15 +25,17 @@ use super::ownership::LastWrites;
 use super::policy::Policy;
 use super::reason::Reason;
 use super::recovery::invalidate_unrecorded_changes;
+use super::seen::{Review, SeenReads, is_watched, trace_of};
+use super::side_files;
 use super::spec::{AttemptRequest, CheckpointPlan, PreparedTask, SpecDraft, SpecWriter, output_specs};
-use super::temps::Temps;
+use super::temps::{Temps, note_used_up};
 use super::unused::UnusedCheck;
 use super::waiting::await_writers;
 use crate::lang::eval::{Answer, NoValue};
 use crate::lang::{Diagnostic, Id};
 use crate::plan::services::has_services;
 use crate::plan::{Plan, Rendered, path_and_folders};
-use crate::record::{Attempt, Fingerprint, TaskResult, Written};
+use crate::record::{Attempt, Fingerprint, Outcome, TaskResult, Trace, Written, set_aside};
 
 #[derive(Debug)]
 pub enum TaskStatus {
@@ -58,6 +60,8 @@ pub struct Findings {
     pub edited: Vec<BString>,
     /// Sources that are gone, of tasks that are up to date.
     pub archived: BTreeSet<BString>,
+    /// How to declare the dependencies that were only seen.
+    pub advice: Vec<String>,
     /// Counts of tasks.
     pub adopted: u32,
     pub kept: u32,
@@ -80,14 +84,20 @@ pub struct StalenessCheck {
     pub inherited: InheritedTasks,
     pub temps: Temps,
     pub unused: UnusedCheck,
+    pub seen: SeenReads,
     fingerprinter: Fingerprinter,
     files: FileCache,
     last_writes: LastWrites,
     specs: SpecWriter,
     /// Tasks that must run again to bring a temporary file back.
     revived: FxHashSet<Id>,
+    /// Tasks that turned out to need removed temporary files as they were about to start, with those files' tasks.
+    wanted_temps: FxHashMap<Id, Vec<Id>>,
     /// For the stale tasks that have run before.
     reasons: FxHashMap<Id, Reason>,
+    /// Tasks that failed while a temporary input was gone, and have been given another go for that.
+    lacked_temps: FxHashSet<Id>,
+    has_removed_old_side_files: bool,
     /// How many attempts this run has numbered.
     attempts: u32,
 }
@@ -122,6 +132,7 @@ impl StalenessCheck {
             Ok(Decision::NeedsTemps(producers)) => {
                 plan.wait_for_rerun(task, &producers);
                 self.revived.extend(producers);
+                self.seen.forget();
                 TaskStatus::Postponed
             }
             Err(NoValue::Wait(awaited)) => {
@@ -133,6 +144,10 @@ impl StalenessCheck {
     }
 
     fn decide(&mut self, plan: &Plan, task: Id, record: Option<&TaskResult>, may_adopt: bool) -> Answer<Decision> {
+        if let Some(producers) = (!self.wanted_temps.is_empty()).then(|| self.wanted_temps.remove(&task)).flatten() {
+            let is_removed = |it: &Id| plan.outputs(*it).iter().any(|output| plan.temp_files().is_removed(output));
+            return Ok(Decision::NeedsTemps(producers.into_iter().filter(is_removed).collect()));
+        }
         let is_service = plan.task_settings(task)?.needs.is_service;
         if let Some(attempt) = self.attempt_to_await(plan, task, is_service)? {
             return Ok(Decision::Status(TaskStatus::InFlight(attempt)));
@@ -167,7 +182,7 @@ impl StalenessCheck {
         if may_adopt && adoption::is_possible(&mut self.context(plan), task, &current)? {
             return self.adopt(plan, task, &current);
         }
-        self.require_inputs(plan, task, &current, reason)
+        self.require_inputs(plan, task, &current, record, reason)
     }
 
     /// An inherited attempt that has to end first. Fails if the step gathers outputs that are no longer made.
@@ -191,6 +206,12 @@ impl StalenessCheck {
 
     /// The undeclared files that the task used last time must be complete, and not left from a dropped task.
     fn check_recorded_reads(&mut self, plan: &Plan, task: Id, record: &TaskResult) -> Answer<()> {
+        // Forcing a task is the way to make flow forget what it used to read.
+        let is_forced = self.is_forced(plan, task) && self.policy.applies_to(record, &self.ledger);
+        if let Some(trace) = trace_of(plan, task, record).filter(|_| !is_forced) {
+            self.seen.await_writers(plan, &self.ledger, task, trace)?;
+            self.refuse_unused_in(plan, task, trace)?;
+        }
         let read = &record.ended.undeclared;
         if read.is_empty() {
             return Ok(());
@@ -200,6 +221,14 @@ impl StalenessCheck {
         let paths: Vec<&[u8]> = read.iter().map(|seen| seen.path.as_slice()).collect();
         await_writers(plan, task, paths.iter().copied())?;
         self.refuse_unused(plan, task, &paths)
+    }
+
+    fn refuse_unused_in(&mut self, plan: &Plan, task: Id, trace: &Trace) -> Answer<()> {
+        if !self.ledger.has_earlier_runs() || trace.own.is_none() && trace.shared.is_empty() {
+            return Ok(());
+        }
+        let (mut context, unused) = self.context_and_unused(plan);
+        unused.check_trace(&mut context, plan.step_of(task), trace)
     }
 
     fn refuse_unused(&mut self, plan: &Plan, task: Id, paths: &[&[u8]]) -> Answer<()> {
@@ -218,7 +247,17 @@ impl StalenessCheck {
         let (is_forced, is_temp_needed) = (self.is_forced(plan, task), self.revived.contains(&task));
         let is_valid = || current.matches(&record.fingerprint) && record.ended.changed_input.is_none();
         // An inherited attempt has only just ended, so this machine may not show its outputs yet.
-        if self.inherited.attempt_for(plan, task) == Some(record.attempt) && is_valid() && !is_forced && !is_temp_needed
+        let is_inherited = self.inherited.attempt_for(plan, task) == Some(record.attempt);
+        if is_inherited {
+            self.seen.note_success(plan, task, record, self.attempts);
+            // Its outputs may have made side files outdated.
+            self.has_removed_old_side_files = false;
+        }
+        if is_inherited
+            && is_valid()
+            && !is_forced
+            && !is_temp_needed
+            && self.seen.changes(plan, &mut self.ledger, task, record).changed.is_none()
         {
             self.note_done(plan, task, &record.ended.outputs);
             return Ok(None);
@@ -290,7 +329,14 @@ impl StalenessCheck {
     }
 
     /// For a task that must run. Removed temporary inputs can be made again, but archived sources can't.
-    fn require_inputs(&mut self, plan: &Plan, task: Id, current: &CurrentTask, reason: Reason) -> Answer<Decision> {
+    fn require_inputs(
+        &mut self,
+        plan: &Plan,
+        task: Id,
+        current: &CurrentTask,
+        record: Option<&TaskResult>,
+        reason: Reason,
+    ) -> Answer<Decision> {
         if plan.is_beyond_limit(task) {
             return self.stale(task, reason);
         }
@@ -300,7 +346,10 @@ impl StalenessCheck {
             let error = missing_source(plan, path, &reason);
             return Err(if reason.is_change() { error.help(help) } else { error }.into());
         }
-        let producers = current.removed_producers();
+        let mut producers = current.removed_producers();
+        if let Some(trace) = record.and_then(|record| trace_of(plan, task, record)) {
+            producers.extend(self.seen.hold_temps(plan, &self.ledger, task, trace));
+        }
         if producers.is_empty() { self.stale(task, reason) } else { Ok(Decision::NeedsTemps(producers)) }
     }
 
@@ -333,8 +382,8 @@ impl StalenessCheck {
     }
 
     fn context_and_unused<'a>(&'a mut self, plan: &'a Plan) -> (CheckContext<'a>, &'a mut UnusedCheck) {
-        let Self { policy, inherited, ledger, files, last_writes, unused, .. } = self;
-        (CheckContext { plan, policy, inherited, ledger, files, last_writes }, unused)
+        let Self { policy, inherited, ledger, files, last_writes, seen, unused, .. } = self;
+        (CheckContext { plan, policy, inherited, ledger, files, last_writes, seen }, unused)
     }
 
     /// A file that running the task would destroy.
@@ -370,6 +419,15 @@ impl StalenessCheck {
         let words: Vec<&[u8]> = rendered.words.split(|byte| *byte == 0).filter(|word| !word.is_empty()).collect();
         if !request.needs.is_service {
             await_writers(plan, task, words.iter().copied())?;
+            // Another task may have used up a temporary input since this one was examined.
+            let mut producers = current.removed_producers();
+            if is_watched(&plan.task_settings(task)?.values) {
+                producers.extend(self.seen.await_wildcards(plan, &self.ledger, task, &rendered)?);
+            }
+            if let Some(first) = producers.first().copied() {
+                self.wanted_temps.insert(task, producers);
+                return Err(NoValue::Wait(first));
+            }
         }
         if self.ledger.has_earlier_runs() {
             self.refuse_unused(plan, task, &words)?;
@@ -391,9 +449,72 @@ impl StalenessCheck {
         self.specs.write(plan, &mut self.ledger, &self.fingerprinter.contents, request, draft)
     }
 
+    /// Call it when the task is handed to a job.
+    pub fn clear_side_files(&mut self, plan: &Plan, task: Id) {
+        if !std::mem::replace(&mut self.has_removed_old_side_files, true) {
+            side_files::remove_all_outdated(plan, &mut self.ledger);
+        }
+        plan.outputs(task).iter().for_each(|output| side_files::remove_own(plan, &self.ledger, task, &output.path));
+    }
+
+    /// Looks at what an attempt of this run was seen to use, before its result is taken.
+    pub fn review(&mut self, plan: &Plan, task: Id, result: &TaskResult) -> Answer<Review> {
+        let review = self.seen.review(plan, &mut self.ledger, task, result)?;
+        if let (Review::Sound, Some(trace)) = (&review, &result.ended.trace) {
+            self.refuse_unused_in(plan, task, trace)?;
+        }
+        // Another task may have used up a temporary input just before this one needed it.
+        if matches!((&review, &result.ended.outcome), (Review::Sound, Outcome::Exited(_)))
+            && !self.lacked_temps.contains(&task)
+            && let Some(path) = note_used_up(plan, &self.ledger, task)
+        {
+            self.lacked_temps.insert(task);
+            self.fingerprinter.contents.forget_lists();
+            return Ok(Review::TooEarly((*path).into()));
+        }
+        Ok(review)
+    }
+
+    /// Records an attempt that can't be trusted with this `outcome`, and moves what it wrote out of the way.
+    pub fn discard(&mut self, plan: &Plan, task: Id, mut result: TaskResult, outcome: Outcome) {
+        if result.succeeded() && self.ledger.confirm_lease().is_ok() {
+            result.ended.leftovers = set_aside(&output_specs(plan, task, false).unwrap_or_default());
+        }
+        (result.ended.outcome, result.ended.outputs) = (outcome, Vec::new());
+        self.ledger.add_result(result);
+    }
+
+    /// Records a success of this run. Its task is examined again, after those whose outputs it used.
+    pub fn accept_for_now(&mut self, plan: &mut Plan, task: Id, result: TaskResult) {
+        self.note_written(plan, task, &result);
+        self.ledger.add_result(result);
+        plan.requeue(task);
+    }
+
+    /// For all that follows from the files that a success has written, and removed.
+    fn note_written(&mut self, plan: &Plan, task: Id, result: &TaskResult) {
+        plan.temp_files().note_rewritten(&plan.outputs(task));
+        result.ended.changed_input.iter().for_each(|path| self.forget(plan, path));
+        // Another script may have named one of the outputs, so that it was looked at before it was written.
+        let written = result.ended.outputs.iter().flat_map(|written| path_and_folders(&written.path));
+        written.for_each(|path| plan.sources.forget(path));
+        self.seen.note_success(plan, task, result, self.attempts);
+        if let Some(trace) = result.ended.trace.as_ref().filter(|it| it.own.is_some() || !it.shared.is_empty()) {
+            self.findings.advice.extend(self.seen.advice(plan, &self.ledger, task, trace));
+        }
+        if !self.ledger.side_files.is_empty() {
+            let before = self.ledger.result(result.key).map(|it| it.ended.outputs).unwrap_or_default();
+            for now in &result.ended.outputs {
+                side_files::remove_outdated_by(plan, &self.ledger, now, before.iter().find(|it| it.path == now.path));
+            }
+        }
+        if result.ended.has_removed_temps && note_used_up(plan, &self.ledger, task).is_some() {
+            self.fingerprinter.contents.forget_lists();
+        }
+    }
+
     /// Takes a success of this run, and marks its task as done.
     pub fn accept(&mut self, plan: &mut Plan, task: Id, mut result: TaskResult) {
-        plan.temp_files().note_rewritten(&plan.outputs(task));
         // A new link to a large file that was only touched must not make the tasks after it stale.
         for written in result.ended.outputs.iter_mut().filter(|written| written.stamp.is_sampled) {
             let earlier = self.ledger.result(result.key).into_iter().flat_map(|earlier| earlier.ended.outputs);
@@ -401,10 +522,7 @@ impl StalenessCheck {
                 written.stamp = self.ledger.versions.unify(written.stamp, &earlier.stamp);
             }
         }
-        result.ended.changed_input.iter().for_each(|path| self.forget(plan, path));
-        // Another script may have named one of the outputs, so that it was looked at before it was written.
-        let written = result.ended.outputs.iter().flat_map(|written| path_and_folders(&written.path));
-        written.for_each(|path| plan.sources.forget(path));
+        self.note_written(plan, task, &result);
         // If flow itself was making an input again while the task ran, the task is repeated within this run.
         let must_repeat = result.ended.changed_input.is_some() && plan.dag().has_reopened_dependency(task);
         self.note_done(plan, task, &result.ended.outputs);

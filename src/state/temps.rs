@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::ledger::Ledger;
 use super::ownership::is_as_written;
+use super::side_files;
 use crate::lang::{Bytes, Id};
-use crate::plan::{Dag, DagNodeKind, Dependents, NodeState, Plan};
+use crate::plan::{Dag, DagNodeKind, Dependents, NodeState, Plan, declared_inputs};
 use crate::record::{FileMetadata, Written, remove_tree};
 
 /// A task that is done and whose temporary outputs are still there.
@@ -150,5 +151,24 @@ fn remove_temps_of(plan: &Plan, ledger: &mut Ledger, task: Id) -> bool {
     let is_temp = |written: &&Written| plan.all_outputs().covering(&written.path).is_some_and(|it| it.is_temp());
     let temps = record.ended.outputs.iter().filter(is_temp);
     let removed = temps.filter(|written| is_as_written(ledger, written) && remove_tree(&written.path).is_ok());
-    removed.inspect(|written| plan.temp_files().note_removed(written)).count() > 0
+    let removed: Vec<&Written> = removed.collect();
+    for written in &removed {
+        plan.temp_files().note_removed(written);
+        side_files::remove_own(plan, ledger, task, &written.path);
+    }
+    !removed.is_empty()
+}
+
+/// Has the task's temporary inputs that are gone count as removed by flow. Gives one of them.
+pub(super) fn note_used_up(plan: &Plan, ledger: &Ledger, task: Id) -> Option<Bytes> {
+    let mut gone = None;
+    for path in declared_inputs(plan, task).ok()? {
+        let Some(temp) = plan.all_outputs().covering(&path).filter(|it| it.is_temp()).cloned() else { continue };
+        let record = FileMetadata::fresh(&temp.path).is_none().then(|| ledger.result(plan.key(temp.task))).flatten();
+        for written in record.iter().flat_map(|it| &it.ended.outputs).filter(|written| *written.path == *temp.path) {
+            plan.temp_files().note_removed(written);
+            gone = Some(temp.path.clone());
+        }
+    }
+    gone
 }

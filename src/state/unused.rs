@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::context::CheckContext;
 use super::dropped::{DroppedOutputs, Overlap};
@@ -17,7 +17,7 @@ use super::workflows::{OtherWorkflows, is_of_workflow};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Span};
 use crate::plan::{Listing, Plan, folders_above, within};
-use crate::record::{Attempt, TaskResult};
+use crate::record::{Attempt, Digest, TaskResult, Trace, join};
 
 const MOST_LISTED: usize = 10;
 
@@ -36,6 +36,8 @@ pub struct UnusedCheck {
     awaited: FxHashMap<usize, Attempt>,
     /// By step.
     refusals: FxHashMap<usize, Diagnostic>,
+    /// The ids of sets that reach no such output, each with a step that has it.
+    sound_sets: FxHashSet<(Digest, usize)>,
 }
 
 /// What one gather was found to reach.
@@ -99,15 +101,36 @@ impl UnusedCheck {
     /// only if they look like another step's outputs.
     pub(super) fn check_undeclared(&mut self, context: &mut CheckContext, step: usize, paths: &[&[u8]]) -> Answer<()> {
         let plan = context.plan;
-        let is_suspect =
-            |path: &Bytes| plan.writers().likely_steps(path).iter().any(|it| *it != step) && is_stray_file(plan, path);
+        let is_suspect = |path: &Bytes| {
+            let is_stray = || !plan.reads().is_value_of_param(path) && plan.sources.get(path).is_some();
+            plan.all_outputs().covering(path).is_none()
+                && plan.writers().likely_steps(path).iter().any(|it| *it != step)
+                && is_stray()
+        };
+        let mut found: Option<(Listing, Vec<UnusedOutput>)> = None;
         for path in paths.iter().copied().map(Bytes::from).filter(is_suspect) {
             let gather = Listing { folder: path, search: None, span: plan.workflow.steps[step].span.clone() };
             let unused = self.reached_by(context, &gather).unused;
             if !unused.is_empty() {
-                return Err(refusal(plan, &gather, unused, context.policy).into());
+                found.get_or_insert((gather, Vec::new())).1.extend(unused);
             }
         }
+        found.map_or(Ok(()), |(gather, unused)| Err(refusal(plan, &gather, unused, context.policy).into()))
+    }
+
+    /// The same for what a task was seen to read, or to match with a wildcard.
+    pub(super) fn check_trace(&mut self, context: &mut CheckContext, step: usize, trace: &Trace) -> Answer<()> {
+        let unchecked = trace.shared.iter().filter(|id| !self.sound_sets.contains(&(**id, step)));
+        let sets: Vec<_> = unchecked.filter_map(|id| context.ledger.read_set(*id)).collect();
+        let mut paths: Vec<BString> = Vec::new();
+        for set in sets.iter().map(|set| &**set).chain(trace.own.as_deref()) {
+            paths.extend(set.files.iter().map(|seen| seen.path.clone()));
+            for matches in set.wildcards.iter().filter(|it| !it.is_for_outputs) {
+                paths.extend(matches.names.iter().map(|name| join(&matches.wildcard.folder, name)));
+            }
+        }
+        self.check_undeclared(context, step, &Vec::from_iter(paths.iter().map(|path| path.as_slice())))?;
+        self.sound_sets.extend(trace.shared.iter().map(|id| (*id, step)));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Questions about files that the standard library can't ask.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -60,6 +61,31 @@ pub fn check_writable(path: &Path) -> io::Result<()> {
 /// The free space on the file system that `file` is on. It takes no account of quotas.
 pub fn free_bytes(file: &File) -> Option<u64> {
     rustix::fs::fstatvfs(file).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize))
+}
+
+/// Whether programs and libraries may be loaded from the folder's file system.
+pub fn allows_programs(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|it| !it.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC))
+}
+
+/// Whether the folder is on a disk or in the memory of this machine, where no other can see it.
+pub fn is_on_this_machine(folder: &Path) -> bool {
+    // From linux/magic.h: ext2 to ext4, XFS, Btrfs, tmpfs and overlayfs.
+    const LOCAL: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
+    rustix::fs::statfs(folder).is_ok_and(|it| LOCAL.contains(&(it.f_type as u32)))
+}
+
+/// Gives the room of the file's first bytes back to its file system. The file keeps its size.
+pub fn discard_start(file: &File, length: u64) {
+    use rustix::fs::FallocateFlags;
+    let _ = rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, length);
+}
+
+/// Whether a shell would match the pattern with this name or path.
+pub fn matches_wildcard(pattern: &[u8], path: &[u8]) -> bool {
+    let (Ok(pattern), Ok(path)) = (CString::new(pattern), CString::new(path)) else { return false };
+    // SAFETY: both are C strings.
+    unsafe { libc::fnmatch(pattern.as_ptr(), path.as_ptr(), libc::FNM_PATHNAME | libc::FNM_PERIOD) == 0 }
 }
 
 /// Whether the path leads into the kernel's own files, whose content changes by itself.

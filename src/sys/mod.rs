@@ -7,6 +7,7 @@
 pub mod file;
 pub mod machine;
 pub mod pipe;
+pub mod preloaded;
 pub mod process;
 pub mod procfs;
 mod real;

@@ -27,7 +27,7 @@ pub fn run(submission: &str, index: u32) -> io::Result<()> {
     let files = JobFiles::new(submission, index);
     let Some(worker) = await_inbox(files.clone(), &wakeup)?.map(Arc::new) else { return Ok(()) };
     let guard = Guard::start(&files.stem);
-    let runner = Arc::new(TaskRunner::new(&files.stem, &worker, guard.as_ref().map(Guard::pid)));
+    let runner = Arc::new(TaskRunner::new(&files.stem, &worker, guard.as_ref().map(Guard::pid))?);
 
     serve(&worker, &runner, Arc::new(wakeup), worker.connection.open());
 

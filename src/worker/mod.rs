@@ -16,6 +16,7 @@ pub(crate) mod monitor;
 pub(crate) mod table;
 pub(crate) mod task;
 mod threads;
+mod watch;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -51,6 +52,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Takes commands from the inbox into the task table, and writes what becomes of the tasks to the journal.
 pub(crate) struct Worker {
+    /// The name of the job's files. It is also in the name of the worker's scratch folder.
+    id: String,
     config: JobConfig,
     connection: Connection,
     inbox: Mutex<Inbox>,
@@ -78,6 +81,7 @@ impl Worker {
         };
         let connection = Connection::of(&config);
         let worker = Worker {
+            id: inbox.files().stem.clone(),
             inbox: Mutex::new(inbox),
             table: Mutex::new(TaskTable::new(config.clone(), connection, began)),
             journal,

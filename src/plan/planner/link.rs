@@ -50,7 +50,7 @@ impl Linker {
             match plan.sources.get(&source.path) {
                 Some(found) if found.is_folder() => plan.reads().note_listing(&source.path, None, &source.span),
                 Some(_) => plan.reads().note_source_file(source.path, source.span),
-                None if (plan.project.archive)(&source.path).is_some() => plan.archived.push(source),
+                None if plan.project.archived_size(&source.path).is_some() => plan.archived.push(source),
                 None => {
                     plan.finish(source.node, false);
                     errors.add_missing(source);

@@ -40,7 +40,7 @@ impl AttemptRow {
             Outcome::Succeeded if self.result.job.is_none() => "adopted",
             Outcome::Succeeded => "done",
             Outcome::Continues => "continued",
-            Outcome::Interrupted => "interrupted",
+            Outcome::Interrupted | Outcome::TooEarly(_) => "interrupted",
             _ => "failed",
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bstr::BString;
 
-use crate::record::{FileMetadata, InputSpec, Seen, Stamp, Stat, TaskSpec};
+use crate::record::{Ended, FileMetadata, InputSpec, Seen, Stamp, Stat, TaskSpec};
 use crate::sys::{Instant, sleep};
 use hasher::Hasher;
 use named::NamedFiles;
@@ -24,7 +24,8 @@ pub struct InputChecker {
 
 /// A task's input files as they were when it started.
 pub struct InputSnapshot {
-    declared: Vec<(BString, Stat)>,
+    /// Each with whether it is temporary.
+    declared: Vec<(BString, Stat, bool)>,
     /// The files that words of its script name.
     undeclared: Vec<Seen>,
     /// An input that had changed already.
@@ -51,7 +52,9 @@ impl InputChecker {
         for (input, now) in spec.inputs.iter().zip(await_files(&spec.inputs, since, may_wait)) {
             let Some(expected) = input.stat else { continue };
             match now {
-                Some(now) if now.stat.looks_like(&expected) => declared.push((input.path.clone(), now.stat)),
+                Some(now) if now.stat.looks_like(&expected) => {
+                    declared.push((input.path.clone(), now.stat, input.is_temp))
+                }
                 Some(now) if now.stat.size == expected.size && spec.script.touches(&input.path) => {}
                 _ => changed = Some(input.path.clone()),
             }
@@ -60,6 +63,15 @@ impl InputChecker {
         let is_unhashed = |file: &&Seen| file.stamp.is_sampled && !spec.hashed.contains(&file.stamp.content);
         spec.unhashed.iter().chain(undeclared.iter().filter(is_unhashed)).for_each(|file| self.hasher.add(file));
         InputSnapshot { declared, undeclared, changed }
+    }
+
+    /// The stamp of a file that a task has used. A large one is sampled, and hashed in the background.
+    pub fn stamp(&self, path: &[u8], now: &FileMetadata, spec: &TaskSpec) -> Option<Stamp> {
+        let stamp = self.named.stamp(path, now)?;
+        if stamp.is_sampled && !spec.hashed.contains(&stamp.content) {
+            self.hasher.add(&Seen { path: path.into(), stamp });
+        }
+        Some(stamp)
     }
 }
 
@@ -80,12 +92,16 @@ fn await_files(inputs: &[InputSpec], since: Instant, may_wait: impl Fn() -> bool
 }
 
 impl InputSnapshot {
-    /// After the script: gives an input that differs from the fingerprint, and the undeclared files that are unchanged.
-    pub fn compare(mut self, spec: &TaskSpec) -> (Option<BString>, Vec<Seen>) {
+    /// After the script: notes an input that differs from the fingerprint, and the undeclared files that are unchanged.
+    pub fn compare(mut self, spec: &TaskSpec, ended: &mut Ended) {
+        // A task may use up a temporary file, as `gzip` does.
+        let is_used_up = |(path, _, is_temp): &mut (BString, Stat, bool)| *is_temp && FileMetadata::own(path).is_err();
+        ended.has_removed_temps = self.declared.extract_if(.., is_used_up).count() > 0;
         let has_changed = |path: &[u8], then: &Stat| !FileMetadata::of(path).is_ok_and(|now| now.stat.looks_like(then));
         // A script may `touch` its input. If that was also edited, the next run's fingerprint shows it.
-        let is_changed = |(path, then): &(BString, Stat)| has_changed(path, then) && !spec.script.touches(path);
-        let declared = self.declared.into_iter().find(is_changed).map(|(path, _)| path);
+        let is_changed =
+            |(path, then, _): &(BString, Stat, bool)| has_changed(path, then) && !spec.script.touches(path);
+        let declared = self.declared.into_iter().find(is_changed).map(|(path, ..)| path);
         // The task itself is assumed to have changed an undeclared file, unless it only reads it, or did last time.
         let written: Vec<Seen> =
             self.undeclared.extract_if(.., |seen| has_changed(&seen.path, &seen.stamp.stat)).collect();
@@ -98,6 +114,6 @@ impl InputSnapshot {
             spec.relied_on.contains(&seen.path) || spec.script.only_reads(&seen.path) && has_other_bytes(seen)
         };
         let named = written.into_iter().find(was_read).map(|seen| seen.path);
-        (self.changed.or(declared).or(named), self.undeclared)
+        (ended.changed_input, ended.undeclared) = (self.changed.or(declared).or(named), self.undeclared);
     }
 }

@@ -45,10 +45,14 @@ impl NamedFiles {
             }
             return None;
         };
-        let known = lock(&self.stamps).get(word.as_bstr()).copied().filter(|known| known.stat == metadata.stat);
-        let stamp = known.or_else(|| Stamp::of_source(word, &metadata).ok())?;
-        remember(&mut lock(&self.stamps), word, stamp);
-        Some(Seen { path: word.into(), stamp })
+        Some(Seen { path: word.into(), stamp: self.stamp(word, &metadata)? })
+    }
+
+    pub fn stamp(&self, path: &[u8], now: &FileMetadata) -> Option<Stamp> {
+        let known = lock(&self.stamps).get(path.as_bstr()).copied().filter(|known| known.stat == now.stat);
+        let stamp = known.or_else(|| Stamp::of_source(path, now).ok())?;
+        remember(&mut lock(&self.stamps), path, stamp);
+        Some(stamp)
     }
 }
 

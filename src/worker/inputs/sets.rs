@@ -17,6 +17,7 @@ use crate::worker::lock;
 const PAUSE_FACTOR: u32 = 20;
 
 struct InputSet {
+    /// Sorted by path.
     files: Arc<[InputSpec]>,
     /// Its files are visible on this node.
     has_arrived: bool,
@@ -30,7 +31,8 @@ struct InputSet {
 pub struct InputSets(Mutex<FxHashMap<Digest, InputSet>>);
 
 impl InputSets {
-    pub fn add(&self, digest: Digest, files: Vec<InputSpec>) {
+    pub fn add(&self, digest: Digest, mut files: Vec<InputSpec>) {
+        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         let set = InputSet {
             files: files.into(),
             has_arrived: false,
@@ -39,6 +41,19 @@ impl InputSets {
             changed: None,
         };
         lock(&self.0).entry(digest).or_insert(set);
+    }
+
+    /// Whether one of the task's sets has the file.
+    pub fn contain(&self, spec: &TaskSpec, path: &[u8]) -> bool {
+        let has_it = |set: &InputSet| set.files.binary_search_by(|file| file.path.as_slice().cmp(path)).is_ok();
+        spec.input_sets.iter().any(|digest| lock(&self.0).get(digest).is_some_and(has_it))
+    }
+
+    /// Whether the first temporary file of one of the task's sets is gone. A task that uses them up takes all.
+    pub fn lack_temps(&self, spec: &TaskSpec) -> bool {
+        let first_temp =
+            |digest| Some(lock(&self.0).get(digest)?.files.iter().take(64).find(|it| it.is_temp)?.path.clone());
+        spec.input_sets.iter().filter_map(first_temp).any(|path| FileMetadata::own(&path).is_err())
     }
 
     /// Calls `wait` with the files of each of the task's sets. After it gives true, that set is skipped.
@@ -93,7 +108,7 @@ impl InputSets {
 
 fn has_changed(file: &InputSpec) -> bool {
     let Some(expected) = file.stat else { return false };
-    let Ok(now) = FileMetadata::of(&file.path) else { return true };
+    let Ok(now) = FileMetadata::of(&file.path) else { return !file.is_temp };
     let has_content = |content| Stamp::of_source(&file.path, &now).is_ok_and(|now| now.content == content);
     !now.stat.looks_like(&expected) && !file.content.is_some_and(has_content)
 }

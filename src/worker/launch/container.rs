@@ -7,6 +7,7 @@ use std::process::Command;
 
 use bstr::ByteSlice;
 
+use super::TaskEnvironment;
 use super::software::{IsCancelled, Variables, on_path, run, with_details};
 use crate::lang::describe;
 use crate::record::{TaskSpec, as_path};
@@ -14,6 +15,10 @@ use crate::record::{TaskSpec, as_path};
 /// These are never bound, since the machine's programs would hide the image's own.
 const SYSTEM_TREES: [&str; 6] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64"];
 const SYSTEM_FOLDERS: [&str; 3] = ["/", "/opt", "/var"];
+
+/// Only inside the image are its own `PATH` and `LD_PRELOAD` known.
+const EXTEND_ENVIRONMENT: &str =
+    r#"PATH=${1:+$1:}$PATH; [ -z "$2" ] || export LD_PRELOAD="${LD_PRELOAD:+$LD_PRELOAD:}$2"; shift 2; exec "$@""#;
 
 fn runtime(activated: Option<&Variables>) -> Option<PathBuf> {
     on_path("apptainer", activated).or_else(|| on_path("singularity", activated))
@@ -51,11 +56,13 @@ pub(super) fn check_image(
 pub fn words(
     image: &[u8],
     spec: &TaskSpec,
-    activated: Option<&Variables>,
+    environment: &TaskEnvironment,
     scratch: Option<&Path>,
     workdir: Option<&Path>,
 ) -> Vec<OsString> {
-    let mut words = vec![runtime(activated).unwrap_or("apptainer".into()).into(), "--quiet".into(), "exec".into()];
+    let TaskEnvironment { activated, bin, library, log_folder, .. } = environment;
+    let mut words =
+        vec![runtime(activated.as_ref()).unwrap_or("apptainer".into()).into(), "--quiet".into(), "exec".into()];
     if spec.gpus > 0 {
         words.push("--nv".into());
     }
@@ -65,12 +72,17 @@ pub fn words(
     let files = files.map(|path| absolute(as_path(path))).filter(|path| *path != image);
     let mut bound: Vec<PathBuf> = files.flat_map(|file| places_of(&file)).collect();
     bound.extend([root, workdir.clone()].into_iter().chain(scratch.map(Path::to_owned)));
+    bound.extend(bin.iter().chain(log_folder).filter(|folder| folder.is_dir()).cloned());
     // `--bind` reads `,` and `:` as separators.
     bound.retain(|path| path.parent().is_some() && path.as_os_str().as_bytes().find_byteset(b",:").is_none());
     bound.sort_unstable();
     bound.dedup_by(|inner, outer| inner.starts_with(outer));
     words.extend(bound.into_iter().flat_map(|path| ["--bind".into(), path.into()]));
     words.extend(["--pwd".into(), workdir.into(), image.into()]);
+    if bin.is_some() || library.is_some() {
+        words.extend(["/bin/sh", "-c", EXTEND_ENVIRONMENT, "sh"].map(OsString::from));
+        words.extend([bin, library].map(|path| path.clone().unwrap_or_default().into()));
+    }
     words
 }
 
@@ -97,7 +109,11 @@ fn places_of(file: &Path) -> Vec<PathBuf> {
 
 /// Passes the task's `env` and thread counts into the container unchanged, overriding what the image sets.
 pub fn pass_on(command: &mut Command, spec: &TaskSpec) {
-    let is_ours = |name: &str| name.ends_with("_THREADS") || spec.software.env.iter().any(|(set, _)| set == name);
+    let is_ours = |name: &str| {
+        name.ends_with("_THREADS")
+            || name.starts_with("FLOW_WATCH_")
+            || spec.software.env.iter().any(|(set, _)| set == name)
+    };
     let ours = command.get_envs().filter_map(|(name, value)| Some((name.to_str().filter(|it| is_ours(it))?, value?)));
     let ours: Vec<(String, OsString)> = ours.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     let is_old_name = Path::new(command.get_program()).ends_with("singularity");

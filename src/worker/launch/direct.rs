@@ -83,6 +83,10 @@ fn parse(script: &[u8]) -> Option<PlainCommand<'_>> {
     (redirection.is_none() && !needs_bash).then_some(plain)
 }
 
+fn is_program(path: &impl AsRef<std::path::Path>) -> bool {
+    fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+}
+
 pub struct DirectLauncher {
     is_possible: bool,
     /// What bash would correct in the environment: `PWD`, and an `OLDPWD` that is no folder.
@@ -112,9 +116,9 @@ impl DirectLauncher {
         }
     }
 
-    /// Gives the process's pid and the pipe that it prints to, or `None` if the script has to go to bash.
+    /// Gives the process's pid, the pipe that it prints to and its program, or `None` if the script has to go to bash.
     /// `bash` is the command for that, and supplies the variables. Call it after the outputs have been cleared.
-    pub fn try_spawn(&self, spec: &TaskSpec, bash: &Command) -> Option<(i32, PipeReader)> {
+    pub fn try_spawn(&self, spec: &TaskSpec, bash: &Command) -> Option<((i32, PipeReader), OsString)> {
         let script = &spec.script;
         let is_ordinary =
             spec.software == Default::default() && spec.workdir.is_none() && !spec.is_chained && !spec.is_service;
@@ -134,7 +138,10 @@ impl DirectLauncher {
             return None;
         }
 
-        let program = self.find(words[0])?;
+        let in_bin =
+            spec.bin.as_ref().filter(|_| !words[0].contains(&b'/')).map(|bin| as_path(bin).join(as_path(words[0])));
+        let program =
+            in_bin.filter(is_program).and_then(|it| std::path::absolute(it).ok()).or_else(|| self.find(words[0]))?;
         let mut command = Command::new(&program);
         command.arg0(OsStr::from_bytes(words[0])).args(words[1..].iter().map(|word| OsStr::from_bytes(word)));
         let corrections = self.corrections.iter().map(|(name, value)| (OsStr::new(name), value.as_deref()));
@@ -149,7 +156,7 @@ impl DirectLauncher {
         command.env("_", &program).env("SHLVL", level.to_string());
         let stdin = input.map(|path| File::open(as_path(path))).transpose().ok()?;
         let stdout = output.map(|path| File::create(as_path(path))).transpose().ok()?;
-        super::spawn_in_group(&mut command, stdin, stdout).ok()
+        super::spawn_in_group(&mut command, stdin, stdout).ok().map(|spawned| (spawned, program.into()))
     }
 
     fn find(&self, name: &[u8]) -> Option<PathBuf> {
@@ -159,8 +166,6 @@ impl DirectLauncher {
         if let Some((known, _)) = lock(&self.programs).get(name).filter(|(_, when)| when.elapsed() < LOOKUP_LIFETIME) {
             return Some(known.clone());
         }
-        let is_program =
-            |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
         let found =
             env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(as_path(name))).find(is_program)?;
         lock(&self.programs).insert(name.to_vec(), (found.clone(), Instant::now()));

@@ -2,6 +2,7 @@
 
 mod container;
 mod direct;
+mod environment;
 mod scratch;
 mod software;
 
@@ -20,13 +21,15 @@ use flow_executors::process::end_marked;
 
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
 use crate::lang::describe;
-use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, is_out_of_space, private_file};
+use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, as_path, is_out_of_space, private_file};
 use crate::sys::machine;
 use direct::DirectLauncher;
 use scratch::Scratch;
-use software::{IsCancelled, SoftwareCache, Variables, on_path, variable};
+use software::{IsCancelled, SoftwareCache};
 
+pub(super) use environment::TaskEnvironment;
 pub(super) use scratch::remove_scratch_of;
+pub(super) use software::{Variables, on_path, variable};
 
 /// Linux takes no single argument over 128K, so a longer script is given as a file.
 const LONGEST_INLINE_SCRIPT: usize = 100_000;
@@ -63,6 +66,8 @@ pub struct SpawnedScript {
     pub marker: String,
     /// Its standard output and standard error. `None` once that has been read to its end.
     pub output: Option<PipeReader>,
+    /// What its first process runs, outside any container.
+    pub program: OsString,
 }
 
 impl Launcher {
@@ -95,11 +100,24 @@ impl Launcher {
         if !names_tmp && !needs_file(spec) {
             return Ok(Scratch::default());
         }
+        Scratch::for_task(&self.scratch_folder()?, &format!("{}.{}", spec.attempt.run, spec.attempt.serial))
+    }
+
+    /// The worker's own folder on this node.
+    pub fn scratch_folder(&self) -> io::Result<PathBuf> {
         let mut own = lock(&self.scratch);
         if own.folder().is_none() {
             *own = Scratch::for_worker(&self.worker_id)?;
         }
-        own.for_task(&format!("{}.{}", spec.attempt.run, spec.attempt.serial))
+        own.folder().map(Into::into).ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    /// Makes the folder anew for the next task, if this one has removed it.
+    pub fn check_scratch(&self) {
+        let mut own = lock(&self.scratch);
+        if own.folder().is_some_and(|folder| !folder.is_dir()) {
+            *own = Scratch::default();
+        }
     }
 
     /// Starts the command that [`Launcher::prepare`] gave, in a process group of its own.
@@ -109,25 +127,26 @@ impl Launcher {
         self.has_spawned.store(true, Ordering::Relaxed);
         let spawned = match self.direct.try_spawn(spec, &command) {
             Some(spawned) => Ok(spawned),
-            None => spawn_in_group(&mut command, None, None),
+            None => spawn_in_group(&mut command, None, None).map(|spawned| (spawned, command.get_program().into())),
         };
-        let (group, output) = spawned.map_err(|error| {
+        let ((group, output), program) = spawned.map_err(|error| {
             let problem = format!("can't start {}: {}", command.get_program().display(), describe(&error));
             match error.kind() {
                 io::ErrorKind::NotFound => Outcome::NoSoftware(problem),
                 _ => Outcome::Unrunnable(problem),
             }
         })?;
-        Ok(SpawnedScript { group, marker, output: Some(output) })
+        Ok(SpawnedScript { group, marker, output: Some(output), program })
     }
 
     /// Sets up the task's software and scratch space, and builds its command. `gpus` are positions in the job's list.
-    /// Setting up can take long, and is abandoned once `is_cancelled`.
+    /// Setting up can take long, and is abandoned once `is_cancelled`. `adjust` has the last word on its variables.
     pub fn prepare(
         &self,
         spec: &TaskSpec,
         gpus: &[u32],
         is_cancelled: IsCancelled,
+        adjust: impl FnOnce(&mut TaskEnvironment),
     ) -> Result<(Command, Scratch), Outcome> {
         let activated = self.software.activate(&spec.software, is_cancelled)?;
         let failed_to =
@@ -142,8 +161,13 @@ impl Launcher {
         }
 
         let image = spec.software.container.as_ref();
+        let mut environment = self.environment(spec, gpus, activated.clone());
+        spec.software.env.iter().for_each(|(name, value)| environment.set(name, scratch.fill(value)));
+        environment.bin = spec.bin.as_ref().and_then(|bin| std::path::absolute(as_path(bin)).ok());
+        adjust(&mut environment);
+
         let mut words = match image {
-            Some(image) => container::words(image, spec, activated.as_ref(), scratch.folder(), workdir.as_deref()),
+            Some(image) => container::words(image, spec, &environment, scratch.folder(), workdir.as_deref()),
             None => Vec::new(),
         };
         let bash = if activated.is_none() && image.is_none() { &self.bash } else { OsStr::new("bash") };
@@ -151,8 +175,7 @@ impl Launcher {
 
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
-        self.set_environment(&mut command, spec, gpus, activated);
-        command.envs(spec.software.env.iter().map(|(name, value)| (name, scratch.fill(value))));
+        environment.apply(&mut command, image.is_none());
         if image.is_some() {
             container::pass_on(&mut command, spec);
         }
@@ -162,31 +185,28 @@ impl Launcher {
         Ok((command, scratch))
     }
 
-    fn set_environment(&self, command: &mut Command, spec: &TaskSpec, gpus: &[u32], activated: Option<Variables>) {
-        if let Some(variables) = &activated {
-            command.env_clear().envs(variables.iter().map(|(name, value)| (name, value)));
-        }
-        let threads = spec.threads.to_string();
-        command.envs(THREAD_VARIABLES.map(|name| (name, &threads))).env("FLOW_TASK", &spec.name);
-        let is_set = |name: &str| variable(name, activated.as_ref()).is_some();
+    fn environment(&self, spec: &TaskSpec, gpus: &[u32], activated: Option<Variables>) -> TaskEnvironment {
+        let mut environment = TaskEnvironment::new(activated);
+        THREAD_VARIABLES.iter().for_each(|name| environment.set(name, spec.threads.to_string()));
+        environment.set("FLOW_TASK", &spec.name);
         let owns_cores = spec.threads > 1 && self.confined_cores == Some(spec.threads);
-        if owns_cores && !is_set("OMP_PLACES") && !is_set("OMP_PROC_BIND") {
-            command.env("OMP_PLACES", "threads").env("OMP_PROC_BIND", "close");
+        if owns_cores && environment.get("OMP_PLACES").is_none() && environment.get("OMP_PROC_BIND").is_none() {
+            environment.set("OMP_PLACES", "threads");
+            environment.set("OMP_PROC_BIND", "close");
         }
         if spec.gpus > 0 {
             let ids = self.gpu_ids.get_or_init(flow_executors::local::gpu_ids);
             // Where the scheduler names none and no device shows, they are taken to count from 0.
             let id_at = |at: &u32| if ids.is_empty() { Some(at.to_string()) } else { ids.get(*at as usize).cloned() };
             let given = gpus.iter().filter_map(id_at);
-            command.env("CUDA_VISIBLE_DEVICES", given.collect::<Vec<_>>().join(","));
+            environment.set("CUDA_VISIBLE_DEVICES", given.collect::<Vec<_>>().join(","));
         }
         if spec.script.extension == "py" {
             // The script lies in scratch space, but its author expects to import from the project's folder.
-            let inherited = variable("PYTHONPATH", activated.as_ref());
-            let folders = std::env::current_dir().into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
-            command.envs(std::env::join_paths(folders).map(|joined| ("PYTHONPATH", joined)));
-            command.env("PYTHONUNBUFFERED", "1");
+            std::env::current_dir().into_iter().for_each(|root| environment.prepend("PYTHONPATH", root));
+            environment.set("PYTHONUNBUFFERED", "1");
         }
+        environment
     }
 }
 
@@ -237,6 +257,6 @@ fn script_words(spec: &TaskSpec, bash: &OsStr, scratch: &Scratch) -> io::Result<
 /// The command that a worker would run for `spec` on this machine, and its scratch space, for running it by hand.
 pub fn command_for(spec: &TaskSpec) -> Result<(Command, impl Sized), Outcome> {
     let launcher = Launcher::new(&format!("flow-debug-{}", std::process::id()), None);
-    let (command, task_scratch) = launcher.prepare(spec, &Vec::from_iter(0..spec.gpus), &|| false)?;
+    let (command, task_scratch) = launcher.prepare(spec, &Vec::from_iter(0..spec.gpus), &|| false, |_| {})?;
     Ok((command, (task_scratch, launcher)))
 }

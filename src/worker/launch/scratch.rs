@@ -24,13 +24,11 @@ impl Scratch {
     }
 
     /// `{{tmp}}` is a folder within it, so that it starts empty even if the script is written to a file.
-    pub fn for_task(&self, name: &str) -> io::Result<Self> {
-        let scratch = Self(self.folder().map(|own| own.join(name)));
-        if let Some(folder) = scratch.folder() {
-            fs::create_dir(folder)?;
-            fs::create_dir(folder.join("tmp"))?;
-        }
-        Ok(scratch)
+    pub fn for_task(of_worker: &Path, name: &str) -> io::Result<Self> {
+        let folder = of_worker.join(name);
+        fs::create_dir(&folder)?;
+        let scratch = Self(Some(folder.clone()));
+        fs::create_dir(folder.join("tmp")).map(|()| scratch)
     }
 
     pub fn folder(&self) -> Option<&Path> {

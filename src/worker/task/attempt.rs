@@ -45,10 +45,11 @@ impl StartedAttempt {
         }
         // After a failure the inputs matter only if their effects stay: in a checkpoint, or a service's answers.
         if ended.outcome == Outcome::Succeeded || spec.checkpoint.is_some() || spec.is_service {
-            (ended.changed_input, ended.undeclared) = self.inputs.compare(spec);
+            self.inputs.compare(spec, &mut ended);
         }
         if ended.outcome == Outcome::Succeeded {
             ended.changed_input = ended.changed_input.or_else(|| worker.inputs.sets.check(spec, &worker.journal));
+            ended.has_removed_temps |= worker.inputs.sets.lack_temps(spec);
             outputs::remove_checkpoints(spec);
         } else {
             // A changed declared input gives a new fingerprint and checkpoint, so only other inputs are reported.

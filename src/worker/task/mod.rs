@@ -6,6 +6,7 @@
 //! 4. Start the script (`launch`), and read what it prints until all its processes are gone (`process`).
 //! 5. Decide what its end means (`outcome`).
 //! 6. Stamp the outputs or set them aside, and check the inputs again (`attempt`).
+//! 7. Record what else the task used and wrote (`watch`).
 
 pub mod attempt;
 mod capture;
@@ -15,10 +16,13 @@ mod outputs;
 mod process;
 mod stragglers;
 
+use std::io;
+
 use super::Worker;
 use super::control::TaskControl;
 use super::inputs::hasher;
 use super::launch::Launcher;
+use super::watch::{Watch, Watcher};
 use crate::record::{Ended, Outcome, Seen, TaskSpec, Usage, WorkerEvent, now_ms};
 use crate::sys::Instant;
 use attempt::StartedAttempt;
@@ -32,17 +36,19 @@ pub(super) struct TaskRunner {
     launcher: Launcher,
     orphans: Orphans,
     oom_kills: OomKills,
+    watcher: Watcher,
 }
 
 impl TaskRunner {
     /// `guard` is the pid of the worker's guard process.
-    pub fn new(worker_id: &str, worker: &Worker, guard: Option<i32>) -> Self {
+    pub fn new(worker_id: &str, worker: &Worker, guard: Option<i32>) -> io::Result<Self> {
         let has_cores_to_itself = worker.connection.has_allocation && worker.config.slots == 1;
-        Self {
+        Ok(Self {
+            watcher: Watcher::new(worker.connection.outlives_manager)?,
             launcher: Launcher::new(worker_id, has_cores_to_itself.then_some(worker.config.cores)),
             orphans: Orphans::start_adopting(guard),
             oom_kills: OomKills::start_counting(),
-        }
+        })
     }
 
     /// `None` if nothing may be recorded, because the job has been revoked or the journal can't be written.
@@ -52,9 +58,16 @@ impl TaskRunner {
         }
         let mut attempt = StartedAttempt::begin(worker, spec)?;
         let mut capture = Capture::new(&worker.log, spec.attempt);
-        let ran = self.run_script(worker, spec, gpus, &mut attempt, &mut capture);
+        let mut watch = None;
+        let ran = self.run_script(worker, spec, gpus, &mut attempt, &mut capture, &mut watch);
+        let has_run = ran.is_ok();
         let (outcome, usage) = ran.unwrap_or_else(|never_started| (never_started, Usage::default()));
-        let ended = attempt.end(worker, spec, outcome)?;
+        let mut ended = attempt.end(worker, spec, outcome)?;
+        if let Some(watch) = watch.filter(|_| has_run)
+            && !self.watcher.end(watch, worker, spec, &mut ended)
+        {
+            self.launcher.check_scratch();
+        }
         let tail = if ended.outcome == Outcome::Succeeded { Default::default() } else { capture.tail() };
         Some(Ended { usage, tail, log_offset: capture.finish(), ..ended })
     }
@@ -67,17 +80,25 @@ impl TaskRunner {
         gpus: &[u32],
         attempt: &mut StartedAttempt,
         capture: &mut Capture,
+        watch: &mut Option<Watch>,
     ) -> Result<(Outcome, Usage), Outcome> {
         // The scratch space goes when this function returns, so an output that links into it is found to be broken.
-        let (command, _scratch) = self.launcher.prepare(spec, gpus, &|| worker.table().is_shutting_down())?;
+        let (command, _scratch) =
+            self.launcher.prepare(spec, gpus, &|| worker.table().is_shutting_down(), |environment| {
+                *watch =
+                    spec.watch.as_ref().map(|it| self.watcher.begin(it, self.launcher.scratch_folder(), environment));
+            })?;
         attempt.clear_outputs(worker, spec)?;
+        watch.iter_mut().for_each(|watch| watch.script_starts(spec));
 
         let since = Instant::now();
         let spawned = self.launcher.spawn(spec, command)?;
         if let Some(control) = worker.table().control(spec.attempt) {
             control.script_started(spawned.group, spawned.marker.clone());
         }
-        let (exit, unfinished_output) = TaskProcess::new(worker, spec, spawned, capture).wait(&self.orphans);
+        watch.iter_mut().for_each(|watch| watch.first_program(spec, &spawned.program));
+        let follow = || watch.iter_mut().for_each(|watch| self.watcher.follow(watch));
+        let (exit, unfinished_output) = TaskProcess::new(worker, spec, spawned, capture).wait(&self.orphans, follow);
         let control = worker.table().control(spec.attempt).map(TaskControl::script_ended).unwrap_or_default();
 
         let wall_us = since.elapsed().as_micros() as u64;

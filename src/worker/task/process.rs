@@ -34,10 +34,10 @@ impl<'a, 'log> TaskProcess<'a, 'log> {
     }
 
     /// Returns once the script and all that it started have ended. Also gives an output that may be incomplete,
-    /// because a process that had not finished with it was killed.
-    pub fn wait(mut self, orphans: &Orphans) -> (ChildExit, Option<BString>) {
+    /// because a process that had not finished with it was killed. `now_and_then` is called while the script runs.
+    pub fn wait(mut self, orphans: &Orphans, now_and_then: impl FnMut()) -> (ChildExit, Option<BString>) {
         let started = process::started(self.script.group).unwrap_or(0);
-        let exit = self.wait_for_script();
+        let exit = self.wait_for_script(now_and_then);
         let is_stopped = self.is_stopped();
         let mut stragglers = Stragglers::new(orphans, &self.script, started, &self.spec.outputs);
         if self.script.output.is_none() && !is_stopped && !stragglers.may_exist() {
@@ -58,7 +58,7 @@ impl<'a, 'log> TaskProcess<'a, 'log> {
     }
 
     /// Meanwhile it tells the manager when a service has become ready.
-    fn wait_for_script(&mut self) -> ChildExit {
+    fn wait_for_script(&mut self, mut now_and_then: impl FnMut()) -> ChildExit {
         let mut awaits_service = self.spec.is_service;
         let mut last_check = Instant::now();
         let pause = Duration::from_millis(if self.spec.is_service { 50 } else { 250 });
@@ -70,6 +70,7 @@ impl<'a, 'log> TaskProcess<'a, 'log> {
                 if let Some(exit) = sys::process::reap(self.script.group, may_block) {
                     return exit;
                 }
+                now_and_then();
             }
             if awaits_service && is_ready(&self.spec.outputs) {
                 awaits_service = !self.worker.report_serving(self.spec.attempt);

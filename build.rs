@@ -1,0 +1,24 @@
+//! Compiles the library that workers preload into tasks. `flow` embeds it, so that it stays one file to install.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/sys/preload");
+    let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
+    let library = PathBuf::from(variable("OUT_DIR")).join("preload.so");
+    // It makes its own system calls. On other processors it is left empty, and tasks are not watched.
+    if !["x86_64", "aarch64"].contains(&variable("CARGO_CFG_TARGET_ARCH").as_str()) {
+        return fs::write(library, "").expect("the build's folder can be written to");
+    }
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(["src/sys/preload/lib.rs", "--crate-name=preload", "--crate-type=cdylib", "--edition=2024"]);
+    rustc.args(["--target", &variable("TARGET"), "-o"]).arg(&library);
+    // It names no C library, so it loads beside glibc of any age, and beside musl.
+    let options = ["opt-level=s", "lto", "panic=abort", "strip=symbols", "relro-level=off"];
+    let linking = ["target-feature=-crt-static", "link-arg=-nostdlib"];
+    rustc.args(options.iter().chain(&linking).flat_map(|option| ["-C", option]));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    assert!(rustc.status().is_ok_and(|status| status.success()), "the preloaded library did not compile");
+}

@@ -1,0 +1,136 @@
+//! Side files: what tasks write without declaring it, such as an index beside a genome.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use bstr::{BString, ByteSlice};
+use minicbor::{Decode, Encode};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{FileKind, FileMetadata, Seen, Stamp, by_serde, name_of};
+
+/// Of samtools, tabix, GATK, BWA, Bowtie 2, HISAT2, minimap2, BLAST, HMMER, seqkit and pyfastx.
+const INDEX_ENDINGS: &str = "fai gzi bai csi tbi crai sbi idx dict amb ann bwt pac sa 0123 bt2 bt2l ht2 ht2l mmi \
+    nhr nin nsq ndb not ntf nto njs phr pin psq ptf pto pjs h3f h3i h3m h3p ssi fxi";
+const CACHE_FOLDERS: &str = "__pycache__ .cache .git .hg .svn .pytest_cache .mypy_cache .ruff_cache .ipynb_checkpoints \
+    .Rproj.user .snakemake .nextflow .java .matplotlib";
+
+pub fn is_index(path: &[u8]) -> bool {
+    static ENDINGS: LazyLock<FxHashSet<&[u8]>> = LazyLock::new(|| INDEX_ENDINGS.as_bytes().fields().collect());
+    name_of(path).rsplit_once_str(".").is_some_and(|(_, ending)| ENDINGS.contains(ending))
+}
+
+/// Python writes these wherever a module is imported from, also when that is done by hand.
+pub fn is_compiled(path: &[u8]) -> bool {
+    path.ends_with(b".pyc") && path.contains_str("__pycache__/")
+}
+
+/// Whether it lies in a folder where a tool keeps what it can work out again.
+pub fn is_cache(path: &[u8]) -> bool {
+    let is_known = |name: &[u8]| CACHE_FOLDERS.split(' ').any(|it| it.as_bytes() == name);
+    path.split_str("/").any(|name| matches!(name, [b'.' | b'_', ..]) && is_known(name))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct SideFile {
+    #[cbor(n(0), with = "by_serde")]
+    pub path: BString,
+    #[n(1)]
+    pub stamp: Stamp,
+    /// The step of the task that made it.
+    #[n(2)]
+    pub step: String,
+    /// The first output of that task.
+    #[cbor(n(3), with = "by_serde")]
+    pub task_output: Option<BString>,
+    /// The file that it is named after, as that was when it was made.
+    #[n(4)]
+    pub belongs_to: Option<Seen>,
+    /// It was left in a folder that its task had input from.
+    #[n(5)]
+    pub is_beside_input: bool,
+    /// The task only changed it. Unless it is a side file already, it stays the user's.
+    #[n(6)]
+    pub existed: bool,
+}
+
+impl SideFile {
+    /// Whether `now` is what the task left, even if the project has been copied since.
+    pub fn is_unedited(&self, now: &FileMetadata) -> bool {
+        let has_same_bytes =
+            |now: Stamp| now.content == self.stamp.content || now.is_sampled && now.sample == self.stamp.sample;
+        if self.stamp.kind == FileKind::Folder || now.is_folder() {
+            return self.stamp.kind == FileKind::Folder && now.is_folder();
+        }
+        self.stamp.vouches_for(&now.stat)
+            || is_cache(&self.path)
+            || now.stat.size == self.stamp.stat.size && Stamp::of_source(&self.path, now).is_ok_and(has_same_bytes)
+    }
+}
+
+/// All that are on record. The ledger adds to it while the plan reads it, so clones share their content.
+#[derive(Clone, Default)]
+pub struct SideFiles(Rc<RefCell<SideFileIndex>>);
+
+#[derive(Default)]
+struct SideFileIndex {
+    by_path: FxHashMap<BString, Rc<SideFile>>,
+    by_owner: FxHashMap<BString, FxHashSet<BString>>,
+    /// `None` until [`SideFiles::take_new`] is first called.
+    new: Option<Vec<BString>>,
+}
+
+impl SideFiles {
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().by_path.is_empty()
+    }
+
+    pub fn get(&self, path: &[u8]) -> Option<Rc<SideFile>> {
+        self.0.borrow().by_path.get(path.as_bstr()).cloned()
+    }
+
+    /// The record of `path`, unless the file is there and has been edited since.
+    pub fn unedited(&self, path: &[u8]) -> Option<Rc<SideFile>> {
+        self.get(path).filter(|side| FileMetadata::of(path).ok().is_none_or(|now| side.is_unedited(&now)))
+    }
+
+    /// What to record for a worker's report. `None` if it has nothing new, or is about a file of the user's.
+    pub fn updated(&self, reported: &SideFile) -> Option<SideFile> {
+        match self.get(&reported.path) {
+            None => (!reported.existed).then(|| reported.clone()),
+            // Jobs report in any order.
+            Some(known) if *known == *reported || known.stamp.stat.ctime > reported.stamp.stat.ctime => None,
+            Some(known) if reported.existed => {
+                let belongs_to = reported.belongs_to.clone().or_else(|| known.belongs_to.clone());
+                Some(SideFile { stamp: reported.stamp, belongs_to, ..(*known).clone() })
+            }
+            Some(_) => Some(reported.clone()),
+        }
+    }
+
+    pub fn insert(&self, side: SideFile) {
+        let mut index = self.0.borrow_mut();
+        if let Some(owner) = &side.belongs_to {
+            index.by_owner.entry(owner.path.clone()).or_default().insert(side.path.clone());
+        }
+        index.new.iter_mut().for_each(|new| new.push(side.path.clone()));
+        index.by_path.insert(side.path.clone(), side.into());
+    }
+
+    /// The paths that have been recorded since the last call.
+    pub fn take_new(&self) -> Vec<BString> {
+        self.0.borrow_mut().new.replace(Vec::new()).unwrap_or_default()
+    }
+
+    pub fn belonging_to(&self, path: &[u8]) -> Vec<Rc<SideFile>> {
+        let index = self.0.borrow();
+        let named = index.by_owner.get(path.as_bstr()).into_iter().flatten().filter_map(|it| index.by_path.get(it));
+        named.filter(|side| side.belongs_to.as_ref().is_some_and(|owner| owner.path == path)).cloned().collect()
+    }
+
+    /// The files that have side files.
+    pub fn owners(&self) -> Vec<BString> {
+        self.0.borrow().by_owner.keys().cloned().collect()
+    }
+}
