@@ -28,8 +28,14 @@ impl Kind {
     pub const ALL: [Kind; 5] = [Kind::Local, Kind::Slurm, Kind::Pbs, Kind::Sge, Kind::Custom];
 
     pub fn capabilities(self) -> Capabilities {
-        let is_batch = self != Kind::Local;
-        Capabilities { has_queue: is_batch, outlives_submitter: is_batch, shares_machine: !is_batch, reports_outages: self != Kind::Custom }
+        let (is_batch, is_built_in) = (self != Kind::Local, self != Kind::Custom);
+        Capabilities {
+            has_queue: is_batch,
+            outlives_submitter: is_batch,
+            shares_machine: !is_batch,
+            reports_outages: is_built_in,
+            has_job_dependencies: is_batch && is_built_in,
+        }
     }
 }
 
@@ -45,6 +51,8 @@ pub struct Capabilities {
     pub shares_machine: bool,
     /// A lookup fails while the scheduler is down. Templates may have no command for it, and then say "not found".
     pub reports_outages: bool,
+    /// A job can be told to start after another has ended. Templates have no way to say that.
+    pub has_job_dependencies: bool,
 }
 
 impl fmt::Display for Kind {

@@ -1,14 +1,22 @@
 //! From `config.yml` and options to limits, params, and each step's settings.
 //!
 //! A **key** holds for the whole run, as `max_running_jobs` does. To add one, give [`Config`] or [`Limits`] a field,
-//! and add a row to the table in `keys.rs`. Layers, hosts and spelling suggestions then work for it.
+//! and add a row to the table in `keys.rs`. Layers, hosts and spelling suggestions then work for it. `Pools::limits_for`
+//! decides whether a limit also holds for local tasks in a cluster run. A worker reads no config, so a key that it
+//! needs must be a field of `JobConfig` (`record/job.rs`), which `manager/jobs/mod.rs` fills in.
 //!
 //! A **setting** describes a step's tasks, as `mem` does. To add one, add it to the enum and the table in
 //! `lang/setting.rs`. It can then be written in a step, under `defaults:` and `steps:`, and as an option. `settings.rs`
 //! picks the strongest of these, and code reads the result from [`SettingValues`]. If scheduling depends on it,
-//! give [`Needs`] a field and fill it in `Needs::asked`.
+//! give [`Needs`] a field and fill it in `Needs::asked`. If the worker needs it:
 //!
-//! docs/config.md lists both kinds for users.
+//! 1. Give `TaskSpec` a field, in `record/task.rs`.
+//! 2. Fill that in `state/spec.rs`.
+//! 3. Apply it in `worker/launch/mod.rs`, and also in `worker/launch/direct.rs`, which builds its own `Command`.
+//!
+//! A new field of a record must be an `Option` or have `#[cbor(default)]`: see `record/encoding.rs`.
+//!
+//! Add either kind to docs/config.md, which lists them for users.
 
 mod file;
 mod keys;

@@ -4,8 +4,8 @@
 //!
 //! 1. [`Manager::take_result`] gets the attempt's result. It comes from the job's journal or, if the whole job died,
 //!    from `drain` in `job_flow.rs`.
-//! 2. `Dispatcher::task_ended`, in `schedule/retry.rs`, decides. If the task has `retries` left, the dispatcher queues
-//!    it again, with twice the memory or time if it ran out of that. The plan hears nothing.
+//! 2. `Dispatcher::task_ended`, in `schedule/dispatcher/mod.rs`, asks `schedule/retry.rs`. With `retries` left, the task
+//!    is queued again, with twice the memory or time if it ran out of that. The plan hears nothing.
 //! 3. The dispatcher later picks a job for it, and [`Manager::assign`] writes a new attempt to that job's inbox.
 //! 4. With no try left, [`Manager::fail`] records the failure, and the plan blocks the tasks that depend on it.
 

@@ -29,7 +29,7 @@ pub struct OutputSpec {
     pub kind: OutputKind,
     #[n(2)]
     pub optional: bool,
-    /// The [`OutputSpec::uses`] of what the manager found at the path. The worker may remove that and nothing else.
+    /// The [`OutputSpec::survey`] of what the manager found at the path. The worker may remove that and nothing else.
     #[n(3)]
     pub replaces: Option<Digest>,
 }

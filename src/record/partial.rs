@@ -15,7 +15,7 @@ const LONGEST_STEM: usize = 230;
 const PARTIAL: &str = "partial";
 
 /// Moves an unfinished attempt's outputs into `.flow/partial/`.
-/// Gives each new path with its uses. The next attempt removes it only if the uses is still the same.
+/// Gives each new path with its survey. The next attempt removes it only if the survey is still the same.
 pub fn set_aside(outputs: &[OutputSpec]) -> Vec<(BString, Digest)> {
     let move_one = |output: &OutputSpec| {
         refresh_folder(as_path(folder_of(&output.path)));

@@ -120,7 +120,7 @@ pub struct TaskSpec {
     pub input_sets: Vec<Digest>,
     #[n(19)]
     pub outputs: Vec<OutputSpec>,
-    /// The partial outputs of an earlier attempt, each with its [`OutputSpec::uses`]. This attempt removes them.
+    /// The partial outputs of an earlier attempt, each with its [`OutputSpec::survey`]. This attempt removes them.
     #[cbor(n(20), with = "by_serde")]
     pub leftovers: Vec<(BString, Digest)>,
     /// Words of the script that might name files, each ended by a NUL.
@@ -269,7 +269,7 @@ pub struct Ended {
     /// An input that differed from the version in the fingerprint, before or after the script ran.
     #[cbor(n(5), with = "by_serde")]
     pub changed_input: Option<BString>,
-    /// After a failure: where its partial outputs were moved, each with its [`OutputSpec::uses`].
+    /// After a failure: where its partial outputs were moved, each with its [`OutputSpec::survey`].
     #[cbor(n(6), with = "by_serde")]
     pub leftovers: Vec<(BString, Digest)>,
     /// Where its output starts in the job's log, if it printed any.

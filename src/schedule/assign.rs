@@ -1,8 +1,8 @@
 //! Chooses the tasks that running jobs get, the tasks that they give back, and the idle jobs to close.
 
-use super::account::Account;
 use super::job::{HeldTask, Job};
 use super::queue::{QueueIndex, QueuedTask, ReadyQueue};
+use super::quota::QuotaTracker;
 use super::request::has_room_for_all;
 use super::snapshot::Snapshot;
 use super::{Seconds, StepState};
@@ -104,7 +104,7 @@ pub fn barred_tasks(state: Snapshot) -> Vec<(JobNumber, Vec<Id>)> {
 }
 
 /// The idle jobs that have waited long enough, can expect no task, or keep a job that is needed from being submitted.
-pub fn jobs_to_close(state: Snapshot, accounts: &[Account]) -> Vec<JobNumber> {
+pub fn jobs_to_close(state: Snapshot, trackers: &[QuotaTracker]) -> Vec<JobNumber> {
     let open = state.peers().filter(|job| job.takes_tasks());
     let idle: Vec<_> = open.filter_map(|job| Some((job, job.idle_for(state.now)?))).collect();
     let is_recalling = !idle.is_empty() && state.jobs.values().any(|job| job.is_being_recalled());
@@ -115,9 +115,9 @@ pub fn jobs_to_close(state: Snapshot, accounts: &[Account]) -> Vec<JobNumber> {
         is_recalling || state.steps.iter().any(has_suitable_tasks)
     };
     let is_in_the_way = |job: &Job| {
-        let account = accounts.iter().find(|account| account.quota.executor == job.shape.executor);
+        let tracker = trackers.iter().find(|tracker| tracker.quota.executor == job.shape.executor);
         state.waiting_for(job.shape.executor).next().is_some()
-            && !account.is_some_and(|account| has_room_for_all(state, account))
+            && !tracker.is_some_and(|tracker| has_room_for_all(state, tracker))
     };
     let should_close = |job: &Job, idle_for| idle_for > IDLE_GRACE || !may_get_more(job) || is_in_the_way(job);
     idle.into_iter().filter(|(job, idle_for)| should_close(job, *idle_for)).map(|(job, _)| job.number).collect()

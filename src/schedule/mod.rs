@@ -8,7 +8,7 @@
 //! | `step` | Each step's counts and durations, and whether it has halted |
 //! | `queue` | Ready tasks that are in no job yet |
 //! | `job` | The jobs, and the tasks that each holds |
-//! | `account` | Each executor's limits, and the pace of submissions |
+//! | `quota` | Each executor's limits, and the pace of submissions |
 //!
 //! | What it asks | |
 //! | --- | --- |
@@ -18,12 +18,12 @@
 //! | `shape` | How many cores, how much memory and how much time does a job ask for? |
 //! | `provisioning` | What differs between one job on this machine and many in a scheduler's queue? |
 
-mod account;
 mod assign;
 mod dispatcher;
 mod job;
 mod provisioning;
 mod queue;
+mod quota;
 mod request;
 mod retry;
 mod shape;
@@ -39,9 +39,9 @@ use std::rc::Rc;
 use crate::lang::Id;
 use crate::record::{JobNumber, Outcome};
 
-pub use account::{Quota, quota_of};
 pub use dispatcher::{Dispatcher, FollowUp};
 pub use queue::QueuedTask;
+pub use quota::{Quota, quota_of};
 pub use retry::KilledTask;
 pub use shape::JobShape;
 pub use step::{FAILURES_THAT_HALT, StepState};

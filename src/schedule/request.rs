@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::account::Account;
 use super::job::{Job, JobPhase};
 use super::provisioning::Provisioning;
 use super::queue::{QueueIndex, ReadyQueue};
+use super::quota::QuotaTracker;
 use super::shape::{Backlog, WORK_WORTH_A_JOB, slot_share, slots_for};
 use super::snapshot::Snapshot;
 use super::{JobShape, Seconds};
@@ -48,43 +48,43 @@ impl UnneededJobs {
 }
 
 /// The next submission to an executor, if one is needed and the limits allow it, and the jobs that are not needed.
-pub fn next_request(state: Snapshot, account: &Account) -> (Option<JobRequest>, UnneededJobs) {
-    match Provisioning::of(account.quota.executor) {
-        Provisioning::WholeMachine => (whole_machine(state, account), UnneededJobs::default()),
-        Provisioning::ManyJobs => most_urgent(state, account),
+pub fn next_request(state: Snapshot, tracker: &QuotaTracker) -> (Option<JobRequest>, UnneededJobs) {
+    match Provisioning::of(tracker.quota.executor) {
+        Provisioning::WholeMachine => (whole_machine(state, tracker), UnneededJobs::default()),
+        Provisioning::ManyJobs => most_urgent(state, tracker),
     }
 }
 
 /// Whether the limits would allow one more job for any of the executor's queues.
-pub fn has_room_for_all(state: Snapshot, account: &Account) -> bool {
-    let queues = state.queues.iter().filter(|queue| queue.needs.executor == account.quota.executor);
+pub fn has_room_for_all(state: Snapshot, tracker: &QuotaTracker) -> bool {
+    let queues = state.queues.iter().filter(|queue| queue.needs.executor == tracker.quota.executor);
     let cores = queues.map(|queue| JobShape::for_one_round(&queue.needs).resources.total_cores()).max().unwrap_or(1);
-    account.room(state.jobs, cores) > 0 && account.paused_until.is_none()
+    tracker.room(state.jobs, cores) > 0 && tracker.paused_until.is_none()
 }
 
-fn whole_machine(state: Snapshot, account: &Account) -> Option<JobRequest> {
-    let quota = &account.quota;
-    if account.own_jobs(state.jobs).any(|job| job.phase != JobPhase::Drained) {
+fn whole_machine(state: Snapshot, tracker: &QuotaTracker) -> Option<JobRequest> {
+    let quota = &tracker.quota;
+    if tracker.own_jobs(state.jobs).any(|job| job.phase != JobPhase::Drained) {
         return None;
     }
     let (queue, _) = state.waiting_for(quota.executor).next()?;
     Some(JobRequest { queue, shape: JobShape::whole_machine(quota), count: 1, bundle_size: None })
 }
 
-fn most_urgent(state: Snapshot, account: &Account) -> (Option<JobRequest>, UnneededJobs) {
-    let waiting = state.waiting_for(account.quota.executor);
+fn most_urgent(state: Snapshot, tracker: &QuotaTracker) -> (Option<JobRequest>, UnneededJobs) {
+    let waiting = state.waiting_for(tracker.quota.executor);
     let (unbundled, bundled): (Vec<_>, Vec<_>) = waiting.partition(|(_, queue)| queue.bundle_size.is_none());
     let mut requests = bundles(state, &bundled);
-    let (open, mut unneeded) = open_jobs(state, account, unbundled);
+    let (open, mut unneeded) = open_jobs(state, tracker, unbundled);
     requests.extend(open);
-    unneeded.is_room_needed = !requests.is_empty() && !unneeded.surplus.is_empty() && !has_room_for_all(state, account);
+    unneeded.is_room_needed = !requests.is_empty() && !unneeded.surplus.is_empty() && !has_room_for_all(state, tracker);
 
     // The sort is stable, so among equally urgent requests the largest stays first.
     let urgency = |request: &JobRequest| state.queues[request.queue].peek().map_or(0.0, |task| task.priority);
     requests.sort_by(|a, b| urgency(b).total_cmp(&urgency(a)));
     let within_limits = |request: JobRequest| {
-        let room = account.room(state.jobs, request.shape.resources.total_cores());
-        let count = request.count.min(room).min(account.largest_array());
+        let room = tracker.room(state.jobs, request.shape.resources.total_cores());
+        let count = request.count.min(room).min(tracker.largest_array());
         (count > 0).then_some(JobRequest { count, ..request })
     };
     (requests.into_iter().find_map(within_limits), unneeded)
@@ -126,14 +126,14 @@ struct SpareSlots<'a> {
 /// large.
 fn open_jobs(
     state: Snapshot,
-    account: &Account,
+    tracker: &QuotaTracker,
     mut queues: Vec<(QueueIndex, &ReadyQueue)>,
 ) -> (Vec<JobRequest>, UnneededJobs) {
     queues.sort_by_key(|(_, queue)| {
         let asked = &queue.needs.resources;
         Reverse((asked.cores, asked.mem, asked.walltime))
     });
-    let open = account.own_jobs(state.jobs).filter(|job| job.is_open);
+    let open = tracker.own_jobs(state.jobs).filter(|job| job.is_open);
     let mut existing: Vec<_> =
         open.map(|job| SpareSlots { job, slots: spare_slots(state, job), is_needed: false }).collect();
     existing.sort_by_key(|spare| spare.job.phase != JobPhase::Running);
@@ -142,12 +142,12 @@ fn open_jobs(
     let (mut requests, mut too_short) = (Vec::<(JobRequest, f64)>::new(), Vec::new());
     for (index, queue) in queues {
         let mut unmet = slots_wanted(state, queue);
-        let backlog = std::cell::LazyCell::new(|| backlog_of(state, account, queue));
+        let backlog = std::cell::LazyCell::new(|| backlog_of(state, tracker, queue));
         for spare in existing.iter_mut().filter(|spare| spare.slots > NEGLIGIBLE) {
             if unmet > NEGLIGIBLE && spare.job.suits(queue) && state.has_time(spare.job, queue) {
                 cover(&mut unmet, &mut spare.slots);
                 spare.is_needed = true;
-                if is_worth_replacing(state, account, spare.job, queue)
+                if is_worth_replacing(state, tracker, spare.job, queue)
                     && backlog.outlasts(&spare.job.shape, &queue.needs)
                 {
                     too_short.push(spare.job.number);
@@ -200,17 +200,17 @@ fn spare_slots(state: Snapshot, job: &Job) -> f64 {
 }
 
 /// In a slow queue, replacing a short job now costs less than queueing again after it has run out of time.
-fn is_worth_replacing(state: Snapshot, account: &Account, job: &Job, queue: &ReadyQueue) -> bool {
+fn is_worth_replacing(state: Snapshot, tracker: &QuotaTracker, job: &Job, queue: &ReadyQueue) -> bool {
     job.origin.is_sized_by_guess
         && job.phase == JobPhase::Queued
         && job.origin.step == queue.step
-        && account.queue_wait > Some(SLOW_QUEUE)
+        && tracker.queue_wait > Some(SLOW_QUEUE)
         && state.step_of(queue).mean_duration().is_some()
 }
 
 /// All the work that new jobs for the queue would take, now and later, spread over as many jobs as there can be.
-fn backlog_of(state: Snapshot, account: &Account, queue: &ReadyQueue) -> Backlog {
-    let (quota, needs) = (&account.quota, &queue.needs);
+fn backlog_of(state: Snapshot, tracker: &QuotaTracker, queue: &ReadyQueue) -> Backlog {
+    let (quota, needs) = (&tracker.quota, &queue.needs);
     let typical = JobShape::for_one_round(needs);
     let is_alike = |it: &&ReadyQueue| !it.runs_alone && !state.step_of(it).is_barred() && typical.suits(&it.needs);
     let ready = state.queues.iter().filter(is_alike).map(|queue| (state.step_of(queue), queue.len()));
@@ -233,6 +233,6 @@ fn backlog_of(state: Snapshot, account: &Account, queue: &ReadyQueue) -> Backlog
         known_work_per_slot: known_work / all_slots,
         is_guessed,
         mean_duration: state.step_of(queue).mean_duration(),
-        queue_wait: account.queue_wait.unwrap_or(0.0) + quota.status_interval,
+        queue_wait: tracker.queue_wait.unwrap_or(0.0) + quota.status_interval,
     }
 }

@@ -9,12 +9,18 @@
 //! | failed, did not write an output, or had its job cancelled | yes | asks for the same |
 //! | ran out of memory, or of time | yes | asks for double of that, up to the ceiling |
 //! | lost its node, or was pre-empted | every third time | asks for the same |
-//! | was interrupted, or found the disk full | no | asks for the same |
+//! | was interrupted | no | asks for the same |
+//! | found the disk full | no | none in this run, which the manager stops |
 //! | ended a link of its `chain` | no | is the next link, if one is left |
 //! | could not set up its software | | none, and its step halts |
 //! | was a service | | none |
 //!
-//! A job that is killed reports nothing, so [`blame`] first works out an outcome for each task that it was running.
+//! The table is not all: "How a failed task is retried" in ARCHITECTURE.md lists the rules that come before and after it.
+//!
+//! A job that is killed can't say why. Its worker writes no result or, if it caught a signal, `Interrupted`
+//! (`worker/task/outcome.rs`). The manager holds that back until `Manager::drain`, where [`blame`] works out an outcome
+//! for each task that was running.
+//!
 //! When a new manager goes on with a submitted run, [`QueuedTask::carry_on`] restores the count of tries.
 
 use std::rc::Rc;

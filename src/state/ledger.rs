@@ -40,9 +40,8 @@ impl Ledger {
         check_format()?;
         // A file can vanish while it is read, if a manager is compacting.
         let mut attempts = (0..5).map(|_| Self::read_files());
-        let task_settings =
-            attempts.find(|read| !read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
-        task_settings.unwrap_or_else(Self::read_files).map_err(state_error)
+        let settled = attempts.find(|read| !read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        settled.unwrap_or_else(Self::read_files).map_err(state_error)
     }
 
     fn read_files() -> io::Result<Ledger> {

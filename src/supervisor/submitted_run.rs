@@ -127,9 +127,9 @@ impl SubmittedRun {
         Some(if why.is_empty() { Ok(()) } else { Err(why) })
     }
 
-    /// Templates have no way to say "start after this job", so there a successor is queued only on leaving.
+    /// Whether a successor can wait in the queue for this job to end. If not, it is submitted only on leaving.
     pub(super) fn can_queue_ahead(&self) -> bool {
-        self.executor != Kind::Custom
+        self.executor.capabilities().has_job_dependencies
     }
 
     fn name(&self, number: u32) -> String {

@@ -18,7 +18,7 @@ pub struct History {
 }
 
 /// A task that a job is running, or has been given to run.
-pub struct ActiveTask {
+pub struct TaskInJob {
     pub spec: TaskSpec,
     pub job: JobNumber,
     /// `None` while it waits there.
@@ -95,12 +95,12 @@ pub fn active_jobs<'a>(ledger: &Ledger, jobs: &'a [OpenJob]) -> Vec<&'a OpenJob>
     jobs.iter().filter(is_active).collect()
 }
 
-pub fn active_tasks(ledger: &Ledger, jobs: &[OpenJob]) -> Result<Vec<ActiveTask>, Diagnostic> {
+pub fn active_tasks(ledger: &Ledger, jobs: &[OpenJob]) -> Result<Vec<TaskInJob>, Diagnostic> {
     let mut tasks = Vec::new();
     for job in active_jobs(ledger, jobs) {
         for spec in job.assigned_specs().map_err(state_error)? {
             let started_ms = job.assigned.get(&spec.attempt).and_then(|assigned| assigned.started_ms);
-            tasks.push(ActiveTask { spec, job: job.number, started_ms });
+            tasks.push(TaskInJob { spec, job: job.number, started_ms });
         }
     }
     Ok(tasks)
@@ -133,7 +133,7 @@ impl History {
         Ok(Self { ledger, jobs })
     }
 
-    pub fn active_tasks(&self) -> Result<Vec<ActiveTask>, Diagnostic> {
+    pub fn active_tasks(&self) -> Result<Vec<TaskInJob>, Diagnostic> {
         active_tasks(&self.ledger, &self.jobs)
     }
 

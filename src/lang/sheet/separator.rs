@@ -15,7 +15,7 @@ pub(super) fn declared(text: &str) -> Option<(u8, &str)> {
 
 /// How well a separator explains the first rows. Greater is better, field by field.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Fit {
+struct SeparatorFit {
     /// The header and the rows that are as wide as it is.
     matching_rows: usize,
     /// Tabs are hardly ever part of a cell.
@@ -38,7 +38,7 @@ pub(super) fn detect(text: &str) -> Result<u8, SheetError> {
 }
 
 /// The fit and the header's line, if the separator splits the header at all.
-fn fit(text: &str, separator: u8) -> Option<(Fit, usize)> {
+fn fit(text: &str, separator: u8) -> Option<(SeparatorFit, usize)> {
     let comments = text.split(['\r', '\n']).take_while(|line| line.is_empty() || line.starts_with('#')).count();
     let mut splitter = Splitter::new(text, separator);
     // A wrong separator makes quotes look broken. Really broken ones are reported when the whole text is read.
@@ -49,6 +49,6 @@ fn fit(text: &str, separator: u8) -> Option<(Fit, usize)> {
     let rows = grid.rows_from(index);
     let matching_rows =
         rows.filter(|row| row.width >= header.extent().max(2) && row.extent() <= header.extent()).count();
-    let fit = Fit { matching_rows, is_tab: separator == b'\t', columns: header.extent() };
+    let fit = SeparatorFit { matching_rows, is_tab: separator == b'\t', columns: header.extent() };
     (header.width > 1).then_some((fit, header.line))
 }

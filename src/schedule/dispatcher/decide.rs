@@ -23,10 +23,10 @@ impl Dispatcher {
         for (number, task) in assign::surplus_tasks(self.snapshot(now)) {
             self.recall(number, task);
         }
-        for account in 0..self.accounts.len() {
-            self.adjust_jobs(account, now);
+        for tracker in 0..self.trackers.len() {
+            self.adjust_jobs(tracker, now);
         }
-        for number in assign::jobs_to_close(self.snapshot(now), &self.accounts) {
+        for number in assign::jobs_to_close(self.snapshot(now), &self.trackers) {
             self.close(number);
         }
         std::mem::take(&mut self.actions)
@@ -77,18 +77,18 @@ impl Dispatcher {
     }
 
     /// Cancels the executor's queued jobs that are not needed, and makes at most one submission.
-    fn adjust_jobs(&mut self, account: usize, now: Seconds) {
-        let (request, unneeded) = request::next_request(self.snapshot(now), &self.accounts[account]);
-        let account = &mut self.accounts[account];
-        for job in self.jobs.values_mut().filter(|job| job.shape.executor == account.quota.executor) {
+    fn adjust_jobs(&mut self, tracker: usize, now: Seconds) {
+        let (request, unneeded) = request::next_request(self.snapshot(now), &self.trackers[tracker]);
+        let tracker = &mut self.trackers[tracker];
+        for job in self.jobs.values_mut().filter(|job| job.shape.executor == tracker.quota.executor) {
             if job.is_open && job.phase == JobPhase::Queued && unneeded.should_cancel(job, now) {
                 job.is_open = false;
                 self.actions.push(Action::Cancel(job.number));
             }
         }
-        if let Some(request) = request.filter(|_| account.may_submit(&self.jobs, now)) {
-            account.note_submission(now);
-            let knows_queue_wait = account.queue_wait.is_some();
+        if let Some(request) = request.filter(|_| tracker.may_submit(&self.jobs, now)) {
+            tracker.note_submission(now);
+            let knows_queue_wait = tracker.queue_wait.is_some();
             self.submit(request, knows_queue_wait, now);
         }
     }

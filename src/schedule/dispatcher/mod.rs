@@ -7,10 +7,10 @@ use std::rc::Rc;
 
 use flow_executors::{Ending, Kind, SubmitError};
 
-use super::account::Account;
 use super::job::{Job, JobOrigin, JobPhase, Jobs};
 use super::provisioning::Provisioning;
 use super::queue::ReadyQueues;
+use super::quota::QuotaTracker;
 use super::retry::{self, RetryDecision};
 use super::{Action, JobShape, KilledTask, QueuedTask, Quota, Seconds, StepState};
 use crate::config::Needs;
@@ -37,7 +37,7 @@ pub struct Dispatcher {
     queues: ReadyQueues,
     jobs: Jobs,
     next_job: JobNumber,
-    accounts: Vec<Account>,
+    trackers: Vec<QuotaTracker>,
     /// How many jobs each node has lost.
     node_losses: BTreeMap<String, u32>,
     /// What the next call of `decide` hands out.
@@ -52,11 +52,11 @@ impl Dispatcher {
 
     /// Allows jobs on an executor. `recent` has the times of earlier managers' submissions, which count for the rate.
     pub fn allow(&mut self, quota: Quota, recent: impl IntoIterator<Item = Seconds>) {
-        self.accounts.push(Account::new(quota, recent.into_iter().collect()));
+        self.trackers.push(QuotaTracker::new(quota, recent.into_iter().collect()));
     }
 
     pub fn has_quota(&self, executor: Kind) -> bool {
-        self.accounts.iter().any(|account| account.quota.executor == executor)
+        self.trackers.iter().any(|tracker| tracker.quota.executor == executor)
     }
 
     /// Starts nothing more. Running tasks may finish.
@@ -194,8 +194,8 @@ impl Dispatcher {
                 job.phase = JobPhase::Queued;
             }
         }
-        if let Some(account) = executor.and_then(|executor| self.account(executor)) {
-            account.note_acceptance();
+        if let Some(tracker) = executor.and_then(|executor| self.tracker_of(executor)) {
+            tracker.note_acceptance();
         }
     }
 
@@ -205,8 +205,8 @@ impl Dispatcher {
         let Some(job) = (first..first + count).find_map(|number| self.jobs.get(&number)) else { return };
         let (shape, step) = (job.shape.clone(), job.origin.step);
         (first..first + count).for_each(|number| self.job_gone(number, now));
-        if let Some(account) = self.account(shape.executor) {
-            account.note_rejection(&rejection, count, now);
+        if let Some(tracker) = self.tracker_of(shape.executor) {
+            tracker.note_rejection(&rejection, count, now);
         }
         if let SubmitError::Refused(reason) = rejection {
             self.fail_waiting(&shape, step, &format!("the scheduler refused its job: {reason}"));
@@ -217,8 +217,8 @@ impl Dispatcher {
         let Some(job) = self.jobs.get_mut(&number).filter(|job| job.phase != JobPhase::Drained) else { return };
         job.start(node, now);
         let (executor, submitted_at) = (job.shape.executor, job.origin.submitted_at);
-        if let Some((account, submitted_at)) = self.account(executor).zip(submitted_at) {
-            account.note_queue_wait(now - submitted_at);
+        if let Some((tracker, submitted_at)) = self.tracker_of(executor).zip(submitted_at) {
+            tracker.note_queue_wait(now - submitted_at);
         }
     }
 
@@ -265,14 +265,14 @@ impl Dispatcher {
     /// The scheduler no longer lists the job, so it counts against no limit.
     pub fn job_gone(&mut self, number: JobNumber, now: Seconds) {
         self.job_drained(number, None, now);
-        if let Some(account) = self.jobs.remove(&number).and_then(|job| self.account(job.shape.executor)) {
+        if let Some(tracker) = self.jobs.remove(&number).and_then(|job| self.tracker_of(job.shape.executor)) {
             // The scheduler may take another job now.
-            account.paused_until = None;
+            tracker.paused_until = None;
         }
     }
 
-    fn account(&mut self, executor: Kind) -> Option<&mut Account> {
-        self.accounts.iter_mut().find(|account| account.quota.executor == executor)
+    fn tracker_of(&mut self, executor: Kind) -> Option<&mut QuotaTracker> {
+        self.trackers.iter_mut().find(|tracker| tracker.quota.executor == executor)
     }
 
     /// `tasks` is how many the job is about to get, if it is not open.

@@ -8,7 +8,7 @@ use crate::launch::Launch;
 use crate::plan::{DagNodeKind, NodeState};
 use crate::record::{Digest, Outcome, now_ms};
 use crate::state::{Failure, Reason, Run, TaskStatus};
-use crate::view::history::{ActiveTask, active_tasks, is_live, place_of};
+use crate::view::history::{TaskInJob, active_tasks, is_live, place_of};
 use crate::view::{counted, roughly};
 
 const MOST_CAUSES: usize = 5;
@@ -42,7 +42,7 @@ pub struct TaskStates<'a> {
     launch: &'a Launch,
     live_run: Option<&'a Run>,
     reasons: FxHashMap<Id, &'a Reason>,
-    active: FxHashMap<Digest, ActiveTask>,
+    active: FxHashMap<Digest, TaskInJob>,
     /// Given to a job that has not reported their end.
     handed_out: FxHashSet<Id>,
     failures: FxHashMap<Digest, &'a Failure>,

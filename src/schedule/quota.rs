@@ -39,7 +39,8 @@ pub fn quota_of(pool: &Pool, own_jobs: u32) -> Quota {
     }
 }
 
-pub struct Account {
+/// How much of a quota is in use, and how the scheduler has answered lately.
+pub struct QuotaTracker {
     pub quota: Quota,
     /// The times of the latest submissions.
     recent: VecDeque<Seconds>,
@@ -53,7 +54,7 @@ pub struct Account {
     pub queue_wait: Option<Seconds>,
 }
 
-impl Account {
+impl QuotaTracker {
     pub fn new(quota: Quota, recent: VecDeque<Seconds>) -> Self {
         let back_off = *BACK_OFF.start();
         Self { quota, recent, paused_until: None, back_off, array_that_fits: u32::MAX, queue_wait: None }
