@@ -108,5 +108,9 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     let allowed = (typed.chars().count() / 3).max(1);
     let close_in_length = candidates.into_iter().filter(|name| name.len().abs_diff(typed.len()) <= 4 * allowed);
     let scored = close_in_length.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
-    scored.filter(|(distance, _)| *distance <= allowed).min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
+    // Any one letter is a single edit away from any other.
+    let is_close = |(distance, name): &(usize, &str)| {
+        *distance <= allowed && *distance < typed.chars().count().max(name.chars().count())
+    };
+    scored.filter(is_close).min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
 }

@@ -94,7 +94,7 @@ impl SyntaxTree {
             match kind {
                 // pest gives pairs for only some comments and punctuation, so `add_gap` adds all of them.
                 Rule::comment | Rule::colon | Rule::equals | Rule::EOI => continue,
-                Rule::top_line | Rule::step_line => {
+                Rule::top_line | Rule::step_line | Rule::block_head => {
                     end = self.add_pairs(pair.into_inner(), base, end);
                     continue;
                 }

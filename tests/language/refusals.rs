@@ -646,7 +646,7 @@ error: there is no step `b`
 2 | default b
   |         ^
   |
-  = help: did you mean `a`?
+  = help: choose from: a
 "#]],
         ),
         (

@@ -111,6 +111,30 @@ error: there is nothing called `bma`
 }
 
 #[test]
+fn a_broken_script_setting_or_default_does_not_hide_a_missing_input() {
+    for rest in [
+        "step b:\n    bash echo hi",
+        "step b:\n    memory 4G\n    bash: echo {{mem}}",
+        "step b:\n    for i in range(3):\n        output o = \"o{{i}}\"\n        bash: touch {{o}}",
+        "step unwanted:\n    input \"other\"\n    bash: true\ndefault a a",
+    ] {
+        let project = Project::empty();
+        project.write("w.flow", format!("step a:\n    input \"absent\"\n    bash: true\n{rest}\n"));
+        project.flow("check w.flow").refuses().says("absent does not exist").says("2 errors");
+    }
+}
+
+#[test]
+fn a_let_without_a_name_is_not_taken_for_a_setting() {
+    crate::with_idle_step("let = 3\n").flow("check w.flow").refuses().says("`let` needs a name");
+}
+
+#[test]
+fn one_letter_is_no_misspelling_of_another() {
+    Project::new("step a:\n    bash: echo {{j}}").flow("check w.flow").refuses().never_says("did you mean");
+}
+
+#[test]
 fn a_broken_output_or_param_is_not_reported_as_missing() {
     let project = Project::new(
         r#"
@@ -149,7 +173,7 @@ error: the step `make` has no `p`
 7 |     bash: cat {{make.o}} {{make.p}}
   |                                 ^
   |
-  = help: did you mean `o`?
+  = help: choose from: o
 
 3 errors
 "#]],
@@ -232,7 +256,7 @@ error: `param` belongs at the top level
 "#]],
         ),
         (
-            "step a:\n    threads: 4",
+            "step a:\n    threads: 4\n    bash: true",
             str![[r#"
 error: `threads` does not start a statement
  --> w.flow:2:5

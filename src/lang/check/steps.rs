@@ -26,6 +26,8 @@ pub fn define(resolver: &mut Resolver, name: Name, mut body: Vec<Statement>, mut
             resolver.step.unread_names.get_or_insert_default().extend(names.iter().cloned());
         }
     }
+    // A statement that could not be read may be the script.
+    let may_hide_script = body.iter().any(|it| matches!(it, Statement::BrokenScript | Statement::Unreadable(_)));
     // A loop, condition or column sees only the columns above it. The other statements see all, so they come second.
     let (mut clauses, mut others) = (Vec::new(), Vec::new());
     for statement in body {
@@ -46,7 +48,7 @@ pub fn define(resolver: &mut Resolver, name: Name, mut body: Vec<Statement>, mut
             _ => {}
         }
     }
-    let script = only_script(resolver, &name, written);
+    let script = only_script(resolver, &name, written, may_hide_script);
     let script = scripts::define(resolver, script);
     let StepScope { columns, unread_names, .. } = std::mem::take(&mut resolver.step);
     let (Name { text: name, span }, (keys, uses, params, fields)) = (name, Default::default());
@@ -62,12 +64,11 @@ fn check_length(step: &Name, body: &[Statement]) -> Result<(), Diagnostic> {
     Err(step.span.error(format!("the step `{}` is too long", step.text)).help(limits))
 }
 
-fn only_script(resolver: &mut Resolver, step: &Name, written: Vec<ScriptText>) -> ScriptText {
+fn only_script(resolver: &mut Resolver, step: &Name, written: Vec<ScriptText>, may_be_hidden: bool) -> ScriptText {
     for extra in written.iter().skip(1) {
         resolver.report(extra.span.error("a step can have only one script").help("give this one a step of its own"));
     }
-    // A statement that could not be read may be the script.
-    if written.is_empty() && resolver.step.unread_names.is_none() {
+    if written.is_empty() && !may_be_hidden {
         let error = step.span.error(format!("the step `{}` has no script", step.text));
         let error = error.note("to choose what a run makes, no step is needed: write `default step, step`");
         resolver.report(error.help("end the step with `bash:` and its commands"));
@@ -131,6 +132,9 @@ pub fn add_setting(
         Err(error) => {
             let error = error.at(&name.span);
             return resolver.report(match name.text.as_str() {
+                word @ ("let" | "param") => {
+                    name.span.error(format!("`{word}` needs a name")).help(format!("write {word} name = ..."))
+                }
                 word @ ("input" | "output") => error.help(format!("write {word} name = ...")),
                 other if Setting::meant_by(other).is_none() => {
                     error.note(format!("to define a value of your own, write `let {other} = ...`"))
@@ -139,7 +143,10 @@ pub fn add_setting(
             });
         }
     };
-    if settings.iter().any(|earlier| earlier.setting == setting && earlier.is_own == is_own) {
+    // That a broken line sets it may be only a guess.
+    let is_broken = |expr: &Expr| matches!(expr.op, Op::Mistake(_));
+    let mut earlier = settings.iter().filter(|earlier| earlier.setting == setting && earlier.is_own == is_own);
+    if !is_broken(&expr) && earlier.any(|earlier| !is_broken(&earlier.expr)) {
         resolver.report(name.span.error(format!("`{}` is set twice", name.text)).help("remove one of the two"));
     }
     // `auto` and the names of executors need no quotes.

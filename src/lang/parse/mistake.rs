@@ -109,12 +109,30 @@ pub fn doubled_braces(count: &Span) -> Diagnostic {
     error.help(format!("{braces}; {doubled}; or {inside} for the plain number"))
 }
 
-fn not_a_statement(at_word: &Span, line: &str, statements: &[(&str, &'static str)]) -> Diagnostic {
+pub fn stray_colon(colon: &Span) -> Diagnostic {
+    colon.error("unexpected `:`").help("remove it: `for` and `when` hold for the whole step, and start no block")
+}
+
+fn keyword_meant_by(word: &str, statements: &[(&'static str, &str)]) -> Option<&'static str> {
+    let renamed = OTHER_WORDS.iter().find(|(other, _)| *other == word).map(|(_, ours)| *ours);
+    renamed.or_else(|| nearest(word, statements.iter().map(|(keyword, _)| *keyword)))
+}
+
+/// Whether a line of a step that starts with this word is most likely meant to start the script.
+pub fn means_script(word: &str) -> bool {
+    matches!(keyword_meant_by(word, &IN_STEP), Some("bash" | "python" | "R" | "script"))
+}
+
+/// The setting that a line which starts with this word is most likely meant to set.
+pub fn setting_meant_by(word: &str) -> Option<&'static str> {
+    Setting::meant_by(word)
+        .filter(|_| keyword_meant_by(word, &IN_STEP).or(keyword_meant_by(word, &TOP_LEVEL)).is_none())
+}
+
+fn not_a_statement(at_word: &Span, line: &str, statements: &[(&'static str, &'static str)]) -> Diagnostic {
     let word = at_word.text();
     let error = at_word.error(format!("`{word}` does not start a statement"));
-    let renamed = OTHER_WORDS.iter().find(|(other, _)| *other == word).map(|(_, ours)| *ours);
-    let meant = renamed.or_else(|| nearest(word, statements.iter().map(|(keyword, _)| *keyword)));
-    if let Some(form) = meant.and_then(|meant| form_of(statements, meant)) {
+    if let Some(form) = keyword_meant_by(word, statements).and_then(|meant| form_of(statements, meant)) {
         return error.did_you_mean(form);
     }
     match Setting::meant_by(word).filter(|_| line[word.len()..].starts_with([':', ' '])) {

@@ -43,6 +43,8 @@ pub enum Statement {
     When(Expr),
     After(Vec<Expr>),
     Script(ScriptText),
+    /// A line that seems meant to start the script, as `bash echo hi` does. It defines no name.
+    BrokenScript,
     /// Too broken to tell what it is. These are the names that it may have been meant to define.
     Unreadable(Vec<String>),
 }
@@ -129,7 +131,13 @@ fn statement(node: SyntaxNode, errors: &mut Errors) -> Statement {
 }
 
 fn step(head: SyntaxNode, lines: &[SyntaxNode], errors: &mut Errors) -> Statement {
-    let mut body: Vec<Statement> = lines.iter().map(|line| statement(*line, errors)).collect();
+    let mut body = Vec::new();
+    for line in lines {
+        match line.kind() {
+            Rule::stray_colon => errors.push(mistake::stray_colon(&line.span())),
+            _ => body.push(statement(*line, errors)),
+        }
+    }
     match (head.kind(), &head.parts()[..]) {
         (Rule::step_head, [_, name]) => Statement::Step { name: name_of(*name), body },
         _ => {

@@ -1,7 +1,8 @@
-//! Salvages what it can of a broken statement, so that the statements that rely on it get no errors of their own.
+//! Keeps what it can of a broken statement, so that the statements that rely on it get no errors of their own.
 
-use super::mistake::is_step_keyword;
+use super::mistake::{is_step_keyword, means_script, setting_meant_by};
 use super::{Statement, name_of};
+use crate::lang::expr::Name;
 use crate::lang::syntax::{Rule, SyntaxNode};
 use crate::lang::{Assert, Expr, Op, Role, Setting};
 
@@ -12,11 +13,20 @@ pub fn recover(node: SyntaxNode, mistake: Op) -> Statement {
     let Some(first) = lines.first().filter(|_| is_one_statement) else { return unreadable(node) };
     let expr = Expr::new(mistake, Vec::new(), node.span());
     let column = |role, expr| Statement::Column { role, name: Some(name_of(first[1])), expr };
+    // Such a line may be meant to define a name.
+    let has_equals = first.iter().any(|token| token.text() == "=");
     match first.iter().map(|token| token.text()).collect::<Vec<_>>()[..] {
         ["let", _, "=", ..] if is_word(&first[1]) => column(Role::Let, expr),
         ["assert", ..] => Statement::Assert(Assert { condition: expr, message: None }),
         [name, "=", ..] if Setting::named(name).is_some() => Statement::Setting(name_of(first[0]), expr),
+        [word, ..] if !has_equals && let Some(setting) = setting_meant_by(word) => {
+            Statement::Setting(Name { text: setting.to_owned(), span: first[0].span() }, expr)
+        }
+        ["default", ..] if !in_step && lines.len() == 1 => {
+            default_targets(&first[1..]).unwrap_or_else(|| unreadable(node))
+        }
         _ if !in_step => unreadable(node),
+        [word, ..] if means_script(word) && (is_step_keyword(word) || !has_equals) => Statement::BrokenScript,
         ["input", _, "=", ..] if is_word(&first[1]) => column(Role::Input, expr),
         ["output", _, "=", ..] if is_word(&first[1]) => column(Role::Output, expr),
         ["when", ..] => Statement::When(expr),
@@ -24,6 +34,13 @@ pub fn recover(node: SyntaxNode, mistake: Op) -> Statement {
         ["for", _, "in", ..] if is_word(&first[1]) => Statement::For(vec![name_of(first[1])], expr),
         _ => unreadable(node),
     }
+}
+
+/// For a `default` in which only the commas are wrong. Any other guess might plan steps that are not wanted.
+fn default_targets(tokens: &[SyntaxNode]) -> Option<Statement> {
+    let names: Vec<_> = tokens.iter().filter(|token| !matches!(token.text(), "," | ":" | "and")).copied().collect();
+    (!names.is_empty() && names.iter().all(is_word))
+        .then(|| Statement::Default(names.into_iter().map(name_of).collect()))
 }
 
 /// Takes every word that stands where a statement names what it defines: after a line's first word and before any

@@ -65,6 +65,25 @@ fn statements_that_are_indented_below_a_broken_one_are_not_missed() {
 }
 
 #[test]
+fn the_body_of_a_python_style_loop_is_checked_unless_it_follows_a_script() {
+    let source = "step a:\n for i in range(3):\n  memory = 1G\n  bash: echo {{i}} {{typo}}";
+    let expected =
+        "w.flow:2: unexpected `:`\nw.flow:3: there is no setting `memory`\nw.flow:4: there is nothing called `typo`\n";
+    assert_eq!(errors(&[("w.flow", source)]), expected);
+
+    let source = "step a:\n python: import sys\n for line in sys.stdin:\n  n = 1\n  print(n)";
+    assert_eq!(errors(&[("w.flow", source)]), "w.flow:3: unexpected `:`\n");
+}
+
+#[test]
+fn a_line_of_a_script_that_lost_its_indent_is_no_second_setting_or_script() {
+    for line in ["env | sort", "python x.py"] {
+        let source = format!("step a:\n env = {{A: 1}}\n bash: true\n {line}");
+        assert_eq!(errors(&[("w.flow", &source)]).lines().count(), 1, "{line}");
+    }
+}
+
+#[test]
 fn the_body_of_a_step_with_a_broken_first_line_is_checked() {
     assert_eq!(errors(&[("w.flow", "step a\n when 1\n bash: {{x}}")]).lines().count(), 3);
 }
@@ -76,6 +95,11 @@ fn a_workflow_can_be_planned_unless_a_step_param_or_output_is_unknown() {
         ("assert (", "mem = (", true),
         ("param n: int = 1X", "input i = (", true),
         ("#", "python: {{", true),
+        ("#", "python print(1)", true),
+        ("#", "for i in [1]:", true),
+        ("memory 4G", "threads: 4", true),
+        ("default a a", "#", true),
+        ("#", "memory x = 1", false),
         ("param n = (", "#", false),
         ("let x = (\nparam n = x", "#", false),
         ("default (", "#", false),
