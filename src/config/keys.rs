@@ -92,8 +92,12 @@ fn seconds(entry: &Entry) -> Parsed<u64> {
 fn interval(entry: &Entry) -> Parsed<Duration> {
     let text = entry.text()?;
     let seconds = text.parse().or_else(|_| parse_seconds(text))?;
-    let interval = Duration::try_from_secs_f64(seconds).ok().filter(|it| (0.1..1e9).contains(&it.as_secs_f64()));
-    interval.ok_or_else(|| too_small(entry))
+    let problem = match seconds {
+        0.1..1e9 => return Ok(Duration::from_secs_f64(seconds)),
+        1e9.. => "is too long",
+        _ => "must be at least 0.1 seconds",
+    };
+    Err(Diagnostic::new(format!("`{}` {problem}", entry.key)).help("leave it out for the default"))
 }
 
 fn rate(text: &str) -> Parsed<Rate> {

@@ -203,7 +203,10 @@ pub fn show(wanted: Option<&Wanted>, which: Which) -> Result<(), Diagnostic> {
     let has_ended = shown.iter().all(|(logged, _)| logged.ending.is_some());
     match &shown[..] {
         [(only, _)] if jobs.is_empty() => tell(&format!("{} printed nothing", only.name)),
-        _ if jobs.is_empty() => tell(&format!("none of these {} printed anything", shown.len())),
+        _ if jobs.is_empty() => {
+            let noun = if which == Which::All { "attempts" } else { "tasks" };
+            tell(&format!("none of these {} {noun} printed anything", shown.len()))
+        }
         _ if has_ended && jobs.iter().any(|job| !JobFiles::log(*job).exists()) => tell("some output is no longer kept"),
         _ => {}
     }

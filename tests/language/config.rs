@@ -297,3 +297,14 @@ fn what_a_task_runs_stays_out_of_the_job_script() {
     let (script, _) = script.split_once("# The task größe").unwrap();
     assert!(script.contains(".flow/bin/flow") && !script.contains("evil"), "{script}");
 }
+
+#[test]
+fn too_short_an_interval_is_told_the_least() {
+    let project = crate::with_idle_step("");
+    project
+        .write("config.yml", "status_check_interval: 0.05")
+        .flow("check w.flow")
+        .refuses()
+        .says("at least 0.1 seconds");
+    project.write("config.yml", "status_check_interval: 0.1s\nmax_submit_rate: 1/0s").flow("check w.flow").succeeds();
+}

@@ -116,3 +116,11 @@ fn following_prints_each_line_once_and_waits_for_a_task_to_start() {
     assert_eq!(running.wait().succeeds().stdout, "before\nafter\n");
     assert_eq!(unstarted.wait().succeeds().stdout, "after\n");
 }
+
+#[test]
+fn silent_attempts_and_tasks_are_counted_as_such() {
+    let project = crate::common::Project::new("step a:\n    for i in range(2)\n    retries = 1\n    bash: exit 1");
+    project.flow("run w.flow").fails();
+    project.flow("logs a").says("none of these 2 tasks printed anything");
+    project.flow("logs a --all").says("none of these 4 attempts printed anything");
+}
