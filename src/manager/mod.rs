@@ -242,7 +242,7 @@ impl<'a> Manager<'a> {
             let is_held_by_scheduler = remark.is_some_and(|it| !it.is_failed_call);
             let jobs =
                 JobCounts { queued, running, limit, remark: remark.map(|it| it.text.clone()), is_held_by_scheduler };
-            self.progress.count(&self.plan, &self.dispatcher);
+            self.progress.count(&self.plan, &self.dispatcher, &self.services);
             self.reporter.tell(Event::Progress(&self.progress.steps, &jobs));
             self.progress.record(jobs, is_last, &mut self.staleness.ledger);
         }

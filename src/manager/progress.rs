@@ -5,6 +5,7 @@ use std::time::Duration;
 use flow_executors::units;
 use rustc_hash::FxHashMap;
 
+use super::services::Services;
 use crate::lang::Param;
 use crate::plan::{NodeState, Plan};
 use crate::record::TaskResult;
@@ -45,7 +46,7 @@ impl ProgressCounter {
     }
 
     /// Counts each step's tasks again.
-    pub fn count(&mut self, plan: &Plan, dispatcher: &Dispatcher) {
+    pub fn count(&mut self, plan: &Plan, dispatcher: &Dispatcher, services: &Services) {
         self.last_shown = Some(Instant::now());
         let dag = plan.dag();
         for (index, step) in self.steps.iter_mut().enumerate() {
@@ -55,6 +56,13 @@ impl ProgressCounter {
             step.is_growing = counts.unexpanded > 0 || step.is_growing && !plan.values.is_expanded(index);
             (step.failed, step.blocked) = (counts.count(NodeState::Failed), counts.count(NodeState::Blocked));
             (step.running, step.queued) = (state.running, state.queued);
+        }
+        for (service, has_failed) in services.unfinished() {
+            if dag[service].is_wanted && dag[service].state == NodeState::Done {
+                let step = &mut self.steps[plan.step_of(service)];
+                step.done -= 1;
+                step.failed += u32::from(has_failed);
+            }
         }
     }
 

@@ -7,6 +7,8 @@ use flow_executors::units;
 use super::group_key::group_key;
 use super::{counted, harmless, painted, quoted};
 use crate::error_line::error_line;
+use crate::lang::{parse_duration, parse_size};
+use crate::plan::Plan;
 use crate::record::{Outcome, TaskResult};
 use crate::state::{Failure, Ledger, Run};
 
@@ -14,14 +16,36 @@ const LINES_SHOWN: usize = 12;
 const LONGEST_LINE: usize = 300;
 const MOST_GROUPS: usize = 10;
 
+/// A run's `max_mem` and `max_walltime`. Advice to ask for more than these would be refused.
+#[derive(Clone, Copy, Default)]
+pub struct RequestLimits {
+    mem: Option<u64>,
+    walltime: Option<u64>,
+}
+
+impl RequestLimits {
+    pub fn of_plan(plan: &Plan) -> Self {
+        let limits = &plan.pools.get(plan.pools.main).limits;
+        Self { mem: limits.max_mem, walltime: limits.max_walltime }
+    }
+
+    pub fn of_run(run: &Run) -> Self {
+        let value = |key: &str| run.start.summary.iter().find(|(name, _)| name == key).map(|(_, value)| value);
+        Self {
+            mem: value("max_mem").and_then(|text| parse_size(text).ok()),
+            walltime: value("max_walltime").and_then(|text| parse_duration(text).ok()),
+        }
+    }
+}
+
 /// The task, the cause, the end of its output, and what to try.
-pub fn in_full(result: &TaskResult) -> String {
+pub fn in_full(result: &TaskResult, limits: RequestLimits) -> String {
     let ended = &result.ended;
     let label = painted("failed", Style::new().red().bold());
     let mut lines = vec![format!("{label}: {}: {}", result.name, cause(result))];
     lines.extend(last_lines(result, LINES_SHOWN).iter().map(|line| format!("  | {line}")));
     lines.extend(ended.leftovers.iter().take(3).map(|(path, _)| harmless(&format!("  = what it wrote is in {path}"))));
-    lines.extend(hint(result).map(|hint| format!("  = help: {hint}")));
+    lines.extend(hint(result, limits).map(|hint| format!("  = help: {hint}")));
     if ended.log_offset.is_some() {
         lines.push(format!("  = all its output: flow logs {}", quoted(&result.name)));
     }
@@ -66,17 +90,23 @@ pub fn cause(result: &TaskResult) -> String {
 }
 
 /// What to try, for the common causes.
-pub fn hint(result: &TaskResult) -> Option<String> {
+pub fn hint(result: &TaskResult, limits: RequestLimits) -> Option<String> {
     let said = |words: &str| result.ended.tail.contains_str(words);
-    let raise = |setting: &str, value: Option<String>, example: &str| {
-        let value = value.unwrap_or_else(|| example.to_owned());
-        format!("give it more: flow resume --set {}.{setting}={value}", result.step())
+    let raise = |setting: &str, had: Option<u64>, example: u64, limit: Option<u64>, show: fn(u64) -> String| {
+        let wanted = had.map_or(example, |had| had.saturating_mul(2));
+        let first = limit
+            .filter(|limit| wanted > *limit)
+            .map(|limit| format!("raise `max_{setting}` in the config, which is {}, then ", show(limit)));
+        format!(
+            "give it more: {}flow resume --set {}.{setting}={}",
+            first.unwrap_or_default(),
+            result.step(),
+            show(wanted)
+        )
     };
     Some(match &result.ended.outcome {
-        Outcome::OutOfMemory => raise("mem", result.mem.map(|mem| units::size(mem.saturating_mul(2))), "16G"),
-        Outcome::OutOfTime => {
-            raise("walltime", result.walltime.map(|time| units::duration(time.saturating_mul(2))), "12h")
-        }
+        Outcome::OutOfMemory => raise("mem", result.mem, 16 << 30, limits.mem, units::size),
+        Outcome::OutOfTime => raise("walltime", result.walltime, 12 * 3600, limits.walltime, units::duration),
         Outcome::Continues => "raise `chain`, or run `flow resume`: it goes on from its checkpoint".into(),
         Outcome::NodeLost | Outcome::Preempted => {
             "this happened three times, so the task itself may be the cause".into()

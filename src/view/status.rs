@@ -87,10 +87,10 @@ pub fn failures_text(history: &History, run: &Run) -> String {
         let parts = [&failure.name, &failure.cause, &failure.message].map(|part| harmless(part));
         format!("failed: {}\n", parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
     };
-    let mut text = String::new();
+    let (mut text, limits) = (String::new(), failure::RequestLimits::of_run(run));
     for (position, group) in failure::groups(&run.failures).iter().enumerate() {
         match failure::result_of(&history.ledger, run, group[0]).filter(|_| position < MOST_FAILURES_IN_FULL) {
-            Some(result) => text += &format!("{}\n", console::strip_ansi_codes(&failure::in_full(&result))),
+            Some(result) => text += &format!("{}\n", console::strip_ansi_codes(&failure::in_full(&result, limits))),
             None => text += &line(group[0]),
         }
         text.extend(group[1..].iter().map(|failure| line(failure)));

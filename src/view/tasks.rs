@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::{Matches, Wanted};
 use crate::lang::{Bytes, Id};
-use crate::plan::{Dag, DagNodeKind, FileFinder, FileUse, Plan, Rendered, TaskUses};
+use crate::plan::services::{has_services, is_service};
+use crate::plan::{Dag, DagNodeKind, FileFinder, FileUse, NodeState, Plan, Rendered, TaskUses};
 use crate::record::{Digest, TMP_PLACEHOLDER, TaskResult};
 
 pub fn all(plan: &Plan) -> Vec<Id> {
@@ -109,4 +110,31 @@ impl<'a> Membership<'a> {
     pub fn may_have(&self, result: &TaskResult) -> bool {
         self.by_key.contains_key(&result.key) || self.growing.contains(result.step())
     }
+}
+
+/// Whether it is a service with a consumer that is not done. The plan takes a service to be done before it has started.
+pub fn is_needed_service(plan: &Plan, task: Id) -> bool {
+    if !is_service(plan, task) {
+        return false;
+    }
+    let (dag, mut seen, mut unvisited) = (plan.dag(), FxHashSet::default(), vec![task]);
+    while let Some(node) = unvisited.pop() {
+        for user in dag.dependents_of(node).filter(|user| dag[*user].is_wanted && seen.insert(*user)) {
+            if dag[user].kind != DagNodeKind::Task || is_service(plan, user) {
+                unvisited.push(user);
+            } else if !dag[user].has_ended() {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+/// How many of the tasks that the plan counts as done are such services.
+pub fn needed_services(plan: &Plan) -> u32 {
+    let tasks = if has_services(plan) { all(plan) } else { Vec::new() };
+    tasks
+        .into_iter()
+        .filter(|task| plan.dag()[*task].state == NodeState::Done && is_needed_service(plan, *task))
+        .count() as u32
 }

@@ -98,6 +98,34 @@ fn a_service_that_never_comes_up_fails_its_users_unstarted() {
     assert!(!project.exists("events"));
 }
 
+#[test]
+fn a_service_that_failed_is_not_counted_as_done() {
+    let project = served("    step client:\n        bash: cat {{server.address}}\n");
+    project.edit("w.flow", ">> events\n", ">> events; exit 4\n");
+    project.flow("run w.flow --retries 2").fails().says("2 tasks failed, 0 done").never_says("up to date");
+    assert_eq!(events(&project), "start 1");
+    let server = &project.flow("status --json").json()["steps"][0];
+    assert_eq!((&server["done"], &server["failed"]), (&0.into(), &1.into()));
+    project.flow("why server").says("server failed: exit status 4");
+
+    project.edit("w.flow", "; exit 4", "").flow("resume").succeeds();
+    assert_eq!(project.flow("status --json").json()["done"], 2);
+    project.flow("why server").says("server is up to date");
+}
+
+#[test]
+fn a_service_that_is_up_is_shown_as_running() {
+    let project = served(USERS);
+    project.write("pause", "");
+    let run = project.start("run w.flow");
+    wait_until("the first consumer has begun", || project.exists("begun"));
+    wait_until("both are counted", || project.flow("status --json").json()["running"] == 2);
+    assert_eq!(project.flow("status --json").json()["done"], 0);
+    project.flow("why server").says("server is running");
+    project.remove("pause");
+    run.wait().succeeds();
+}
+
 const WORKERS: &str = r#"
     step worker:
         for i in range(2)

@@ -133,3 +133,12 @@ fn a_404_is_not_shown_as_a_503() {
     assert!(summary.contains("get[gone]: exit status 22\n  | curl: (22) The requested URL returned error: 404"));
     assert!(summary.contains("get[busy]: exit status 22\n  | curl: (22) The requested URL returned error: 503"));
 }
+
+#[test]
+fn advice_to_ask_for_more_names_the_limit_that_is_in_the_way() {
+    let project = crate::common::Project::new("step a:\n    walltime = 1s\n    bash: sleep 300");
+    let advice = "raise `max_walltime` in the config, which is 1s, then flow resume --set a.walltime=2s";
+    project.write("config.yml", "max_walltime: 1s").flow("run w.flow").fails().says(advice);
+    project.flow("status --failed").says(advice);
+    project.write("config.yml", "max_walltime: 2s").flow("resume").fails().says("give it more: flow resume");
+}

@@ -64,6 +64,8 @@ pub struct Services {
     inherited: InheritedServices,
     /// For each step that is not a service: the most cores that one of its queued tasks needs, and that task.
     largest_tasks: FxHashMap<usize, (u32, Id)>,
+    /// The services for which the run has recorded a failure.
+    failed: FxHashSet<Id>,
 }
 
 impl Services {
@@ -125,7 +127,15 @@ impl Services {
 
     /// Takes any task that has failed, and ignores all but services.
     pub fn note_failed(&mut self, task: Id, cause: &str, plan: &Plan) {
+        if self.has(task) {
+            self.failed.insert(task);
+        }
         self.states.note_failed(task, cause, plan);
+    }
+
+    /// The services that are wanted, up or dead, each with whether it has failed. The plan takes them all to be done.
+    pub fn unfinished(&self) -> impl Iterator<Item = (Id, bool)> {
+        self.states.all().map(|service| (service, self.failed.contains(&service)))
     }
 
     /// Takes any inherited attempt that has ended, and ignores all but services.

@@ -44,6 +44,10 @@ impl ServiceStates {
         self.states.is_empty()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = Id> {
+        self.states.keys().copied()
+    }
+
     pub fn get(&self, service: Id) -> Option<&ServiceState> {
         self.states.get(&service)
     }

@@ -14,6 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::group_key::group_key;
 use super::lowered::lowered_settings;
+use super::tasks::needed_services;
 use super::{counted, failure, painted, print, progress, roughly, tell};
 use crate::config::Needs;
 use crate::manager::{Event, Observer};
@@ -42,6 +43,7 @@ pub struct Display<F> {
     live: Option<ProgressBar>,
     plain: PlainProgress,
     closing: Closing,
+    limits: failure::RequestLimits,
     began: Instant,
     used_queue: bool,
     /// What has been said already, by which repeats are left out.
@@ -65,6 +67,7 @@ impl<F> Display<F> {
             live,
             plain: PlainProgress::new(),
             closing: Closing::default(),
+            limits: Default::default(),
             began: Instant::now(),
             used_queue: false,
             failure_groups_told: FxHashSet::default(),
@@ -95,10 +98,12 @@ impl<F> Display<F> {
 
     fn begin(&mut self, plan: &Plan) {
         self.closing = Closing::new(plan);
+        self.limits = failure::RequestLimits::of_plan(plan);
         lowered_settings(plan).into_iter().for_each(|line| self.say_once("note", Style::new().cyan(), &line));
         let counts = plan.dag().counts.clone();
         let (total, done) =
             counts.iter().fold((0, 0), |(total, done), it| (total + it.total(), done + it.count(NodeState::Done)));
+        let done = done - needed_services(plan);
         let is_growing = counts.iter().any(|counts| counts.unexpanded > 0);
         if total > done || is_growing {
             let known = format!("{}{}", counted(total, "task"), if is_growing { " so far" } else { "" });
@@ -148,7 +153,7 @@ impl<F> Display<F> {
     fn show_failure(&mut self, result: &TaskResult) {
         let key = group_key(&result.name, &result.ended.outcome.to_string(), &failure::message(result));
         if self.failure_groups_told.len() < MOST_FAILURES_IN_FULL && self.failure_groups_told.insert(key) {
-            self.above_bars(|| tell(&failure::in_full(result)));
+            self.above_bars(|| tell(&failure::in_full(result, self.limits)));
         }
     }
 

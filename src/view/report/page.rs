@@ -115,7 +115,7 @@ impl RunReport<'_> {
                 "names": group.iter().take(MOST_NAMED).map(|failure| &failure.name).collect::<Vec<_>>(),
                 "cause": result.as_ref().map_or_else(|| harmless(&group[0].cause), failure::cause),
                 "output": output.unwrap_or_else(|| harmless(&group[0].message)),
-                "hint": result.as_ref().and_then(failure::hint),
+                "hint": result.as_ref().and_then(|it| failure::hint(it, failure::RequestLimits::of_run(&self.run))),
             })
         };
         failure::groups(&self.run.failures).iter().take(MOST_GROUPS).map(describe).collect()

@@ -5,10 +5,12 @@ use serde::Serialize;
 
 use crate::lang::{Diagnostic, Id};
 use crate::launch::Launch;
+use crate::plan::services::is_service;
 use crate::plan::{DagNodeKind, NodeState};
 use crate::record::{Digest, Outcome, now_ms};
 use crate::state::{Failure, Reason, Run, TaskStatus};
 use crate::view::history::{TaskInJob, active_tasks, is_live, place_of};
+use crate::view::tasks::is_needed_service;
 use crate::view::{counted, roughly};
 
 const MOST_CAUSES: usize = 5;
@@ -67,12 +69,20 @@ impl<'a> TaskStates<'a> {
         let plan = &self.launch.plan;
         let (node, key) = (plan.dag()[task].clone(), plan.key(task));
         let (state, why) = match (node.state, self.active.get(&key)) {
+            (NodeState::Done, None) if is_needed_service(plan, task) => match self.failures.get(&key) {
+                Some(failure) => (TaskState::Failed, failure.cause.clone()),
+                None => {
+                    (TaskState::Waiting, "it is a service, and starts when a task that uses it must run".to_owned())
+                }
+            },
             (NodeState::Done, _)
                 if let Some(kept) = self.launch.staleness.ledger.result(key).and_then(|it| it.kept) =>
             {
                 (TaskState::UpToDate, format!("it was kept in run {}", kept.run))
             }
-            (NodeState::Done, _) => (TaskState::UpToDate, String::new()),
+            (NodeState::Done, active) if active.is_none() || !is_service(plan, task) => {
+                (TaskState::UpToDate, String::new())
+            }
             (_, Some(active)) if active.started_ms.is_some() => (TaskState::Running, active.spec.reason.clone()),
             (_, Some(_)) => (TaskState::Queued, "a job holds it, and has yet to start it".to_owned()),
             _ if !node.is_wanted => (TaskState::NotWanted, "the targets don't need it".to_owned()),
