@@ -23,6 +23,21 @@ struct KnownFollowers {
     nodes: usize,
 }
 
+impl KnownFollowers {
+    /// Working the answers out again for each new node would take quadratic time.
+    fn forget_if_grown(&mut self, plan: &Plan) {
+        let nodes = plan.dag().ids().len();
+        if std::mem::replace(&mut self.nodes, nodes) == nodes {
+            return;
+        }
+        let with_tasks = (0..plan.workflow.steps.len()).filter(|step| !plan.values.tasks_of(*step).is_empty());
+        let growth = (with_tasks.count(), nodes.max(1).ilog2());
+        if std::mem::replace(&mut self.growth, growth) != growth {
+            self.by_step.clear();
+        }
+    }
+}
+
 impl Followers {
     /// Call it when a task of the step `reader` is made to wait for one of `writer`.
     pub fn note(&self, writer: usize, reader: usize) {
@@ -34,38 +49,10 @@ impl Followers {
 
     /// For each step, whether it is `step`, or any of its tasks comes after one of `step`.
     pub fn of_step(&self, plan: &Plan, step: usize) -> Rc<[bool]> {
-        let (mut known, dag, steps) = (self.0.borrow_mut(), plan.dag(), plan.workflow.steps.len());
-        if std::mem::replace(&mut known.nodes, dag.ids().len()) != dag.ids().len() {
-            let with_tasks = (0..steps).filter(|step| !plan.values.tasks_of(*step).is_empty()).count();
-            let growth = (with_tasks, known.nodes.max(1).ilog2());
-            if std::mem::replace(&mut known.growth, growth) != growth {
-                known.by_step.clear();
-            }
-        }
-        if let Some(follows) = known.by_step.get(&step) {
-            return follows.clone();
-        }
-        let (mut follows, mut is_visited) = (vec![false; steps], vec![false; known.nodes]);
-        let mut new_steps = vec![step];
-        while let Some(step) = new_steps.pop() {
-            if std::mem::replace(&mut follows[step], true) {
-                continue;
-            }
-            new_steps.extend(known.seen.iter().filter(|(writer, _)| *writer == step).map(|(_, reader)| *reader));
-            new_steps.extend((0..steps).filter(|other| plan.workflow.steps[*other].uses.contains(&step)));
-            let mut unvisited = plan.values.tasks_of(step).to_vec();
-            while let Some(node) = unvisited.pop() {
-                for next in dag.dependents_of(node).filter(|it| !std::mem::replace(&mut is_visited[*it as usize], true))
-                {
-                    // A barrier may be shared by several steps, so its own step says nothing.
-                    match dag[next].kind {
-                        DagNodeKind::Task | DagNodeKind::Expansion => new_steps.push(dag[next].step as usize),
-                        _ => unvisited.push(next),
-                    }
-                }
-            }
-        }
-        known.by_step.entry(step).insert_entry(follows.into()).get().clone()
+        let mut known = self.0.borrow_mut();
+        known.forget_if_grown(plan);
+        let KnownFollowers { seen, by_step, .. } = &mut *known;
+        by_step.entry(step).or_insert_with(|| steps_from(plan, seen, step).into()).clone()
     }
 
     /// Whether `later` is `task`, or can't start before `task` has ended.
@@ -82,6 +69,31 @@ impl Followers {
         });
         answer == Some(true)
     }
+}
+
+/// For each step, whether it is `first` or follows it: by name, through the graph, or as one of `seen` says.
+fn steps_from(plan: &Plan, seen: &FxHashSet<(usize, usize)>, first: usize) -> Vec<bool> {
+    let (dag, steps) = (plan.dag(), plan.workflow.steps.len());
+    let (mut follows, mut is_visited) = (vec![false; steps], vec![false; dag.ids().len()]);
+    let mut new_steps = vec![first];
+    while let Some(step) = new_steps.pop() {
+        if std::mem::replace(&mut follows[step], true) {
+            continue;
+        }
+        new_steps.extend(seen.iter().filter(|(writer, _)| *writer == step).map(|(_, reader)| *reader));
+        new_steps.extend((0..steps).filter(|other| plan.workflow.steps[*other].uses.contains(&step)));
+        let mut unvisited = plan.values.tasks_of(step).to_vec();
+        while let Some(node) = unvisited.pop() {
+            for next in dag.dependents_of(node).filter(|it| !std::mem::replace(&mut is_visited[*it as usize], true)) {
+                // A barrier may be shared by several steps, so its own step says nothing.
+                match dag[next].kind {
+                    DagNodeKind::Task | DagNodeKind::Expansion => new_steps.push(dag[next].step as usize),
+                    _ => unvisited.push(next),
+                }
+            }
+        }
+    }
+    follows
 }
 
 /// `None` if that takes more than `budget` edges to find out. What is done lies on no path between waiting tasks.

@@ -1,10 +1,13 @@
 //! Which side files a task must take no notice of, and when one goes.
 
+use bstr::ByteSlice;
+
 use super::ledger::Ledger;
 use super::stamps::stamp_of;
 use crate::lang::Id;
 use crate::plan::Plan;
-use crate::record::{FileMetadata, SideFile, Stamp, Written, is_index, remove_tree};
+use crate::plan::services::is_service;
+use crate::record::{FileMetadata, SideFile, Stamp, TaskResult, Trace, is_index, remove_tree};
 
 /// Whether `path` is an unedited side file that the task could not count on in a run from scratch, because its own
 /// step or a later one made it. With `or_index`, any index is one too, and so is anything in a step's folder.
@@ -15,66 +18,123 @@ pub fn is_clutter_for(plan: &Plan, ledger: &Ledger, task: Id, path: &[u8], or_in
     let Some(side) = plan.symlinks().spellings_of_place(path).find_map(|it| ledger.side_files.unedited(&it)) else {
         return false;
     };
-    let outputs = plan.all_outputs();
-    if let Some(output) = outputs.covering(path) {
+    if let Some(output) = plan.all_outputs().covering(path) {
         return *output.path != *path;
     }
-    let by_output = side.task_output.as_ref().and_then(|path| Some(plan.step_of(outputs.covering(path)?.task)));
-    let maker = by_output.or_else(|| plan.workflow.steps.iter().position(|step| step.name == side.step));
-    or_index && is_index(path) || maker.is_some_and(|maker| plan.followers.of_step(plan, plan.step_of(task))[maker])
+    let is_own_or_later = |maker: usize| plan.followers.of_step(plan, plan.step_of(task))[maker];
+    or_index && is_index(path) || step_that_made(plan, &side).is_some_and(is_own_or_later)
+}
+
+/// By its name alone. It may not be on record as a side file yet, if the task that made it is still running.
+pub fn is_index_of_output(plan: &Plan, path: &[u8]) -> bool {
+    is_index(path) && path.rfind_iter(".").any(|dot| plan.all_outputs().covering(&path[..dot]).is_some())
+}
+
+/// It is found by its output first, since the step may have been renamed.
+fn step_that_made(plan: &Plan, side: &SideFile) -> Option<usize> {
+    let by_output = side.task_output.as_ref().and_then(|path| Some(plan.all_outputs().covering(path)?.task));
+    let by_name = || plan.workflow.steps.iter().position(|step| step.name == side.step);
+    by_output.map(|task| plan.step_of(task)).or_else(by_name)
+}
+
+/// Removes side files before a task could take them for current.
+#[derive(Default)]
+pub struct SideFileCleaner {
+    /// All side files have been compared with the files that they belong to.
+    has_checked_all: bool,
+}
+
+impl SideFileCleaner {
+    /// For when outputs were written that [`SideFileCleaner::after_success`] was not told of.
+    pub fn check_all_again(&mut self) {
+        self.has_checked_all = false;
+    }
+
+    pub fn before_start(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id) {
+        if !std::mem::replace(&mut self.has_checked_all, true) {
+            remove_all_outdated(plan, ledger);
+        }
+        if ledger.side_files.is_empty() {
+            return;
+        }
+        for output in plan.outputs(task).iter() {
+            // A service's users start before it has a result to compare with.
+            if is_service(plan, task) {
+                remove(plan, ledger, &output.path, |_, _| true);
+            } else {
+                remove_own(plan, ledger, task, &output.path);
+            }
+        }
+    }
+
+    /// Call it before the result is recorded. The side files that other tasks made for an output stay if that is as
+    /// before, since those tasks then don't run again.
+    pub fn after_success(&self, plan: &Plan, ledger: &Ledger, result: &TaskResult) {
+        if ledger.side_files.is_empty() {
+            return;
+        }
+        let before = ledger.result(result.key).map(|it| it.ended.outputs).unwrap_or_default();
+        for now in &result.ended.outputs {
+            let is_as_before = || before.iter().any(|it| it.path == now.path && it.stamp.content == now.stamp.content);
+            // That is not enough by itself, since the file may have been edited, and indexed, in between.
+            let is_same_large = |then: &Stamp| then.is_sampled && then.sample == now.stamp.sample && is_as_before();
+            remove(plan, ledger, &now.path, |_, then| then.content != now.stamp.content && !is_same_large(then));
+        }
+    }
+
+    /// An attempt that looked too early may have indexed an output that was old, or half written.
+    pub fn after_discard(&self, plan: &Plan, ledger: &Ledger, task: Id, trace: &Trace) {
+        let shared: Vec<_> = trace.shared.iter().filter_map(|id| ledger.read_set(*id)).collect();
+        let read = shared.iter().map(|set| &**set).chain(trace.own.as_deref()).flat_map(|set| &set.files);
+        for seen in read.filter(|seen| plan.all_outputs().covering(&seen.path).is_some()) {
+            remove_own(plan, ledger, task, &seen.path);
+        }
+    }
+}
+
+/// Removes those of `owner` that the task made itself, and so will make again.
+pub fn remove_own(plan: &Plan, ledger: &Ledger, task: Id, owner: &[u8]) {
+    if !ledger.side_files.is_empty() {
+        let first = plan.outputs(task).first().map(|output| output.path.clone());
+        remove(plan, ledger, owner, |side, _| side.task_output.as_ref().map(|it| it.as_slice()) == first.as_deref());
+    }
+}
+
+/// Removes those whose file has changed since they were made.
+fn remove_all_outdated(plan: &Plan, ledger: &mut Ledger) {
+    let owners = ledger.side_files.owners();
+    let found = FileMetadata::of_all(&Vec::from_iter(owners.iter().map(|path| path.as_slice())));
+    for (owner, now) in owners.iter().zip(found) {
+        let Some(now) = now.filter(FileMetadata::is_file) else { continue };
+        let mut outdated = ledger.side_files.belonging_to(owner);
+        outdated.retain(|side| {
+            side.belongs_to.as_ref().is_some_and(|then| has_changed(plan, ledger, owner, &now, &then.stamp))
+        });
+        if !outdated.is_empty() {
+            remove(plan, ledger, owner, |side, _| outdated.iter().any(|it| it.path == side.path));
+        }
+    }
+}
+
+fn has_changed(plan: &Plan, ledger: &mut Ledger, owner: &[u8], now: &FileMetadata, then: &Stamp) -> bool {
+    let Ok(now) = stamp_of(ledger, owner, now, Some(then)) else { return false };
+    // A large output is known only by a sample here. Had it changed, the side file would have gone then.
+    let is_same_output = || now.is_sampled && now.sample == then.sample && plan.all_outputs().covering(owner).is_some();
+    now.content != then.content && !is_same_output()
 }
 
 /// Removes those that belong to `owner` and pass `test`, unless they were edited or have become outputs.
-fn remove(plan: &Plan, ledger: &Ledger, owner: &[u8], mut test: impl FnMut(&SideFile, &Stamp) -> bool) {
+/// `test` also gets the stamp that `owner` had when the side file was made.
+fn remove(plan: &Plan, ledger: &Ledger, owner: &[u8], test: impl Fn(&SideFile, &Stamp) -> bool) {
+    let outputs = plan.all_outputs();
     for side in plan.symlinks().spellings_of_place(owner).flat_map(|it| ledger.side_files.belonging_to(&it)) {
-        let is_output =
-            plan.all_outputs().locate(&side.path).is_some_and(|(at, path)| plan.all_outputs().all()[at].path == path);
+        let is_output = outputs.locate(&side.path).is_some_and(|(at, path)| outputs.all()[at].path == path);
         if side.belongs_to.as_ref().is_some_and(|owner| test(&side, &owner.stamp))
             && !is_output
             && FileMetadata::fresh(&side.path).is_some_and(|now| now.is_file() && side.is_unedited(&now))
         {
             let _ = remove_tree(&side.path);
             plan.sources.forget(&side.path);
-        }
-    }
-}
-
-/// For an output that is about to be cleared, or is temporary and goes: its own task will make these again.
-pub fn remove_own(plan: &Plan, ledger: &Ledger, task: Id, output: &[u8]) {
-    if !ledger.side_files.is_empty() {
-        let first = plan.outputs(task).first().map(|output| output.path.clone());
-        remove(plan, ledger, output, |side, _| side.task_output.as_ref().map(|it| it.as_slice()) == first.as_deref());
-    }
-}
-
-/// For an output that has been made again. Those that other tasks made stay if it is as before, since those tasks
-/// then don't run again.
-pub fn remove_outdated_by(plan: &Plan, ledger: &Ledger, now: &Written, before: Option<&Written>) {
-    if before.is_none_or(|before| before.stamp.content != now.stamp.content) {
-        remove(plan, ledger, &now.path, |_, then| then.content != now.stamp.content);
-    }
-}
-
-/// Removes those whose file has changed since they were made. Call it before the first task starts.
-pub fn remove_all_outdated(plan: &Plan, ledger: &mut Ledger) {
-    let owners = ledger.side_files.owners();
-    let found = FileMetadata::of_all(&Vec::from_iter(owners.iter().map(|path| path.as_slice())));
-    for (owner, now) in
-        owners.iter().zip(found).filter_map(|(owner, now)| Some((owner, now.filter(FileMetadata::is_file)?)))
-    {
-        let is_output = plan.all_outputs().covering(owner).is_some();
-        let mut outdated = Vec::new();
-        for side in ledger.side_files.belonging_to(owner) {
-            let Some(then) = side.belongs_to.as_ref().map(|it| it.stamp) else { continue };
-            // A large output is known only by a sample here. Had it changed, the side file would have gone then.
-            let is_same =
-                |now: Stamp| now.content == then.content || is_output && now.is_sampled && now.sample == then.sample;
-            outdated.extend(
-                stamp_of(ledger, owner, &now, Some(&then)).is_ok_and(|now| !is_same(now)).then(|| side.path.clone()),
-            );
-        }
-        if !outdated.is_empty() {
-            remove(plan, ledger, owner, |side, _| outdated.contains(&side.path));
         }
     }
 }

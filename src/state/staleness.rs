@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use bstr::BString;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::adoption;
 use super::archived::missing_source;
@@ -25,10 +25,10 @@ use super::ownership::LastWrites;
 use super::policy::Policy;
 use super::reason::Reason;
 use super::recovery::invalidate_unrecorded_changes;
-use super::seen::{Review, SeenReads, is_watched, trace_of};
-use super::side_files;
+use super::seen::{Review, SeenReads, trace_of};
+use super::side_files::SideFileCleaner;
 use super::spec::{AttemptRequest, CheckpointPlan, PreparedTask, SpecDraft, SpecWriter, output_specs};
-use super::temps::{Temps, note_used_up};
+use super::temps::{Revivals, Temps, note_used_up};
 use super::unused::UnusedCheck;
 use super::waiting::await_writers;
 use crate::lang::eval::{Answer, NoValue};
@@ -89,15 +89,10 @@ pub struct StalenessCheck {
     files: FileCache,
     last_writes: LastWrites,
     specs: SpecWriter,
-    /// Tasks that must run again to bring a temporary file back.
-    revived: FxHashSet<Id>,
-    /// Tasks that turned out to need removed temporary files as they were about to start, with those files' tasks.
-    wanted_temps: FxHashMap<Id, Vec<Id>>,
+    revivals: Revivals,
+    side_files: SideFileCleaner,
     /// For the stale tasks that have run before.
     reasons: FxHashMap<Id, Reason>,
-    /// Tasks that failed while a temporary input was gone, and have been given another go for that.
-    lacked_temps: FxHashSet<Id>,
-    has_removed_old_side_files: bool,
     /// How many attempts this run has numbered.
     attempts: u32,
 }
@@ -131,7 +126,7 @@ impl StalenessCheck {
             Ok(Decision::Status(status)) => status,
             Ok(Decision::NeedsTemps(producers)) => {
                 plan.wait_for_rerun(task, &producers);
-                self.revived.extend(producers);
+                self.revivals.revive(producers);
                 self.seen.forget();
                 TaskStatus::Postponed
             }
@@ -144,9 +139,8 @@ impl StalenessCheck {
     }
 
     fn decide(&mut self, plan: &Plan, task: Id, record: Option<&TaskResult>, may_adopt: bool) -> Answer<Decision> {
-        if let Some(producers) = (!self.wanted_temps.is_empty()).then(|| self.wanted_temps.remove(&task)).flatten() {
-            let is_removed = |it: &Id| plan.outputs(*it).iter().any(|output| plan.temp_files().is_removed(output));
-            return Ok(Decision::NeedsTemps(producers.into_iter().filter(is_removed).collect()));
+        if let Some(producers) = self.revivals.take_wanted(plan, task) {
+            return Ok(Decision::NeedsTemps(producers));
         }
         let is_service = plan.task_settings(task)?.needs.is_service;
         if let Some(attempt) = self.attempt_to_await(plan, task, is_service)? {
@@ -210,7 +204,11 @@ impl StalenessCheck {
         let is_forced = self.is_forced(plan, task) && self.policy.applies_to(record, &self.ledger);
         if let Some(trace) = trace_of(plan, task, record).filter(|_| !is_forced) {
             self.seen.await_writers(plan, &self.ledger, task, trace)?;
-            self.refuse_unused_in(plan, task, trace)?;
+            // Once it has changed, it may read other files.
+            let refusal = self.refuse_unused_in(plan, task, trace);
+            if refusal.is_err() && self.has_fingerprint(plan, task, &record.fingerprint) {
+                return refusal;
+            }
         }
         let read = &record.ended.undeclared;
         if read.is_empty() {
@@ -244,14 +242,13 @@ impl StalenessCheck {
         current: &CurrentTask,
         record: &TaskResult,
     ) -> Answer<Option<Reason>> {
-        let (is_forced, is_temp_needed) = (self.is_forced(plan, task), self.revived.contains(&task));
+        let (is_forced, is_temp_needed) = (self.is_forced(plan, task), self.revivals.is_revived(task));
         let is_valid = || current.matches(&record.fingerprint) && record.ended.changed_input.is_none();
         // An inherited attempt has only just ended, so this machine may not show its outputs yet.
         let is_inherited = self.inherited.attempt_for(plan, task) == Some(record.attempt);
         if is_inherited {
             self.seen.note_success(plan, task, record, self.attempts);
-            // Its outputs may have made side files outdated.
-            self.has_removed_old_side_files = false;
+            self.side_files.check_all_again();
         }
         if is_inherited
             && is_valid()
@@ -364,7 +361,7 @@ impl StalenessCheck {
         for (index, written) in align(plan, task, outputs).into_iter().enumerate() {
             self.fingerprinter.contents.set_output(start + index, written);
         }
-        self.revived.remove(&task);
+        self.revivals.note_done(task);
         self.reasons.remove(&task);
         self.temps.watch(plan, task, outputs);
     }
@@ -418,19 +415,12 @@ impl StalenessCheck {
 
         let words: Vec<&[u8]> = rendered.words.split(|byte| *byte == 0).filter(|word| !word.is_empty()).collect();
         if !request.needs.is_service {
-            await_writers(plan, task, words.iter().copied())?;
-            // Another task may have used up a temporary input since this one was examined.
-            let mut producers = current.removed_producers();
-            if is_watched(&plan.task_settings(task)?.values) {
-                producers.extend(self.seen.await_wildcards(plan, &self.ledger, task, &rendered)?);
-            }
-            if let Some(first) = producers.first().copied() {
-                self.wanted_temps.insert(task, producers);
-                return Err(NoValue::Wait(first));
-            }
+            self.await_script_inputs(plan, task, &current, &rendered, &words)?;
         }
         if self.ledger.has_earlier_runs() {
             self.refuse_unused(plan, task, &words)?;
+            let matches = self.seen.matches_of(plan, task, &rendered);
+            self.refuse_unused(plan, task, &Vec::from_iter(matches.iter().map(|path| path.as_slice())))?;
         }
         let hashed = words.iter().filter_map(|word| self.ledger.versions.last_hashed(word)).collect();
 
@@ -449,12 +439,27 @@ impl StalenessCheck {
         self.specs.write(plan, &mut self.ledger, &self.fingerprinter.contents, request, draft)
     }
 
+    /// Waits for the outputs that the script's words and wildcards name, and for removed temporary inputs.
+    fn await_script_inputs(
+        &mut self,
+        plan: &Plan,
+        task: Id,
+        current: &CurrentTask,
+        script: &Rendered,
+        words: &[&[u8]],
+    ) -> Answer<()> {
+        await_writers(plan, task, words.iter().copied())?;
+        // Another task may have used up a temporary input since this one was examined.
+        let mut producers = current.removed_producers();
+        producers.extend(self.seen.await_wildcards(plan, &self.ledger, task, script)?);
+        let Some(&first) = producers.first() else { return Ok(()) };
+        self.revivals.note_wanted(task, producers);
+        Err(NoValue::Wait(first))
+    }
+
     /// Call it when the task is handed to a job.
     pub fn clear_side_files(&mut self, plan: &Plan, task: Id) {
-        if !std::mem::replace(&mut self.has_removed_old_side_files, true) {
-            side_files::remove_all_outdated(plan, &mut self.ledger);
-        }
-        plan.outputs(task).iter().for_each(|output| side_files::remove_own(plan, &self.ledger, task, &output.path));
+        self.side_files.before_start(plan, &mut self.ledger, task);
     }
 
     /// Looks at what an attempt of this run was seen to use, before its result is taken.
@@ -463,12 +468,9 @@ impl StalenessCheck {
         if let (Review::Sound, Some(trace)) = (&review, &result.ended.trace) {
             self.refuse_unused_in(plan, task, trace)?;
         }
-        // Another task may have used up a temporary input just before this one needed it.
         if matches!((&review, &result.ended.outcome), (Review::Sound, Outcome::Exited(_)))
-            && !self.lacked_temps.contains(&task)
-            && let Some(path) = note_used_up(plan, &self.ledger, task)
+            && let Some(path) = self.revivals.excuse_failure(plan, &self.ledger, task)
         {
-            self.lacked_temps.insert(task);
             self.fingerprinter.contents.forget_lists();
             return Ok(Review::TooEarly((*path).into()));
         }
@@ -479,6 +481,9 @@ impl StalenessCheck {
     pub fn discard(&mut self, plan: &Plan, task: Id, mut result: TaskResult, outcome: Outcome) {
         if result.succeeded() && self.ledger.confirm_lease().is_ok() {
             result.ended.leftovers = set_aside(&output_specs(plan, task, false).unwrap_or_default());
+        }
+        if let Some(trace) = result.ended.trace.as_ref().filter(|_| self.ledger.confirm_lease().is_ok()) {
+            self.side_files.after_discard(plan, &self.ledger, task, trace);
         }
         (result.ended.outcome, result.ended.outputs) = (outcome, Vec::new());
         self.ledger.add_result(result);
@@ -502,12 +507,7 @@ impl StalenessCheck {
         if let Some(trace) = result.ended.trace.as_ref().filter(|it| it.own.is_some() || !it.shared.is_empty()) {
             self.findings.advice.extend(self.seen.advice(plan, &self.ledger, task, trace));
         }
-        if !self.ledger.side_files.is_empty() {
-            let before = self.ledger.result(result.key).map(|it| it.ended.outputs).unwrap_or_default();
-            for now in &result.ended.outputs {
-                side_files::remove_outdated_by(plan, &self.ledger, now, before.iter().find(|it| it.path == now.path));
-            }
-        }
+        self.side_files.after_success(plan, &self.ledger, result);
         if result.ended.has_removed_temps && note_used_up(plan, &self.ledger, task).is_some() {
             self.fingerprinter.contents.forget_lists();
         }
@@ -527,7 +527,7 @@ impl StalenessCheck {
         let must_repeat = result.ended.changed_input.is_some() && plan.dag().has_reopened_dependency(task);
         self.note_done(plan, task, &result.ended.outputs);
         plan.finish(task, true);
-        self.revived.extend(must_repeat.then_some(task));
+        self.revivals.revive(must_repeat.then_some(task));
         self.ledger.add_result(result);
     }
 

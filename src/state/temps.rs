@@ -1,6 +1,6 @@
-//! Removes temporary outputs once all that use them are done.
+//! Removes temporary outputs once all that use them are done, and keeps track of those that are needed again.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ledger::Ledger;
 use super::ownership::is_as_written;
@@ -89,6 +89,53 @@ impl Temps {
             .get(&task)
             .is_some_and(|links| links.iter().any(|it| !goes_with_it(it) && FileMetadata::own(it).is_ok()))
     }
+}
+
+/// Which tasks need temporary files that have been removed, and which run again to bring them back.
+#[derive(Default)]
+pub(super) struct Revivals {
+    revived: FxHashSet<Id>,
+    /// Tasks that turned out to need such files as they were about to start, with those files' tasks.
+    wanted: FxHashMap<Id, Vec<Id>>,
+    /// Tasks that failed while a temporary input was gone, and have been given another go for that.
+    excused: FxHashSet<Id>,
+}
+
+impl Revivals {
+    pub fn revive(&mut self, producers: impl IntoIterator<Item = Id>) {
+        self.revived.extend(producers);
+    }
+
+    pub fn is_revived(&self, task: Id) -> bool {
+        self.revived.contains(&task)
+    }
+
+    pub fn note_done(&mut self, task: Id) {
+        self.revived.remove(&task);
+    }
+
+    pub fn note_wanted(&mut self, task: Id, producers: Vec<Id>) {
+        self.wanted.insert(task, producers);
+    }
+
+    /// What [`Revivals::note_wanted`] was told, less the tasks whose outputs are back.
+    pub fn take_wanted(&mut self, plan: &Plan, task: Id) -> Option<Vec<Id>> {
+        let mut producers = self.wanted.remove(&task)?;
+        producers.retain(|producer| has_removed_temps(plan, *producer));
+        Some(producers)
+    }
+
+    /// A temporary input that another task may have used up just before this one needed it. Answers only once.
+    pub fn excuse_failure(&mut self, plan: &Plan, ledger: &Ledger, task: Id) -> Option<Bytes> {
+        if self.excused.contains(&task) {
+            return None;
+        }
+        note_used_up(plan, ledger, task).inspect(|_| _ = self.excused.insert(task))
+    }
+}
+
+pub(super) fn has_removed_temps(plan: &Plan, task: Id) -> bool {
+    plan.outputs(task).iter().any(|output| plan.temp_files().is_removed(output))
 }
 
 /// Answers that are cached during one pass over the watched tasks.

@@ -83,7 +83,7 @@ impl UnusedCheck {
         // Each task of a step may have its own gather. Those from one place in the workflow get one error.
         let mut by_place = BTreeMap::<_, (Listing, Vec<UnusedOutput>)>::new();
         for gather in gathers {
-            let Reached { unused, is_undecided } = self.reached_by(context, &gather);
+            let Reached { unused, is_undecided } = self.reached_by(context, &gather, true);
             self.undecided.extend(is_undecided.then(|| gather.clone()));
             if !unused.is_empty() {
                 by_place.entry(gather.span.place()).or_insert((gather, Vec::new())).1.extend(unused);
@@ -110,7 +110,7 @@ impl UnusedCheck {
         let mut found: Option<(Listing, Vec<UnusedOutput>)> = None;
         for path in paths.iter().copied().map(Bytes::from).filter(is_suspect) {
             let gather = Listing { folder: path, search: None, span: plan.workflow.steps[step].span.clone() };
-            let unused = self.reached_by(context, &gather).unused;
+            let unused = self.reached_by(context, &gather, false).unused;
             if !unused.is_empty() {
                 found.get_or_insert((gather, Vec::new())).1.extend(unused);
             }
@@ -135,7 +135,7 @@ impl UnusedCheck {
     }
 
     /// Also turns the outputs that `--keep` names into sources.
-    fn reached_by(&mut self, context: &mut CheckContext, gather: &Listing) -> Reached {
+    fn reached_by(&mut self, context: &mut CheckContext, gather: &Listing, is_declared: bool) -> Reached {
         let dropped = self.dropped.get_or_init(|| DroppedOutputs::find(context));
         let (plan, policy, inherited, ledger) = (context.plan, context.policy, context.inherited, &mut *context.ledger);
         let (mut reached, mut other_workflows) = (Reached::default(), OtherWorkflows::default());
@@ -154,7 +154,9 @@ impl UnusedCheck {
                 self.kept += 1;
             } else {
                 let can_be_cleaned = has_failed
-                    || !overlap.is_named && result.job.is_some() && !other_workflows.have(plan, ledger, &result);
+                    || !(is_declared && overlap.is_named)
+                        && result.job.is_some()
+                        && !other_workflows.have(plan, ledger, &result);
                 let (path, task) = (overlap.path.clone(), result.name);
                 reached.unused.push(UnusedOutput { path, task, has_failed, can_be_cleaned });
             }

@@ -17,6 +17,7 @@ mod messages;
 mod oracle;
 mod ownership;
 mod processes;
+mod seen_outputs;
 mod sharing;
 mod sources;
 mod staleness;

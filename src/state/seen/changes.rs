@@ -8,12 +8,16 @@ use bstr::BString;
 use super::folders::FolderCache;
 use super::writers::outputs_matching;
 use crate::lang::{Bytes, Id};
-use crate::plan::{Output, Plan, services, within};
-use crate::record::{FileMetadata, Matches, ReadSet, Script, Seen, Stamp, is_cache, is_index, join};
+use crate::plan::{Output, Plan, as_base, services, within};
+use crate::record::{
+    FileKind, FileMetadata, Matches, ReadSet, Script, Seen, Stamp, Wildcard, Written, is_cache, is_index, join,
+};
 use crate::state::ledger::Ledger;
 use crate::state::reason::Reason;
-use crate::state::side_files::is_clutter_for;
+use crate::state::side_files::{is_clutter_for, is_index_of_output};
 use crate::state::stamps::stamp_of;
+
+const MOST_LOOKED_UP_SINGLY: usize = 16;
 
 #[derive(Clone, Default)]
 pub struct SeenChanges {
@@ -57,6 +61,24 @@ fn is_in_project(path: &[u8]) -> bool {
     !path.starts_with(b"/") && !path.starts_with(b"../")
 }
 
+/// What the wildcard would match in the temporary outputs that have been removed, by the paths within its folder.
+fn removed_matches(plan: &Plan, wildcard: &Wildcard) -> Vec<BString> {
+    let bases = Vec::from_iter(plan.symlinks().spellings(&wildcard.folder).map(|folder| as_base(&folder)));
+    let match_for = |path: &[u8], is_folder: bool| {
+        let inner = bases.iter().find_map(|base| path.strip_prefix(&base[..]))?;
+        let has_right_kind = |name: &&[u8]| is_folder || *name != inner || !wildcard.pattern.ends_with(b"/");
+        wildcard.match_above(inner).filter(has_right_kind).map(BString::from)
+    };
+    let mut names = Vec::new();
+    for written in outputs_matching(plan, wildcard).iter().filter_map(|output| plan.temp_files().record_of(output)) {
+        let files = written.files().map(|(path, stamp)| (path, stamp.kind == FileKind::Folder));
+        for (path, is_folder) in files.chain(written.entries.is_some().then(|| (written.path.clone(), true))) {
+            names.extend(plan.symlinks().spellings_of_place(&path).find_map(|it| match_for(&it, is_folder)));
+        }
+    }
+    names
+}
+
 impl<'a> SetComparison<'a> {
     pub fn new(
         plan: &'a Plan,
@@ -78,15 +100,19 @@ impl<'a> SetComparison<'a> {
         if let Some(seen) = set.files.iter().find(|seen| self.has_changed(seen, &mut changes.archived)) {
             return SeenChanges::of_file(seen.path.clone());
         }
-        let appeared =
-            |path: &BString, how: &str| Change { path: path.clone(), reason: Reason::Seen(format!("{path} {how}")) };
-        let missed = set.missing.iter().find(|path| self.has_appeared(path));
-        let is_shadow = |path: &&BString| self.plan.all_outputs().covering(path).is_none() && self.has_appeared(path);
-        changes.changed = (missed.map(|path| appeared(path, "has appeared, and it looked for that"))).or_else(|| {
-            Some(appeared(set.not_in_bin.iter().find(is_shadow)?, "takes the place of a program that it ran"))
-        });
-        changes.changed = changes.changed.or_else(|| set.wildcards.iter().find_map(|it| self.change_in_matches(it)));
+        changes.changed =
+            self.appeared_in(set).or_else(|| set.wildcards.iter().find_map(|it| self.change_in_matches(it)));
         changes
+    }
+
+    /// A file that was not there for the task, and now is.
+    fn appeared_in(&self, set: &ReadSet) -> Option<Change> {
+        let change = |path: &BString, how| Change { path: path.clone(), reason: Reason::Seen(format!("{path} {how}")) };
+        if let Some(path) = set.missing.iter().find(|path| self.has_appeared(path)) {
+            return Some(change(path, "has appeared, and it looked for that"));
+        }
+        let is_shadow = |path: &&BString| self.plan.all_outputs().covering(path).is_none() && self.has_appeared(path);
+        Some(change(set.not_in_bin.iter().find(is_shadow)?, "takes the place of a program that it ran"))
     }
 
     /// Asks about many paths at once. One that a task writes may have been looked at before it was written.
@@ -95,8 +121,12 @@ impl<'a> SetComparison<'a> {
         let (outputs, mut wanted) = (self.plan.all_outputs(), Vec::<Bytes>::new());
         for path in paths {
             let is_output = outputs.covering(path).is_some();
-            is_output.then(|| self.plan.sources.forget(path));
-            wanted.extend((set.count() > 16 && (is_output || !self.is_for_outputs)).then(|| path.as_slice().into()));
+            if is_output {
+                self.plan.sources.forget(path);
+            }
+            if set.count() > MOST_LOOKED_UP_SINGLY && (is_output || !self.is_for_outputs) {
+                wanted.push(path.as_slice().into());
+            }
         }
         if !wanted.is_empty() {
             self.plan.sources.look_up_all(wanted.iter());
@@ -131,9 +161,14 @@ impl<'a> SetComparison<'a> {
             (Some(now), _) => {
                 !stamp_of(self.ledger, path, &now, Some(stamp)).is_ok_and(|now| now.content == stamp.content)
             }
-            (None, Some(output)) => !self.removed_stamp(&output, path).is_some_and(|was| {
-                was.content == stamp.content || stamp.is_sampled && was.stat.looks_like(&stamp.stat)
-            }),
+            (None, Some(output)) => match self
+                .removed_stamp(&output, path)
+                .or_else(|| self.dangling_stamp(&output, path))
+            {
+                Some(was) => was.content != stamp.content && !(stamp.is_sampled && was.stat.looks_like(&stamp.stat)),
+                // A side file in a folder goes with that.
+                None => !is_clutter_for(plan, self.ledger, self.task, path, false),
+            },
             (None, None) if side.is_some() || !is_in_project(path) => false,
             // Without its module or its tool, a script does something else.
             (None, None) if Script::is_code(path) || within(&plan.bin.path, path).is_some() => true,
@@ -146,7 +181,19 @@ impl<'a> SetComparison<'a> {
 
     /// For a file that is, or lay in, a temporary output which has been removed.
     fn removed_stamp(&self, output: &Output, path: &[u8]) -> Option<Stamp> {
-        let (written, (_, path)) = (self.plan.temp_files().record_of(output)?, self.plan.all_outputs().locate(path)?);
+        self.stamp_in(&*self.plan.temp_files().record_of(output)?, path)
+    }
+
+    /// For an output that links to a source which has been archived.
+    fn dangling_stamp(&self, output: &Output, path: &[u8]) -> Option<Stamp> {
+        FileMetadata::fresh(path).filter(FileMetadata::is_broken_link)?;
+        let outputs = self.ledger.result(self.plan.key(output.task))?.ended.outputs;
+        self.stamp_in(outputs.iter().find(|written| *written.path == *output.path)?, path)
+    }
+
+    /// `path` is the output, or lies in it.
+    fn stamp_in(&self, written: &Written, path: &[u8]) -> Option<Stamp> {
+        let (_, path) = self.plan.all_outputs().locate(path)?;
         let Some(inner) = within(&written.path, &path) else { return Some(written.stamp) };
         let entries = written.entries.as_ref()?;
         Some(entries[entries.binary_search_by(|entry| entry.path.as_slice().cmp(inner)).ok()?].stamp)
@@ -158,6 +205,7 @@ impl<'a> SetComparison<'a> {
         match outputs.covering(path) {
             Some(output) => self.comes_before(output) && !is_clutter_for(self.plan, self.ledger, self.task, path, true),
             None if outputs.has_any_in(path) => outputs.inside(path).any(|output| self.comes_before(output)),
+            None if is_index_of_output(self.plan, path) => false,
             None if self.is_for_outputs && self.ledger.side_files.get(path).is_none() => false,
             None => {
                 !is_for_outputs && !is_cache(path) && !is_clutter_for(self.plan, self.ledger, self.task, path, true)
@@ -178,19 +226,9 @@ impl<'a> SetComparison<'a> {
 
     /// With the temporary outputs that have been removed.
     fn current_matches(&mut self, matches: &Matches) -> Vec<BString> {
-        let (plan, wildcard) = (self.plan, &matches.wildcard);
-        let mut names = self.folders.expand(plan, wildcard);
-        for output in if plan.temp_files().has_removed() { outputs_matching(plan, wildcard) } else { Vec::new() } {
-            for (path, _) in plan.temp_files().record_of(&output).iter().flat_map(|written| written.files()) {
-                let name_in = |folder: Bytes| {
-                    let name_of = |path: Bytes| {
-                        let inner = if *folder == *b"." { Some(&*path) } else { within(&folder, &path) };
-                        Some(BString::from(wildcard.match_above(inner?)?))
-                    };
-                    plan.symlinks().spellings_of_place(&path).find_map(name_of)
-                };
-                names.extend(plan.symlinks().spellings(&wildcard.folder).find_map(name_in));
-            }
+        let mut names = self.folders.expand(self.plan, &matches.wildcard);
+        if self.plan.temp_files().has_removed() {
+            names.extend(removed_matches(self.plan, &matches.wildcard));
         }
         names.sort_unstable();
         names.dedup();
@@ -207,10 +245,13 @@ impl<'a> SetComparison<'a> {
             reason: Reason::Seen(format!("{path} {how} {wildcard}, which it used")),
             path,
         };
-        // A folder that is gone as a whole has been archived.
-        let may_have_lost = || !is_for_outputs && self.now(&wildcard.folder).is_some();
+        // A folder that is gone as a whole has been archived, unless a step used to fill it.
+        let is_lost = |path: &BString| {
+            let was_output = || !self.plan.writers().likely_steps(&path.as_slice().into()).is_empty();
+            !is_for_outputs && (self.now(&wildcard.folder).is_some() || was_output())
+        };
         (missing_from(&now, names).map(|path| change("is new among", path)))
-            .or_else(|| missing_from(names, &now).filter(|_| may_have_lost()).map(|path| change("is gone from", path)))
+            .or_else(|| missing_from(names, &now).filter(is_lost).map(|path| change("is gone from", path)))
     }
 
     /// The set as the task would have it if it ran now.

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use bstr::BString;
+use bstr::{BStr, BString};
 use rustc_hash::FxHashMap;
 
 use crate::lang::Id;
 use crate::plan::{Plan, path_and_folders};
-use crate::record::{FolderNames, Wildcard, Written, folder_of, join, name_of, names_in};
+use crate::record::{FolderNames, Wildcard, Written, as_path, folder_of, join, name_of, names_in};
 
 /// By the spelling that has no link in it.
 #[derive(Default)]
@@ -27,15 +27,12 @@ impl FolderCache {
             return;
         }
         for output in plan.outputs(task).iter() {
-            let folder = self.0.get_mut(&key_of(plan, folder_of(&output.path)));
-            folder.map(|names| Rc::make_mut(names).remove(bstr::BStr::new(name_of(&output.path))));
+            if let Some(names) = self.siblings_of(plan, &output.path) {
+                names.remove(BStr::new(name_of(&output.path)));
+            }
         }
         for written in written {
-            self.note_path(
-                plan,
-                &written.path,
-                written.entries.is_some() || crate::record::as_path(&written.path).is_dir(),
-            );
+            self.note_path(plan, &written.path, written.entries.is_some() || as_path(&written.path).is_dir());
             for (path, _) in written.files().filter(|_| written.entries.is_some()) {
                 let inner = path_and_folders(&path).skip(1).take_while(|folder| folder.len() >= written.path.len());
                 inner.for_each(|folder| drop(self.0.remove(&key_of(plan, folder))));
@@ -45,9 +42,18 @@ impl FolderCache {
 
     /// For a file or folder that has been made.
     pub fn note_path(&mut self, plan: &Plan, path: &[u8], is_folder: bool) {
-        for made in path_and_folders(path).filter(|_| !self.0.is_empty()).collect::<Vec<_>>() {
-            let names = self.0.get_mut(&key_of(plan, folder_of(made)));
-            names.map(|names| Rc::make_mut(names).insert(name_of(made).into(), is_folder || made != path));
+        if self.0.is_empty() {
+            return;
         }
+        for made in path_and_folders(path) {
+            if let Some(names) = self.siblings_of(plan, made) {
+                names.insert(name_of(made).into(), is_folder || made != path);
+            }
+        }
+    }
+
+    /// The names in the folder that holds `path`, if that has been listed.
+    fn siblings_of(&mut self, plan: &Plan, path: &[u8]) -> Option<&mut FolderNames> {
+        self.0.get_mut(&key_of(plan, folder_of(path))).map(Rc::make_mut)
     }
 }

@@ -18,7 +18,7 @@ use crate::config::SettingValues;
 use crate::lang::eval::{Answer, NoValue};
 use crate::lang::{Diagnostic, Id, Setting, Value};
 use crate::plan::{Plan, Rendered};
-use crate::record::{Digest, Matches, Outcome, ReadSet, TaskResult, Trace, Variable};
+use crate::record::{Digest, Matches, Outcome, ReadSet, TaskResult, Trace, Variable, Wildcard, join};
 pub use changes::SeenChanges;
 use changes::SetComparison;
 use folders::FolderCache;
@@ -57,7 +57,15 @@ pub fn is_watched(settings: &SettingValues) -> bool {
 
 /// The record's trace, unless watching has been turned off since.
 pub fn trace_of<'a>(plan: &Plan, task: Id, record: &'a TaskResult) -> Option<&'a Trace> {
-    record.ended.trace.as_ref().filter(|_| plan.task_settings(task).is_ok_and(|it| is_watched(&it.values)))
+    record.ended.trace.as_ref().filter(|_| is_task_watched(plan, task))
+}
+
+fn is_task_watched(plan: &Plan, task: Id) -> bool {
+    plan.task_settings(task).is_ok_and(|it| is_watched(&it.values))
+}
+
+fn input_wildcards(script: &Rendered) -> impl Iterator<Item = &Wildcard> {
+    script.wildcards.iter().filter(|(_, is_input)| *is_input).map(|(wildcard, _)| wildcard)
 }
 
 fn remember<T>(cache: &mut FxHashMap<(Digest, usize), Rc<T>>, key: (Digest, usize), value: &Rc<T>) {
@@ -83,7 +91,9 @@ impl SeenReads {
             return known.clone();
         }
         let writers = Rc::new(WriterSearch::new(plan, ledger, task, &self.ended_after).run(set));
-        key.into_iter().filter(|_| !writers.is_for_one_task).for_each(|key| remember(&mut self.writers, key, &writers));
+        if let Some(key) = key.filter(|_| !writers.is_for_one_task) {
+            remember(&mut self.writers, key, &writers);
+        }
         writers
     }
 
@@ -102,9 +112,11 @@ impl SeenReads {
     /// Before the task starts, waits for the tasks whose outputs its script's wildcards would match. Gives those whose
     /// outputs among them are temporary, and have been removed.
     pub fn await_wildcards(&mut self, plan: &Plan, ledger: &Ledger, task: Id, script: &Rendered) -> Answer<Vec<Id>> {
-        let wildcards = script.wildcards.iter().filter(|(_, is_input)| *is_input).map(|(wildcard, _)| wildcard.clone());
-        let wildcards =
-            wildcards.map(|wildcard| Matches { wildcard, names: Vec::new(), is_for_outputs: false }).collect();
+        if !is_task_watched(plan, task) {
+            return Ok(Vec::new());
+        }
+        let unmatched = |it: &Wildcard| Matches { wildcard: it.clone(), names: Vec::new(), is_for_outputs: false };
+        let wildcards = input_wildcards(script).map(unmatched).collect();
         let listed = self.listed_too_early.get(&plan.step_of(task)).cloned().unwrap_or_default();
         let set = ReadSet { wildcards, listed, ..ReadSet::default() };
         if set.count() == 0 {
@@ -113,6 +125,15 @@ impl SeenReads {
         let writers = self.writers_of(plan, ledger, task, Some(set.id()), &set);
         writers.await_all(plan, task)?;
         Ok(writers.hold_temps(plan, task))
+    }
+
+    /// What the script's wildcards match now.
+    pub fn matches_of(&mut self, plan: &Plan, task: Id, script: &Rendered) -> Vec<BString> {
+        let mut paths = Vec::new();
+        for wildcard in input_wildcards(script).filter(|_| is_task_watched(plan, task)) {
+            paths.extend(self.folders.expand(plan, wildcard).iter().map(|name| join(&wildcard.folder, name)));
+        }
+        paths
     }
 
     /// For a task that must run: keeps the temporary outputs that it used last time. Gives the tasks of those that
@@ -170,11 +191,8 @@ impl SeenReads {
         let trace = result.ended.trace.as_ref().filter(|_| may_differ)?;
         let sets: Vec<Rc<ReadSet>> = trace.set_ids().filter_map(|id| ledger.read_set(id)).collect();
         let mut comparison = SetComparison::new(plan, ledger, &mut self.folders, task, true);
-        sets.iter()
-            .map(|set| &**set)
-            .chain(trace.own.as_deref())
-            .find_map(|set| comparison.run(set).changed)
-            .map(|it| it.path)
+        let mut sets = sets.iter().map(|set| &**set).chain(trace.own.as_deref());
+        Some(sets.find_map(|set| comparison.run(set).changed)?.path)
     }
 
     /// The `input` lines that would declare what the attempt used of other steps, each only once in a run.
@@ -210,19 +228,16 @@ impl SeenReads {
         // A result of this run is not repeated for a source that was edited since, or the run might never end.
         if record.attempt.run == ledger.own_number() && record.ended.outcome != Outcome::Continues {
             let all = self.writers_in(plan, ledger, task, trace);
-            return self
-                .changed_meanwhile(plan, ledger, task, record, &all)
-                .map(SeenChanges::of_file)
-                .unwrap_or_default();
+            let changed = self.changed_meanwhile(plan, ledger, task, record, &all);
+            return changed.map(SeenChanges::of_file).unwrap_or_default();
         }
         let mut all = SeenChanges::default();
         for id in trace.set_ids() {
             all.add(&self.changes_in(plan, ledger, task, id));
         }
-        trace
-            .own
-            .iter()
-            .for_each(|own| all.add(&SetComparison::new(plan, ledger, &mut self.folders, task, false).run(own)));
+        if let Some(own) = &trace.own {
+            all.add(&SetComparison::new(plan, ledger, &mut self.folders, task, false).run(own));
+        }
         all
     }
 

@@ -10,6 +10,7 @@ use crate::lang::eval::{Answer, NoValue};
 use crate::plan::{DagNodeKind, NodeState, Output, Plan, services};
 use crate::record::{ReadSet, Wildcard, is_index, join};
 use crate::state::ledger::Ledger;
+use crate::state::temps::has_removed_temps;
 
 #[derive(Default)]
 pub struct SetWriters {
@@ -77,8 +78,7 @@ impl SetWriters {
     /// Keeps the temporary outputs until `task` is done. Gives the tasks of those that have been removed already.
     pub fn hold_temps(&self, plan: &Plan, task: Id) -> Vec<Id> {
         self.temps.iter().for_each(|writer| plan.hold_temps_for(task, *writer));
-        let is_removed = |writer: &Id| plan.outputs(*writer).iter().any(|it| plan.temp_files().is_removed(it));
-        self.temps.iter().copied().filter(is_removed).collect()
+        self.temps.iter().copied().filter(|writer| has_removed_temps(plan, *writer)).collect()
     }
 }
 
@@ -119,6 +119,12 @@ impl<'a> WriterSearch<'a> {
     }
 
     pub fn run(mut self, set: &ReadSet) -> SetWriters {
+        self.add_read(set);
+        self.add_looked_for(set);
+        self.finish()
+    }
+
+    fn add_read(&mut self, set: &ReadSet) {
         let plan = self.plan;
         let links = set.files.iter().filter(|seen| seen.stamp.kind.is_symlink());
         plan.symlinks().follow(links.map(|seen| seen.path[..].into()).collect());
@@ -135,6 +141,10 @@ impl<'a> WriterSearch<'a> {
                 _ => self.add_unknown(path, false),
             }
         }
+    }
+
+    fn add_looked_for(&mut self, set: &ReadSet) {
+        let (plan, outputs) = (self.plan, self.plan.all_outputs());
         for path in &set.missing {
             outputs.covering(path).into_iter().for_each(|output| self.add(output, path, Look::Missed));
             if outputs.has_any_in(path) {
@@ -151,14 +161,19 @@ impl<'a> WriterSearch<'a> {
             inside.filter(|it| plan.dag()[it.task].is_wanted).for_each(|output| self.add(output, folder, Look::Listed));
             self.add_unknown(folder, true);
         }
-        self.found.outputs = outputs.all().len();
+    }
+
+    fn finish(mut self) -> SetWriters {
+        let plan = self.plan;
+        self.found.outputs = plan.all_outputs().all().len();
         self.found.temps.sort_unstable();
         self.found.temps.dedup();
         for node in self.awaited.iter().filter(|node| plan.step_of(**node) != self.step) {
             plan.followers.note(plan.step_of(*node), self.step);
         }
-        let awaited = self.awaited;
-        self.found.pending.iter_mut().for_each(|pending| pending.barrier = plan.barrier(self.task, awaited.clone()));
+        if let Some(pending) = &mut self.found.pending {
+            pending.barrier = plan.barrier(self.task, self.awaited);
+        }
         self.found
     }
 

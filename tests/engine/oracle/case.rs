@@ -10,10 +10,12 @@ use tempfile::TempDir;
 
 use super::features::Feature;
 use super::files;
-use super::model::{Model, Task, Way};
-use crate::common::{Project, Ran};
+use super::model::{Model, Task};
+use super::text::{FAILING, Form};
+use crate::common::{Project, Ran, Running};
 
 const ROUNDS: usize = 6;
+const TOO_EARLY: &str = "before that was ready";
 
 pub struct Case {
     pub random: Rng,
@@ -27,6 +29,8 @@ pub struct Case {
     far_away: Option<TempDir>,
     places: u32,
     round: usize,
+    /// The step whose tasks fail.
+    failing: Option<usize>,
     /// Shown if the seed fails.
     story: Vec<String>,
 }
@@ -47,6 +51,7 @@ impl Case {
             far_away,
             places: 0,
             round: 0,
+            failing: None,
             story,
         }
     }
@@ -96,12 +101,21 @@ impl Case {
     }
 
     pub fn flow(&mut self, arguments: &str) -> Ran {
-        let ran = self.project.flow(arguments);
+        let ran = self.flow_in(&self.project, arguments);
         self.tell(format!("  flow {arguments}: status {}", ran.status));
-        if ran.status != 0 {
+        if ran.text().contains(TOO_EARLY) {
+            self.note(Feature::LookedTooEarly);
+        }
+        if ran.status != 0 || ran.text().contains(TOO_EARLY) {
             self.story.extend(ran.text().lines().map(|line| format!("      {line}")));
         }
         ran
+    }
+
+    fn flow_in(&self, project: &Project, arguments: &str) -> Ran {
+        let mut command = project.command(arguments);
+        command.env("FLAVOUR", self.model.flavour()).envs(self.failing.map(|step| (FAILING, step.to_string())));
+        Running::start(command).wait()
     }
 
     pub fn workflow(&self) -> String {
@@ -112,10 +126,12 @@ impl Case {
     fn stumble(&mut self, afresh: &Project) -> Vec<Task> {
         let step = self.random.usize(..self.model.steps.len());
         self.tell(format!("  s{step} fails"));
-        self.project.write(format!("fail/s{step}/now"), "");
+        self.project.write("fail/none", "");
+        self.failing = Some(step);
         let stumbled = self.run(afresh);
+        self.failing = None;
         assert!(stumbled.status <= 1, "{}", stumbled.text());
-        let names = self.project.bash("cat fail/*/*; rm -r fail").succeeds().stdout;
+        let names = self.project.bash("cat fail/*; rm -r fail").succeeds().stdout;
         let names: Vec<String> = names.lines().map(Into::into).collect();
         let failed: Vec<Task> = self.model.tasks().into_iter().filter(|it| names.contains(&it.name())).collect();
         for task in &failed {
@@ -128,7 +144,14 @@ impl Case {
     }
 
     fn run_and_compare(&mut self, afresh: &Project) {
+        let old_indexes = files::indexes(&self.project);
         self.run(afresh).succeeds();
+        for (path, now) in files::indexes(&self.project) {
+            if old_indexes.get(&path).is_some_and(|old| *old != now) {
+                let is_output = path.starts_with("out/");
+                self.note(if is_output { Feature::IndexOfOutputRenewed } else { Feature::IndexOfSourceRenewed });
+            }
+        }
         self.flow(&format!("run {}", self.workflow())).succeeds().says("nothing ran");
         assert_eq!(self.project.take_ran(), crate::NOTHING);
         let [results, expected] = [&self.project, afresh].map(|it| files::results(&self.model, it, &self.real_tasks));
@@ -136,9 +159,7 @@ impl Case {
         assert_eq!(results, expected);
         // A lossy gather could hide that it took too much.
         for task in self.model.tasks().into_iter().filter(|task| self.real_tasks.contains(&task.name())) {
-            for (step, _) in
-                self.model.steps[task.step].reads.iter().filter(|it| matches!(it.1, Way::Folder | Way::Glob))
-            {
+            for (step, _) in self.model.steps[task.step].reads.iter().filter(|it| it.1.takes_folder()) {
                 let names = files::names_in(&self.project.path(format!("out/s{step}")));
                 let is_stray = |name: &&String| !self.real_tasks.contains(&format!("s{step}/{name}"));
                 assert_eq!(names.iter().find(is_stray), None, "it was gathered from out/s{step}");
@@ -159,9 +180,9 @@ impl Case {
 
     fn run_afresh(&mut self) -> Project {
         let afresh = Project::empty();
-        files::write(&self.model, &afresh);
+        files::write(&self.model, &afresh, Form::FullyDeclared);
         self.model.samples.iter().for_each(|sample| _ = afresh.write(sample.path(), sample.content.to_string()));
-        afresh.flow(&format!("run {}", self.workflow())).succeeds();
+        self.flow_in(&afresh, &format!("run {}", self.workflow())).succeeds();
         let before = mem::replace(&mut self.real_tasks, afresh.take_ran());
         for task in self.model.tasks_where(|step| step.fans_out) {
             let maker = Task { step: task.step - 1, part: None, ..task };
@@ -179,7 +200,7 @@ impl Case {
         let allowed = self.model.may_run(&self.touched);
         // Each step may bring a refusal to light, and so may the sources.
         for _ in 0..self.model.steps.len() + 2 {
-            files::write(&self.model, &self.project);
+            files::write(&self.model, &self.project, Form::AsModelled);
             let ran = self.flow(&format!("run {}", self.workflow()));
             let names = self.project.take_ran();
             self.tell(format!("  ran {}", names.join(" ")));
@@ -205,7 +226,9 @@ impl Case {
     }
 
     fn is_for_want_of_source(&self, ran: &Ran, task: Task) -> bool {
-        self.model.lacks_source(task) && ran.text().contains("does not exist, and no step writes it")
+        let text = ran.text();
+        self.model.lacks_source(task) && text.contains("does not exist, and no step writes it")
+            || self.model.lacks_source_unawares(task) && text.contains("No such file")
     }
 
     fn clean(&mut self, refused: &Ran, afresh: &Project) {
@@ -218,7 +241,11 @@ impl Case {
             let is_made = afresh.exists(path) || self.real_tasks.iter().any(|name| *path == format!("out/{name}"));
             assert!(!is_made, "the workflow still makes {path}");
         }
-        let kinds = [("the folder ", Feature::FolderGatherRefused), ("the pattern ", Feature::GlobGatherRefused)];
+        let kinds = [
+            ("the folder ", Feature::FolderGatherRefused),
+            ("the pattern ", Feature::GlobGatherRefused),
+            ("this step uses ", Feature::UndeclaredGatherRefused),
+        ];
         kinds.into_iter().filter(|(words, _)| text.contains(words)).for_each(|(_, feature)| self.note(feature));
         if refused.status == 1 {
             self.note(Feature::RefusedDuringRun);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::case::Case;
 use super::features::Feature;
-use super::files::{self, LARGE};
-use super::model::{Product, Sample, Step, Task};
+use super::files::{self, LARGE, MOST_MATCHES};
+use super::model::{EXTRAS, Extra, Product, Sample, Step, Task};
 
 const BY_HAND: &str = "edited\n";
 
@@ -27,7 +27,7 @@ impl Case {
             return self.edit_large();
         }
         let (step, row) = (self.random.usize(..self.model.steps.len()), self.random.usize(..self.model.samples.len()));
-        match self.random.u8(..24) {
+        match self.random.u8(..32) {
             0 | 1 => {
                 self.model.param += 1;
                 self.touch(Feature::ParamChanged, self.model.tasks_where(|step| step.uses_param));
@@ -68,8 +68,38 @@ impl Case {
             18 | 19 => self.move_output(),
             20 => self.move_results(),
             21 => self.debug(),
+            22..=28 => self.edit_extra(),
+            29 => {
+                let own = &mut self.model.steps[step];
+                if own.reads.iter().any(|read| !read.1.is_declared()) || !own.extras.is_empty() {
+                    own.declares_all ^= true;
+                    self.touch(Feature::DeclarationsChanged, self.model.tasks_of(step));
+                }
+            }
             _ => self.archive(row),
         }
+    }
+
+    fn edit_extra(&mut self) {
+        // Mostly one that is in use. A wildcard can change in more ways than the others.
+        let weighted = |extra: &Extra| [*extra].repeat(if *extra == Extra::Wildcard { 8 } else { 4 });
+        let used = self.model.steps.iter().flat_map(|step| &step.extras).flat_map(weighted);
+        let extra = self.random.choice(Vec::from_iter(used.chain(EXTRAS))).unwrap();
+        let users = self.model.tasks_where(|step| step.extras.contains(&extra));
+        if extra == Extra::Wildcard && self.random.u8(..3) > 0 {
+            let (name, names) = (self.random.u8(..MOST_MATCHES), &mut self.model.extra_files);
+            let was_there = names.remove(&name);
+            names.extend((!was_there).then_some(name));
+            return self.touch(if was_there { Feature::MatchRemoved } else { Feature::MatchAdded }, users);
+        }
+        self.model.extra_versions[extra as usize] += 1;
+        let feature = match extra {
+            Extra::File => Feature::ExtraFileChanged,
+            Extra::Wildcard => Feature::MatchChanged,
+            Extra::Tool => Feature::ToolChanged,
+            Extra::Variable => Feature::VariableChanged,
+        };
+        self.touch(feature, users);
     }
 
     fn touch(&mut self, feature: Feature, tasks: Vec<Task>) {
@@ -195,7 +225,7 @@ impl Case {
     fn debug(&mut self) {
         let Some(task) = self.pick(|_| true) else { return };
         let (path, before) = (task.output(), files::content(&self.project.path(task.output())));
-        let ran = self.project.bash(&format!("TRIAL=yes flow debug {path} --run"));
+        let ran = self.project.bash(&format!("TRIAL=yes FLAVOUR={} flow debug {path} --run", self.model.flavour()));
         self.tell(format!("  flow debug {path} --run: {}", ran.text()));
         assert!(ran.status <= 2, "{}", ran.text());
         assert_eq!(files::content(&self.project.path(&path)), before, "debugging changed {path}");

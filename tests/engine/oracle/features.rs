@@ -15,14 +15,17 @@ features! {
     // Of a task that ran again after an edit.
     Temp, FolderOutput, AbsoluteLink, RelativeLink, LinkToTemp, LinkToFolder, HardLink, Chain, FileService,
     FolderService, FanOutByGlob, FanOutByLines, ReadThroughFolderLink, ReadThroughFileLink, GatherByFolder, GatherByGlob,
+    UndeclaredLiteralPath, UndeclaredBuiltPath, UndeclaredWildcard, UndeclaredWildcardAfterCd, UndeclaredListing,
+    UndeclaredTemp, UndeclaredFanOut, UndeclaredLink, UndeclaredFolder,
     // Edits.
     ParamChanged, ParamInBranchChanged, ResourceChanged, ScriptChanged, SetupChanged, SourceChanged, RowAdded,
     RowDropped, RowsShuffled, OutputRemoved, EmptyFolderInSource, EmptyFolderOfOutputRemoved, OutputEdited,
     EditedAfterSnapshot, FileMoved, FolderMoved, ResultsMoved, Debugged, LargeTouched, LargeReplaced, LargeEdited,
+    ExtraFileChanged, MatchChanged, MatchAdded, MatchRemoved, ToolChanged, VariableChanged, DeclarationsChanged,
     // What a run met with.
     ResultsBehindLink, ResultsOnOtherFileSystem, EditDefended, HalfOutput, HalfOutputOfDroppedRow, PartsGrew,
     PartsShrank, FolderGatherRefused, GlobGatherRefused, RefusedDuringRun, RanWithoutSource, SourceNeeded,
-    SourceBroughtBack,
+    SourceBroughtBack, LookedTooEarly, UndeclaredGatherRefused, IndexOfSourceRenewed, IndexOfOutputRenewed,
 }
 
 impl Feature {

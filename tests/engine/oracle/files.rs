@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use super::model::{Model, Way};
-use super::text;
+use super::model::{Extra, Model, Way};
+use super::text::{self, Form};
 use crate::common::Project;
 
 pub const LARGE: &str = "large.bin";
+pub const MOST_MATCHES: u8 = 3;
 const LARGE_SIZE: u64 = (64 << 20) + 4096;
 /// Between two of the blocks that flow samples.
 const LARGE_MARK: u64 = 35 << 20;
@@ -28,8 +29,9 @@ pub fn write_large(path: &Path, version: u8) -> File {
 }
 
 /// Writes the small files anew, so their times change in every round. Archived sources are left out.
-pub fn write(model: &Model, project: &Project) {
-    project.write("w.flow", text::workflow(model));
+pub fn write(model: &Model, project: &Project, form: Form) {
+    project.write("w.flow", text::workflow(model, form));
+    write_extras(model, project);
     project.write("samples.csv", model.samples.iter().fold("id\n".to_owned(), |text, it| format!("{text}{}\n", it.id)));
     for sample in model.samples.iter().filter(|sample| !sample.is_archived) {
         project.write(sample.path(), sample.content.to_string());
@@ -59,9 +61,36 @@ pub fn write(model: &Model, project: &Project) {
     }
 }
 
+fn write_extras(model: &Model, project: &Project) {
+    let version = |extra: Extra| model.extra_versions[extra as usize];
+    project.write("notes/readme", version(Extra::File).to_string());
+    project.write("bin/stamp", format!("#!/bin/sh\necho {}\n", version(Extra::Tool)));
+    fs::set_permissions(project.path("bin/stamp"), fs::Permissions::from_mode(0o755)).unwrap();
+    project.write("extra/unmatched.md", "");
+    for name in 0..MOST_MATCHES {
+        let path = format!("extra/{name}.txt");
+        if model.extra_files.contains(&name) {
+            project.write(path, version(Extra::Wildcard).to_string());
+        } else if project.exists(&path) {
+            project.remove(&path);
+        }
+    }
+}
+
+/// The content of each index, by its path.
+pub fn indexes(project: &Project) -> BTreeMap<String, String> {
+    let folders = ["in", "notes", "extra"].map(String::from).into_iter();
+    let folders = folders.chain(names_in(&project.path("out")).into_iter().map(|name| format!("out/{name}")));
+    let paths =
+        folders.flat_map(|it| names_in(&project.path(&it)).into_iter().map(move |name| format!("{it}/{name}.idx")));
+    paths.filter_map(|path| Some((path.clone(), content(&project.path(path))?))).collect()
+}
+
+/// Less the indexes.
 pub fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.retain(|name| !name.ends_with(".idx"));
     names.sort();
     names
 }

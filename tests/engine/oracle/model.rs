@@ -33,7 +33,27 @@ pub enum Way {
     FileLink,
     Folder,
     Glob,
+    // The rest are only in the script.
+    LiteralPath,
+    /// It is put together in the shell, so the script's words don't show it.
+    BuiltPath,
+    Wildcard,
+    WildcardAfterCd,
+    Listing,
 }
+
+/// A source that only the script has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extra {
+    File,
+    /// Over a folder that gains and loses files.
+    Wildcard,
+    /// In `bin`.
+    Tool,
+    Variable,
+}
+
+pub const EXTRAS: [Extra; 4] = [Extra::File, Extra::Wildcard, Extra::Tool, Extra::Variable];
 
 #[derive(Debug)]
 pub struct Step {
@@ -50,6 +70,11 @@ pub struct Step {
     pub branches: bool,
     pub uses_source_folder: bool,
     pub uses_large: bool,
+    pub extras: Vec<Extra>,
+    /// It has `input` lines even for what its script finds by itself.
+    pub declares_all: bool,
+    /// It keeps an index beside each file that it is given, and trusts one that is there.
+    pub indexes: bool,
     pub version: u32,
     pub hours: u32,
     pub reads: Vec<(usize, Way)>,
@@ -61,6 +86,7 @@ pub struct Sample {
     pub is_archived: bool,
 }
 
+#[derive(Default)]
 pub struct Model {
     pub steps: Vec<Step>,
     pub samples: Vec<Sample>,
@@ -71,6 +97,10 @@ pub struct Model {
     pub empty_folders: BTreeSet<u8>,
     /// The byte that tells versions of the large source apart.
     pub large: u8,
+    /// For each of [`EXTRAS`], how often its content has changed.
+    pub extra_versions: [u32; EXTRAS.len()],
+    /// The names of the files that [`Extra::Wildcard`] matches.
+    pub extra_files: BTreeSet<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,6 +126,17 @@ impl Task {
     }
 }
 
+impl Way {
+    pub fn is_declared(self) -> bool {
+        matches!(self, Self::Column | Self::FolderLink | Self::FileLink | Self::Folder | Self::Glob)
+    }
+
+    /// Whether it takes whatever lies in the other step's folder.
+    pub fn takes_folder(self) -> bool {
+        matches!(self, Self::Folder | Self::Glob | Self::Wildcard | Self::WildcardAfterCd | Self::Listing)
+    }
+}
+
 impl Step {
     pub fn is_symlink(&self) -> bool {
         matches!(self.product, Product::AbsoluteLink | Product::RelativeLink)
@@ -116,7 +157,7 @@ impl Step {
 
     /// Whether each task takes only its own sample's output of `earlier`.
     pub fn pairs_with(&self, earlier: &Step, way: Way) -> bool {
-        self.is_per_sample && earlier.is_per_sample && !earlier.fans_out && !matches!(way, Way::Folder | Way::Glob)
+        self.is_per_sample && earlier.is_per_sample && !earlier.fans_out && !way.takes_folder()
     }
 }
 
@@ -133,7 +174,7 @@ impl Sample {
 impl Model {
     pub fn random(random: &mut Rng) -> Self {
         let samples = (1..=3).map(Sample::new).collect();
-        let mut model = Self { steps: vec![], samples, param: 0, setup: 0, empty_folders: [].into(), large: 0 };
+        let mut model = Self { samples, extra_files: [0].into(), ..Self::default() };
         for _ in 0..STEPS {
             let step = model.random_step(random);
             model.steps.push(step);
@@ -154,7 +195,11 @@ impl Model {
         if !fans_out && index + 1 < STEPS {
             products.extend([List, List, FileService, FolderService]);
             if before.is_none_or(|it| !it.is_service() && !it.fans_out) {
-                products.extend([AbsoluteLink, RelativeLink]);
+                products.extend([AbsoluteLink, RelativeLink].repeat(if before.is_some_and(|it| it.is_temp) {
+                    2
+                } else {
+                    1
+                }));
                 products.extend([HardLink; 2].iter().filter(|_| index == 0 || !self.gives_folder(index - 1)));
             }
         }
@@ -169,14 +214,23 @@ impl Model {
             branches: random.bool(),
             uses_source_folder: random.u8(..5) == 0,
             uses_large: false,
+            extras: EXTRAS.into_iter().filter(|_| random.u8(..5) == 0).collect(),
+            declares_all: false,
+            indexes: random.u8(..3) == 0,
             version: 0,
             hours: 1,
             reads: Vec::new(),
         };
         step.is_temp &= !step.is_service();
+        // A link that outlasts its temporary target is the harder case, and would be rare.
+        step.is_temp &= !(step.is_symlink() && before.is_some_and(|it| it.is_temp) && random.bool());
         step.is_chain &= !step.is_service() && !step.is_link();
         step.uses_param &= !step.is_link();
         step.uses_source_folder &= !step.is_link();
+        step.indexes &= !step.is_link() && !step.is_service();
+        if step.is_link() || step.is_service() {
+            step.extras.clear();
+        }
         if fans_out || step.is_link() {
             step.is_per_sample = before.is_none_or(|it| it.is_per_sample);
         }
@@ -189,6 +243,12 @@ impl Model {
             if !(other.is_service() || fans_out && is_last) {
                 ways.extend([Way::FolderLink, Way::FileLink].iter().filter(|_| !other.fans_out));
                 ways.extend([Way::Folder, Way::Glob].iter().filter(|_| !step.is_link()));
+                if !step.is_link() && !step.is_service() && random.bool() {
+                    let is_one_file = !other.fans_out && (step.is_per_sample || !other.is_per_sample);
+                    ways = vec![Way::Wildcard, Way::WildcardAfterCd, Way::Listing];
+                    ways.extend(is_one_file.then_some(Way::LiteralPath));
+                    ways.extend((!other.fans_out).then_some(Way::BuiltPath));
+                }
             }
             step.reads.push((earlier, random.choice(ways).unwrap()));
         }
@@ -198,6 +258,11 @@ impl Model {
     fn gives_folder(&self, step: usize) -> bool {
         let own = &self.steps[step];
         own.product == Product::Folder || own.is_symlink() && step > 0 && self.gives_folder(step - 1)
+    }
+
+    /// The value of [`Extra::Variable`].
+    pub fn flavour(&self) -> String {
+        self.extra_versions[Extra::Variable as usize].to_string()
     }
 
     pub fn is_read(&self, step: usize, way: Way) -> bool {
@@ -259,6 +324,11 @@ impl Model {
         self.has_archived_source(task) || self.inputs_of(task).into_iter().any(|input| self.dangles(input))
     }
 
+    /// Whether it finds that out only by failing, since it has not declared the link to the source.
+    pub fn lacks_source_unawares(&self, task: Task) -> bool {
+        self.steps[task.step].reads.iter().any(|read| !read.1.is_declared()) && self.lacks_source(task)
+    }
+
     pub fn dangles(&self, task: Task) -> bool {
         self.steps[task.step].is_symlink() && self.lacks_source(task)
     }
@@ -267,6 +337,10 @@ impl Model {
         let (step, before) = (&self.steps[index], self.steps[..index].last());
         let reads = |way| step.reads.iter().any(|read| read.1 == way);
         let fans_out_of = |product| step.fans_out && before.is_some_and(|it| it.product == product);
+        let finds = |way| reads(way) && !step.declares_all;
+        let finds_in = |holds: fn(&Step) -> bool| {
+            step.reads.iter().any(|&(earlier, way)| !way.is_declared() && finds(way) && holds(&self.steps[earlier]))
+        };
         let features = [
             (Feature::Temp, step.is_temp),
             (Feature::Chain, step.is_chain),
@@ -284,6 +358,15 @@ impl Model {
             (Feature::ReadThroughFileLink, reads(Way::FileLink)),
             (Feature::GatherByFolder, reads(Way::Folder)),
             (Feature::GatherByGlob, reads(Way::Glob)),
+            (Feature::UndeclaredLiteralPath, finds(Way::LiteralPath)),
+            (Feature::UndeclaredBuiltPath, finds(Way::BuiltPath)),
+            (Feature::UndeclaredWildcard, finds(Way::Wildcard)),
+            (Feature::UndeclaredWildcardAfterCd, finds(Way::WildcardAfterCd)),
+            (Feature::UndeclaredListing, finds(Way::Listing)),
+            (Feature::UndeclaredTemp, finds_in(|it| it.is_temp)),
+            (Feature::UndeclaredFanOut, finds_in(|it| it.fans_out)),
+            (Feature::UndeclaredLink, finds_in(Step::is_symlink)),
+            (Feature::UndeclaredFolder, finds_in(|it| it.product == Product::Folder)),
         ];
         features.into_iter().filter_map(|(feature, holds)| holds.then_some(feature)).collect()
     }

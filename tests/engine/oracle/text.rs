@@ -1,20 +1,34 @@
 //! The model as a workflow.
 //!
-//! Each script notes its task in `ran`. While `fail/STEP` exists it writes half an output, notes that in this folder,
+//! Each script notes its task in `ran`. While [`FAILING`] names its step it writes half an output, notes that in `fail`,
 //! and fails. The note has no fixed name, since flow would take a file that a script names for an input.
 
-use super::model::{MOST_PARTS, Model, Product, Step, Way};
+use super::model::{Extra, MOST_PARTS, Model, Product, Step, Way};
 
-/// Prints files and folders with all their names, so that a stray or missing one changes the result.
-const SHOW: &str = r#"shopt -s nullglob dotglob; show() { local p; for p; do echo "${p##*/}"; if [ -d "$p" ]; then show "$p"/*; else cksum < "$p" || exit; fi; done; }"#;
+/// Variables with this prefix are no inputs. A file would be one, even while it is absent.
+pub const FAILING: &str = "FLOW_TEST_FAILING";
+/// Prints files and folders with all their names, so that a stray or missing one changes the result. It skips indexes.
+const SHOW: &str = r#"shopt -s nullglob dotglob; show() { local p; for p; do [[ $p != *.idx ]] || continue; echo "${p##*/}"; if [ -d "$p" ]; then show "$p"/*; else cksum < "$p" || exit; fi; done; }"#;
+/// Prints each file's index, and builds only those that are absent. Other tasks may be doing the same.
+const INDEX: &str = r#"index() { local p; for p; do [[ -f $p && $p != *.idx ]] || continue; if [ ! -e "$p.idx" ]; then cksum < "$p" > "$p.$$.idx" && mv "$p.$$.idx" "$p.idx" || exit; fi; cat "$p.idx" || exit; done; }"#;
 /// A worker stays only briefly to hash a large source, which a debug build on a busy machine may not manage.
 const AWAIT_HASH: &str = "while [[ $(readlink /proc/$PPID/fd/* || true) = */large.bin* ]]; do sleep 0.05; done";
 
-pub fn workflow(model: &Model) -> String {
+/// The two have the same scripts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    AsModelled,
+    FullyDeclared,
+}
+
+pub fn workflow(model: &Model, form: Form) -> String {
     let mut text = "param p = 0\nlet a = 256\nlet samples = table(\"samples.csv\")\n".to_owned();
     for index in 0..model.steps.len() {
         text += &format!("step s{index}:\n");
-        let (statements, inputs) = statements(model, index);
+        let (mut statements, inputs) = statements(model, index);
+        if form == Form::FullyDeclared || model.steps[index].declares_all {
+            statements.extend(optional_declarations(model, index));
+        }
         statements.iter().for_each(|line| text += &format!("    {line}\n"));
         text += "    bash:\n";
         script(model, index, &inputs.join(" ")).iter().for_each(|line| text += &format!("        {line}\n"));
@@ -28,7 +42,7 @@ fn statements(model: &Model, index: usize) -> (Vec<String>, Vec<String>) {
     let (mut lines, mut inputs) = (Vec::new(), Vec::new());
     lines.extend(step.is_per_sample.then(|| "for row in samples".to_owned()));
     inputs.extend((index == 0).then(|| "file(\"in/\" + row.id)".to_owned()));
-    for &(earlier, way) in &step.reads {
+    for &(earlier, way) in step.reads.iter().filter(|read| read.1.is_declared()) {
         let read = spelling(step, (earlier, &model.steps[earlier]), way);
         if step.fans_out && earlier + 1 == index {
             let (parts, input) = match model.steps[earlier].product {
@@ -61,6 +75,50 @@ fn statements(model: &Model, index: usize) -> (Vec<String>, Vec<String>) {
     (lines, inputs.into_iter().map(|input| format!("{{{{{input}}}}}")).collect())
 }
 
+/// For all that the script finds by itself.
+fn optional_declarations(model: &Model, index: usize) -> Vec<String> {
+    let step = &model.steps[index];
+    let outputs = step.reads.iter().filter(|read| !read.1.is_declared()).map(|&(earlier, way)| {
+        format!("input from{earlier} = {}", spelling(step, (earlier, &model.steps[earlier]), way))
+    });
+    let sources = step.extras.iter().filter_map(|extra| match extra {
+        Extra::File => Some("input notes = \"notes/readme\""),
+        Extra::Wildcard => Some("input matched = glob(\"extra/*.txt\", empty = true)"),
+        Extra::Tool => Some("input program = \"bin/stamp\""),
+        Extra::Variable => None,
+    });
+    outputs.chain(sources.map(Into::into)).collect()
+}
+
+/// The commands that print all that goes into the result, other than settings.
+fn reading(model: &Model, index: usize, inputs: &str) -> Vec<String> {
+    let step = &model.steps[index];
+    let read = if step.indexes { "both" } else { "show" };
+    let mut commands = vec![format!("{read} {inputs}")];
+    for &(earlier, way) in &step.reads {
+        let (other, built) = (&model.steps[earlier], format!("${{o}}ut/s{earlier}"));
+        let key = if other.is_per_sample { "{{row.id}}" } else { "all" };
+        commands.push(match way {
+            Way::LiteralPath => format!("{read} out/s{earlier}/{key}"),
+            Way::BuiltPath if other.is_per_sample && !step.is_per_sample => {
+                format!("for id in {{{{[each.id for each in samples]}}}}; do {read} {built}/$id; done")
+            }
+            Way::BuiltPath => format!("{read} {built}/{key}"),
+            Way::Wildcard => format!("{read} out/s{earlier}/*"),
+            Way::WildcardAfterCd => format!("(cd {built} && {read} *) || exit"),
+            Way::Listing => format!("{read} $(find {built}/ -mindepth 1 -maxdepth 1 | sort)"),
+            _ => continue,
+        });
+    }
+    commands.extend(step.extras.iter().map(|extra| match extra {
+        Extra::File => format!("{read} n${{o}}tes/readme"),
+        Extra::Wildcard => format!("{read} extra/*.txt"),
+        Extra::Tool => "stamp || exit".to_owned(),
+        Extra::Variable => "echo $FLAVOUR".to_owned(),
+    }));
+    commands
+}
+
 fn name(index: usize, step: &Step) -> String {
     let sample = if step.is_per_sample { "{{row.id}}" } else { "all" };
     format!("s{index}/{sample}{}", if step.fans_out { "-{{name(part)}}" } else { "" })
@@ -74,12 +132,12 @@ fn spelling(step: &Step, (earlier, other): (usize, &Step), way: Way) -> String {
         (false, false) => format!("file(\"{links}/s{earlier}/all\")"),
     };
     match way {
-        Way::Column if is_paired => format!("s{earlier}[row].out"),
-        Way::Column => format!("s{earlier}.out"),
         Way::FolderLink => through("view"),
         Way::FileLink => through("picked"),
         Way::Folder => format!("dir(\"out/s{earlier}\")"),
         Way::Glob => format!("glob(\"out/s{earlier}/*\", empty = true)"),
+        _ if is_paired => format!("s{earlier}[row].out"),
+        _ => format!("s{earlier}.out"),
     }
 }
 
@@ -88,8 +146,8 @@ fn script(model: &Model, index: usize, inputs: &str) -> Vec<String> {
     let name = name(index, step);
     let half = if step.product == Product::Folder { "echo half > {{out}}/p0" } else { "echo half > {{out}}" };
     let fail = match step.is_service() {
-        true => format!("test ! -d fail/s{index}"),
-        false => format!("if [ -d fail/s{index} ]; then {half}; echo {name} > fail/s{index}/$$; exit 1; fi"),
+        true => format!("test \"${{{FAILING}-}}\" != {index}"),
+        false => format!("if [ \"${{{FAILING}-}}\" = {index} ]; then {half}; echo {name} > fail/$$; exit 1; fi"),
     };
     let mut lines = vec![format!("echo {name} >> ran; version={}", step.version)];
     if !step.is_link() {
@@ -99,7 +157,12 @@ fn script(model: &Model, index: usize, inputs: &str) -> Vec<String> {
             (false, _) => "",
         };
         lines.push(SHOW.into());
-        lines.push(format!("sum=$({{ show {inputs}; echo $version {param} ${{SITE-}} ${{TRIAL-}}; }} | cksum)"));
+        if step.indexes {
+            lines.extend([INDEX, r#"both() { show "$@"; index "$@"; }"#].map(Into::into));
+        }
+        lines.extend(["o=o", "sum=$({"].map(Into::into));
+        lines.extend(reading(model, index, inputs));
+        lines.push(format!("echo $version {param} ${{SITE-}} ${{TRIAL-}}; }} | cksum)"));
         lines.extend(step.uses_large.then(|| AWAIT_HASH.to_owned()));
         if step.is_chain {
             // The result comes from the checkpoint, so one that is out of date shows.
@@ -108,7 +171,7 @@ fn script(model: &Model, index: usize, inputs: &str) -> Vec<String> {
             lines.push(format!("read -r sum < {saved}"));
         }
         // A folder that no task writes into would be a missing input.
-        let fewest = u32::from(model.is_read(index + 1, Way::Folder));
+        let fewest = u32::from([Way::Folder, Way::WildcardAfterCd].iter().any(|way| model.is_read(index + 1, *way)));
         lines.push("sum=${sum% *}; side=$((sum / 7 % 2))".into());
         lines.extend(step.is_lossy.then(|| "sum=$((sum % 5 / 3 + 1))".to_owned()));
         lines.push(format!("parts=$(({fewest} + sum % {}))", MOST_PARTS + 1 - fewest));
