@@ -12,27 +12,33 @@ use super::out_file::{Formats, format_of, out_options, out_path, write_out};
 use super::query::last_plan;
 use crate::lang::Diagnostic;
 use crate::view::history::History;
+use crate::view::methods::{self, Methods};
 use crate::view::{self, report::RunReport};
 
-const FORMATS: &Formats = &[("html", &["html", "htm"]), ("csv", &["csv"])];
+const FORMATS: &Formats = &[("html", &["html", "htm"]), ("csv", &["csv"]), ("md", &["md", "markdown"])];
 
 pub fn command() -> Command {
     Command::new("report")
-        .about("Writes one HTML page about the run, which works offline, or a trace of its tasks as CSV")
+        .about("Writes one HTML page about the run, a trace of its tasks as CSV, or its methods as Markdown")
         .args(out_options(
             FORMATS,
-            "Where to write it: NAME.html, NAME.csv, or - for standard output [default: flow-report.html]",
+            "Where to write it: NAME.html, .csv or .md, or - for standard output [default: flow-report.html]",
             "The format, whatever the file's name",
         ))
         .arg(run_number())
-        .after_help("Examples:\n  flow report -o report.html\n  flow report -o trace.csv")
+        .after_help("Examples:\n  flow report -o report.html\n  flow report -o trace.csv\n  flow report -o methods.md")
 }
 
-/// Whether the file is some other CSV than a trace. A slip such as `-o samples.csv` must not overwrite a sample sheet.
-fn holds_other_table(path: &Path, trace: &[u8]) -> bool {
+/// Refuses a file that starts otherwise than flow's `own`. A slip such as `-o samples.csv` or `-o README.md` must not
+/// overwrite it.
+fn refuse_other_file(path: &Path, own: &[u8], what: &str) -> Result<(), Diagnostic> {
     let mut start = Vec::new();
-    let read = path.is_file().then(|| File::open(path)?.take(16).read_to_end(&mut start));
-    read.is_some_and(|read| read.is_ok()) && !trace.starts_with(&start)
+    let read = path.is_file().then(|| File::open(path)?.take(own.len() as u64).read_to_end(&mut start));
+    if read.is_some_and(|read| read.is_ok()) && !own.starts_with(&start) {
+        let error = Diagnostic::new(format!("{} already exists and {what}, so it is not replaced", path.display()));
+        return Err(error.help("give another name, or remove that file"));
+    }
+    Ok(())
 }
 
 pub fn execute(matches: &ArgMatches) -> Exit {
@@ -41,26 +47,28 @@ pub fn execute(matches: &ArgMatches) -> Exit {
     let run = history.run(number)?;
     // Whether the results of earlier runs are still up to date is known only by checking each task.
     let builds_on_earlier = number.is_none() && run.start.number > 1;
-    let plan = history.is_last(&run).then(|| last_plan(builds_on_earlier)).flatten();
+    let plan = history.is_last(&run).then(|| last_plan(builds_on_earlier || format == "md")).flatten();
     if plan.is_none() && builds_on_earlier && history.is_last(&run) {
         view::tell(
             "the workflow can't be planned now, so the results of earlier runs are not checked, and some may be left out; \
              `flow resume -n` says why",
         );
     }
-    let report = RunReport::new(&history, run, plan.as_ref(), number.is_none())?;
-    let content = if format == "csv" { report.csv() } else { report.html().into_bytes() };
     let output = out_path(matches).map_or_else(|| format!("flow-report.{format}").into(), Path::to_owned);
-    if format == "csv" && holds_other_table(&output, &content) {
-        let error = Diagnostic::new(format!(
-            "{} already exists and is no trace of a run, so it is not replaced",
-            output.display()
-        ));
-        return Err(error.help("give another name, or remove that file").into());
+    if format == "md" {
+        refuse_other_file(&output, methods::FIRST_LINE.trim_end().as_bytes(), "was not written by flow")?;
+        let methods = Methods::new(&history.ledger, &run, plan.as_ref(), number.is_none())?;
+        write_out(Some(&output), methods.markdown().as_bytes())?;
+    } else {
+        let report = RunReport::new(&history, run, plan.as_ref(), number.is_none())?;
+        let content = if format == "csv" { report.csv() } else { report.html().into_bytes() };
+        if format == "csv" {
+            refuse_other_file(&output, &content[..content.len().min(16)], "is no trace of a run")?;
+        }
+        write_out(Some(&output), &content)?;
+        std::mem::forget(report);
     }
-    write_out(Some(&output), &content)?;
     // Freeing millions of small values one by one would only keep the user waiting.
-    std::mem::forget(report);
     std::mem::forget((plan, history));
     Ok(0)
 }

@@ -16,7 +16,10 @@ pub fn command() -> Command {
         .about("Says why a task will run, ran or is waiting, and what made a file")
         .override_usage("flow why [FILE.flow] <TASK> [OPTIONS] [RUN OPTIONS]...")
         .args([subject("A task, a step or a path"), trailing_options()])
-        .args([flag("all", "List every file, however many"), flag("json", "Print it as JSON")])
+        .args([
+            flag("all", "List every file, and those that were looked for in vain"),
+            flag("json", "Print it as JSON"),
+        ])
         .after_help(
             "Without a file, it answers for the last run's workflow, params and options.\n\n\
              Examples:\n  flow why 'align[NA12878]'\n  flow why results/summary.tsv\n  flow why call --min_quality 30",

@@ -86,7 +86,8 @@ pub fn cause(result: &TaskResult) -> String {
         _ => None,
     };
     let attempt = (result.try_number > 1).then(|| format!(", at attempt {}", result.try_number));
-    harmless(&format!("{outcome}{}{}", limit.unwrap_or_default(), attempt.unwrap_or_default()))
+    let discarded = if matches!(outcome, Outcome::TooEarly(_)) { "discarded, since " } else { "" };
+    harmless(&format!("{discarded}{outcome}{}{}", limit.unwrap_or_default(), attempt.unwrap_or_default()))
 }
 
 /// What to try, for the common causes.

@@ -246,6 +246,21 @@ impl Leftovers {
                 found.folders.extend(rules.spare_folders(&output));
             }
         }
+        // By now every recorded output has been visited, so none can be taken for a side file.
+        let owners = found.removable.iter().filter(|_| !ledger.side_files.is_empty());
+        let owners = owners.flat_map(|item| symlinks.spellings_of_place(&item.path));
+        for side in Vec::from_iter(owners.flat_map(|owner| ledger.side_files.belonging_to(&owner))) {
+            let is_declared = plan.is_some_and(|plan| plan.all_outputs().covering(&side.path).is_some());
+            let Some(now) = FileMetadata::fresh(&side.path).filter(|now| now.is_file() && !is_declared) else {
+                continue;
+            };
+            if is_first_visit(&side.path) {
+                match side.is_unedited(&now) {
+                    true => _ = found.list_for_removal(&side.path, "side files of those outputs".to_owned()),
+                    false => found.keep(&side.path, EDITED),
+                }
+            }
+        }
         for (path, uses) in results.iter().flat_map(|result| &result.ended.leftovers) {
             if is_there(path) && is_first_visit(path) {
                 match OutputSpec::survey(path).ok().flatten() == Some(*uses) {

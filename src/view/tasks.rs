@@ -130,11 +130,11 @@ pub fn is_needed_service(plan: &Plan, task: Id) -> bool {
     false
 }
 
-/// How many of the tasks that the plan counts as done are such services.
-pub fn needed_services(plan: &Plan) -> u32 {
+/// The tasks that the plan counts as done, and that are such services.
+pub fn needed_services(plan: &Plan) -> Vec<Id> {
     let tasks = if has_services(plan) { all(plan) } else { Vec::new() };
     tasks
         .into_iter()
         .filter(|task| plan.dag()[*task].state == NodeState::Done && is_needed_service(plan, *task))
-        .count() as u32
+        .collect()
 }

@@ -139,6 +139,8 @@ fn with_a_slow_debug_run() -> (Project, Running) {
     project.flow("run w.flow").succeeds();
     let debug_run = project.write("slow", "").start("debug write --run");
     wait_until("the task runs", || project.exists("started"));
+    // The task looked for this file in vain, so it would run again.
+    project.remove("slow");
     (project, debug_run)
 }
 

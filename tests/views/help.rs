@@ -28,7 +28,7 @@ Commands:
   why          Says why a task will run, ran or is waiting, and what made a file
   debug        Prints a task's exact script, or runs it here in the foreground
   graph        Draws the steps, with their tasks' counts and states
-  report       Writes one HTML page about the run, which works offline, or a trace of its tasks as CSV
+  report       Writes one HTML page about the run, a trace of its tasks as CSV, or its methods as Markdown
   cancel       Stops the run in this folder, and its jobs
   clean        Shows what could be removed to reclaim space and, with --yes, removes it
   init         Starts a project: an example workflow, and a config.yml for this machine's scheduler
@@ -173,7 +173,7 @@ Arguments:
   [RUN OPTIONS]...  Params and options, as for `flow run`. They come last
 
 Options:
-      --all   List every file, however many
+      --all   List every file, and those that were looked for in vain
       --json  Print it as JSON
   -h, --help  Print help
 
@@ -227,19 +227,20 @@ Examples:
 
 "#]]);
     flow("report --help").succeeds().shows(str![[r#"
-Writes one HTML page about the run, which works offline, or a trace of its tasks as CSV
+Writes one HTML page about the run, a trace of its tasks as CSV, or its methods as Markdown
 
 Usage: flow report [OPTIONS]
 
 Options:
-  -o, --out <FILE>       Where to write it: NAME.html, NAME.csv, or - for standard output [default: flow-report.html]
-      --format <FORMAT>  The format, whatever the file's name [possible values: html, csv]
+  -o, --out <FILE>       Where to write it: NAME.html, .csv or .md, or - for standard output [default: flow-report.html]
+      --format <FORMAT>  The format, whatever the file's name [possible values: html, csv, md]
       --run <N>          An earlier run, by its number
   -h, --help             Print help
 
 Examples:
   flow report -o report.html
   flow report -o trace.csv
+  flow report -o methods.md
 
 "#]]);
     flow("clean --help").succeeds().shows(str![[r#"

@@ -13,6 +13,7 @@ mod plan;
 mod progress;
 mod report;
 mod resume;
+mod seen;
 mod snapshot;
 mod status;
 mod why;

@@ -72,7 +72,7 @@ fn a_report_takes_the_place_of_no_other_kind_of_file() {
 --- stderr
 error: the name w.flow doesn't say which format to write
  |
- = help: end it in .html or .csv, or give --format
+ = help: end it in .html or .csv or .md, or give --format
 
 
 "#]]);

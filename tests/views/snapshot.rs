@@ -15,6 +15,7 @@ static REDACTIONS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "[DATE]"),
         (r"\b(\d+m)?[\d.]+s\b", "[TIME]"),
         (r"\[TIME\] and [\d.]+[BKMG]?", "[TIME] and [MEMORY]"),
+        (r"\nSoftware:\n(  [^\n]*\n)+", "\nSoftware:\n  [PROGRAMS]\n"),
         (r"\b(process|job) \d+", "$1 [ID]"),
         (r"[^\s']*/flow-test-\w+/project", "[PROJECT]"),
         (&format!(r"\bon {host}([\s.,;]|$)"), "on [HOST]$1"),

@@ -24,6 +24,9 @@ Also depends on, since its script names them:
 Outputs:
   out/a.bam
 
+Software:
+  [PROGRAMS]
+
 Script:
   echo attempt 1 at a
   echo hello | cat - out/index.txt > out/a.bam
@@ -47,6 +50,9 @@ Also depends on, since its script names them:
 
 Outputs:
   out/a.bam
+
+Software:
+  [PROGRAMS]
 
 Script, as written when it last ran:
   echo attempt {{attempt}} at {{s}}
@@ -72,6 +78,9 @@ Also depends on, since its script names them:
 Outputs:
   out/a.bam
 
+Software:
+  [PROGRAMS]
+
 Script, as written when it last ran:
   echo attempt {{attempt}} at {{s}}
   echo {{greeting}} | cat - {{index.idx}} > {{bam}}
@@ -95,6 +104,9 @@ Inputs:
 
 Outputs:
   out/total.txt
+
+Software:
+  [PROGRAMS]
 
 Script, as written when it last ran:
   cat {{align.bam}} > {{total}}
@@ -122,6 +134,9 @@ Inputs:
 Outputs:
   out/total.txt
 
+Software:
+  [PROGRAMS]
+
 Script:
   cat out/a.bam out/b.bam out/c.bam > out/total.txt
 
@@ -147,6 +162,9 @@ Inputs:
 
 Outputs:
   out/total.txt
+
+Software:
+  [PROGRAMS]
 
 Script:
   cat out/a.bam out/b.bam out/c.bam > out/total.txt
@@ -177,6 +195,9 @@ Inputs:
 Outputs:
   out/total.txt  (edited since)
 
+Software:
+  [PROGRAMS]
+
 Script:
   cat out/a.bam out/b.bam out/c.bam > out/total.txt
 
@@ -202,6 +223,9 @@ Last attempt, in run 1:
 
 Outputs:
   out/total.txt
+
+Software:
+  [PROGRAMS]
 
 Script, as written when it last ran:
   cat {{align.bam}} > {{total}}
@@ -322,6 +346,9 @@ Last attempt, in run 1:
   it ran because it had not run yet
   flow run w.flow --all=2
 
+Software:
+  [PROGRAMS]
+
 Script:
   echo 2
 
@@ -362,6 +389,9 @@ After:
 Outputs:
   best
 
+Software:
+  [PROGRAMS]
+
 Script, as written when it last ran:
   echo {{b.n}} > {{o}}
 
@@ -381,6 +411,9 @@ After:
 
 Outputs:
   all
+
+Software:
+  [PROGRAMS]
 
 Script, as written when it last ran:
   cat {{ok(fit).o}} > {{o}}

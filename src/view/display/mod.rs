@@ -103,7 +103,7 @@ impl<F> Display<F> {
         let counts = plan.dag().counts.clone();
         let (total, done) =
             counts.iter().fold((0, 0), |(total, done), it| (total + it.total(), done + it.count(NodeState::Done)));
-        let done = done - needed_services(plan);
+        let done = done - needed_services(plan).len() as u32;
         let is_growing = counts.iter().any(|counts| counts.unexpanded > 0);
         if total > done || is_growing {
             let known = format!("{}{}", counted(total, "task"), if is_growing { " so far" } else { "" });

@@ -1,5 +1,6 @@
 //! What a run would do: which tasks and why, in how many jobs, asking for what.
 
+mod software;
 mod text;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use crate::plan::{DagNodeKind, NodeState, Plan, TaskSettings};
 use crate::schedule::JobShape;
 use crate::schedule::quota_of;
 use crate::state::{Ledger, Liveness, Reason, TaskStatus};
+use software::StepSoftware;
 
 #[derive(Default)]
 struct StepForecast {
@@ -27,6 +29,8 @@ struct StepForecast {
     up_to_date: u32,
     in_flight: u32,
     to_run: Vec<Id>,
+    /// How many of those are services, which the plan counts as done.
+    services_to_start: u32,
     /// The steps that must run before all its tasks are known.
     known_after: Vec<String>,
     /// Why its tasks would run, with how many have each reason.
@@ -39,6 +43,7 @@ struct StepForecast {
     /// How many of its tasks can run at once.
     width: u32,
     mean_seconds: Option<f64>,
+    software: StepSoftware,
 }
 
 pub struct Forecast<'a> {
@@ -94,11 +99,18 @@ impl<'a> Forecast<'a> {
         for (task, reason) in preflight.reasons.iter().filter(|(task, _)| is_within[*task as usize]) {
             *steps[plan.step_of(*task)].reasons.entry(reason.to_string()).or_default() += 1;
         }
+        for service in tasks::needed_services(plan) {
+            let step = &mut steps[plan.step_of(service)];
+            step.to_run.push(service);
+            step.services_to_start += 1;
+            *step.reasons.entry("it is a service, and a task that uses it must run".to_owned()).or_default() += 1;
+        }
+        steps.iter_mut().zip(StepSoftware::of_all(launch)).for_each(|(step, software)| step.software = software);
         for ((index, step), known_after) in steps.iter_mut().enumerate().zip(tasks::known_after(plan)) {
             step.index = index;
             step.name = plan.workflow.steps[index].name.clone();
             step.tasks = dag.counts[index].total();
-            step.up_to_date = dag.counts[index].count(NodeState::Done);
+            step.up_to_date = dag.counts[index].count(NodeState::Done) - step.services_to_start;
             step.known_after = known_after.unwrap_or_default();
             step.mean_seconds = usage.get(step.name.as_str()).and_then(|usage| usage.mean_seconds());
             let first_settled = step.to_run.first().and_then(|task| plan.task_settings(*task).ok());
@@ -153,7 +165,8 @@ impl<'a> Forecast<'a> {
         };
         self.steps
             .iter()
-            .filter(|step| !step.to_run.is_empty())
+            // A service runs alongside its users.
+            .filter(|step| !step.to_run.is_empty() && step.services_to_start == 0)
             .map(time)
             .sum::<Option<f64>>()
             .filter(|_| self.to_run() > 0)
@@ -187,6 +200,7 @@ impl<'a> Forecast<'a> {
                 "in_flight": step.in_flight, "known_after": step.known_after, "reasons": step.reasons,
                 "executor": step.task_settings.as_ref().map(|task_settings| task_settings.needs.executor),
                 "jobs": step.jobs, "job_request": request,
+                "mixed_software": step.software.mixed_json(), "changed_software": step.software.changed_json(),
                 "settings": self.settings_of(step).into_iter().map(setting).collect::<serde_json::Map<_, _>>(),
             })
         };

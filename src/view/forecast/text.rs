@@ -1,13 +1,18 @@
 //! The forecast, for people.
 
+use bstr::BString;
 use flow_executors::{Submission, units};
+use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::{Forecast, StepForecast};
 use crate::record::{JobFiles, STATE_FOLDER, as_path};
+use crate::view::software::change_note;
 use crate::view::table::{lined_up, with_header};
 use crate::view::{counted, harmless, roughly, tasks};
 
 const MOST_REASONS: usize = 3;
+const MOST_MIXED_TOOLS: usize = 3;
 
 impl Forecast<'_> {
     pub fn text(&self) -> String {
@@ -16,7 +21,43 @@ impl Forecast<'_> {
         if !details.is_empty() {
             text += &format!("\n{}", lined_up(&details, 0));
         }
+        let notes = self.software_notes();
+        if !notes.is_empty() {
+            text += &format!("\n{}\n", notes.iter().map(|note| harmless(note)).join("\n"));
+        }
         format!("{text}\n{}\n", self.conclusion())
+    }
+
+    fn software_notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        // Steps whose changed programs are the same share a line.
+        let mut changed: IndexMap<Vec<&BString>, Vec<&StepForecast>> = IndexMap::new();
+        for step in &self.steps {
+            let (name, mixed) = (&step.name, &step.software.mixed);
+            notes.extend(mixed.iter().take(MOST_MIXED_TOOLS).map(|tool| {
+                format!(
+                    "The results of {name} come from different versions of {}: {}.",
+                    tool.name,
+                    tool.counted_versions()
+                )
+            }));
+            if let more @ 1.. = mixed.len().saturating_sub(MOST_MIXED_TOOLS) {
+                notes.push(format!(
+                    "The same goes for {} of {name}; --json lists them.",
+                    counted(more as u64, "more tool")
+                ));
+            }
+            let paths: Vec<&BString> = step.software.changed.iter().map(|it| &it.path).dedup().collect();
+            if !paths.is_empty() {
+                changed.entry(paths).or_default().push(step);
+            }
+        }
+        for steps in changed.values() {
+            let names: Vec<&str> = steps.iter().map(|step| step.name.as_str()).collect();
+            let since = format!("results of {} were made", names.join(", "));
+            notes.push(change_note(&steps[0].software.changed, &since, &names) + ".");
+        }
+        notes
     }
 
     /// The settings and jobs of the steps that would run. What all of them share is said once.

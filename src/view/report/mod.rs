@@ -40,7 +40,8 @@ impl AttemptRow {
             Outcome::Succeeded if self.result.job.is_none() => "adopted",
             Outcome::Succeeded => "done",
             Outcome::Continues => "continued",
-            Outcome::Interrupted | Outcome::TooEarly(_) => "interrupted",
+            Outcome::Interrupted => "interrupted",
+            Outcome::TooEarly(_) => "discarded",
             _ => "failed",
         }
     }
@@ -83,6 +84,7 @@ impl<'a> RunReport<'a> {
                 result.kept.take_if(|kept| kept.run > run.start.number);
                 // These are not shown, and would take most of the memory.
                 (result.ended.outputs, result.ended.undeclared, result.fingerprint) = Default::default();
+                result.ended.trace = None;
                 rows.push(AttemptRow { result, is_running: false, is_last, is_outdated });
             }
         });

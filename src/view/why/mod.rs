@@ -1,21 +1,25 @@
 //! Why a task will run, ran or is waiting, and what made a file.
 
+mod seen;
 mod task_state;
 mod text;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::history::place_of;
 use super::names::{Fit, Matches, Wanted};
+use super::software::change_note;
 use super::{failure, run_command, tasks};
 use crate::lang::eval::NoValue;
 use crate::lang::{Diagnostic, Id};
 use crate::launch::Launch;
 use crate::plan::{NodeState, Plan, declared_inputs};
-use crate::record::{FileMetadata, TaskResult};
+use crate::record::{Digest, FileMetadata, TaskResult};
 use crate::state::{Conflict, Ledger, StalenessCheck, state_error};
+use seen::{SeenUse, SideFileOrigin, has_used, side_files_of};
 use task_state::{StateAndReason, TaskState, TaskStates};
 
 #[derive(Serialize)]
@@ -27,11 +31,12 @@ pub enum Explanation {
         groups: Vec<TaskGroup>,
         known_after: Option<Vec<String>>,
     },
-    /// A file that no task writes.
+    /// A file that is no task's output.
     Source {
         path: String,
         exists: bool,
         used_by: Vec<String>,
+        side_file: Option<SideFileOrigin>,
     },
 }
 
@@ -54,6 +59,10 @@ pub struct TaskDetails {
     inputs: Vec<ListedFile>,
     /// Files that words of its script named when it last ran.
     undeclared: Vec<ListedFile>,
+    /// `None` unless its last attempt was watched.
+    seen: Option<SeenUse>,
+    /// Why its result has nothing that was seen.
+    not_watched: Option<&'static str>,
     /// The tasks that it follows without using a file of theirs.
     after: Vec<String>,
     outputs: Vec<ListedFile>,
@@ -65,6 +74,9 @@ pub struct TaskDetails {
 #[derive(Serialize)]
 struct ListedFile {
     path: String,
+    /// `path` is for showing, and may have lost bytes.
+    #[serde(skip)]
+    bytes: BString,
     written_by: Option<String>,
     remark: Option<&'static str>,
 }
@@ -84,7 +96,7 @@ struct LastAttempt {
 
 impl ListedFile {
     fn at(path: &[u8]) -> Self {
-        Self { path: path.to_str_lossy().into_owned(), written_by: None, remark: None }
+        Self { path: path.to_str_lossy().into_owned(), bytes: path.into(), written_by: None, remark: None }
     }
 }
 
@@ -109,12 +121,52 @@ impl TaskDetails {
         Self {
             task: result.name.clone(),
             last_attempt: Some(last_attempt),
-            undeclared: ended.undeclared.iter().map(|seen| ListedFile::at(&seen.path)).collect(),
+            undeclared: ended.undeclared.iter().map(|seen| &seen.path).unique().map(|it| ListedFile::at(it)).collect(),
+            seen: SeenUse::of(ledger, result),
+            not_watched: (result.succeeded() && ended.trace.is_none()).then_some(match result.job {
+                Some(_) => "it ran with `watch = false`, or under an earlier release of flow",
+                None => "its outputs were adopted",
+            }),
             outputs: ended.outputs.iter().map(|written| ListedFile::at(&written.path)).collect(),
             script: result.job.and_then(|_| ledger.script_of(result.made_with(), result.step())).cloned(),
             is_template: true,
             ..Self::default()
         }
+    }
+
+    /// Call it once its files and its script are known.
+    fn add_side_files(&mut self, ledger: &Ledger, result: &TaskResult) {
+        let Some(seen) = &mut self.seen else { return };
+        let files = [&self.inputs, &self.undeclared, &seen.read, &self.outputs].into_iter().flatten();
+        let words =
+            self.script.iter().flat_map(|it| it.split(|it: char| it.is_whitespace() || "<>;|&='\"".contains(it)));
+        let named = words.filter(|word| word.contains('/')).map(str::as_bytes);
+        let used: Vec<&[u8]> = files.map(|file| file.bytes.as_slice()).chain(named).collect();
+        seen.side_files = side_files_of(ledger, result, self.outputs.first().map(|it| it.bytes.as_slice()), &used);
+    }
+
+    /// Adds what the plan knows about the files that it does not declare.
+    fn trace_undeclared(&mut self, plan: &Plan, ledger: &Ledger) {
+        let declared: FxHashSet<&BString> = self.inputs.iter().map(|file| &file.bytes).collect();
+        self.seen.iter_mut().for_each(|seen| seen.read.retain(|file| !declared.contains(&file.bytes)));
+        for file in self.undeclared.iter_mut().chain(self.seen.iter_mut().flat_map(|seen| &mut seen.read)) {
+            file.written_by = match SideFileOrigin::of(plan, ledger, &file.bytes).filter(|side| !side.is_edited) {
+                Some(side) => {
+                    file.remark = Some("a side file");
+                    side.task.or(Some(side.step))
+                }
+                None => plan.all_outputs().covering(&file.bytes).map(|output| plan.values.name(output.task)),
+            };
+        }
+    }
+
+    /// A program among its inputs is left out, since a change to that does make it run again.
+    fn note_on_changed_software(&self, step: &str) -> Option<String> {
+        let seen = self.seen.as_ref()?;
+        let inputs = || [&self.inputs, &self.undeclared, &seen.read].into_iter().flatten();
+        let changed = seen.software.iter().filter(|it| it.has_changed).map(|it| &it.recorded);
+        let changed: Vec<_> = changed.filter(|program| inputs().all(|file| file.bytes != program.path)).collect();
+        (!changed.is_empty()).then(|| change_note(changed, "it ran", &[step]))
     }
 }
 
@@ -128,6 +180,7 @@ pub fn from_record(ledger: &Ledger, wanted: &Wanted, why: &str) -> Result<Option
     read.map_err(state_error)?;
     let Some(result) = matches.found.iter().max_by_key(|result| result.attempt) else { return Ok(None) };
     let mut task = TaskDetails::on_record(ledger, result);
+    task.add_side_files(ledger, result);
     task.path = (matches.fit == Some(Fit::Path)).then(|| wanted.path.to_str_lossy().into_owned());
     task.status = StateAndReason { state: TaskState::NotPlanned, why: why.to_owned() };
     Ok(Some(Explanation::Task(Box::new(task))))
@@ -141,6 +194,18 @@ pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Explanation, Diagn
     let is_file = FileMetadata::fresh(&wanted.path).is_some();
     if matches.fit > Some(Fit::Path) && is_file {
         matches.found.clear();
+    }
+    let source = |used_by, side_file| Explanation::Source {
+        path: wanted.path.to_str_lossy().into_owned(),
+        exists: is_file,
+        used_by,
+        side_file,
+    };
+    // A side file may lie in the folder that another task has as its output.
+    if (matches.found.is_empty() && step.is_none() || matches.fit == Some(Fit::Path))
+        && let Some(side_file) = SideFileOrigin::of(&launch.plan, &launch.staleness.ledger, &wanted.path)
+    {
+        return Ok(source(users_of(launch, wanted)?, Some(side_file)));
     }
     match matches.found[..] {
         [task] if known_after.is_none() || matches.fit != Some(Fit::Step) => {
@@ -159,7 +224,7 @@ pub fn answer(launch: &mut Launch, wanted: &Wanted) -> Result<Explanation, Diagn
     }
     let used_by = users_of(launch, wanted)?;
     if is_file || !used_by.is_empty() {
-        return Ok(Explanation::Source { path: wanted.path.to_str_lossy().into_owned(), exists: is_file, used_by });
+        return Ok(source(used_by, None));
     }
     let error = Diagnostic::new(format!("`{}` is not a task, step or file of this workflow", wanted.typed));
     Err(matches.suggest(wanted, error))
@@ -179,13 +244,18 @@ fn groups(launch: &Launch, tasks: &[Id]) -> Result<Vec<TaskGroup>, Diagnostic> {
 fn users_of(Launch { plan, staleness, .. }: &Launch, wanted: &Wanted) -> Result<Vec<String>, Diagnostic> {
     let mut users = Vec::new();
     tasks::each_use(plan, |task, path| users.extend(wanted.is_in(path).then(|| plan.values.name(task))));
-    users.dedup();
-    let membership = tasks::Membership::of(plan);
-    let read = staleness.ledger.each_result(|result, is_last| {
+    let (membership, ledger) = (tasks::Membership::of(plan), &staleness.ledger);
+    let mut by_set: FxHashMap<Digest, bool> = FxHashMap::default();
+    let mut is_in_set =
+        |id| *by_set.entry(id).or_insert_with(|| ledger.read_set(id).is_some_and(|it| has_used(&it, wanted)));
+    let read = ledger.each_last_result(|result| {
         let names_it = result.ended.undeclared.iter().any(|seen| wanted.is_in(&seen.path));
-        users.extend((is_last && names_it && membership.may_have(&result)).then_some(result.name));
+        let was_seen = result.ended.trace.as_ref().is_some_and(|trace| {
+            trace.set_ids().any(&mut is_in_set) || trace.own.as_ref().is_some_and(|own| has_used(own, wanted))
+        });
+        users.extend(((names_it || was_seen) && membership.may_have(&result)).then_some(result.name));
     });
-    read.map(|()| users).map_err(state_error)
+    read.map(|()| users.into_iter().unique().collect()).map_err(state_error)
 }
 
 fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
@@ -224,6 +294,9 @@ fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
     }
     let mut before = plan.dag().tasks_before(task);
     before.sort_unstable();
+    explained.trace_undeclared(plan, &staleness.ledger);
+    let undeclared = explained.undeclared.iter().chain(explained.seen.iter().flat_map(|seen| &seen.read));
+    producers.extend(undeclared.filter_map(|file| Some(plan.all_outputs().covering(&file.bytes)?.task)));
     explained.after = before.iter().filter(|it| !producers.contains(it)).map(|it| plan.values.name(*it)).collect();
     explained.outputs = outputs_of(plan, staleness, task);
     // The workflow's present script is the one that made the files only if the task is up to date.
@@ -232,6 +305,11 @@ fn explain(launch: &mut Launch, task: Id) -> Result<TaskDetails, Diagnostic> {
         tasks::script_of(plan, task).filter(|_| record.is_none() || is_done && !is_adopted && kept.is_none())
     {
         (explained.script, explained.is_template) = (Some(script), false);
+    }
+    record.iter().for_each(|record| explained.add_side_files(&staleness.ledger, record));
+    let may_stay = matches!(status.state, TaskState::UpToDate | TaskState::Succeeded | TaskState::Waiting);
+    if may_stay && record.as_ref().is_some_and(TaskResult::succeeded) {
+        notes.extend(explained.note_on_changed_software(&plan.values.step_of(task).name));
     }
     Ok(TaskDetails { task: plan.values.name(task), status, notes, ..explained })
 }

@@ -2,7 +2,9 @@
 
 use flow_executors::units;
 
+use super::seen::{SeenProgram, SeenUse, SideFileOrigin};
 use super::{Explanation, LastAttempt, ListedFile, TaskDetails, TaskGroup};
+use crate::view::table::lined_up;
 use crate::view::{counted, harmless, quoted, roughly};
 
 const MOST_LISTED: usize = 20;
@@ -44,6 +46,38 @@ impl TextPage {
         self.list(&format!("Last attempt, in run {}", last.run), lines.into_iter(), usize::MAX);
     }
 
+    fn seen_inputs(&mut self, seen: &SeenUse) {
+        self.files("Also depends on, since it was seen to read them", &seen.read);
+        let wildcards = seen.wildcards.iter().map(|it| format!("{}  (matched {})", it.pattern, it.matches));
+        self.list("Wildcards", wildcards, MOST_LISTED);
+        self.list("Folders that it listed", seen.listed.iter().cloned(), MOST_LISTED);
+        if self.shows_all {
+            self.list("Looked for, and not found", seen.missing.iter().cloned(), MOST_LISTED);
+        }
+        self.list("Variables", seen.variables.iter().cloned(), MOST_LISTED);
+    }
+
+    fn software(&mut self, programs: &[SeenProgram]) {
+        let row = |it: &SeenProgram| {
+            let remarks = it.origin.as_deref().into_iter().chain(it.has_changed.then_some("changed since"));
+            let place = remarks.fold(it.path.clone(), |text, remark| format!("{text}  ({remark})"));
+            [&it.name, it.version.as_deref().unwrap_or("-"), &place].map(harmless).into()
+        };
+        let table = lined_up(&Vec::from_iter(programs.iter().map(row)), 0);
+        self.list("Software", Vec::from_iter(table.lines().map(str::to_owned)).into_iter(), MOST_LISTED);
+    }
+
+    fn side_file(&mut self, path: &str, exists: bool, side: &SideFileOrigin) {
+        let now = match (exists, side.is_edited) {
+            (false, _) => ", and is not there",
+            (true, true) => ", and was edited since",
+            (true, false) => "",
+        };
+        self.lines.push(format!("{path} is a side file of the step {}{now}", side.step));
+        self.lines.push(format!("  {} wrote it without declaring it", side.task.as_deref().unwrap_or("a task")));
+        self.lines.extend(side.belongs_to.as_ref().map(|owner| format!("  it belongs to {owner}")));
+    }
+
     fn task(&mut self, task: &TaskDetails) {
         self.lines.extend(task.path.as_ref().map(|path| format!("{path} is an output of {}", task.task)));
         self.lines.push(format!("{} {}", task.task, task.status));
@@ -53,8 +87,19 @@ impl TextPage {
         }
         self.files("Inputs", &task.inputs);
         self.files("Also depends on, since its script names them", &task.undeclared);
+        task.seen.iter().for_each(|seen| self.seen_inputs(seen));
         self.list("After", task.after.iter().cloned(), MOST_LISTED);
         self.files("Outputs", &task.outputs);
+        if let Some(seen) = &task.seen {
+            self.files("Side files that it wrote", &seen.side_files);
+            self.software(&seen.software);
+            self.list(
+                "Not watched, so what these programs read is not known",
+                seen.unwatched.iter().cloned(),
+                MOST_LISTED,
+            );
+        }
+        self.lines.extend(task.not_watched.map(|why| format!("\nNot watched: {why}")));
         let longest = if self.shows_all { usize::MAX } else { LONGEST_SCRIPT_LINE };
         let lines = task.script.iter().flat_map(|script| script.trim_end().lines());
         let lines: Vec<String> = lines.map(|line| console::truncate_str(line, longest, " ...").into_owned()).collect();
@@ -89,7 +134,11 @@ impl Explanation {
         match self {
             Self::Task(task) => page.task(task),
             Self::Tasks { groups, known_after } => page.groups(groups, known_after.as_deref()),
-            Self::Source { path, exists, used_by } => {
+            Self::Source { path, exists, used_by, side_file: Some(side) } => {
+                page.side_file(path, *exists, side);
+                page.list("Used by", used_by.iter().cloned(), MOST_LISTED);
+            }
+            Self::Source { path, exists, used_by, side_file: None } => {
                 let absent = if *exists { "" } else { ", and is not there" };
                 let unused = if used_by.is_empty() { ", and is not known to be the input of one" } else { "" };
                 page.lines.push(format!("{path} is written by no task{absent}{unused}"));
