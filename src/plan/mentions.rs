@@ -23,7 +23,7 @@ const SECRET_WORDS: [&str; 8] = ["TOKEN", "KEY", "SECRET", "PASSWORD", "PASSWD",
 
 /// `$NAME`, `${NAME}`, and how Python, R, Perl, Julia and awk ask for a variable.
 static VARIABLE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let lookup = r#"(?:environ(?:\.get)?|getenv|ENV|ENVIRON)\s*[(\[{]\s*["']?"#;
+    let lookup = r#"(?:environ(?:\.get)?|getenv|\$?ENV|ENVIRON)\s*[(\[{]\s*["']?"#;
     Regex::new(&format!(r"(?-u){lookup}([A-Za-z_]\w*)|\$\{{?#?([A-Za-z_]\w*)")).ok()
 });
 
@@ -80,7 +80,10 @@ pub fn wildcards_in(script: &[u8], is_bash: bool) -> Vec<(Wildcard, bool)> {
     for command in code_lines(script).flat_map(|line| line.split(|byte| b";&".contains(byte))) {
         let program = command.fields().find(|word| !matches!(*word, b"then" | b"do" | b"else")).unwrap_or_default();
         let is_among = |names: &[&str]| is_bash && names.iter().any(|name| name.as_bytes() == program);
-        let only_shows = is_among(&LISTERS) && command.find_byteset(b"|>").is_none();
+        // The `&` of `>&2` has ended the command.
+        let unredirected = command.strip_suffix(b">").unwrap_or(command).replace("/dev/null", "").replace("2>", "");
+        let only_shows =
+            is_among(&LISTERS) && unredirected.trim_end_with(|it| "> ".contains(it)).find_byteset(b"|>").is_none();
         let is_input = !is_among(&CLEANERS) && !only_shows;
         for word in command.split(is_word_end).filter(|word| word.find_byteset(b"*?").is_some()) {
             let wildcard = as_wildcard(word, is_bash).filter(|it| !changes_folder || it.folder.starts_with(b"/"));
@@ -114,8 +117,9 @@ mod tests {
         let script = "# $NOTE\nX=1; N=${N:-4}\nfor f in a; do echo $f $X ${SEED} $HOME $SLURM_JOB_ID $HF_TOKEN; done\n\
                       while read -r line; do echo $line $late; done; late=1";
         assert_eq!(variables_in(script.as_bytes(), true), ["N", "SEED", "late"]);
-        let script = b"os.environ['A'], os.environ.get(\"b\"), Sys.getenv('C'), frame$column, $ENV{D}";
-        assert_eq!(variables_in(script, false), ["A", "C", "D", "ENV", "b"]);
+        let script = b"os.environ['A'], os.environ.get(\"b\"), Sys.getenv('C'), frame$column";
+        assert_eq!(variables_in(script, false), ["A", "C", "b"]);
+        assert_eq!(variables_in(b"print $ENV{D}", false), ["D"]);
     }
 
     #[test]

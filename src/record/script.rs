@@ -1,13 +1,26 @@
 //! A rendered script, and what its text shows about how it uses a file.
 
+use std::sync::LazyLock;
+
 use bstr::{BString, ByteSlice};
 use minicbor::{Decode, Encode};
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{as_path, by_serde};
+use super::{as_path, by_serde, folder_of};
 
 const CODE_ENDINGS: &str = "py r rmd qmd sh bash pl pm jl rb js m awk sql jar ipynb";
 const READERS: &str = "cat zcat head tail grep cut paste join wc source .";
+
+/// How bash, Python, R and their like ask whether a file is there.
+static TEST: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?-u)(^|\s)-[defrs]\s|exists|is_?(file|dir)").ok());
+/// A test that is a command of its own, and so ends the script if it fails.
+static BARE_TEST: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?-u)(^|;)\s*(test|\[\[?)\s[^&|;]*(;|$)").ok());
+/// How they fail, or wait.
+static STOPPING: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?-u)\b(exit[ (]+[^0 )]|(false|die|kill|sleep|stop|stopifnot|raise|assert)\b)").ok());
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub struct Script {
@@ -34,6 +47,26 @@ impl Script {
         self.text.find_iter(name).map(move |at| (at - command(at).len(), command(at)))
     }
 
+    /// Whether it only asks if the file is there in order to fail or to wait, as in `[ -e STOP ] && exit 1`. Such a
+    /// file can't change what a successful run writes.
+    pub fn only_stops_for(&self, path: &[u8]) -> bool {
+        let has = |pattern: &Option<Regex>, text: &[u8]| pattern.as_ref().is_some_and(|it| it.is_match(text));
+        let (lines, with_variable) = (Vec::from_iter(self.text.lines()), [folder_of(path), b"/$"].concat());
+        let names_it = |at: &usize| lines[*at].contains_str(path) || lines[*at].contains_str(&with_variable);
+        // What it does about the answer is on the same line, or on the indented ones after it.
+        let stops = |at: usize| {
+            let indent = |line: &[u8]| line.len() - line.trim_start().len();
+            let block = lines[at + 1..].iter().take_while(|line| indent(line) > indent(lines[at]));
+            has(&BARE_TEST, lines[at]) || block.chain([&lines[at]]).any(|line| has(&STOPPING, line))
+        };
+        let mentions: Vec<usize> = (0..lines.len()).filter(names_it).collect();
+        let is_only_tested = |at: &usize| {
+            let commands = lines[*at].split(|byte| b";|&".contains(byte));
+            commands.filter(|it| it.contains_str(path)).all(|it| has(&TEST, it) && !it.contains_str("open("))
+        };
+        mentions.iter().all(is_only_tested) && mentions.into_iter().any(stops)
+    }
+
     /// Whether it runs `touch` on the file, as people do to make an index newer than its data.
     pub fn touches(&self, path: &[u8]) -> bool {
         self.commands_up_to(path).any(|(_, command)| command.fields().next() == Some(b"touch"))
@@ -52,6 +85,23 @@ impl Script {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_only_stops_a_script_if_nothing_else_depends_on_it() {
+        let only_stops = |text: &str| Script { text: text.into(), ..Script::default() }.only_stops_for(b"d/x");
+        for text in [
+            "[ -e d/x ] && exit 1",
+            "a; test ! -e d/x",
+            "if [ -f d/$i ]; then\n  sleep 9\nfi",
+            "if exists('d/x'):\n  raise E",
+        ] {
+            assert!(only_stops(text), "{text}");
+        }
+        for text in ["[ -e d/x ] && fast=1", "[ -e d/x ] && exit 0", "[ -e d/x ] && cat d/x || exit 1", "tool; exit 1"]
+        {
+            assert!(!only_stops(text), "{text}");
+        }
+    }
 
     #[test]
     fn only_a_program_or_what_the_first_command_reads_is_surely_no_work_of_the_script() {

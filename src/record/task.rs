@@ -206,6 +206,7 @@ pub enum Outcome {
     Continues,
     /// It looked at this path before another task had written it, so the manager discarded the attempt.
     #[n(14)]
+    #[serde(skip)]
     TooEarly(#[cbor(n(0), with = "by_serde")] BString),
 }
 

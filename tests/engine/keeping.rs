@@ -128,11 +128,16 @@ fn a_folder_of_flows_with_a_file_added_is_not_adopted() {
             bash: echo {{build}} > {{d}}/g.fa
         step call:
             output o = "calls"
-            bash: echo index > {{ref.d}}/g.fa.fai; cp {{ref.d}}/g.fa {{o}}
+            bash: cp {{ref.d}}/g.fa {{o}}
         "#,
     );
     project.flow("run w.flow").succeeds();
-    project.flow("resume --build new").refuses().says("ref/g.fa.fai").never_says("--adopt");
+    project
+        .write("ref/g.fa.fai", "index")
+        .flow("resume --build new")
+        .refuses()
+        .says("ref/g.fa.fai")
+        .never_says("--adopt");
     project.flow("resume --build new --adopt").refuses();
     project.flow("resume --build new --overwrite").succeeds();
     assert_eq!(project.read("calls"), "new\n");

@@ -224,7 +224,18 @@ impl<'a> SetComparison<'a> {
         });
         set.missing.retain(|path| !self.has_appeared(path));
         set.not_in_bin.retain(|path| !self.has_appeared(path));
-        set.wildcards.iter_mut().for_each(|matches| matches.names = self.current_matches(matches));
+        for matches in &mut set.wildcards {
+            let now = self.current_matches(matches);
+            // The task would have read the new matches.
+            for name in now.iter().filter(|name| !matches.is_for_outputs && matches.names.binary_search(name).is_err())
+            {
+                let path = join(&matches.wildcard.folder, name);
+                let found = self.now(&path).filter(|now| now.is_file() && self.counts(&path, false));
+                let stamp = found.and_then(|now| stamp_of(self.ledger, &path, &now, None).ok());
+                set.files.extend(stamp.map(|stamp| Seen { path, stamp }));
+            }
+            matches.names = now;
+        }
         set
     }
 }

@@ -24,6 +24,8 @@ pub enum Action {
     Removed,
     /// Looked for it, and found nothing.
     Missed,
+    /// Asked again about what it had missed, and found it.
+    Found,
     Listed,
     /// As `Listed`, by a shell, which expands a wildcard.
     ListedByShell,
@@ -51,6 +53,7 @@ impl Action {
             Modified,
             Removed,
             Missed,
+            Found,
             Listed,
             ListedByShell,
             ListedForImport,

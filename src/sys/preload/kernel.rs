@@ -70,6 +70,11 @@ impl Status {
         self.0[number(3, 2)] & 0o170000 == 0o100000
     }
 
+    /// As `/dev/null` is.
+    pub fn is_device(&self) -> bool {
+        self.0[number(3, 2)] & 0o170000 == 0o020000
+    }
+
     pub fn inode(&self) -> u64 {
         self.0[1]
     }

@@ -139,7 +139,9 @@ pub extern "C" fn on_load() {
         if launchers.any(|launcher| !launcher.is_empty() && names.contains(&launcher)) {
             report::program(Action::StartingUnwatched, file);
             // To the dynamic linker, spaces only separate entries.
-            own_entry(environ).into_iter().for_each(|entry| entry.as_ptr().cast_mut().write_bytes(b' ', entry.len()));
+            let entry =
+                own_entry(environ).map_or(0..0, |entry| entry.as_ptr() as usize..entry.as_ptr_range().end as usize);
+            entry.for_each(|address| (address as *mut u8).write_volatile(b' '));
             return THIS.state.store(UNWATCHED, Ordering::Relaxed);
         }
         report::program(Action::Running, file);

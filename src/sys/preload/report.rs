@@ -17,7 +17,9 @@ const EVENTS_BEFORE_REMEMBERING: u64 = 32;
 static EVENT_COUNT: AtomicU64 = AtomicU64::new(0);
 /// Hashes of recent events, so that a loop which opens one file does not fill the log.
 static REPORTED: [AtomicU64; 2048] = [const { AtomicU64::new(0) }; 2048];
-/// The hash of the path that Python last asked about.
+/// Hashes of paths, to notice a program that waits for a file.
+static RECENT_MISSES: [AtomicU64; 16] = [const { AtomicU64::new(0) }; 16];
+/// The hash of the path that was last asked about.
 static LAST_FOUND: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" {
@@ -106,6 +108,7 @@ pub fn missed(folder: c_int, path: *const c_char) {
     let parent = path.rsplit(|byte| *byte == b'/').nth(1).unwrap_or_default();
     let is_search = parent.ends_with(b"bin") || parent == b"shims" || path.starts_with(b"/usr/");
     if process.role != Role::Cleaner && (!is_search || !path.starts_with(b"/") || process.is_in_project(path)) {
+        miss_slot(hash(0, path)).store(hash(0, path), Relaxed);
         send(process, Action::Missed, folder, path, Header::default());
     }
 }
@@ -113,10 +116,18 @@ pub fn missed(folder: c_int, path: *const c_char) {
 /// After `stat`, `access` and their like.
 pub fn asked(result: c_int, folder: c_int, path: *const c_char) {
     if result != 0 {
-        missed(folder, path);
-    } else if process::this().is_some_and(|process| process.role == Role::Python) {
-        LAST_FOUND.store(watched(path).map_or(0, |(_, path)| hash(0, path)), Relaxed);
+        return missed(folder, path);
     }
+    let Some((process, path)) = watched(path) else { return };
+    let key = hash(0, path);
+    LAST_FOUND.store(key, Relaxed);
+    if miss_slot(key).compare_exchange(key, 0, Relaxed, Relaxed).is_ok() {
+        send(process, Action::Found, folder, path, Header::default());
+    }
+}
+
+fn miss_slot(key: u64) -> &'static AtomicU64 {
+    &RECENT_MISSES[(key >> 20) as usize % RECENT_MISSES.len()]
 }
 
 /// `status` is asked only if the file was opened.
@@ -145,7 +156,9 @@ pub fn listed(is_open: bool, folder: c_int, path: *const c_char) {
         Role::Shell => Action::ListedByShell,
         // Python's importer looks at a folder's time, and then lists it.
         Role::Python if name != b"." && LAST_FOUND.swap(0, Relaxed) == hash(0, name) => Action::ListedForImport,
-        Role::Lister if inode_of(1) == inode_of(2) => Action::ListedForDisplay,
+        Role::Lister if inode_of(1) == inode_of(2) || Status::of(1).is_some_and(|it| it.is_device()) => {
+            Action::ListedForDisplay
+        }
         _ => Action::Listed,
     };
     send(process, action, folder, name, Header { size: kernel::now(), ..describing(status) });

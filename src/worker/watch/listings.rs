@@ -1,85 +1,149 @@
-//! Works out which files a task was looking for when it listed a folder, from those that it went on to read.
-
-use std::collections::BTreeMap;
+//! Turns the folders that a task listed into wildcards, so that a new file of the kind that it used wakes it.
 
 use bstr::{BString, ByteSlice};
+use rustc_hash::FxHashSet;
 
-use crate::record::escape;
+use super::kinds::{self, Entry};
+use super::log::{Access, Listed, Lister};
+use super::task_paths::TaskPaths;
+use crate::lang::Bytes;
+use crate::plan::within;
+use crate::record::{
+    FileMetadata, Matches, ReadSet, Seen, Stat, WatchSpec, Wildcard, folder_of, is_cache, join, names_in,
+};
+use crate::sys::file::matches_wildcard;
 
-const COMPRESSED: [&str; 5] = [".gz", ".bz2", ".xz", ".zst", ".bgz"];
-const SEPARATORS: &[u8] = b"._-";
-
-/// An entry of the folder.
-pub struct Entry {
-    pub name: BString,
-    pub is_folder: bool,
-    /// The task read the file, or went into the folder.
-    pub is_used: bool,
+/// A folder that the task listed.
+pub struct Listing {
+    pub folder: Bytes,
+    pub how: Listed,
+    /// The task made the folder.
+    pub is_new: bool,
 }
 
-/// `.txt`, `.fq.gz`, or nothing.
-fn ending(name: &[u8]) -> &[u8] {
-    let last_dot = |name: &[u8]| name.rfind_byte(b'.').filter(|dot| *dot > 0);
-    let Some(dot) = last_dot(name) else { return b"" };
-    let is_compressed = COMPRESSED.iter().any(|it| it.as_bytes() == &name[dot..]);
-    &name[last_dot(&name[..dot]).filter(|_| is_compressed).unwrap_or(dot)..]
-}
-
-/// The widest patterns that match the used entries of some kind, and no unused one.
-pub fn patterns(entries: &[Entry]) -> Vec<BString> {
-    let mut kinds = BTreeMap::<(bool, &[u8]), Vec<&[u8]>>::new();
-    for entry in entries.iter().filter(|entry| entry.is_used) {
-        let ending = if entry.is_folder { b"" } else { ending(&entry.name) };
-        kinds.entry((entry.is_folder, ending)).or_default().push(&entry.name);
+pub fn expand_now(wildcard: &Wildcard) -> Matches {
+    Matches {
+        names: wildcard.expand(|folder| names_in(folder).into()),
+        wildcard: wildcard.clone(),
+        is_for_outputs: false,
     }
-    let mut patterns = Vec::new();
-    for ((is_folder, ending), used) in kinds {
-        let rivals = || entries.iter().filter(|it| !it.is_used && (it.is_folder || !is_folder));
-        let is_exact = |(start, end): &(&[u8], &[u8])| {
-            let fits = |name: &[u8]| name.starts_with(start) && name.ends_with(end);
-            used.iter().all(|name| fits(name)) && !rivals().any(|it| fits(&it.name))
+}
+
+fn path_within<'a>(folder: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
+    if folder == b"." { Some(path).filter(|path| !path.starts_with(b"/")) } else { within(folder, path) }
+}
+
+/// The wildcards that are known for sure: those of the script, if their folder was really listed, and those that were
+/// given to `glob`. `at_start` is what the former matched. With `has_unwatched`, any may have been used.
+pub fn known_wildcards(
+    task: &TaskPaths,
+    at_start: &[Matches],
+    listings: &[Listing],
+    has_unwatched: bool,
+) -> Vec<Matches> {
+    let was_used = |Matches { wildcard, names, .. }: &&Matches| {
+        let is_listed = listings.iter().any(|it| task.real_folder(&it.folder) == task.real_folder(&wildcard.folder));
+        has_unwatched || is_listed || names.is_empty() && wildcard.folder != "."
+    };
+    let globbed = task.accesses.patterns.iter().filter_map(|pattern| Wildcard::parse(pattern));
+    let all = at_start.iter().filter(was_used).cloned().chain(globbed.map(|it| expand_now(&it)));
+    let mut all: Vec<Matches> = all.filter(|it| task.is_data_folder(&it.wildcard.folder)).collect();
+    all.retain_mut(|Matches { wildcard, names, .. }| {
+        names.retain(|name| {
+            let path = join(&wildcard.folder, name);
+            !task.is_in_output(&path) && (!task.access(&path).is_written() || FileMetadata::own(&path).is_ok())
+        });
+        // One that matches only what the task made itself is about those files, as in `mv *.html out/`.
+        let is_made = |(path, access): (&Bytes, &Access)| {
+            let is_match = path_within(&wildcard.folder, path).is_some_and(|it| wildcard.match_above(it) == Some(it));
+            access.is_created && is_match && !task.is_in_output(path)
         };
-        let (name, all) = (used[0], (b"".as_slice(), ending));
-        let cuts = || (1..name.len() - ending.len()).filter(|at| SEPARATORS.contains(&name[*at]));
-        // As in `S1_*.fq` and `*_R1.fq`.
-        let by_start = || cuts().map(|at| (&name[..=at], ending)).find(is_exact);
-        let by_end = || cuts().rev().map(|at| (b"".as_slice(), &name[at..])).find(is_exact);
-        let found = if is_exact(&all) { [Some(all), None] } else { [by_start(), by_end()] };
-        let slash: &[u8] = if is_folder { b"/" } else { b"" };
-        patterns.extend(
-            found
-                .into_iter()
-                .flatten()
-                .map(|(start, end)| [&escape(start), &b"*"[..], &escape(end), slash].concat().into()),
-        );
-    }
-    patterns
+        let is_for_own_files = names.is_empty() && task.accesses.paths.iter().any(is_made);
+        !is_for_own_files && !task.is_in_declared_folder(&wildcard.folder) && !task.is_in_output(&wildcard.folder)
+    });
+    all
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The matches that no process was seen to read, for a task with a program that may have.
+pub fn unread_matches<'a>(task: &'a TaskPaths, matches: &'a Matches) -> impl Iterator<Item = Seen> {
+    let paths = matches.names.iter().map(|name| join(&matches.wildcard.folder, name));
+    paths.filter(|path| !task.is_declared(path) && task.access(path).read.is_none()).filter_map(|it| task.stamp(&it))
+}
 
-    #[test]
-    fn a_kind_counts_if_all_of_it_was_used() {
-        for (names, expected) in [
-            ("+a.txt +b.txt README c.csv", "*.txt"),
-            ("+a.txt b.txt", ""),
-            ("+a.fq.gz b.vcf.gz", "*.fq.gz"),
-            ("+S1_L1.fq +S1_L2.fq S2_L1.fq", "S1_*.fq"),
-            ("+a_R1.fq a_R2.fq +b_R1.fq b_R2.fq", "*_R1.fq"),
-            ("+part_aa +part_ab README.md", "part_*"),
-            ("+xaa +xab", "*"),
-            ("+a/ +b/ notes.txt", "*/"),
-            ("+a/ b/", ""),
-        ] {
-            let entry = |name: &str| Entry {
-                name: name.trim_matches(['+', '/']).into(),
-                is_folder: name.ends_with('/'),
-                is_used: name.starts_with('+'),
-            };
-            let entries: Vec<Entry> = names.split(' ').map(entry).collect();
-            assert_eq!(bstr::join(" ", patterns(&entries)).as_bstr(), expected, "{names}");
+impl Listing {
+    pub fn add_to(&self, task: &TaskPaths, settings: &WatchSpec, reads: &mut ReadSet) {
+        let (folder, by) = (&*self.folder, self.how.by);
+        let Some(now) = FileMetadata::of(folder).ok().filter(|_| !task.is_in_declared_folder(folder)) else { return };
+        let is_top = task.root.is_under(folder);
+        if by == Lister::Import && (is_top || names_in(folder).keys().any(|name| name.ends_with(b".py"))) {
+            return;
         }
+        // Shells and tools list the folders that they work in for reasons of their own.
+        let holds_outputs = task.outputs.iter().any(|it| task.real_folder(folder_of(it)) == task.real_folder(folder));
+        let is_workplace = is_top || self.is_new || holds_outputs;
+        let is_casual = by == Lister::Display || by == Lister::Shell && is_workplace;
+        let explains = |it: &&Wildcard| {
+            task.real_folder(&it.folder) == task.real_folder(folder)
+                || path_within(&it.folder, folder).is_some_and(|inner| it.enters(inner))
+        };
+        let known: Vec<&Wildcard> =
+            settings.wildcards.iter().chain(&settings.other_wildcards).filter(explains).collect();
+
+        let mut entries = self.entries(task, now.stat, is_casual);
+        let has_used = entries.iter().any(|entry| entry.is_used);
+        let is_known =
+            |name: &[u8]| known.iter().flat_map(|it| it.pattern.split_str("/")).any(|it| matches_wildcard(it, name));
+        entries.iter_mut().for_each(|entry| entry.is_used = entry.is_used && !is_known(&entry.name));
+        let mut patterns = kinds::patterns(&entries);
+        // Python lists a folder of modules whether or not it is asked to.
+        patterns.retain(|pattern| by == Lister::Shell || !pattern.ends_with(b".py"));
+        let mut patterns: Vec<(BString, bool)> = patterns.into_iter().map(|pattern| (pattern, false)).collect();
+        if known.is_empty() && !is_casual {
+            reads.listed.push(folder.into());
+            // If it read nothing there, the names were what it wanted.
+            let is_for_names = !has_used && !is_workplace;
+            patterns.extend((is_for_names || settings.is_only_task).then(|| ("*".into(), !is_for_names)));
+        }
+        for (pattern, is_for_outputs) in patterns {
+            let wildcard = Wildcard { folder: folder.into(), pattern };
+            let is_match = |it: &&Entry| {
+                (it.is_folder || !wildcard.pattern.ends_with(b"/")) && wildcard.match_above(&it.name).is_some()
+            };
+            let names = entries.iter().filter(is_match).map(|entry| entry.name.clone()).collect();
+            reads.wildcards.push(Matches { wildcard, names, is_for_outputs });
+        }
+    }
+
+    /// What the task found there, other than its own files. After a casual listing, reading a declared file says nothing.
+    fn entries(&self, task: &TaskPaths, now: Stat, is_casual: bool) -> Vec<Entry> {
+        let is_telling = |path: &[u8], access: &Access| match is_casual {
+            true => access.read.is_some() && !task.is_declared(path),
+            false => access.read.is_some() || access.is_missed,
+        };
+        // As with `qc/*/report.txt`, it may go into folders without listing them.
+        let used = task.accesses.paths.iter().filter(|(path, access)| is_telling(path, access));
+        let entered: FxHashSet<&[u8]> = used.map(|(path, _)| folder_of(path)).collect();
+        if is_casual && entered.is_empty() {
+            return Vec::new();
+        }
+        let names = names_in(&self.folder);
+        let has_many_folders =
+            names.iter().filter(|(name, is_folder)| **is_folder && !name.starts_with(b".")).count() > 1;
+        let entry = |(name, is_folder): (BString, bool)| {
+            let path = join(&self.folder, &name);
+            let access = task.access(&path);
+            let is_used = access.read.is_some() && is_telling(&path, &access)
+                || access.listed.is_some_and(|it| it.by != Lister::Import)
+                || has_many_folders && entered.contains(path.as_slice());
+            let is_newer = || FileMetadata::own(&path).is_ok_and(|it| it.stat.ctime > self.how.mtime.max(self.how.at));
+            let was_there = || is_used || now.mtime == self.how.mtime || !is_newer();
+            let is_own = access.is_created && !is_folder || task.is_in_output(&path);
+            (!name.starts_with(b".") && !is_cache(&name) && !is_own && was_there()).then_some(Entry {
+                name,
+                is_folder,
+                is_used,
+            })
+        };
+        names.into_iter().filter_map(entry).collect()
     }
 }

@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::lang::Bytes;
@@ -90,7 +89,7 @@ pub struct Accesses {
     pub starting: FxHashMap<Bytes, bool>,
     /// The names of those that did report.
     pub reported: FxHashSet<Bytes>,
-    pub first_program: BString,
+    pub first_program: Bytes,
     /// Events were lost, or there was no log at all.
     pub is_incomplete: bool,
 }
@@ -171,6 +170,7 @@ impl Accesses {
             Action::Created => access.is_created = true,
             Action::Modified => access.is_modified = true,
             Action::Removed => access.is_removed = true,
+            Action::Found => access.is_missed = false,
             Action::Missed => access.is_missed |= access.read.is_none() && !access.is_written(),
             _ if access.is_created => {}
             action => {

@@ -2,15 +2,19 @@
 //!
 //! 1. `log` collects what the library reports about each path.
 //! 2. `places` says which paths are data, and which are software or of no importance.
-//! 3. `summary` turns that into inputs and side files, with the help of `listings` and `software`.
+//! 3. `summary` turns that into inputs, with `listings` for folders, `programs` for software, and `side_files`.
 //! 4. `sharing` splits the inputs into sets, so that what many tasks read is recorded once.
 
+mod kinds;
 mod listings;
 mod log;
 mod places;
+mod programs;
 mod sharing;
-mod software;
+mod side_files;
 mod summary;
+mod task_paths;
+mod versions;
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -25,16 +29,18 @@ use super::launch::{TaskEnvironment, Variables};
 use super::{Worker, lock};
 use crate::plan::Root;
 use crate::record::{
-    Digest, Ended, Matches, STATE_FOLDER, TaskSpec, Variable, WatchSpec, WorkerEvent, create_folder, names_in,
+    Digest, Ended, Matches, STATE_FOLDER, TaskSpec, Variable, WatchSpec, WorkerEvent, as_path, create_folder,
     private_file,
 };
 use crate::sys::file::allows_programs;
 use crate::sys::preloaded::{LAUNCHERS_VARIABLE, LIBRARY, LIBRARY_NAME, LOG_VARIABLE, ROOT_VARIABLE};
 use log::{Accesses, EventLog};
 use places::Places;
+use programs::Programs;
 use sharing::SetSharing;
-use software::SoftwareIndex;
 use summary::Summary;
+use task_paths::TaskPaths;
+use versions::VersionFinder;
 
 /// These take the environment to another machine or into a container, where the library would not be found.
 const SUBMITTERS: &str = "sbatch salloc qsub qrsh bsub apptainer singularity bwrap";
@@ -43,9 +49,8 @@ const MPI_LAUNCHERS: &str = "mpirun mpiexec mpiexec.hydra orterun prterun ibrun 
 
 /// What all tasks of a worker share.
 pub struct Watcher {
-    root: Root,
     places: Places,
-    software: SoftwareIndex,
+    versions: VersionFinder,
     sharing: SetSharing,
     /// The logs that no task is using.
     idle_logs: Mutex<Vec<EventLog>>,
@@ -67,9 +72,8 @@ pub struct Watch {
 impl Watcher {
     /// `is_remote`: the manager may be on another machine.
     pub fn new(is_remote: bool) -> io::Result<Self> {
-        let root = Root::current()?;
-        let (software, sharing, idle_logs, library) = Default::default();
-        Ok(Self { places: Places::new(&root, is_remote), root, software, sharing, idle_logs, library })
+        let (versions, sharing, idle_logs, library) = Default::default();
+        Ok(Self { places: Places::new(Root::current()?, is_remote), versions, sharing, idle_logs, library })
     }
 
     /// Sets the variables that make the task's processes report. `scratch` is the worker's folder on this node.
@@ -94,7 +98,7 @@ impl Watcher {
         let launchers = [SUBMITTERS, srun, if has_many_nodes { MPI_LAUNCHERS } else { "" }].join(" ");
         environment.set(LAUNCHERS_VARIABLE, launchers);
         environment.set(LOG_VARIABLE, log.path());
-        environment.set(ROOT_VARIABLE, crate::record::as_path(&self.root.absolute).join(""));
+        environment.set(ROOT_VARIABLE, as_path(&self.places.root.absolute).join(""));
         environment.preload(library, scratch);
         Ok(log)
     }
@@ -105,7 +109,7 @@ impl Watcher {
         if let Some(library) = &*known {
             return Ok(library.clone());
         }
-        let in_project = || crate::record::as_path(&self.root.absolute).join(STATE_FOLDER).join("lib");
+        let in_project = || as_path(&self.places.root.absolute).join(STATE_FOLDER).join("lib");
         let folder = if allows_programs(scratch) { scratch.to_owned() } else { in_project() };
         let path = folder.join(format!("{:08x}-{LIBRARY_NAME}", Digest::of(LIBRARY).short()));
         create_folder(&folder)?;
@@ -126,7 +130,7 @@ impl Watcher {
     /// Takes in what a running task has reported so far, so that its log stays small.
     pub fn follow(&self, watch: &mut Watch) {
         if let Some(log) = &mut watch.log {
-            log.read_into(&mut watch.accesses, &self.root);
+            log.read_into(&mut watch.accesses, &self.places.root);
         }
     }
 
@@ -143,7 +147,9 @@ impl Watcher {
             }
         }
         let Some(settings) = &spec.watch else { return true };
-        let Summary { reads, software, side_files } = Summary::of(self, &watch, worker, spec, settings, ended);
+        let task = TaskPaths::new(worker, &self.places, spec, &watch.accesses, watch.activated.as_ref());
+        let programs = Programs::new(&task, &self.versions, watch.activated.as_ref());
+        let Summary { reads, software, side_files } = Summary::of(&task, programs, settings, &watch.matches, ended);
         if !side_files.is_empty() {
             worker.journal.write(&WorkerEvent::SideFiles(side_files));
         }
@@ -160,12 +166,7 @@ impl Watcher {
 impl Watch {
     /// Call it just before the script starts, once the old outputs are gone.
     pub fn script_starts(&mut self, spec: &TaskSpec) {
-        let expand = |wildcard: &crate::record::Wildcard| Matches {
-            names: wildcard.expand(|folder| names_in(folder).into()),
-            wildcard: wildcard.clone(),
-            is_for_outputs: false,
-        };
-        self.matches = spec.watch.iter().flat_map(|watch| &watch.wildcards).map(expand).collect();
+        self.matches = spec.watch.iter().flat_map(|watch| &watch.wildcards).map(listings::expand_now).collect();
     }
 
     /// The worker starts this one itself, so no hook reports it.

@@ -34,7 +34,7 @@ pub enum Place {
 }
 
 pub struct Places {
-    root: BString,
+    pub root: Root,
     home: Option<BString>,
     /// Those that the project does not lie in.
     scratch: Vec<BString>,
@@ -54,15 +54,15 @@ pub fn has_version(name: &[u8]) -> bool {
 }
 
 impl Places {
-    pub fn new(root: &Root, is_remote: bool) -> Self {
+    pub fn new(root: Root, is_remote: bool) -> Self {
         let bytes = |path: PathBuf| BString::from(root.resolve(path.as_os_str().as_encoded_bytes()));
         let scratch = SCRATCH_FOLDERS.map(PathBuf::from).into_iter().chain([env::temp_dir()]).map(bytes);
         Self {
-            root: root.absolute.clone().into(),
             home: env::home_dir().map(bytes),
             scratch: scratch.filter(|folder| !is_in(folder, &root.absolute)).collect(),
             ignores_own_disks: is_remote && !is_on_this_machine(as_path(&root.absolute)),
             by_folder: Mutex::default(),
+            root,
         }
     }
 
@@ -95,10 +95,10 @@ impl Places {
     }
 
     fn work_out(&self, folder: &[u8]) -> Place {
-        if folder == self.root || folder == b"/" {
+        if folder == self.root.absolute || folder == b"/" {
             return Place::Data;
         }
-        let (name, is_outside) = (name_of(folder), !is_in(&self.root, folder));
+        let (name, is_outside) = (name_of(folder), !is_in(&self.root.absolute, folder));
         let is_among = |names: &[&str], text: &[u8]| names.iter().any(|it| it.as_bytes() == text);
         let has = |entry: &&str| as_path(folder).join(entry).exists();
         let is_marked = || self.home.as_ref().is_none_or(|home| home != folder) && MARKERS.iter().any(has);
@@ -114,11 +114,14 @@ impl Places {
                 let is_python = name.starts_with(b"python") && has(&"os.py");
                 // Sites install one folder for each version of a tool.
                 let is_sites = is_outside && (has_version(name) || folder_of(folder) == b"/opt") && has(&"bin");
-                if is_own && !is_in(folder, &self.root) || is_machines || self.scratch.iter().any(|it| it == folder) {
+                if is_own && !is_in(folder, &self.root.absolute)
+                    || is_machines
+                    || self.scratch.iter().any(|it| it == folder)
+                {
                     Place::Ignored
                 } else if is_among(&SYSTEM_FOLDERS, folder) || is_among(&PACKAGE_FOLDERS, name) || is_python {
                     software()
-                } else if is_in(folder, &self.root) {
+                } else if is_in(folder, &self.root.absolute) {
                     Place::Data
                 } else if self.is_hidden_in_home(folder) || is_sites || !is_cache(folder) && is_marked() {
                     software()
@@ -132,7 +135,7 @@ impl Places {
 
     /// Whether the file, outside the project, is one that only this node has.
     pub fn is_only_here(&self, path: &[u8]) -> bool {
-        self.ignores_own_disks && !is_in(&self.root, path) && is_on_this_machine(as_path(folder_of(path)))
+        self.ignores_own_disks && !is_in(&self.root.absolute, path) && is_on_this_machine(as_path(folder_of(path)))
     }
 }
 
@@ -147,9 +150,10 @@ mod tests {
         for folder in ["p/env/conda-meta", "p/env/envs/b/conda-meta", "p/v1.2/bin", "apps/bwa/0.7/bin", "refs/2.1"] {
             std::fs::create_dir_all(top.path().join(folder)).unwrap();
         }
+        let mut root = Root::current().unwrap();
+        root.absolute = at("p");
         let (scratch, by_folder) = (vec![at("tmp").into()], Mutex::default());
-        let places =
-            Places { root: at("p").into(), home: Some(at("me").into()), scratch, ignores_own_disks: false, by_folder };
+        let places = Places { root, home: Some(at("me").into()), scratch, ignores_own_disks: false, by_folder };
         for path in ["p/a", "p/v1.2/bin/tool", "p/modules/qc.py", "refs/2.1/genome.fa", "me/bin/tool"] {
             assert_eq!(places.of_file(&at(path)), Place::Data, "{path}");
         }

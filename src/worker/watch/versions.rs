@@ -27,21 +27,27 @@ pub struct Program {
 
 /// Each program and package is looked up once in a job.
 #[derive(Default)]
-pub struct SoftwareIndex {
+pub struct VersionFinder {
     programs: Mutex<FxHashMap<(BString, Version), Arc<Program>>>,
     packages: Mutex<FxHashMap<BString, Option<Installed>>>,
 }
 
-impl SoftwareIndex {
-    /// `top` is the folder of its installation, if it lies in one. `modules` is the task's `LOADEDMODULES`.
-    pub fn program(&self, path: &[u8], version: Version, top: Option<&[u8]>, modules: &str) -> Arc<Program> {
+impl VersionFinder {
+    /// `top` is the folder of its installation, if it lies in one. `modules` gives the task's `LOADEDMODULES`.
+    pub fn program(
+        &self,
+        path: &[u8],
+        version: Version,
+        top: Option<&[u8]>,
+        modules: impl Fn() -> String,
+    ) -> Arc<Program> {
         let key = (BString::from(path), version);
         if let Some(known) = lock(&self.programs).get(&key) {
             return known.clone();
         }
         let real = as_path(path).canonicalize().unwrap_or_else(|_| as_path(path).into());
         let origin = top.and_then(|top| {
-            by_conda(as_path(top), path).or_else(|| by_module(top, modules)).or_else(|| by_dpkg(&real))
+            by_conda(as_path(top), path).or_else(|| by_module(top, &modules())).or_else(|| by_dpkg(&real))
         });
         let (version, origin) = origin.unzip();
         let stamp = FileMetadata::of(path).and_then(|now| Stamp::by_content(path, &now)).ok();

@@ -1,0 +1,59 @@
+//! Describes the files that a task wrote without declaring them, and finds the file that each belongs to.
+
+use bstr::ByteSlice;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::log::Access;
+use super::task_paths::TaskPaths;
+use crate::lang::Bytes;
+use crate::record::{FileMetadata, Seen, SideFile, Stamp, Written, folder_of, is_cache, is_index, join, name_of};
+
+/// `lib/model.py` for `lib/__pycache__/model.cpython-311.pyc`.
+pub fn source_of_compiled(path: &[u8]) -> Option<Bytes> {
+    let module = name_of(path).strip_suffix(b".pyc")?.split_str(".").next()?;
+    let folder = Some(folder_of(path)).filter(|folder| name_of(folder) == b"__pycache__")?;
+    Some(join(folder_of(folder), &[module, b".py"].concat()).as_slice().into())
+}
+
+pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Written]) -> Vec<SideFile> {
+    if written.is_empty() {
+        return Vec::new();
+    }
+    let read = task.accesses.paths.iter().filter(|(_, it)| it.read.is_some() && !it.is_written());
+    let read: Vec<Bytes> = read.map(|(path, _)| task.spelling(path)).collect();
+    let inputs: FxHashSet<&[u8]> = read.iter().map(|path| &**path).chain(task.declared.iter().copied()).collect();
+    let input_folders: FxHashSet<&[u8]> = inputs.iter().map(|path| folder_of(path)).collect();
+    let data = inputs.iter().chain(&task.outputs).filter(|path| !is_index(path));
+    let by_stem: FxHashMap<&[u8], &[u8]> =
+        data.filter_map(|path| Some((path.rsplit_once_str(".")?.0, *path))).collect();
+
+    // `a.bam.bai` belongs to `a.bam`, and so does `a.bai`, since that is an index.
+    let owner_of = |path: &[u8]| {
+        let dots = || path.rfind_iter(".").take_while(|dot| *dot > path.len() - name_of(path).len());
+        let starts = || dots().map(|dot| &path[..dot]);
+        let whole = starts().find(|start| inputs.contains(start) || task.outputs.contains(start));
+        let owner = whole.or_else(|| starts().filter(|_| is_index(path)).find_map(|stem| by_stem.get(stem).copied()));
+        let owner = owner.map(Bytes::from).or_else(|| source_of_compiled(path))?;
+        let as_output = outputs.iter().find(|output| *output.path == *owner);
+        as_output.map(|it| Seen { path: it.path.clone(), stamp: it.stamp }).or_else(|| task.stamp(&owner))
+    };
+    let side_file = |(path, access): (Bytes, Access)| {
+        let now = FileMetadata::of(&path).ok().filter(|now| access.read.is_none_or(|read| !read.is(now)))?;
+        let (belongs_to, existed) = (owner_of(&path).filter(|_| !now.is_folder()), !access.is_created);
+        let is_in_input = task.is_in_declared_folder(&path);
+        // A new folder, or a log that has grown, matters only where it would be taken for a change of an input.
+        if (existed || now.is_folder()) && !is_in_input && belongs_to.is_none() {
+            return None;
+        }
+        Some(SideFile {
+            stamp: Stamp::of_source(&path, &now).ok()?,
+            is_beside_input: is_in_input || input_folders.contains(folder_of(&path)) || is_cache(&path),
+            path: (*path).into(),
+            step: task.spec.step().to_owned(),
+            task_output: task.spec.outputs.first().map(|output| output.path.clone()),
+            belongs_to,
+            existed,
+        })
+    };
+    written.into_iter().filter_map(side_file).collect()
+}

@@ -1,0 +1,135 @@
+//! What tasks write without declaring it: it blocks nothing, wakes nothing, and does not outlive its file.
+
+use crate::common::Project;
+use crate::{NOTHING, reruns};
+
+#[test]
+fn indexes_in_a_steps_folder_are_no_rows_and_do_not_block_it() {
+    let project = Project::new(
+        r#"
+        param n = 10
+        step cut:
+            output parts = dir("parts")
+            bash: seq {{n}} | split -l 5 - {{parts}}/
+        step count:
+            for part in glob(cut.parts, "*")
+            output lines = "counts/{{name(part)}}"
+            bash: echo "$FLOW_TASK" >> ran; touch {{part}}.idx; wc -l < {{part}} > {{lines}}
+        "#,
+    );
+    assert_eq!(reruns(&project, "run w.flow").len(), 2);
+    assert_eq!(reruns(&project, "run w.flow"), NOTHING);
+    project.flow("run w.flow --n 3").succeeds();
+    assert!(!project.exists("parts/ab.idx"));
+}
+
+#[test]
+fn an_index_beside_a_source_is_no_match_of_the_pattern_that_finds_the_source() {
+    let project = Project::new(
+        r#"
+        step a:
+            for f in glob("in/*")
+            output o = "out/{{name(f)}}"
+            bash: echo "$FLOW_TASK" >> ran; cp {{f}} {{f}}.sum; cp {{f}} {{o}}
+        "#,
+    );
+    assert_eq!(reruns(project.write("in/x", "1"), "run w.flow").len(), 1);
+    assert_eq!(reruns(&project, "run w.flow"), NOTHING);
+}
+
+#[test]
+fn a_stamp_in_an_input_folder_wakes_nothing_but_the_users_own_file_does() {
+    let project = Project::new(
+        r#"
+        step a:
+            for i in range(3)
+            input d = dir("db")
+            output o = "o{{i}}"
+            bash: echo "$FLOW_TASK" >> ran; date +%N > {{d}}/.lastused; mkdir -p {{d}}/tmp; cp {{d}}/f {{o}}
+        "#,
+    );
+    project.write("db/f", "x").flow("run w.flow").succeeds().never_says("warning");
+    project.take_ran();
+    assert_eq!(reruns(&project, "run w.flow"), NOTHING);
+    assert_eq!(reruns(project.write("db/__pycache__/m.cpython-311.pyc", ""), "run w.flow"), NOTHING);
+    assert_eq!(reruns(project.write("db/g", "y"), "run w.flow").len(), 3);
+}
+
+/// Each task builds the index unless it is there, and then uses only that.
+const INDEXED: &str = r#"
+    param genome = "old"
+    step make:
+        output fa = "made.fa"
+        bash: echo {{genome}} > {{fa}}
+    step use:
+        for ref in [make.fa, file("given.fa")]
+        output o = "out/{{name(ref)}}"
+        bash: echo "$FLOW_TASK" >> ran; [ -e {{ref}}.fai ] || cp {{ref}} {{ref}}.fai; cp {{ref}}.fai {{o}}
+"#;
+
+#[test]
+fn a_stale_index_goes_with_its_file_whether_that_is_a_source_or_an_output() {
+    let project = Project::new(INDEXED);
+    project.write("given.fa", "old\n").flow("run w.flow").succeeds();
+    project.write("given.fa", "new\n").flow("run w.flow --genome new").succeeds();
+    assert_eq!([project.read("out/made.fa"), project.read("out/given.fa")], ["new\n", "new\n"]);
+    project.take_ran();
+    assert_eq!(reruns(project.remove("made.fa.fai"), "resume"), NOTHING);
+}
+
+#[test]
+fn an_index_stays_if_it_is_the_users_or_its_file_is_as_before() {
+    let project = Project::new(INDEXED);
+    project.write("given.fa", "old\n").flow("run w.flow").succeeds();
+    project.write("given.fa.fai", "mine\n").write("given.fa", "new\n").flow("run w.flow --force make").succeeds();
+    assert_eq!([project.read("given.fa.fai"), project.read("made.fa.fai")], ["mine\n", "old\n"]);
+}
+
+#[test]
+fn a_file_that_a_task_edits_in_place_stays_the_users() {
+    let project = Project::new("step a:\n    input \"a.txt\"\n    bash: cat a.txt; sed -i s/x/y/ a.txt.notes");
+    project.write("a.txt", "1").write("a.txt.notes", "x").flow("run w.flow").succeeds();
+    project.write("a.txt", "22").flow("run w.flow").succeeds();
+    assert_eq!(project.read("a.txt.notes"), "y");
+}
+
+#[test]
+fn a_later_step_that_reads_a_side_file_follows_its_content() {
+    let project = Project::new(
+        r#"
+        param n = 1
+        step a:
+            output done = "done"
+            bash: echo {{n}} > stats; touch {{done}}
+        step b:
+            input a.done
+            output o = "o"
+            bash: f=sta; cat ${f}ts > {{o}}
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    project.flow("run w.flow --n 22").succeeds();
+    assert_eq!(project.read("o"), "22\n");
+}
+
+#[test]
+fn a_temporary_input_may_be_used_up() {
+    let project = Project::new(
+        r#"
+        step call:
+            output o = temp("a.vcf")
+            bash: echo x > {{o}}; echo "$FLOW_TASK" >> ran
+        step zip:
+            output o = "a.vcf.gz"
+            bash: gzip {{call.o}}; echo "$FLOW_TASK" >> ran
+        step count:
+            after zip
+            output o = "count"
+            bash: wc -l < {{call.o}} > {{o}}
+        "#,
+    );
+    assert_eq!(reruns(&project, "run w.flow zip"), ["call", "zip"]);
+    assert_eq!(reruns(&project, "run w.flow zip"), NOTHING);
+    assert_eq!(reruns(&project, "run w.flow"), ["call"]);
+    assert_eq!((reruns(&project, "run w.flow"), project.read("count")), (Vec::new(), "1\n".into()));
+}
