@@ -62,7 +62,8 @@ impl Script {
         let mentions: Vec<usize> = (0..lines.len()).filter(names_it).collect();
         let is_only_tested = |at: &usize| {
             let commands = lines[*at].split(|byte| b";|&".contains(byte));
-            commands.filter(|it| it.contains_str(path)).all(|it| has(&TEST, it) && !it.contains_str("open("))
+            let reads = |command: &[u8]| command.split_str(">").next().is_some_and(|it| it.contains_str(path));
+            commands.filter(|it| reads(it)).all(|it| has(&TEST, it) && !it.contains_str("open("))
         };
         mentions.iter().all(is_only_tested) && mentions.into_iter().any(stops)
     }

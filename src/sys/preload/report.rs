@@ -17,8 +17,8 @@ const EVENTS_BEFORE_REMEMBERING: u64 = 32;
 static EVENT_COUNT: AtomicU64 = AtomicU64::new(0);
 /// Hashes of recent events, so that a loop which opens one file does not fill the log.
 static REPORTED: [AtomicU64; 2048] = [const { AtomicU64::new(0) }; 2048];
-/// Hashes of paths, to notice a program that waits for a file.
-static RECENT_MISSES: [AtomicU64; 16] = [const { AtomicU64::new(0) }; 16];
+/// A bit for the hash of each path that was missed, to notice a program that waits for a file.
+static MISSES: [AtomicU64; 128] = [const { AtomicU64::new(0) }; 128];
 /// The hash of the path that was last asked about.
 static LAST_FOUND: AtomicU64 = AtomicU64::new(0);
 
@@ -54,7 +54,7 @@ fn send(process: &Process, action: Action, folder: c_int, path: &[u8], header: H
     };
     if EVENT_COUNT.fetch_add(1, Relaxed) >= EVENTS_BEFORE_REMEMBERING {
         let key = hash(hash(hash(0, &[action as u8]), folder), path);
-        if REPORTED[(key >> 20) as usize % REPORTED.len()].swap(key, Relaxed) == key {
+        if REPORTED[(key ^ key >> 40) as usize % REPORTED.len()].swap(key, Relaxed) == key {
             return;
         }
     }
@@ -108,7 +108,8 @@ pub fn missed(folder: c_int, path: *const c_char) {
     let parent = path.rsplit(|byte| *byte == b'/').nth(1).unwrap_or_default();
     let is_search = parent.ends_with(b"bin") || parent == b"shims" || path.starts_with(b"/usr/");
     if process.role != Role::Cleaner && (!is_search || !path.starts_with(b"/") || process.is_in_project(path)) {
-        miss_slot(hash(0, path)).store(hash(0, path), Relaxed);
+        let (word, bit) = bit_of_miss(hash(0, path));
+        word.fetch_or(bit, Relaxed);
         send(process, Action::Missed, folder, path, Header::default());
     }
 }
@@ -121,13 +122,14 @@ pub fn asked(result: c_int, folder: c_int, path: *const c_char) {
     let Some((process, path)) = watched(path) else { return };
     let key = hash(0, path);
     LAST_FOUND.store(key, Relaxed);
-    if miss_slot(key).compare_exchange(key, 0, Relaxed, Relaxed).is_ok() {
+    let (word, bit) = bit_of_miss(key);
+    if word.load(Relaxed) & bit != 0 {
         send(process, Action::Found, folder, path, Header::default());
     }
 }
 
-fn miss_slot(key: u64) -> &'static AtomicU64 {
-    &RECENT_MISSES[(key >> 20) as usize % RECENT_MISSES.len()]
+fn bit_of_miss(key: u64) -> (&'static AtomicU64, u64) {
+    (&MISSES[(key >> 40) as usize % MISSES.len()], 1 << (key % 64))
 }
 
 /// `status` is asked only if the file was opened.
