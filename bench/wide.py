@@ -7,6 +7,9 @@ from measure import Cost, measure, print_header, print_row, scratch
 RUN = "flow run w.flow --quiet"
 ECHOES = 'step a:\n    for i in range(SIZE)\n    output out = "a/{{i}}"\n    bash: echo {{i}} > {{out}}\n'
 
+UNDECLARED = 'step a:\n    output out = "all"\n    bash: find d -name "*.txt" | xargs cat > {{out}}\n'
+MANY_FILES = "mkdir d; seq SIZE | split -l 1 -a 6 --additional-suffix=.txt - d/"
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -30,6 +33,13 @@ SHAPES = {
         ECHOES
         + 'step b:\n    for j in range(SIZE)\n    input a.out\n    output out = "b/{{j}}"\n    bash: echo {{j}} > {{out}}\n',
     ),
+    "reads": Shape(
+        "Undeclared files that one task reads",
+        10_000,
+        UNDECLARED,
+        MANY_FILES,
+    ),
+    "reads-again": Shape("Nothing to do after that", 10_000, UNDECLARED, f"{MANY_FILES}; {RUN}"),
     "sheet": Shape(
         "Plan a sheet's rows",
         100_000,

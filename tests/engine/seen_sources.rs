@@ -152,7 +152,7 @@ fn a_source_that_changes_while_it_is_read_runs_the_task_again_next_time() {
     let run = project.write("in/a", "1").start("run w.flow");
     crate::common::wait_until("it has read the file", || project.exists("looked"));
     project.write("in/a", "22").write("edited/yes", "");
-    run.wait().succeeds();
+    run.wait().succeeds().says("in/a changed while a ran");
     gives(&project, "22");
 }
 

@@ -10,6 +10,7 @@ mod layout;
 mod scratch;
 mod services;
 mod software;
+mod watching;
 mod workflows;
 
 use std::{env, fs};

@@ -99,7 +99,7 @@ fn conda_builds_a_yml_once() {
     a_yml_is_built_once(&with_conda_alone());
 }
 
-fn give_apptainer(project: &Project) {
+pub fn give_apptainer(project: &Project) {
     // For root it would ask for every capability, which a test machine may not have.
     set_up(project, &format!("export APPTAINER_NO_PRIVS=1 PATH=$PATH:{}", installed("apptainer/bin")));
 }

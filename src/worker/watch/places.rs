@@ -108,6 +108,8 @@ impl Places {
             Place::Software(top) if !is_among(&SYSTEM_FOLDERS, &top) && folder.len() < 256 && has(&MARKERS[0]) => {
                 software()
             }
+            // flow builds environments under its own folder.
+            Place::Ignored if name_of(folder_of(folder)) == b"conda" && has(&MARKERS[0]) => software(),
             Place::Data => {
                 let is_own = name == STATE_FOLDER.as_bytes() || is_kernel_path(&[folder, b"/"].concat());
                 let is_machines = is_among(&MACHINE_FOLDERS, folder) || is_outside && is_among(&MODULE_FOLDERS, name);

@@ -80,6 +80,11 @@ impl Summary {
     ) -> Self {
         let Undeclared { read, written, missed, listings } = Undeclared::find(task, &mut programs);
         let mut reads = ReadSet { files: stamp_reads(task, &read, ended.started_ms), ..ReadSet::default() };
+        // Several tasks may build the same index at once.
+        let changed = reads.files.iter().find(|it| it.stamp.content == ReadSet::UNKNOWN_CONTENT && !is_index(&it.path));
+        if ended.outcome == Outcome::Succeeded && ended.changed_input.is_none() && !task.spec.is_service {
+            ended.changed_input = changed.map(|seen| seen.path.clone());
+        }
         reads.wildcards = listings::known_wildcards(task, at_start, &listings, programs.has_unwatched());
         for matches in reads.wildcards.iter().filter(|_| programs.has_unwatched()) {
             ended.undeclared.extend(listings::unread_matches(task, matches));
