@@ -12,13 +12,22 @@ fn main() {
     if !["x86_64", "aarch64"].contains(&variable("CARGO_CFG_TARGET_ARCH").as_str()) {
         return fs::write(library, "").expect("the build's folder can be written to");
     }
-    let mut rustc = Command::new(variable("RUSTC"));
-    rustc.args(["src/sys/preload/lib.rs", "--crate-name=preload", "--crate-type=cdylib", "--edition=2024"]);
-    rustc.args(["--target", &variable("TARGET"), "-o"]).arg(&library);
-    // It names no C library, so it loads beside glibc of any age, and beside musl.
-    let options = ["opt-level=s", "lto", "panic=abort", "strip=symbols", "relro-level=off"];
-    let linking = ["target-feature=-crt-static", "link-arg=-nostdlib"];
-    rustc.args(options.iter().chain(&linking).flat_map(|option| ["-C", option]));
-    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-    assert!(rustc.status().is_ok_and(|status| status.success()), "the preloaded library did not compile");
+    let compile = |layout: &str| {
+        let mut rustc = Command::new(variable("RUSTC"));
+        rustc.args(["src/sys/preload/lib.rs", "--crate-name=preload", "--crate-type=cdylib", "--edition=2024"]);
+        rustc.args(["--target", &variable("TARGET"), "-o"]).arg(&library);
+        let options = ["opt-level=s", "lto", "panic=abort", "strip=symbols", "relro-level=off"];
+        // It names no C library, so it loads beside glibc of any age, and beside musl.
+        let linking = ["target-feature=-crt-static", "link-arg=-nostdlib", layout];
+        rustc.args(options.iter().chain(&linking).flat_map(|option| ["-C", option]));
+        rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+        rustc.status().is_ok_and(|status| status.success())
+    };
+    // Each segment costs every process of a task a few system calls. Linkers differ in how to ask for fewer.
+    let layouts = [
+        "link-arg=-Wl,--no-rosegment,-z,separate-loadable-segments",
+        "link-arg=-Wl,-z,noseparate-code",
+        "link-arg=-nostdlib",
+    ];
+    assert!(layouts.into_iter().any(compile), "the preloaded library did not compile");
 }

@@ -25,6 +25,7 @@ const FSTAT: usize = number(5, 80);
 pub const FSTATAT: usize = number(262, 79);
 const GETCWD: usize = number(79, 17);
 const GETRLIMIT: usize = number(97, 163);
+const MMAP: usize = number(9, 222);
 const OPENAT: usize = number(257, 56);
 const READLINKAT: usize = number(267, 78);
 pub const RENAMEAT2: usize = number(316, 276);
@@ -38,11 +39,11 @@ pub unsafe fn call(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
     #[cfg(target_arch = "x86_64")]
     unsafe {
         asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
-            in("r8") e, lateout("rcx") _, lateout("r11") _, options(nostack));
+            in("r8") e, in("r9") 0, lateout("rcx") _, lateout("r11") _, options(nostack));
     }
     #[cfg(target_arch = "aarch64")]
     unsafe {
-        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e,
+        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e, in("x5") 0,
             options(nostack));
     }
     result
@@ -152,6 +153,15 @@ pub fn append(path: *const u8, pieces: [&[u8]; 3]) {
         }
         call(CLOSE, [file as usize, 0, 0, 0, 0]);
     }
+}
+
+/// Null if there is none to be had.
+pub fn zeroed_memory<T>() -> *mut T {
+    const READ_AND_WRITE: usize = 3;
+    const PRIVATE_AND_ANONYMOUS: usize = 0x22;
+    // SAFETY: it takes no pointer.
+    let address = unsafe { call(MMAP, [0, size_of::<T>(), READ_AND_WRITE, PRIVATE_AND_ANONYMOUS, usize::MAX]) };
+    address.max(0) as *mut T
 }
 
 pub fn exit(status: usize) -> ! {

@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use crate::event::{Action, HEADER_SIZE, Header, MARK};
 use crate::kernel::{self, AT_FDCWD, ENOENT, O_PATH, O_RDWR, O_WRONLY, Status};
@@ -15,10 +15,10 @@ const KERNEL_FOLDERS: [&[u8]; 4] = [b"/proc/", b"/sys/", b"/dev/", b"/etc/"];
 const EVENTS_BEFORE_REMEMBERING: u64 = 32;
 
 static EVENT_COUNT: AtomicU64 = AtomicU64::new(0);
-/// Hashes of recent events, so that a loop which opens one file does not fill the log.
-static REPORTED: [AtomicU64; 2048] = [const { AtomicU64::new(0) }; 2048];
+/// Hashes of recent events, so that a loop which opens one file does not fill the log. It is null until it is needed.
+static REPORTED: AtomicPtr<[AtomicU64; 2048]> = AtomicPtr::new(core::ptr::null_mut());
 /// A bit for the hash of each path that was missed, to notice a program that waits for a file.
-static MISSES: [AtomicU64; 128] = [const { AtomicU64::new(0) }; 128];
+static MISSES: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 /// The hash of the path that was last asked about.
 static LAST_FOUND: AtomicU64 = AtomicU64::new(0);
 
@@ -52,17 +52,24 @@ fn send(process: &Process, action: Action, folder: c_int, path: &[u8], header: H
         let Some(length) = length else { return };
         core::slice::from_raw_parts(start, length)
     };
-    if EVENT_COUNT.fetch_add(1, Relaxed) >= EVENTS_BEFORE_REMEMBERING {
-        let key = hash(hash(hash(0, &[action as u8]), folder), path);
-        if REPORTED[(key ^ key >> 40) as usize % REPORTED.len()].swap(key, Relaxed) == key {
-            return;
-        }
+    if EVENT_COUNT.fetch_add(1, Relaxed) >= EVENTS_BEFORE_REMEMBERING && is_repeated(action, folder, path) {
+        return;
     }
     let (folder_length, path_length) = (folder.len() as u16, path.len() as u32);
     let header = Header { mark: MARK, action: action as u8, folder_length, path_length, ..header };
     // SAFETY: a header has no padding.
     let header: [u8; HEADER_SIZE] = unsafe { core::mem::transmute(header) };
     kernel::append(process.log.as_ptr(), [&header, folder, path]);
+}
+
+fn is_repeated(action: Action, folder: &[u8], path: &[u8]) -> bool {
+    if REPORTED.load(Relaxed).is_null() {
+        REPORTED.store(kernel::zeroed_memory(), Relaxed);
+    }
+    let key = hash(hash(hash(0, &[action as u8]), folder), path);
+    // SAFETY: it is null, or memory that is never given back.
+    let table = unsafe { REPORTED.load(Relaxed).as_ref() };
+    table.is_some_and(|table| table[(key ^ key >> 40) as usize % table.len()].swap(key, Relaxed) == key)
 }
 
 fn describing(status: Status) -> Header {

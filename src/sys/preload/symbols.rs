@@ -3,7 +3,7 @@
 //! `dlsym` would do that, but before glibc 2.34 it is in a library that most programs don't load, and it calls `malloc`,
 //! whose own start-up may be what called the hook.
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{c_char, c_int};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::hooks::NAMES;
@@ -66,17 +66,18 @@ pub fn each_library<F: FnMut(&Library)>(mut visit: F) {
 /// By position in [`NAMES`].
 static NEXT: [AtomicUsize; NAMES.len()] = [const { AtomicUsize::new(0) }; NAMES.len()];
 
-const GNU_HASHES: [u32; NAMES.len()] = {
-    let (mut hashes, mut index) = ([5381u32; NAMES.len()], 0);
+/// Each name with its hash. The names are copied, since the dynamic linker would have to adjust every pointer to one.
+static WANTED: [([u8; 16], u32); NAMES.len()] = {
+    let (mut wanted, mut index) = ([([0; 16], 5381u32); NAMES.len()], 0);
     while index < NAMES.len() {
-        let (name, mut at) = (NAMES[index].as_bytes(), 0);
+        let (name, (copy, hash), mut at) = (NAMES[index].as_bytes(), &mut wanted[index], 0);
         while at < name.len() {
-            hashes[index] = hashes[index].wrapping_mul(33).wrapping_add(name[at] as u32);
+            (copy[at], *hash) = (name[at], hash.wrapping_mul(33).wrapping_add(name[at] as u32));
             at += 1;
         }
         index += 1;
     }
-    hashes
+    wanted
 };
 
 /// 0 if no library has the function.
@@ -151,13 +152,17 @@ impl SymbolTable {
     }
 
     unsafe fn find(&self, index: usize) -> Option<usize> {
-        let (name, mut found) = (NAMES.get(index)?.as_bytes(), None);
+        let ((name, hash), mut found) = (WANTED.get(index)?, None);
         // The newer `glob` crashes callers that were built for the older, which suits both.
         let prefers_old = name.starts_with(b"glob");
-        for at in unsafe { self.candidates(*GNU_HASHES.get(index)?) } {
+        for at in unsafe { self.candidates(*hash) } {
             let symbol = unsafe { &*(self.symbols as *const Symbol).add(at) };
-            let own_name = unsafe { CStr::from_ptr((self.names + symbol.name as usize) as *const c_char) };
-            if symbol.section != 0 && symbol.info & 15 != STT_GNU_IFUNC && own_name.to_bytes() == name {
+            let mut bytes = name
+                .iter()
+                .zip(self.names + symbol.name as usize..)
+                .map(|(byte, at)| (*byte, unsafe { *(at as *const u8) }));
+            let has_name = bytes.find(|(wanted, own)| wanted != own || *own == 0) == Some((0, 0));
+            if symbol.section != 0 && symbol.info & 15 != STT_GNU_IFUNC && has_name {
                 let is_old = self.versions != 0 && unsafe { *(self.versions as *const u16).add(at) } >= VERSYM_HIDDEN;
                 if found.is_none() || is_old == prefers_old {
                     found = Some(self.base + symbol.value);
