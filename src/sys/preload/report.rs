@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use crate::event::{Action, HEADER_SIZE, Header, MARK};
 use crate::kernel::{self, AT_FDCWD, ENOENT, O_PATH, O_RDWR, O_WRONLY, Status};
@@ -15,9 +15,11 @@ const KERNEL_FOLDERS: [&[u8]; 4] = [b"/proc/", b"/sys/", b"/dev/", b"/etc/"];
 const EVENTS_BEFORE_REMEMBERING: u64 = 32;
 
 static EVENT_COUNT: AtomicU64 = AtomicU64::new(0);
-/// Hashes of recent events, so that a loop which opens one file does not fill the log.
-static REPORTED: [AtomicU64; 2048] = [const { AtomicU64::new(0) }; 2048];
-/// The hash of the path that Python last asked about.
+/// Hashes of recent events, so that a loop which opens one file does not fill the log. It is null until it is needed.
+static REPORTED: AtomicPtr<[AtomicU64; 2048]> = AtomicPtr::new(core::ptr::null_mut());
+/// A bit for the hash of each path that was missed, to notice a program that waits for a file.
+static MISSES: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+/// The hash of the path that was last asked about.
 static LAST_FOUND: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" {
@@ -50,17 +52,24 @@ fn send(process: &Process, action: Action, folder: c_int, path: &[u8], header: H
         let Some(length) = length else { return };
         core::slice::from_raw_parts(start, length)
     };
-    if EVENT_COUNT.fetch_add(1, Relaxed) >= EVENTS_BEFORE_REMEMBERING {
-        let key = hash(hash(hash(0, &[action as u8]), folder), path);
-        if REPORTED[(key >> 20) as usize % REPORTED.len()].swap(key, Relaxed) == key {
-            return;
-        }
+    if EVENT_COUNT.fetch_add(1, Relaxed) >= EVENTS_BEFORE_REMEMBERING && is_repeated(action, folder, path) {
+        return;
     }
     let (folder_length, path_length) = (folder.len() as u16, path.len() as u32);
     let header = Header { mark: MARK, action: action as u8, folder_length, path_length, ..header };
     // SAFETY: a header has no padding.
     let header: [u8; HEADER_SIZE] = unsafe { core::mem::transmute(header) };
     kernel::append(process.log.as_ptr(), [&header, folder, path]);
+}
+
+fn is_repeated(action: Action, folder: &[u8], path: &[u8]) -> bool {
+    if REPORTED.load(Relaxed).is_null() {
+        REPORTED.store(kernel::zeroed_memory(), Relaxed);
+    }
+    let key = hash(hash(hash(0, &[action as u8]), folder), path);
+    // SAFETY: it is null, or memory that is never given back.
+    let table = unsafe { REPORTED.load(Relaxed).as_ref() };
+    table.is_some_and(|table| table[(key ^ key >> 40) as usize % table.len()].swap(key, Relaxed) == key)
 }
 
 fn describing(status: Status) -> Header {
@@ -106,6 +115,8 @@ pub fn missed(folder: c_int, path: *const c_char) {
     let parent = path.rsplit(|byte| *byte == b'/').nth(1).unwrap_or_default();
     let is_search = parent.ends_with(b"bin") || parent == b"shims" || path.starts_with(b"/usr/");
     if process.role != Role::Cleaner && (!is_search || !path.starts_with(b"/") || process.is_in_project(path)) {
+        let (word, bit) = bit_of_miss(hash(0, path));
+        word.fetch_or(bit, Relaxed);
         send(process, Action::Missed, folder, path, Header::default());
     }
 }
@@ -113,10 +124,19 @@ pub fn missed(folder: c_int, path: *const c_char) {
 /// After `stat`, `access` and their like.
 pub fn asked(result: c_int, folder: c_int, path: *const c_char) {
     if result != 0 {
-        missed(folder, path);
-    } else if process::this().is_some_and(|process| process.role == Role::Python) {
-        LAST_FOUND.store(watched(path).map_or(0, |(_, path)| hash(0, path)), Relaxed);
+        return missed(folder, path);
     }
+    let Some((process, path)) = watched(path) else { return };
+    let key = hash(0, path);
+    LAST_FOUND.store(key, Relaxed);
+    let (word, bit) = bit_of_miss(key);
+    if word.load(Relaxed) & bit != 0 {
+        send(process, Action::Found, folder, path, Header::default());
+    }
+}
+
+fn bit_of_miss(key: u64) -> (&'static AtomicU64, u64) {
+    (&MISSES[(key >> 40) as usize % MISSES.len()], 1 << (key % 64))
 }
 
 /// `status` is asked only if the file was opened.
@@ -145,7 +165,9 @@ pub fn listed(is_open: bool, folder: c_int, path: *const c_char) {
         Role::Shell => Action::ListedByShell,
         // Python's importer looks at a folder's time, and then lists it.
         Role::Python if name != b"." && LAST_FOUND.swap(0, Relaxed) == hash(0, name) => Action::ListedForImport,
-        Role::Lister if inode_of(1) == inode_of(2) => Action::ListedForDisplay,
+        Role::Lister if inode_of(1) == inode_of(2) || Status::of(1).is_some_and(|it| it.is_device()) => {
+            Action::ListedForDisplay
+        }
         _ => Action::Listed,
     };
     send(process, action, folder, name, Header { size: kernel::now(), ..describing(status) });
