@@ -21,12 +21,13 @@ const COREUTILS: &str = "[ arch b2sum base32 base64 basename cat chgrp chmod cho
     sha256sum sha512sum shuf sleep sort split stat stdbuf sync tac tail tee test timeout touch tr true truncate \
     tsort tty uname unexpand uniq unlink wc whoami yes";
 
-/// Whether it is a shell or one of the coreutils, which few readers care about.
+/// Whether it is a shell, one of the coreutils or a part of pyenv, which few readers care about.
 pub fn is_basic(program: &Installed) -> bool {
     let has_basic_name = || SHELLS.split(' ').chain(COREUTILS.split(' ')).any(|name| name == program.name);
     match program.origin.as_deref() {
         Some("R package" | "Python package") => false,
         Some(origin) => origin.ends_with(" coreutils") || has_basic_name(),
+        None if program.name == "pyenv" || program.name.starts_with("pyenv-") => true,
         // A program of the user's own may be called `split`.
         None => is_system(program) && has_basic_name(),
     }
@@ -181,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn another_nodes_system_is_told_from_shared_software() {
+    fn only_the_systems_sort_is_basic() {
         let at = |path: &str| Installed { name: "sort".into(), path: path.into(), ..Installed::default() };
         assert!(is_system(&at("/usr/bin/sort")) && is_basic(&at("/usr/bin/sort")));
         assert!(!is_system(&at("/usrdata/bin/sort")) && !is_basic(&at("bin/sort")));
