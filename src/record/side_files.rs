@@ -53,6 +53,13 @@ pub struct SideFile {
     /// The task only changed it. Unless it is a side file already, it stays the user's.
     #[n(6)]
     pub existed: bool,
+    /// The key of the task that made it.
+    #[n(7)]
+    pub task: crate::record::Digest,
+    /// The task went on to read it, or put it in a folder of its own. If it were left for the task's next run, that
+    /// might differ from a run from scratch.
+    #[n(8)]
+    pub is_intermediate: bool,
 }
 
 impl SideFile {

@@ -73,6 +73,9 @@ pub struct ReadSet {
     /// The programs that ran without being watched.
     #[cbor(n(6), with = "by_serde")]
     pub unwatched: Vec<BString>,
+    /// The files that it read and then edited, as it left them.
+    #[n(7)]
+    pub edited: Vec<Seen>,
 }
 
 impl ReadSet {
@@ -85,7 +88,7 @@ impl ReadSet {
     /// How many paths it has, software aside.
     pub fn count(&self) -> usize {
         let names: usize = self.wildcards.iter().map(|matches| 1 + matches.names.len()).sum();
-        self.files.len() + self.missing.len() + self.listed.len() + names
+        self.files.len() + self.edited.len() + self.missing.len() + self.listed.len() + names
     }
 }
 

@@ -10,6 +10,8 @@ gate() {
         [[ -d record ]] || exit 1
         sleep 0.3
     done
+    # Reading it shows flow that the task did not go on without it.
+    : <"record/open/$1"
 }
 
 # Runs a command, and records how many tasks are doing so.

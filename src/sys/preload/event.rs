@@ -21,7 +21,12 @@ pub enum Action {
     Created,
     /// Opened a file that has content, to write to it.
     Modified,
+    /// Opened a file to add to its end, as to a log.
+    Appended,
     Removed,
+    /// Renamed a file. The two events have its inode.
+    MovedFrom,
+    MovedTo,
     /// Looked for it, and found nothing.
     Missed,
     /// Asked again about what it had missed, and found it.
@@ -31,8 +36,10 @@ pub enum Action {
     ListedByShell,
     /// As `Listed`, in the way that Python looks for modules.
     ListedForImport,
-    /// As `Listed`, by a program such as `ls` that prints to the task's log.
+    /// As `Listed`, by a `find` that prints to the task's log.
     ListedForDisplay,
+    /// As `Listed`, by a program such as `tar` that takes all there is.
+    ListedWhole,
     /// Called `glob` with this pattern.
     Globbed,
     /// Is about to run the program. The path may be a name to look for on the `PATH`.
@@ -51,13 +58,17 @@ impl Action {
             Read,
             Created,
             Modified,
+            Appended,
             Removed,
+            MovedFrom,
+            MovedTo,
             Missed,
             Found,
             Listed,
             ListedByShell,
             ListedForImport,
             ListedForDisplay,
+            ListedWhole,
             Globbed,
             Starting,
             StartingUnwatched,

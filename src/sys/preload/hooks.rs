@@ -5,9 +5,9 @@
 use core::ffi::{c_char, c_int};
 
 use crate::event::Action::{Created, Globbed, Removed};
-use crate::kernel::{self, AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_CREAT, O_RDWR, O_WRONLY, Status};
+use crate::kernel::{self, AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_APPEND, O_CREAT, O_RDWR, O_WRONLY, Status};
 use crate::process::{self, Environment, environ};
-use crate::report::{self, asked, changed, linked, listed, starting};
+use crate::report::{self, asked, changed, hard_linked, linked, listed, renamed, starting};
 use crate::symbols;
 
 type Path = *const c_char;
@@ -88,12 +88,8 @@ fn opened_stream(stream: Word, path: Path, mode: Path) {
     let mode = unsafe { process::bytes(mode) };
     let creates = if mode.starts_with(b"r") { 0 } else { O_CREAT };
     let access = if mode.contains(&b'+') { O_RDWR } else { c_int::from(creates != 0) * O_WRONLY };
-    report::opened(stream != 0, HERE, path, creates | access, || Status::at(HERE, path));
-}
-
-fn renamed(result: c_int, [from_folder, to_folder]: [c_int; 2], from: Path, to: Path) {
-    changed(Removed, result, from_folder, from);
-    changed(Created, result, to_folder, to);
+    let appends = if mode.starts_with(b"a") { O_APPEND } else { 0 };
+    report::opened(stream != 0, HERE, path, creates | access | appends, || Status::at(HERE, path));
 }
 
 fn own_environment() -> Environment {
@@ -161,9 +157,9 @@ hooks! {
         after |it| renamed(it, [old, new], from, to);
         otherwise system_call(kernel::RENAMEAT2, [old as usize, from as usize, new as usize, to as usize, flags]);
     }
-    [link] { (from: Path, to: Path) -> c_int; after |it| changed(Created, it, HERE, to); }
+    [link] { (from: Path, to: Path) -> c_int; after |it| hard_linked(it, [HERE; 2], from, to); }
     [linkat] {
-        (old: c_int, from: Path, new: c_int, to: Path, flags: c_int) -> c_int; after |it| changed(Created, it, new, to);
+        (old: c_int, from: Path, new: c_int, to: Path, flags: c_int) -> c_int; after |it| hard_linked(it, [old, new], from, to);
     }
     [symlink] { (target: Path, link: Path) -> c_int; after |it| linked(it, HERE, link); }
     [symlinkat] { (target: Path, folder: c_int, link: Path) -> c_int; after |it| linked(it, folder, link); }

@@ -35,6 +35,8 @@ pub enum Role {
     Shell,
     Python,
     Lister,
+    Finder,
+    Copier,
     /// It looks at files only to remove them, or to change their permissions.
     Cleaner,
 }
@@ -128,7 +130,9 @@ pub extern "C" fn on_load() {
         process.root_length = root.len();
         process.role = match names[1] {
             b"bash" | b"sh" | b"dash" | b"zsh" | b"ksh" => Role::Shell,
-            b"ls" | b"du" | b"find" | b"tree" => Role::Lister,
+            b"ls" | b"du" | b"tree" => Role::Lister,
+            b"find" => Role::Finder,
+            b"tar" | b"cp" | b"rsync" | b"zip" | b"grep" => Role::Copier,
             b"rm" | b"rmdir" | b"chmod" | b"chgrp" => Role::Cleaner,
             name if name.starts_with(b"python") => Role::Python,
             _ => Role::Other,

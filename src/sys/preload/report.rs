@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use crate::event::{Action, HEADER_SIZE, Header, MARK};
-use crate::kernel::{self, AT_FDCWD, ENOENT, O_PATH, O_RDWR, O_WRONLY, Status};
+use crate::kernel::{self, AT_FDCWD, ENOENT, O_APPEND, O_PATH, O_RDWR, O_WRONLY, Status};
 use crate::process::{self, Environment, Process, Role, bytes};
 
 const PATH_MAX: usize = 4096;
@@ -52,7 +52,8 @@ fn send(process: &Process, action: Action, folder: c_int, path: &[u8], header: H
         let Some(length) = length else { return };
         core::slice::from_raw_parts(start, length)
     };
-    if EVENT_COUNT.fetch_add(1, Relaxed) >= EVENTS_BEFORE_REMEMBERING && is_repeated(action, folder, path) {
+    let may_skip = !matches!(action, Action::MovedFrom | Action::MovedTo);
+    if EVENT_COUNT.fetch_add(1, Relaxed) >= EVENTS_BEFORE_REMEMBERING && may_skip && is_repeated(action, folder, path) {
         return;
     }
     let (folder_length, path_length) = (folder.len() as u16, path.len() as u32);
@@ -78,7 +79,7 @@ fn describing(status: Status) -> Header {
 
 /// Only if `status` is that of a plain file.
 pub fn file(action: Action, folder: c_int, path: *const c_char, status: Option<Status>) {
-    if let Some((status, (process, path))) = status.filter(Status::is_file).zip(watched(path)) {
+    if let Some((status, (process, path))) = status.filter(Status::is_file).and_then(|it| Some((it, watched(path)?))) {
         send(process, action, folder, path, describing(status));
     }
 }
@@ -92,6 +93,20 @@ pub fn changed(action: Action, result: c_int, folder: c_int, path: *const c_char
     if let Some((process, path)) = (result == 0).then(|| watched(path)).flatten() {
         send(process, action, folder, path, Header::default());
     }
+}
+
+pub fn renamed(result: c_int, [old, new]: [c_int; 2], from: *const c_char, to: *const c_char) {
+    let header = Header { inode: Status::at(new, to).map_or(0, |status| status.inode()), ..Header::default() };
+    for (action, folder, path) in [(Action::MovedFrom, old, from), (Action::MovedTo, new, to)] {
+        if let Some((process, path)) = (result == 0).then(|| watched(path)).flatten() {
+            send(process, action, folder, path, header);
+        }
+    }
+}
+
+pub fn hard_linked(result: c_int, [old, new]: [c_int; 2], from: *const c_char, to: *const c_char) {
+    file(Action::Read, old, from, (result == 0).then(|| Status::at(old, from)).flatten());
+    changed(Action::Created, result, new, to);
 }
 
 /// A link to a file may be gone when the task ends, so making it counts as reading that file.
@@ -149,8 +164,12 @@ pub fn opened(is_open: bool, folder: c_int, path: *const c_char, flags: c_int, s
     if flags & O_WRONLY == 0 && !is_new {
         file(Action::Read, folder, path, Some(status));
     }
-    if flags & (O_WRONLY | O_RDWR) != 0 {
+    let (writes, appends) = (flags & (O_WRONLY | O_RDWR) != 0, flags & O_APPEND != 0);
+    if writes && (is_new || !appends) {
         file(if is_new { Action::Created } else { Action::Modified }, folder, path, Some(status));
+    }
+    if writes && appends {
+        file(Action::Appended, folder, path, Some(status));
     }
 }
 
@@ -160,14 +179,15 @@ pub fn listed(is_open: bool, folder: c_int, path: *const c_char) {
     }
     let Some(((process, name), status)) = watched(path).zip(Status::at(folder, path)) else { return };
     let inode_of = |descriptor| Status::of(descriptor).map(|status| status.inode());
+    let only_shows = || inode_of(1) == inode_of(2) || Status::of(1).is_some_and(|it| it.is_device());
     let action = match process.role {
         Role::Cleaner => return,
         Role::Shell => Action::ListedByShell,
         // Python's importer looks at a folder's time, and then lists it.
         Role::Python if name != b"." && LAST_FOUND.swap(0, Relaxed) == hash(0, name) => Action::ListedForImport,
-        Role::Lister if inode_of(1) == inode_of(2) || Status::of(1).is_some_and(|it| it.is_device()) => {
-            Action::ListedForDisplay
-        }
+        Role::Lister if only_shows() => return,
+        Role::Finder if only_shows() => Action::ListedForDisplay,
+        Role::Copier => Action::ListedWhole,
         _ => Action::Listed,
     };
     send(process, action, folder, name, Header { size: kernel::now(), ..describing(status) });

@@ -25,8 +25,9 @@ fn ending(name: &[u8]) -> &[u8] {
     &name[last_dot(&name[..dot]).filter(|_| is_compressed).unwrap_or(dot)..]
 }
 
-/// The widest patterns that match the used entries of some kind, and no unused one.
-pub fn patterns(entries: &[Entry]) -> Vec<BString> {
+/// The widest patterns that match the used entries of some kind, and no unused one. But if all of them start with
+/// one of the task's `loop_values`, it is taken to be looking for those, even while there are no others.
+pub fn patterns(entries: &[Entry], loop_values: &[&[u8]]) -> Vec<BString> {
     let mut kinds = BTreeMap::<(bool, &[u8]), Vec<&[u8]>>::new();
     for entry in entries.iter().filter(|entry| entry.is_used) {
         let ending = if entry.is_folder { b"" } else { ending(&entry.name) };
@@ -44,7 +45,9 @@ pub fn patterns(entries: &[Entry]) -> Vec<BString> {
         // As in `S1_*.fq` and `*_R1.fq`.
         let by_start = || cuts().map(|at| (&name[..=at], ending)).find(is_exact);
         let by_end = || cuts().rev().map(|at| (b"".as_slice(), &name[at..])).find(is_exact);
-        let found = if is_exact(&all) { [Some(all), None] } else { [by_start(), by_end()] };
+        let own =
+            cuts().find(|at| loop_values.contains(&&name[..*at])).map(|at| (&name[..=at], ending)).filter(is_exact);
+        let found = if own.is_some() || is_exact(&all) { [own.or(Some(all)), None] } else { [by_start(), by_end()] };
         let slash: &[u8] = if is_folder { b"/" } else { b"" };
         patterns.extend(
             found
@@ -68,6 +71,7 @@ mod tests {
             ("+a.fq.gz b.vcf.gz", "*.fq.gz"),
             ("+S1_L1.fq +S1_L2.fq S2_L1.fq", "S1_*.fq"),
             ("+a_R1.fq a_R2.fq +b_R1.fq b_R2.fq", "*_R1.fq"),
+            ("+T_L1.fq", "T_*.fq"),
             ("+part_aa +part_ab README.md", "part_*"),
             ("+xaa +xab", "*"),
             ("+a/ +b/ notes.txt", "*/"),
@@ -79,7 +83,7 @@ mod tests {
                 is_used: name.starts_with('+'),
             };
             let entries: Vec<Entry> = names.split(' ').map(entry).collect();
-            assert_eq!(bstr::join(" ", patterns(&entries)).as_bstr(), expected, "{names}");
+            assert_eq!(bstr::join(" ", patterns(&entries, &[b"T"])).as_bstr(), expected, "{names}");
         }
     }
 }

@@ -94,7 +94,13 @@ impl Listing {
         let is_known =
             |name: &[u8]| known.iter().flat_map(|it| it.pattern.split_str("/")).any(|it| matches_wildcard(it, name));
         entries.iter_mut().for_each(|entry| entry.is_used = entry.is_used && !is_known(&entry.name));
-        let mut patterns = kinds::patterns(&entries);
+        let in_brackets = task.spec.name.split_once('[').map_or("", |(_, values)| values.trim_end_matches(']'));
+        let loop_values: Vec<&[u8]> = in_brackets.split(',').map(|value| value.trim().as_bytes()).collect();
+        let mut patterns = kinds::patterns(&entries, &loop_values);
+        let is_all_used = entries.iter().all(|entry| entry.is_used);
+        if is_all_used && known.is_empty() && !is_casual && (by == Lister::Copier || patterns.len() > 2) {
+            patterns = vec!["*".into()];
+        }
         // Python lists a folder of modules whether or not it is asked to.
         patterns.retain(|pattern| by == Lister::Shell || !pattern.ends_with(b".py"));
         let mut patterns: Vec<(BString, bool)> = patterns.into_iter().map(|pattern| (pattern, false)).collect();

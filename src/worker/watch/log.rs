@@ -48,6 +48,7 @@ pub enum Lister {
     Display,
     Shell,
     Program,
+    Copier,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +67,10 @@ pub struct Access {
     pub read: Option<Version>,
     pub has_run: bool,
     pub is_created: bool,
+    /// It read the file after it had made it.
+    pub is_read_back: bool,
     pub is_modified: bool,
+    pub is_appended: bool,
     pub is_removed: bool,
     /// It looked in vain, before it did anything else with the path.
     pub is_missed: bool,
@@ -75,7 +79,7 @@ pub struct Access {
 
 impl Access {
     pub fn is_written(&self) -> bool {
-        self.is_created || self.is_modified || self.is_removed
+        self.is_created || self.is_modified || self.is_appended || self.is_removed
     }
 }
 
@@ -92,6 +96,8 @@ pub struct Accesses {
     pub first_program: Bytes,
     /// Events were lost, or there was no log at all.
     pub is_incomplete: bool,
+    /// By inode, the files that are being renamed, with whether the task made them.
+    moving: FxHashMap<u64, bool>,
 }
 
 impl EventLog {
@@ -111,12 +117,12 @@ impl EventLog {
     }
 
     pub fn read_into(&mut self, accesses: &mut Accesses, root: &Root) {
-        let mut has_more = true;
+        let (mut has_more, moved_to) = (true, std::env::current_dir().unwrap_or_default());
         while has_more && !self.is_damaged {
             let count = self.file.read_at(&mut self.buffer, self.read).unwrap_or(0);
             let mut unread = &self.buffer[..count];
             while let Some(event) = Event::take(&mut unread).map_err(|_| self.is_damaged = true).ok().flatten() {
-                accesses.add(&event, root);
+                accesses.add(&event, normal_path(&event, root, moved_to.as_os_str().as_encoded_bytes()));
             }
             self.read += (count - unread.len()) as u64;
             has_more = count == READ_SIZE && unread.len() < count;
@@ -129,17 +135,17 @@ impl EventLog {
 }
 
 /// A path that was relative to a folder in the project stays relative, so that it moves with the project.
-fn normal_path(Event { folder, path, .. }: &Event, root: &Root) -> Bytes {
-    let joined = match within(&root.absolute, folder) {
-        _ if folder.is_empty() || **folder == *root.absolute => (*path).into(),
+/// `now` is the project's folder, which differs from `root` if it has been moved during the job.
+fn normal_path(Event { folder, path, .. }: &Event, root: &Root, now: &[u8]) -> Bytes {
+    let joined = match within(&root.absolute, folder).or_else(|| within(now, folder)) {
+        _ if folder.is_empty() || **folder == *root.absolute || *folder == now => (*path).into(),
         inner => [inner.unwrap_or(folder), path].join(&b'/').into(),
     };
     root.normal(&joined)
 }
 
 impl Accesses {
-    fn add(&mut self, event: &Event, root: &Root) {
-        let path = normal_path(event, root);
+    fn add(&mut self, event: &Event, path: Bytes) {
         let version = Version { size: event.size as u64, mtime: event.mtime, inode: event.inode };
         match event.action {
             Action::Globbed => {
@@ -169,10 +175,21 @@ impl Accesses {
             Action::Created if access.read.is_some() => access.is_modified = true,
             Action::Created => access.is_created = true,
             Action::Modified => access.is_modified = true,
+            Action::ListedWhole => list(Lister::Copier),
+            Action::Appended => access.is_appended = true,
             Action::Removed => access.is_removed = true,
+            Action::MovedFrom => {
+                access.is_removed = true;
+                self.moving.insert(event.inode, access.is_created);
+            }
+            // A file of the user's stays the user's under its new name.
+            Action::MovedTo if self.moving.remove(&event.inode) == Some(true) && access.read.is_none() => {
+                access.is_created = true
+            }
+            Action::MovedTo => access.is_modified = true,
             Action::Found => access.is_missed = false,
             Action::Missed => access.is_missed |= access.read.is_none() && !access.is_written(),
-            _ if access.is_created => {}
+            _ if access.is_created => access.is_read_back = true,
             action => {
                 access.read.get_or_insert(version);
                 access.has_run |= action != Action::Read;

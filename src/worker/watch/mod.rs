@@ -148,7 +148,7 @@ impl Watcher {
         }
         let Some(settings) = &spec.watch else { return true };
         let task = TaskPaths::new(worker, &self.places, spec, &watch.accesses, watch.activated.as_ref());
-        let programs = Programs::new(&task, &self.versions, watch.activated.as_ref());
+        let programs = Programs::new(&task, &self.versions);
         let Summary { reads, software, side_files } = Summary::of(&task, programs, settings, &watch.matches, ended);
         if !side_files.is_empty() {
             worker.journal.write(&WorkerEvent::SideFiles(side_files));

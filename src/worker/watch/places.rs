@@ -16,6 +16,8 @@ const SYSTEM_FOLDERS: [&str; 11] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/snap", "/nix", "/gnu", "/var/lib", "/var/cache"];
 const MACHINE_FOLDERS: [&str; 5] = ["/etc", "/run", "/var/run", "/var/spool", "/var/log"];
 const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+/// How the folders start that Java, R and Open MPI make in scratch space.
+const TOOLS_SCRATCH: [&str; 3] = ["hsperfdata_", "Rtmp", "ompi."];
 const PACKAGE_FOLDERS: [&str; 3] = ["site-packages", "dist-packages", "node_modules"];
 const MODULE_FOLDERS: [&str; 5] = ["modulefiles", "modules", "Modules", "lmod", "Lmod"];
 /// Each shows that its folder is an installation: of conda, a virtual environment, an R package, R, Java, Spack or
@@ -105,13 +107,18 @@ impl Places {
         let software = || Place::Software(folder.into());
         match self.of_folder(folder_of(folder)) {
             // Environments lie within each other, as under conda's `envs` or in a hidden folder.
-            Place::Software(top) if !is_among(&SYSTEM_FOLDERS, &top) && folder.len() < 256 && has(&MARKERS[0]) => {
+            Place::Software(top)
+                if !is_among(&SYSTEM_FOLDERS, &top) && (has(&MARKERS[0]) || has_version(name) && has(&"bin")) =>
+            {
                 software()
             }
             // flow builds environments under its own folder.
             Place::Ignored if name_of(folder_of(folder)) == b"conda" && has(&MARKERS[0]) => software(),
             Place::Data => {
                 let is_own = name == STATE_FOLDER.as_bytes() || is_kernel_path(&[folder, b"/"].concat());
+                // The project may lie in scratch space too.
+                let is_own =
+                    is_own || is_outside && TOOLS_SCRATCH.iter().any(|start| name.starts_with(start.as_bytes()));
                 let is_machines = is_among(&MACHINE_FOLDERS, folder) || is_outside && is_among(&MODULE_FOLDERS, name);
                 let is_python = name.starts_with(b"python") && has(&"os.py");
                 // Sites install one folder for each version of a tool.

@@ -10,19 +10,18 @@ use super::task_paths::{TaskPaths, bytes_of};
 use super::versions::VersionFinder;
 use crate::lang::Bytes;
 use crate::record::{FileMetadata, Installed, ReadSet, as_path, join, name_of};
-use crate::worker::launch::{Variables, on_path, variable};
+use crate::worker::launch::{on_path, variable};
 
 pub struct Programs<'a> {
     task: &'a TaskPaths<'a>,
     versions: &'a VersionFinder,
-    activated: Option<&'a Variables>,
     by_path: BTreeMap<BString, Installed>,
     unwatched: BTreeSet<BString>,
 }
 
 impl<'a> Programs<'a> {
-    pub fn new(task: &'a TaskPaths<'a>, versions: &'a VersionFinder, activated: Option<&'a Variables>) -> Self {
-        Self { task, versions, activated, by_path: BTreeMap::new(), unwatched: BTreeSet::new() }
+    pub fn new(task: &'a TaskPaths<'a>, versions: &'a VersionFinder) -> Self {
+        Self { task, versions, by_path: BTreeMap::new(), unwatched: BTreeSet::new() }
     }
 
     pub fn has_unwatched(&self) -> bool {
@@ -54,7 +53,7 @@ impl<'a> Programs<'a> {
             true => program.clone(),
             false => in_bin()
                 .map(|it| it.as_slice().into())
-                .or_else(|| on_path(&program.to_str_lossy(), self.activated).map(bytes_of))?,
+                .or_else(|| on_path(&program.to_str_lossy(), self.task.activated).map(bytes_of))?,
         };
         let stat = FileMetadata::of(&path).ok()?.stat;
         let read = Some(Version { size: stat.size, mtime: stat.mtime, inode: stat.inode });
@@ -80,7 +79,8 @@ impl<'a> Programs<'a> {
             Place::Data => None,
             Place::Ignored => return None,
         };
-        let modules = || variable("LOADEDMODULES", self.activated).unwrap_or_default().to_string_lossy().into_owned();
+        let modules =
+            || variable("LOADEDMODULES", self.task.activated).unwrap_or_default().to_string_lossy().into_owned();
         let program = self.versions.program(path, version, top, modules);
         self.unwatched.extend(program.is_go.then(|| name_of(path).into()));
         Some(program.installed.clone())

@@ -34,6 +34,7 @@ impl SetSharing {
         };
         let common = ReadSet {
             files: own.files.extract_if(.., |file| is_common(&file.path)).collect(),
+            edited: own.edited.extract_if(.., |file| is_common(&file.path)).collect(),
             missing: own.missing.extract_if(.., |path| is_common(path)).collect(),
             listed: own.listed.extract_if(.., |path| is_common(path)).collect(),
             wildcards: own

@@ -37,12 +37,32 @@ pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Writ
         let as_output = outputs.iter().find(|output| *output.path == *owner);
         as_output.map(|it| Seen { path: it.path.clone(), stamp: it.stamp }).or_else(|| task.stamp(&owner))
     };
+    // What it made from a file that it then removed, as `gunzip` does, may be the only copy.
+    let has_consumed = task.accesses.paths.iter().any(|(path, it)| {
+        it.is_removed
+            && it.read.is_some()
+            && !task.spec.inputs.iter().any(|input| input.is_temp && *input.path == **path)
+            && FileMetadata::own(path).is_err()
+    });
+    // Not one that it shares with other tasks' outputs, or keeps its logs in.
+    let is_own_folder = |folder: &[u8]| {
+        task.access(folder).is_created
+            && !matches!(name_of(folder), b"log" | b"logs")
+            && !task.is_in_declared_folder(folder)
+    };
     let side_file = |(path, access): (Bytes, Access)| {
         let now = FileMetadata::of(&path).ok().filter(|now| access.read.is_none_or(|read| !read.is(now)))?;
-        let (belongs_to, existed) = (owner_of(&path).filter(|_| !now.is_folder()), !access.is_created);
+        let can_be_remade = !has_consumed || is_index(&path) || is_cache(&path);
+        let (belongs_to, existed) = (owner_of(&path).filter(|_| !now.is_folder() && can_be_remade), !access.is_created);
         let is_in_input = task.is_in_declared_folder(&path);
+        let is_used = access.is_read_back && !access.is_appended
+            || is_own_folder(if now.is_folder() { &path } else { folder_of(&path) });
+        // The index of an input goes with that.
+        let is_intermediate =
+            is_used && can_be_remade && !existed && !is_cache(&path) && !(is_index(&path) && belongs_to.is_some());
         // A new folder, or a log that has grown, matters only where it would be taken for a change of an input.
-        if (existed || now.is_folder()) && !is_in_input && belongs_to.is_none() {
+        let is_edited = access.read.is_some() && !access.is_appended;
+        if (existed || now.is_folder()) && !is_in_input && !is_intermediate && !is_edited && belongs_to.is_none() {
             return None;
         }
         Some(SideFile {
@@ -50,9 +70,11 @@ pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Writ
             is_beside_input: is_in_input || input_folders.contains(folder_of(&path)) || is_cache(&path),
             path: (*path).into(),
             step: task.spec.step().to_owned(),
+            task: task.spec.key,
             task_output: task.spec.outputs.first().map(|output| output.path.clone()),
             belongs_to,
             existed,
+            is_intermediate,
         })
     };
     written.into_iter().filter_map(side_file).collect()

@@ -12,8 +12,8 @@ use super::side_files::{self, source_of_compiled};
 use super::task_paths::TaskPaths;
 use crate::lang::Bytes;
 use crate::record::{
-    Ended, FileMetadata, Matches, Outcome, ReadSet, Seen, SideFile, Stamp, WatchSpec, Wildcard, in_parallel, is_cache,
-    is_index, name_of,
+    Ended, FileMetadata, Matches, Outcome, ReadSet, Seen, SideFile, Stamp, WatchSpec, Wildcard, folder_of, in_parallel,
+    is_cache, is_index, name_of,
 };
 
 /// Tools look for many hidden files that make no difference to a result, such as `.git`. These do make one.
@@ -56,12 +56,15 @@ impl Undeclared {
     fn add(&mut self, path: Bytes, access: Access) {
         let listing = |how| Listing { folder: path.clone(), how, is_new: access.is_created };
         self.listings.extend(access.listed.filter(|_| !is_cache(&path)).map(listing));
-        self.written.extend((access.is_created || access.is_modified).then(|| (path.clone(), access)));
+        self.written
+            .extend((access.is_created || access.is_modified || access.is_appended).then(|| (path.clone(), access)));
         match access.read {
             // Python reads a module's compiled copy in its place.
             Some(_) if is_cache(&path) => {
                 source_of_compiled(&path).into_iter().for_each(|it| _ = self.read.entry(it).or_default())
             }
+            // A log is no input, even if the task shows its end.
+            Some(_) if access.is_appended => {}
             Some(_) => _ = self.read.insert(path, access),
             None => self.missed.extend((access.is_missed && !access.is_written()).then_some(path)),
         }
@@ -79,7 +82,15 @@ impl Summary {
         ended: &mut Ended,
     ) -> Self {
         let Undeclared { read, written, missed, listings } = Undeclared::find(task, &mut programs);
-        let mut reads = ReadSet { files: stamp_reads(task, &read, ended.started_ms), ..ReadSet::default() };
+        let mut reads = ReadSet::default();
+        for (seen, is_edited) in stamp_reads(task, &read, ended.started_ms) {
+            if is_edited { &mut reads.edited } else { &mut reads.files }.push(seen);
+        }
+        // Installed software reruns nothing, even if the script gives its path.
+        ended.undeclared.retain(|named| {
+            let access = task.accesses.paths.get(named.path.as_slice()).filter(|access| access.has_run);
+            !access.is_some_and(|access| matches!(task.place_of(&named.path, access), Place::Software(_)))
+        });
         // Several tasks may build the same index at once.
         let changed = reads.files.iter().find(|it| it.stamp.content == ReadSet::UNKNOWN_CONTENT && !is_index(&it.path));
         if ended.outcome == Outcome::Succeeded && ended.changed_input.is_none() && !task.spec.is_service {
@@ -91,6 +102,12 @@ impl Summary {
         }
         listings.iter().for_each(|listing| listing.add_to(task, settings, &mut reads));
         for path in missed.iter().filter(|path| is_worth_noting(task, path, &ended.outcome)) {
+            // The file that it failed for may be one of those that another task writes beside its output.
+            let is_others =
+                |folder: &&[u8]| !task.root.is_under(folder) && !task.outputs.iter().any(|it| folder_of(it) == *folder);
+            reads
+                .listed
+                .extend(Some(folder_of(path)).filter(is_others).filter(|_| ended.outcome.is_blamed()).map(Into::into));
             // A shell passes a wildcard on as it is, if nothing matches.
             match Wildcard::parse(path).filter(|_| path.contains(&b'*')) {
                 Some(wildcard) => reads.wildcards.push(Matches { wildcard, names: Vec::new(), is_for_outputs: false }),
@@ -98,6 +115,7 @@ impl Summary {
             }
         }
         [&mut reads.missing, &mut reads.listed].into_iter().for_each(|paths| paths.sort_unstable());
+        reads.listed.dedup();
         reads.wildcards.sort_by(|a, b| (&a.wildcard, a.is_for_outputs).cmp(&(&b.wildcard, b.is_for_outputs)));
         reads.wildcards.dedup_by(|a, b| a.wildcard == b.wildcard);
         let side_files = side_files::describe(task, written, &ended.outputs);
@@ -105,8 +123,8 @@ impl Summary {
     }
 }
 
-/// A file that the task changed or removed itself is no input.
-fn stamp_reads(task: &TaskPaths, read: &BTreeMap<Bytes, Access>, started_ms: u64) -> Vec<Seen> {
+/// Each with whether the task went on to edit it. One that the task removed is no input.
+fn stamp_reads(task: &TaskPaths, read: &BTreeMap<Bytes, Access>, started_ms: u64) -> Vec<(Seen, bool)> {
     let (inputs, spec) = (&task.worker.inputs, task.spec);
     let read = read.iter().filter(|(path, _)| !task.is_declared(path)).map(|(path, access)| (&**path, access));
     // Clocks differ a little.
@@ -114,11 +132,14 @@ fn stamp_reads(task: &TaskPaths, read: &BTreeMap<Bytes, Access>, started_ms: u64
     let stamp = |&(path, access): &(&[u8], &Access)| {
         let stamp = match (FileMetadata::of(path).ok().filter(FileMetadata::is_file), access.read) {
             (Some(now), read) if read.map_or(is_old(&now), |read| read.is(&now)) => inputs.stamp(path, &now, spec)?,
-            _ if access.is_written() => return None,
+            (Some(now), _) if access.is_written() => {
+                return Some((Seen { path: path.into(), stamp: inputs.stamp(path, &now, spec)? }, true));
+            }
+            (None, _) if access.is_written() => return None,
             (None, _) if access.read.is_none() || path.starts_with(b"/") => return None,
             _ => Stamp { content: ReadSet::UNKNOWN_CONTENT, ..Stamp::default() },
         };
-        Some(Seen { path: path.into(), stamp })
+        Some((Seen { path: path.into(), stamp }, false))
     };
     in_parallel(&Vec::from_iter(read), stamp).into_iter().flatten().collect()
 }
@@ -133,5 +154,5 @@ fn is_worth_noting(task: &TaskPaths, path: &[u8], outcome: &Outcome) -> bool {
     let is_optional = is_hidden || is_cache(path) || has_succeeded_without;
     // The script may have had a program write it that is not watched.
     let is_own = || task.spec.words.split_str("\0").any(|word| word == path) && FileMetadata::own(path).is_ok();
-    !is_optional && !task.is_in_declared_folder(path) && !is_own()
+    !is_optional && !task.is_on_path(folder_of(path)) && !task.is_in_declared_folder(path) && !is_own()
 }

@@ -20,6 +20,8 @@ pub struct TaskPaths<'a> {
     pub accesses: &'a Accesses,
     pub worker: &'a Worker,
     pub root: &'a Root,
+    /// The task's environment, if that is not the worker's.
+    pub activated: Option<&'a Variables>,
     pub declared: FxHashSet<&'a [u8]>,
     pub outputs: FxHashSet<&'a [u8]>,
     places: &'a Places,
@@ -56,13 +58,25 @@ impl<'a> TaskPaths<'a> {
         places: &'a Places,
         spec: &'a TaskSpec,
         accesses: &'a Accesses,
-        activated: Option<&Variables>,
+        activated: Option<&'a Variables>,
     ) -> Self {
         let declared = spec.inputs.iter().map(|input| input.path.as_slice()).collect();
         let outputs = spec.outputs.iter().map(|output| output.path.as_slice()).collect();
         let (root, (real_outputs, real_folders)) = (&places.root, Default::default());
         let module_folders = module_folders(spec, activated, root);
-        Self { spec, accesses, worker, root, declared, outputs, places, real_outputs, real_folders, module_folders }
+        Self {
+            spec,
+            accesses,
+            worker,
+            root,
+            activated,
+            declared,
+            outputs,
+            places,
+            real_outputs,
+            real_folders,
+            module_folders,
+        }
     }
 
     /// What the task did with the path.
@@ -112,6 +126,12 @@ impl<'a> TaskPaths<'a> {
     pub fn is_in_image(&self, path: &[u8], version: Version) -> bool {
         let is_hosts = |now: FileMetadata| now.stat.inode == version.inode || version.is(&now);
         self.spec.software.container.is_some() && path.starts_with(b"/") && !FileMetadata::of(path).is_ok_and(is_hosts)
+    }
+
+    /// For a folder outside the project.
+    pub fn is_on_path(&self, folder: &[u8]) -> bool {
+        let folders = || variable("PATH", self.activated).unwrap_or_default().into_encoded_bytes();
+        folder.starts_with(b"/") && folders().split_str(":").any(|it| it == folder)
     }
 
     pub fn is_data_folder(&self, folder: &[u8]) -> bool {

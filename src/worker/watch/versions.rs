@@ -109,7 +109,12 @@ fn in_python(module: &Path) -> Option<Installed> {
         fs::read(file).is_ok_and(|text| text.lines().any(is_in_it))
     };
     let folder = files.into_iter().find(|it| lists_it(it.join("top_level.txt")) || lists_it(it.join("RECORD")))?;
-    ["METADATA", "PKG-INFO"].into_iter().find_map(|file| described_by(folder.join(file), "Name", "Python package"))
+    let described = |file: &str| described_by(folder.join(file), "Name", "Python package");
+    let package = described("METADATA").or_else(|| described("PKG-INFO"))?;
+    // That has a hash of each of its files, so it changes with them.
+    let record = [folder_of(&package.path), b"/RECORD"].concat();
+    let stamp = FileMetadata::of(&record).and_then(|now| Stamp::of_source(&record, &now)).ok();
+    Some(if stamp.is_some() { Installed { path: record.into(), stamp, ..package } } else { package })
 }
 
 /// The entries of `folder` that have one of the `endings`, with those first that start like one of the `guesses`.
