@@ -33,7 +33,9 @@ fn code_lines(script: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The variables that may decide the script's result, sorted. In Python and R, `$` means something else.
 pub fn variables_in(script: &[u8], is_bash: bool) -> Vec<String> {
-    let Some(pattern) = VARIABLE.as_ref() else { return Vec::new() };
+    // Building the pattern takes as long as a short task.
+    let may_have_any = ["$", "env", "ENV"].iter().any(|start| script.contains_str(start));
+    let Some(pattern) = may_have_any.then(|| VARIABLE.as_ref()).flatten() else { return Vec::new() };
     let found = code_lines(script).flat_map(|line| pattern.captures_iter(line)).filter_map(|found| {
         found.get(1).or(found.get(2).filter(|it| is_bash || !it.as_bytes().iter().any(u8::is_ascii_lowercase)))
     });

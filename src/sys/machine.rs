@@ -1,4 +1,4 @@
-//! The limits that the machine or a scheduler puts on this process's cores and memory.
+//! The limits that the machine or a scheduler puts on this process's cores and memory, and the machine's uptime.
 
 use rustix::process::{Resource, getrlimit};
 
@@ -38,4 +38,11 @@ pub fn oom_kills() -> u64 {
         _ => None,
     });
     counters.chain(["/proc/vmstat".to_owned()]).find_map(count_in).unwrap_or(0)
+}
+
+/// The present moment, in the unit that the start times of processes have. It is much cheaper than asking for one.
+pub fn ticks_since_boot() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let per_second = rustix::param::clock_ticks_per_second();
+    now.tv_sec as u64 * per_second + now.tv_nsec as u64 * per_second / 1_000_000_000
 }

@@ -66,6 +66,8 @@ pub struct SpawnedScript {
     pub marker: String,
     /// Its standard output and standard error. `None` once that has been read to its end.
     pub output: Option<PipeReader>,
+    /// Just before it started, in ticks after boot.
+    pub since: u64,
     /// What its first process runs, outside any container.
     pub program: OsString,
 }
@@ -125,6 +127,7 @@ impl Launcher {
         let marker = format!("{}/{}.{}", self.worker_id, spec.attempt.run, spec.attempt.serial);
         command.env(TASK_VARIABLE, &marker).env(WORKER_VARIABLE, &self.worker_id);
         self.has_spawned.store(true, Ordering::Relaxed);
+        let since = machine::ticks_since_boot();
         let spawned = match self.direct.try_spawn(spec, &command) {
             Some(spawned) => Ok(spawned),
             None => spawn_in_group(&mut command, None, None).map(|spawned| (spawned, command.get_program().into())),
@@ -136,7 +139,7 @@ impl Launcher {
                 _ => Outcome::Unrunnable(problem),
             }
         })?;
-        Ok(SpawnedScript { group, marker, output: Some(output), program })
+        Ok(SpawnedScript { group, marker, output: Some(output), since, program })
     }
 
     /// Sets up the task's software and scratch space, and builds its command. `gpus` are positions in the job's list.

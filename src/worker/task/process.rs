@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use bstr::{BString, ByteSlice};
-use flow_executors::process;
 use regex::bytes::Regex;
 
 use super::capture::Capture;
@@ -36,10 +35,9 @@ impl<'a, 'log> TaskProcess<'a, 'log> {
     /// Returns once the script and all that it started have ended. Also gives an output that may be incomplete,
     /// because a process that had not finished with it was killed. `now_and_then` is called while the script runs.
     pub fn wait(mut self, orphans: &Orphans, now_and_then: impl FnMut()) -> (ChildExit, Option<BString>) {
-        let started = process::started(self.script.group).unwrap_or(0);
         let exit = self.wait_for_script(now_and_then);
         let is_stopped = self.is_stopped();
-        let mut stragglers = Stragglers::new(orphans, &self.script, started, &self.spec.outputs);
+        let mut stragglers = Stragglers::new(orphans, &self.script, &self.spec.outputs);
         if self.script.output.is_none() && !is_stopped && !stragglers.may_exist() {
             return (exit, None);
         }

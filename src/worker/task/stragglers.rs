@@ -27,10 +27,10 @@ pub struct Stragglers<'a> {
 }
 
 impl<'a> Stragglers<'a> {
-    pub fn new(orphans: &'a Orphans, script: &SpawnedScript, since: u64, outputs: &'a [OutputSpec]) -> Self {
+    pub fn new(orphans: &'a Orphans, script: &SpawnedScript, outputs: &'a [OutputSpec]) -> Self {
         let (group, marker, pipe) =
             (script.group, script.marker.clone(), script.output.as_ref().and_then(procfs::path_of));
-        Self { orphans, group, marker, since, outputs, pipe, known: FxHashSet::default() }
+        Self { orphans, group, marker, since: script.since, outputs, pipe, known: FxHashSet::default() }
     }
 
     /// A quick check. Most tasks leave nothing running, and so need no search through all the machine's processes.

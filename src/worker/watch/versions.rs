@@ -1,10 +1,11 @@
 //! Finds a program's or a package's version in the files of whatever installed it. No program is run to ask.
 
 use std::fs;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use bstr::io::BufReadExt;
 use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 
@@ -159,7 +160,12 @@ fn by_dpkg(real: &Path) -> Option<Origin> {
     let search = || likeliest_first(&info, &[".list"], &[name_of(path)]).into_iter().find(lists_it);
     let list = guesses.into_iter().find(lists_it).or_else(search)?;
     let package = list.file_stem()?.to_str()?.split(':').next()?;
-    let status = fs::read(Path::new(DPKG).join("status")).ok()?;
-    let start = status.find(format!("Package: {package}\n"))?;
-    Some((field(&status[start..], "Version")?.to_owned(), format!("Debian package {package}")))
+    let mut status = BufReader::new(fs::File::open(Path::new(DPKG).join("status")).ok()?);
+    let (heading, mut is_its, mut version) = (format!("Package: {package}"), false, None);
+    let read = status.for_byte_line(|line| {
+        is_its |= line == heading.as_bytes();
+        version = is_its.then(|| field(line, "Version").map(str::to_owned)).flatten();
+        Ok(version.is_none())
+    });
+    Some((version.filter(|_| read.is_ok())?, format!("Debian package {package}")))
 }
