@@ -16,6 +16,8 @@ const SYSTEM_FOLDERS: [&str; 11] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/snap", "/nix", "/gnu", "/var/lib", "/var/cache"];
 const MACHINE_FOLDERS: [&str; 5] = ["/etc", "/run", "/var/run", "/var/spool", "/var/log"];
 const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+/// How the folders start that Java, R and Open MPI make in scratch space.
+const TOOLS_SCRATCH: [&str; 3] = ["hsperfdata_", "Rtmp", "ompi."];
 const PACKAGE_FOLDERS: [&str; 3] = ["site-packages", "dist-packages", "node_modules"];
 const MODULE_FOLDERS: [&str; 5] = ["modulefiles", "modules", "Modules", "lmod", "Lmod"];
 /// Each shows that its folder is an installation: of conda, a virtual environment, an R package, R, Java, Spack or
@@ -34,7 +36,7 @@ pub enum Place {
 }
 
 pub struct Places {
-    root: BString,
+    pub root: Root,
     home: Option<BString>,
     /// Those that the project does not lie in.
     scratch: Vec<BString>,
@@ -54,15 +56,15 @@ pub fn has_version(name: &[u8]) -> bool {
 }
 
 impl Places {
-    pub fn new(root: &Root, is_remote: bool) -> Self {
+    pub fn new(root: Root, is_remote: bool) -> Self {
         let bytes = |path: PathBuf| BString::from(root.resolve(path.as_os_str().as_encoded_bytes()));
         let scratch = SCRATCH_FOLDERS.map(PathBuf::from).into_iter().chain([env::temp_dir()]).map(bytes);
         Self {
-            root: root.absolute.clone().into(),
             home: env::home_dir().map(bytes),
             scratch: scratch.filter(|folder| !is_in(folder, &root.absolute)).collect(),
             ignores_own_disks: is_remote && !is_on_this_machine(as_path(&root.absolute)),
             by_folder: Mutex::default(),
+            root,
         }
     }
 
@@ -95,30 +97,40 @@ impl Places {
     }
 
     fn work_out(&self, folder: &[u8]) -> Place {
-        if folder == self.root || folder == b"/" {
+        if folder == self.root.absolute || folder == b"/" {
             return Place::Data;
         }
-        let (name, is_outside) = (name_of(folder), !is_in(&self.root, folder));
+        let (name, is_outside) = (name_of(folder), !is_in(&self.root.absolute, folder));
         let is_among = |names: &[&str], text: &[u8]| names.iter().any(|it| it.as_bytes() == text);
         let has = |entry: &&str| as_path(folder).join(entry).exists();
         let is_marked = || self.home.as_ref().is_none_or(|home| home != folder) && MARKERS.iter().any(has);
         let software = || Place::Software(folder.into());
         match self.of_folder(folder_of(folder)) {
             // Environments lie within each other, as under conda's `envs` or in a hidden folder.
-            Place::Software(top) if !is_among(&SYSTEM_FOLDERS, &top) && folder.len() < 256 && has(&MARKERS[0]) => {
+            Place::Software(top)
+                if !is_among(&SYSTEM_FOLDERS, &top) && (has(&MARKERS[0]) || has_version(name) && has(&"bin")) =>
+            {
                 software()
             }
+            // flow builds environments under its own folder.
+            Place::Ignored if name_of(folder_of(folder)) == b"conda" && has(&MARKERS[0]) => software(),
             Place::Data => {
                 let is_own = name == STATE_FOLDER.as_bytes() || is_kernel_path(&[folder, b"/"].concat());
+                // The project may lie in scratch space too.
+                let is_own =
+                    is_own || is_outside && TOOLS_SCRATCH.iter().any(|start| name.starts_with(start.as_bytes()));
                 let is_machines = is_among(&MACHINE_FOLDERS, folder) || is_outside && is_among(&MODULE_FOLDERS, name);
                 let is_python = name.starts_with(b"python") && has(&"os.py");
                 // Sites install one folder for each version of a tool.
                 let is_sites = is_outside && (has_version(name) || folder_of(folder) == b"/opt") && has(&"bin");
-                if is_own && !is_in(folder, &self.root) || is_machines || self.scratch.iter().any(|it| it == folder) {
+                if is_own && !is_in(folder, &self.root.absolute)
+                    || is_machines
+                    || self.scratch.iter().any(|it| it == folder)
+                {
                     Place::Ignored
                 } else if is_among(&SYSTEM_FOLDERS, folder) || is_among(&PACKAGE_FOLDERS, name) || is_python {
                     software()
-                } else if is_in(folder, &self.root) {
+                } else if is_in(folder, &self.root.absolute) {
                     Place::Data
                 } else if self.is_hidden_in_home(folder) || is_sites || !is_cache(folder) && is_marked() {
                     software()
@@ -132,7 +144,7 @@ impl Places {
 
     /// Whether the file, outside the project, is one that only this node has.
     pub fn is_only_here(&self, path: &[u8]) -> bool {
-        self.ignores_own_disks && !is_in(&self.root, path) && is_on_this_machine(as_path(folder_of(path)))
+        self.ignores_own_disks && !is_in(&self.root.absolute, path) && is_on_this_machine(as_path(folder_of(path)))
     }
 }
 
@@ -147,9 +159,10 @@ mod tests {
         for folder in ["p/env/conda-meta", "p/env/envs/b/conda-meta", "p/v1.2/bin", "apps/bwa/0.7/bin", "refs/2.1"] {
             std::fs::create_dir_all(top.path().join(folder)).unwrap();
         }
+        let mut root = Root::current().unwrap();
+        root.absolute = at("p");
         let (scratch, by_folder) = (vec![at("tmp").into()], Mutex::default());
-        let places =
-            Places { root: at("p").into(), home: Some(at("me").into()), scratch, ignores_own_disks: false, by_folder };
+        let places = Places { root, home: Some(at("me").into()), scratch, ignores_own_disks: false, by_folder };
         for path in ["p/a", "p/v1.2/bin/tool", "p/modules/qc.py", "refs/2.1/genome.fa", "me/bin/tool"] {
             assert_eq!(places.of_file(&at(path)), Place::Data, "{path}");
         }

@@ -1,10 +1,11 @@
 //! Finds a program's or a package's version in the files of whatever installed it. No program is run to ask.
 
 use std::fs;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use bstr::io::BufReadExt;
 use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 
@@ -27,21 +28,27 @@ pub struct Program {
 
 /// Each program and package is looked up once in a job.
 #[derive(Default)]
-pub struct SoftwareIndex {
+pub struct VersionFinder {
     programs: Mutex<FxHashMap<(BString, Version), Arc<Program>>>,
     packages: Mutex<FxHashMap<BString, Option<Installed>>>,
 }
 
-impl SoftwareIndex {
-    /// `top` is the folder of its installation, if it lies in one. `modules` is the task's `LOADEDMODULES`.
-    pub fn program(&self, path: &[u8], version: Version, top: Option<&[u8]>, modules: &str) -> Arc<Program> {
+impl VersionFinder {
+    /// `top` is the folder of its installation, if it lies in one. `modules` gives the task's `LOADEDMODULES`.
+    pub fn program(
+        &self,
+        path: &[u8],
+        version: Version,
+        top: Option<&[u8]>,
+        modules: impl Fn() -> String,
+    ) -> Arc<Program> {
         let key = (BString::from(path), version);
         if let Some(known) = lock(&self.programs).get(&key) {
             return known.clone();
         }
         let real = as_path(path).canonicalize().unwrap_or_else(|_| as_path(path).into());
         let origin = top.and_then(|top| {
-            by_conda(as_path(top), path).or_else(|| by_module(top, modules)).or_else(|| by_dpkg(&real))
+            by_conda(as_path(top), path).or_else(|| by_module(top, &modules())).or_else(|| by_dpkg(&real))
         });
         let (version, origin) = origin.unzip();
         let stamp = FileMetadata::of(path).and_then(|now| Stamp::by_content(path, &now)).ok();
@@ -103,7 +110,12 @@ fn in_python(module: &Path) -> Option<Installed> {
         fs::read(file).is_ok_and(|text| text.lines().any(is_in_it))
     };
     let folder = files.into_iter().find(|it| lists_it(it.join("top_level.txt")) || lists_it(it.join("RECORD")))?;
-    ["METADATA", "PKG-INFO"].into_iter().find_map(|file| described_by(folder.join(file), "Name", "Python package"))
+    let described = |file: &str| described_by(folder.join(file), "Name", "Python package");
+    let package = described("METADATA").or_else(|| described("PKG-INFO"))?;
+    // That has a hash of each of its files, so it changes with them.
+    let record = [folder_of(&package.path), b"/RECORD"].concat();
+    let stamp = FileMetadata::of(&record).and_then(|now| Stamp::of_source(&record, &now)).ok();
+    Some(if stamp.is_some() { Installed { path: record.into(), stamp, ..package } } else { package })
 }
 
 /// The entries of `folder` that have one of the `endings`, with those first that start like one of the `guesses`.
@@ -148,7 +160,12 @@ fn by_dpkg(real: &Path) -> Option<Origin> {
     let search = || likeliest_first(&info, &[".list"], &[name_of(path)]).into_iter().find(lists_it);
     let list = guesses.into_iter().find(lists_it).or_else(search)?;
     let package = list.file_stem()?.to_str()?.split(':').next()?;
-    let status = fs::read(Path::new(DPKG).join("status")).ok()?;
-    let start = status.find(format!("Package: {package}\n"))?;
-    Some((field(&status[start..], "Version")?.to_owned(), format!("Debian package {package}")))
+    let mut status = BufReader::new(fs::File::open(Path::new(DPKG).join("status")).ok()?);
+    let (heading, mut is_its, mut version) = (format!("Package: {package}"), false, None);
+    let read = status.for_byte_line(|line| {
+        is_its |= line == heading.as_bytes();
+        version = is_its.then(|| field(line, "Version").map(str::to_owned)).flatten();
+        Ok(version.is_none())
+    });
+    Some((version.filter(|_| read.is_ok())?, format!("Debian package {package}")))
 }
