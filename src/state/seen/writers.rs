@@ -147,10 +147,17 @@ impl<'a> WriterSearch<'a> {
         let (plan, outputs) = (self.plan, self.plan.all_outputs());
         for path in &set.missing {
             outputs.covering(path).into_iter().for_each(|output| self.add(output, path, Look::Missed));
-            if outputs.has_any_in(path) {
-                outputs.inside(path).for_each(|output| self.add(output, &output.path, Look::Matched));
+            if !outputs.has_any_in(path) {
+                self.add_unknown(path, true);
+                continue;
             }
-            self.add_unknown(path, true);
+            // One step is enough to bring the folder about. The next attempt shows what the task wants from it, and
+            // the other steps may well come after the task.
+            let steps = outputs.inside(path).map(|output| plan.step_of(output.task));
+            let first = steps.filter(|step| !self.is_later(*step)).min();
+            for output in outputs.inside(path).filter(|output| Some(plan.step_of(output.task)) == first) {
+                self.add(output, &output.path, Look::Matched);
+            }
         }
         for matches in set.wildcards.iter().filter(|it| !it.is_for_outputs) {
             outputs_matching(plan, &matches.wildcard).iter().for_each(|it| self.add(it, &it.path, Look::Matched));

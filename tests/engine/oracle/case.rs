@@ -253,8 +253,8 @@ impl Case {
         let cleaned = self.flow(&format!("clean --unused {} --yes --json", self.workflow())).json();
         for kept in cleaned["kept"].as_array().unwrap() {
             self.tell(format!("  kept {kept}"));
-            // Such a link is the user's own work, so flow leaves it to the user.
-            if kept["why"] == "moved, and linked back" {
+            // Such a link or edit is the user's own work, so flow leaves it to the user.
+            if kept["why"] == "moved, and linked back" || kept["why"] == "edited since" {
                 self.project.remove(kept["path"].as_str().unwrap());
             }
         }
