@@ -8,7 +8,7 @@ use bstr::BString;
 use crate::lang::Id;
 use crate::lang::eval::{Answer, NoValue};
 use crate::plan::{DagNodeKind, NodeState, Output, Plan, services};
-use crate::record::{ReadSet, Wildcard, is_index, join};
+use crate::record::{ReadSet, Wildcard, folder_of, is_index, join};
 use crate::state::ledger::Ledger;
 use crate::state::temps::has_removed_temps;
 
@@ -163,7 +163,12 @@ impl<'a> WriterSearch<'a> {
             outputs_matching(plan, &matches.wildcard).iter().for_each(|it| self.add(it, &it.path, Look::Matched));
             self.add_unknown(&matches.wildcard.folder, true);
         }
-        for folder in &set.listed {
+        // A failed attempt counts as listing the folders where it missed something. If that was a subfolder which
+        // tasks fill, only they are meant.
+        let is_filled = |path: &&BString| outputs.has_any_in(path) || !plan.unknown_writers(path, true).is_empty();
+        let missed = set.missing.iter().filter(|_| !set.listed.is_empty()).filter(is_filled);
+        let explained: Vec<&[u8]> = missed.map(|path| folder_of(path)).collect();
+        for folder in set.listed.iter().filter(|folder| !explained.contains(&folder.as_slice())) {
             let inside = outputs.covering(folder).into_iter().chain(outputs.inside(folder));
             inside.filter(|it| plan.dag()[it.task].is_wanted).for_each(|output| self.add(output, folder, Look::Listed));
             self.add_unknown(folder, true);
