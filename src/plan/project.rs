@@ -161,7 +161,11 @@ impl Project {
     fn is_side_match(&self, side_files: &SideFiles, folder: &[u8], rest: &[u8], search: &Search) -> bool {
         let path = join(folder, rest);
         let Some(side) = self.symlinks.spellings_of_place(&path).find_map(|it| side_files.unedited(&it)) else {
-            return false;
+            // A task that is still running may be indexing an output.
+            let outputs = self.outputs.borrow();
+            let is_found_output =
+                |dot| search.matches(&rest[..dot]) && outputs.covering(&join(folder, &rest[..dot])).is_some();
+            return is_index(&path) && outputs.covering(&path).is_none() && rest.find_iter(".").any(is_found_output);
         };
         let owner = side.belongs_to.as_ref().map(|owner| join(folder_of(rest), name_of(&owner.path)));
         match self.outputs.borrow().covering(&path) {
@@ -244,7 +248,7 @@ impl World for Project {
         let mut found = search.walk().map_err(|error| self.unreadable(&folder, &error))?;
         let side_files =
             self.side_files.as_ref().or_else(|| may_have_side_files(&found).then(|| &self.recorded.side_files));
-        if let Some(side_files) = side_files.filter(|it| !it.is_empty()) {
+        if let Some(side_files) = side_files.filter(|it| !it.is_empty() || may_have_side_files(&found)) {
             found.retain(|rest| !self.is_side_match(side_files, &folder, rest, search));
         }
         found.extend(self.removed_matches(&outputs, &folder, search));

@@ -8,13 +8,15 @@ use bstr::{BString, ByteSlice};
 use minicbor::{Decode, Encode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{FileKind, FileMetadata, Seen, Stamp, by_serde, name_of};
+use super::{FileKind, FileMetadata, Seen, Stamp, as_path, by_serde, folder_of, join, name_of};
 
 /// Of samtools, tabix, GATK, BWA, Bowtie 2, HISAT2, minimap2, BLAST, HMMER, seqkit and pyfastx.
 const INDEX_ENDINGS: &str = "fai gzi bai csi tbi crai sbi idx dict amb ann bwt pac sa 0123 bt2 bt2l ht2 ht2l mmi \
     nhr nin nsq ndb not ntf nto njs phr pin psq ptf pto pjs h3f h3i h3m h3p ssi fxi";
 const CACHE_FOLDERS: &str = "__pycache__ .cache .git .hg .svn .pytest_cache .mypy_cache .ruff_cache .ipynb_checkpoints \
     .Rproj.user .snakemake .nextflow .java .matplotlib";
+
+const MOST_LINKS_FOLLOWED: usize = 40;
 
 pub fn is_index(path: &[u8]) -> bool {
     static ENDINGS: LazyLock<FxHashSet<&[u8]>> = LazyLock::new(|| INDEX_ENDINGS.as_bytes().fields().collect());
@@ -82,19 +84,63 @@ pub struct SideFiles(Rc<RefCell<SideFileIndex>>);
 
 #[derive(Default)]
 struct SideFileIndex {
-    by_path: FxHashMap<BString, Rc<SideFile>>,
+    names: FxHashSet<BString>,
+    /// Finding a file's place takes calls, so that is put off until one is asked for.
+    unplaced: Vec<SideFile>,
+    /// A *place* is a path with no link among its folders. Tasks may spell one file in several ways.
+    by_place: FxHashMap<BString, Rc<SideFile>>,
+    /// The places of the side files, by that of the file which they belong to.
     by_owner: FxHashMap<BString, FxHashSet<BString>>,
+    real_folders: FxHashMap<BString, BString>,
     /// `None` until [`SideFiles::take_new`] is first called.
     new: Option<Vec<BString>>,
 }
 
+fn resolved(path: &[u8]) -> Option<BString> {
+    Some(as_path(path).canonicalize().ok()?.into_os_string().into_encoded_bytes().into())
+}
+
+impl SideFileIndex {
+    fn place_of(&mut self, path: &[u8]) -> BString {
+        let folder = folder_of(path);
+        if !self.real_folders.contains_key(folder.as_bstr()) {
+            let is_top = folder == path;
+            let real = resolved(folder).unwrap_or_else(|| if is_top { folder.into() } else { self.place_of(folder) });
+            self.real_folders.insert(folder.into(), real);
+        }
+        join(&self.real_folders[folder.as_bstr()], name_of(path))
+    }
+
+    fn place_all(&mut self) {
+        for side in std::mem::take(&mut self.unplaced) {
+            let place = self.place_of(&side.path);
+            if let Some(owner) = &side.belongs_to {
+                // A link may be broken for now, if it leads to a temporary file.
+                let target = |link: &BString| {
+                    let target = owner.stamp.kind.is_symlink().then(|| as_path(link).read_link().ok())??;
+                    Some(as_path(folder_of(link)).join(target).into_os_string().into_encoded_bytes().into())
+                };
+                for path in std::iter::successors(Some(owner.path.clone()), target).take(MOST_LINKS_FOLLOWED) {
+                    let owner = self.place_of(&path);
+                    self.by_owner.entry(owner).or_default().insert(place.clone());
+                }
+            }
+            self.by_place.insert(place, side.into());
+        }
+    }
+}
+
 impl SideFiles {
     pub fn is_empty(&self) -> bool {
-        self.0.borrow().by_path.is_empty()
+        self.0.borrow().names.is_empty()
     }
 
     pub fn get(&self, path: &[u8]) -> Option<Rc<SideFile>> {
-        self.0.borrow().by_path.get(path.as_bstr()).cloned()
+        let mut index = self.0.borrow_mut();
+        index.names.get(name_of(path).as_bstr())?;
+        index.place_all();
+        let place = index.place_of(path);
+        index.by_place.get(&place).cloned()
     }
 
     /// The record of `path`, unless the file is there and has been edited since.
@@ -118,11 +164,9 @@ impl SideFiles {
 
     pub fn insert(&self, side: SideFile) {
         let mut index = self.0.borrow_mut();
-        if let Some(owner) = &side.belongs_to {
-            index.by_owner.entry(owner.path.clone()).or_default().insert(side.path.clone());
-        }
         index.new.iter_mut().for_each(|new| new.push(side.path.clone()));
-        index.by_path.insert(side.path.clone(), side.into());
+        index.names.insert(name_of(&side.path).into());
+        index.unplaced.push(side);
     }
 
     /// The paths that have been recorded since the last call.
@@ -131,13 +175,17 @@ impl SideFiles {
     }
 
     pub fn belonging_to(&self, path: &[u8]) -> Vec<Rc<SideFile>> {
-        let index = self.0.borrow();
-        let named = index.by_owner.get(path.as_bstr()).into_iter().flatten().filter_map(|it| index.by_path.get(it));
-        named.filter(|side| side.belongs_to.as_ref().is_some_and(|owner| owner.path == path)).cloned().collect()
+        let mut index = self.0.borrow_mut();
+        index.place_all();
+        let owner = index.place_of(path);
+        index.by_owner.get(&owner).into_iter().flatten().filter_map(|it| index.by_place.get(it)).cloned().collect()
     }
 
     /// The files that have side files.
     pub fn owners(&self) -> Vec<BString> {
-        self.0.borrow().by_owner.keys().cloned().collect()
+        let mut index = self.0.borrow_mut();
+        index.place_all();
+        let owners = index.by_place.values().filter_map(|side| Some(side.belongs_to.as_ref()?.path.clone()));
+        owners.collect::<FxHashSet<_>>().into_iter().collect()
     }
 }

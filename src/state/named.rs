@@ -67,8 +67,13 @@ impl NamedFiles {
                     now.is_none_or(|now| now.content != stamp.content)
                 }
                 (None, Some(output)) if FileMetadata::of(path).is_err() => !output.is_temp(),
+                // It links to a source that has been archived.
+                (None, Some(_)) => {
+                    named.archived.push(path.clone());
+                    false
+                }
                 (None, None) if ledger.side_files.get(path).is_some() => false,
-                (None, _) => {
+                (None, None) => {
                     let rendered = match &mut rendered {
                         Some(rendered) => rendered,
                         empty => empty.insert(Rendered::of(plan, task, &plan.task_settings(task)?.needs, 1, b"")?),

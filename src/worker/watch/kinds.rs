@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 
-use crate::record::escape;
+use crate::record::{escape, is_index};
 
 const COMPRESSED: [&str; 5] = [".gz", ".bz2", ".xz", ".zst", ".bgz"];
 const SEPARATORS: &[u8] = b"._-";
@@ -35,7 +35,7 @@ pub fn patterns(entries: &[Entry], loop_values: &[&[u8]]) -> Vec<BString> {
     }
     let mut patterns = Vec::new();
     for ((is_folder, ending), used) in kinds {
-        let rivals = || entries.iter().filter(|it| !it.is_used && (it.is_folder || !is_folder));
+        let rivals = || entries.iter().filter(|it| !it.is_used && (it.is_folder || !is_folder && !is_index(&it.name)));
         let is_exact = |(start, end): &(&[u8], &[u8])| {
             let fits = |name: &[u8]| name.starts_with(start) && name.ends_with(end);
             used.iter().all(|name| fits(name)) && !rivals().any(|it| fits(&it.name))

@@ -84,7 +84,8 @@ impl Listing {
         let is_casual = by == Lister::Display || by == Lister::Shell && is_workplace;
         let explains = |it: &&Wildcard| {
             task.real_folder(&it.folder) == task.real_folder(folder)
-                || path_within(&it.folder, folder).is_some_and(|inner| it.enters(inner))
+                || path_within(&it.folder, folder)
+                    .is_some_and(|inner| it.enters(inner) && it.match_above(inner).is_none())
         };
         let known: Vec<&Wildcard> =
             settings.wildcards.iter().chain(&settings.other_wildcards).filter(explains).collect();
@@ -108,7 +109,8 @@ impl Listing {
             reads.listed.push(folder.into());
             // If it read nothing there, the names were what it wanted.
             let is_for_names = !has_used && !is_workplace;
-            patterns.extend((is_for_names || settings.is_only_task).then(|| ("*".into(), !is_for_names)));
+            patterns
+                .extend((is_for_names || settings.is_only_task || is_all_used).then(|| ("*".into(), !is_for_names)));
         }
         for (pattern, is_for_outputs) in patterns {
             let wildcard = Wildcard { folder: folder.into(), pattern };

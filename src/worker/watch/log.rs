@@ -5,11 +5,12 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::lang::Bytes;
 use crate::plan::{Root, within};
-use crate::record::{FileMetadata, name_of, private_file};
+use crate::record::{FileMetadata, join, name_of, private_file};
 use crate::sys::file::discard_start;
 use crate::sys::preloaded::{Action, Event};
 
@@ -116,13 +117,13 @@ impl EventLog {
         !self.is_damaged && self.file.metadata().is_ok_and(|it| it.nlink() > 0 && it.len() == self.read)
     }
 
-    pub fn read_into(&mut self, accesses: &mut Accesses, root: &Root) {
+    pub fn read_into(&mut self, accesses: &mut Accesses, root: &Root, links: &FolderLinks) {
         let (mut has_more, moved_to) = (true, std::env::current_dir().unwrap_or_default());
         while has_more && !self.is_damaged {
             let count = self.file.read_at(&mut self.buffer, self.read).unwrap_or(0);
             let mut unread = &self.buffer[..count];
             while let Some(event) = Event::take(&mut unread).map_err(|_| self.is_damaged = true).ok().flatten() {
-                accesses.add(&event, normal_path(&event, root, moved_to.as_os_str().as_encoded_bytes()));
+                accesses.add(&event, normal_path(&event, root, links, moved_to.as_os_str().as_encoded_bytes()));
             }
             self.read += (count - unread.len()) as u64;
             has_more = count == READ_SIZE && unread.len() < count;
@@ -134,12 +135,35 @@ impl EventLog {
     }
 }
 
+/// The links to folders at the top of the project, each with where it leads. After `cd results`, or in an open folder,
+/// the kernel reports only the latter.
+pub struct FolderLinks(Vec<(BString, BString)>);
+
+impl FolderLinks {
+    pub fn at_top() -> Self {
+        let entries = std::fs::read_dir(".").into_iter().flatten().flatten();
+        let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let with_target = |link: std::fs::DirEntry| {
+            let target = link.path().canonicalize().ok().filter(|it| it.is_dir())?;
+            Some((link.file_name().into_encoded_bytes().into(), target.into_os_string().into_encoded_bytes().into()))
+        };
+        Self(links.filter_map(with_target).collect())
+    }
+
+    fn respell(&self, folder: &[u8], root: &Root) -> Option<BString> {
+        self.0.iter().filter(|(_, target)| !root.is_under(target)).find_map(|(link, target)| {
+            if folder == *target { Some(link.clone()) } else { Some(join(link, within(target, folder)?)) }
+        })
+    }
+}
+
 /// A path that was relative to a folder in the project stays relative, so that it moves with the project.
 /// `now` is the project's folder, which differs from `root` if it has been moved during the job.
-fn normal_path(Event { folder, path, .. }: &Event, root: &Root, now: &[u8]) -> Bytes {
+fn normal_path(Event { folder, path, .. }: &Event, root: &Root, links: &FolderLinks, now: &[u8]) -> Bytes {
     let joined = match within(&root.absolute, folder).or_else(|| within(now, folder)) {
         _ if folder.is_empty() || **folder == *root.absolute || *folder == now => (*path).into(),
-        inner => [inner.unwrap_or(folder), path].join(&b'/').into(),
+        Some(inner) => [inner, path].join(&b'/').into(),
+        None => [links.respell(folder, root).as_deref().map_or(*folder, Vec::as_slice), path].join(&b'/').into(),
     };
     root.normal(&joined)
 }

@@ -34,7 +34,7 @@ use crate::record::{
 };
 use crate::sys::file::allows_programs;
 use crate::sys::preloaded::{LAUNCHERS_VARIABLE, LIBRARY, LIBRARY_NAME, LOG_VARIABLE, ROOT_VARIABLE};
-use log::{Accesses, EventLog};
+use log::{Accesses, EventLog, FolderLinks};
 use places::Places;
 use programs::Programs;
 use sharing::SetSharing;
@@ -49,6 +49,7 @@ const MPI_LAUNCHERS: &str = "mpirun mpiexec mpiexec.hydra orterun prterun ibrun 
 
 /// What all tasks of a worker share.
 pub struct Watcher {
+    links: FolderLinks,
     places: Places,
     versions: VersionFinder,
     sharing: SetSharing,
@@ -73,7 +74,14 @@ impl Watcher {
     /// `is_remote`: the manager may be on another machine.
     pub fn new(is_remote: bool) -> io::Result<Self> {
         let (versions, sharing, idle_logs, library) = Default::default();
-        Ok(Self { places: Places::new(Root::current()?, is_remote), versions, sharing, idle_logs, library })
+        Ok(Self {
+            links: FolderLinks::at_top(),
+            places: Places::new(Root::current()?, is_remote),
+            versions,
+            sharing,
+            idle_logs,
+            library,
+        })
     }
 
     /// Sets the variables that make the task's processes report. `scratch` is the worker's folder on this node.
@@ -130,7 +138,7 @@ impl Watcher {
     /// Takes in what a running task has reported so far, so that its log stays small.
     pub fn follow(&self, watch: &mut Watch) {
         if let Some(log) = &mut watch.log {
-            log.read_into(&mut watch.accesses, &self.places.root);
+            log.read_into(&mut watch.accesses, &self.places.root, &self.links);
         }
     }
 
