@@ -294,7 +294,10 @@ impl<'a> Manager<'a> {
                 "{left} jobs could not be cancelled yet; they will start nothing. `flow cancel` tries again"
             ));
         }
-        self.staleness.note_added_files().iter().for_each(|(path, task)| self.reporter.input_changed(path, task));
+        self.staleness
+            .note_added_files(&self.plan)
+            .iter()
+            .for_each(|(path, task)| self.reporter.input_changed(path, task));
         self.report_progress(true);
         self.files.tidy(true, &self.plan, &mut self.staleness, &mut self.jobs, &self.attempts).map_err(state_error)?;
         let ledger = &mut self.staleness.ledger;

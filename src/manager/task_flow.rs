@@ -173,7 +173,7 @@ impl Manager<'_> {
             }
         };
         let Some(job) = self.jobs.get_mut(number) else { return Ok(None) };
-        self.staleness.clear_side_files(&self.plan, task);
+        self.staleness.clear_side_files(&self.plan, task, &prepared);
         self.conda.substitute(&mut prepared.spec.software);
         self.files.write_lists(prepared.spec.attempt, &prepared.listfiles)?;
         if job.channel().is_remote() {

@@ -28,7 +28,7 @@ pub use script::Script;
 pub use side_files::{SideFile, SideFiles, is_cache, is_compiled, is_index};
 pub use stamp::{FileKind, Hashed, Seen, Stamp, Stat, hash_file};
 pub use task::{Attempt, Ended, Fingerprint, InputSpec, Kept, Outcome, Software, TaskResult, TaskSpec, Usage};
-pub use trace::{Installed, Matches, ReadSet, Trace, Variable, WatchSpec};
+pub use trace::{Evidence, Installed, Matches, ReadSet, Trace, Variable, WatchSpec};
 pub use wildcard::{FolderNames, Wildcard, escape, join, names_in};
 
 /// The folder that holds all of a project's state.

@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use minicbor::{Decode, Encode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{FileKind, FileMetadata, Seen, Stamp, as_path, by_serde, folder_of, join, name_of};
+use super::{Digest, FileKind, FileMetadata, Seen, Stamp, as_path, by_serde, folder_of, join, name_of};
 
 /// Of samtools, tabix, GATK, BWA, Bowtie 2, HISAT2, minimap2, BLAST, HMMER, seqkit and pyfastx.
 const INDEX_ENDINGS: &str = "fai gzi bai csi tbi crai sbi idx dict amb ann bwt pac sa 0123 bt2 bt2l ht2 ht2l mmi \
@@ -57,14 +57,22 @@ pub struct SideFile {
     pub existed: bool,
     /// The key of the task that made it.
     #[n(7)]
-    pub task: crate::record::Digest,
+    pub task: Digest,
     /// The task went on to read it, or put it in a folder of its own. If it were left for the task's next run, that
     /// might differ from a run from scratch.
     #[n(8)]
     pub is_intermediate: bool,
+    /// The task removed a file that it had read, as `gunzip` does, so this may be the only copy of that.
+    #[n(9)]
+    pub is_irreplaceable: bool,
 }
 
 impl SideFile {
+    /// Whether it is a result of its task like an output, and no tool's index or cache.
+    pub fn is_product(&self) -> bool {
+        !is_index(&self.path) && !is_cache(&self.path) && self.stamp.kind != FileKind::Folder
+    }
+
     /// Whether `now` is what the task left, even if the project has been copied since.
     pub fn is_unedited(&self, now: &FileMetadata) -> bool {
         let has_same_bytes =
@@ -91,6 +99,9 @@ struct SideFileIndex {
     by_place: FxHashMap<BString, Rc<SideFile>>,
     /// The places of the side files, by that of the file which they belong to.
     by_owner: FxHashMap<BString, FxHashSet<BString>>,
+    by_task: FxHashMap<Digest, FxHashSet<BString>>,
+    /// The user's files that tasks have edited, by path.
+    edited: FxHashMap<BString, Rc<SideFile>>,
     real_folders: FxHashMap<BString, BString>,
     /// `None` until [`SideFiles::take_new`] is first called.
     new: Option<Vec<BString>>,
@@ -125,6 +136,7 @@ impl SideFileIndex {
                     self.by_owner.entry(owner).or_default().insert(place.clone());
                 }
             }
+            self.by_task.entry(side.task).or_default().insert(place.clone());
             self.by_place.insert(place, side.into());
         }
     }
@@ -148,10 +160,20 @@ impl SideFiles {
         self.get(path).filter(|side| FileMetadata::of(path).ok().is_none_or(|now| side.is_unedited(&now)))
     }
 
-    /// What to record for a worker's report. `None` if it has nothing new, or is about a file of the user's.
+    /// Whether the user's file is as the last task that edited it left it.
+    pub fn is_last_edited_by_task(&self, path: &[u8], now: &FileMetadata) -> bool {
+        self.0.borrow().edited.get(path.as_bstr()).is_some_and(|edit| edit.is_unedited(now))
+    }
+
+    /// The last record of `path`, be it of a side file or of an edit.
+    pub fn last(&self, path: &[u8]) -> Option<Rc<SideFile>> {
+        self.get(path).or_else(|| self.0.borrow().edited.get(path.as_bstr()).cloned())
+    }
+
+    /// What to record for a worker's report. `None` if it has nothing new.
     pub fn updated(&self, reported: &SideFile) -> Option<SideFile> {
-        match self.get(&reported.path) {
-            None => (!reported.existed).then(|| reported.clone()),
+        match self.last(&reported.path) {
+            None => Some(reported.clone()),
             // Jobs report in any order.
             Some(known) if *known == *reported || known.stamp.stat.ctime > reported.stamp.stat.ctime => None,
             Some(known) if reported.existed => {
@@ -164,6 +186,10 @@ impl SideFiles {
 
     pub fn insert(&self, side: SideFile) {
         let mut index = self.0.borrow_mut();
+        if side.existed {
+            index.edited.insert(side.path.clone(), side.into());
+            return;
+        }
         index.new.iter_mut().for_each(|new| new.push(side.path.clone()));
         index.names.insert(name_of(&side.path).into());
         index.unplaced.push(side);
@@ -179,6 +205,14 @@ impl SideFiles {
         index.place_all();
         let owner = index.place_of(path);
         index.by_owner.get(&owner).into_iter().flatten().filter_map(|it| index.by_place.get(it)).cloned().collect()
+    }
+
+    /// Those that the task with this key made last.
+    pub fn made_by(&self, task: Digest) -> Vec<Rc<SideFile>> {
+        let mut index = self.0.borrow_mut();
+        index.place_all();
+        let made = index.by_task.get(&task).into_iter().flatten().filter_map(|it| index.by_place.get(it));
+        made.filter(|side| side.task == task).cloned().collect()
     }
 
     /// The files that have side files.

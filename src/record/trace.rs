@@ -100,9 +100,23 @@ pub struct Matches {
     /// Sorted, and by their paths within its folder.
     #[cbor(n(1), with = "by_serde")]
     pub names: Vec<BString>,
-    /// Only a new match that another step has made counts as a change.
     #[n(2)]
-    pub is_for_outputs: bool,
+    pub evidence: Evidence,
+}
+
+/// How sure it is that a wildcard's matches matter to a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Evidence {
+    /// The task had the wildcard, or read all its matches.
+    #[n(0)]
+    Used,
+    /// It listed them, and read none.
+    #[n(1)]
+    Names,
+    /// It listed them, and read some. Only a new match that another step has made counts as a change.
+    #[n(2)]
+    Listed,
 }
 
 /// A program that a task ran, or a Python or R package that it loaded.

@@ -105,7 +105,7 @@ impl Compaction<'_> {
                     // A job that is still running reports each set only once.
                     Entry::ReadSet(id, _) => has_open_jobs || referenced.read_sets.contains(&id),
                     Entry::SideFile(side) => {
-                        self.side_files.get(&side.path).is_some_and(|last| *last == *side)
+                        self.side_files.last(&side.path).is_some_and(|last| *last == *side)
                             && (is_index(&side.path) || FileMetadata::own(&side.path).is_ok())
                     }
                     Entry::Script(key, _) => referenced.scripts.contains(&key),

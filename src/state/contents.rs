@@ -291,7 +291,7 @@ impl Contents {
 
 /// Its files, the digest of its empty subfolders, and an archived source that a link in it leads to.
 fn read_folder(plan: &Plan, ledger: &mut Ledger, task: Id, path: &Bytes) -> Answer<(Written, Digest, Option<Bytes>)> {
-    let folder = SourceFolder::list(path, ledger).map_err(unreadable_input(path))?;
+    let folder = SourceFolder::list(path, plan, ledger).map_err(unreadable_input(path))?;
     // A link in it may lead to what a task has yet to write.
     plan.symlinks().follow(folder.links.clone());
     await_writers(plan, task, folder.links.iter().map(|link| &**link))?;

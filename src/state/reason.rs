@@ -51,7 +51,7 @@ impl fmt::Display for Reason {
             Self::Seen(change) => f.write_str(change),
             Self::ChangedWhileRunning(path) => write!(f, "{path} changed while it ran"),
             Self::Touched(path) => write!(f, "{path} was touched; a job reads it first, to see whether it has changed"),
-            Self::TempNeeded => f.write_str("a task that must run needs its temporary output"),
+            Self::TempNeeded => f.write_str("a task that must run needs a temporary or side file that it makes"),
         }
     }
 }

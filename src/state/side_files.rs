@@ -7,7 +7,7 @@ use super::stamps::stamp_of;
 use crate::lang::Id;
 use crate::plan::Plan;
 use crate::plan::services::is_service;
-use crate::record::{FileMetadata, SideFile, Stamp, TaskResult, Trace, is_index, remove_tree};
+use crate::record::{FileKind, FileMetadata, SideFile, Stamp, TaskResult, Trace, as_path, is_index, remove_tree};
 
 /// Whether `path` is an unedited side file that the task could not count on in a run from scratch, because its own
 /// step or a later one made it. With `or_index`, any index is one too, and so is anything in a step's folder.
@@ -50,12 +50,16 @@ impl SideFileCleaner {
         self.has_checked_all = false;
     }
 
-    pub fn before_start(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id) {
+    /// Unless it `starts_afresh`, the task goes on from an attempt that was cut short, and keeps its intermediates.
+    pub fn before_start(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id, starts_afresh: bool) {
         if !std::mem::replace(&mut self.has_checked_all, true) {
             remove_all_outdated(plan, ledger);
         }
         if ledger.side_files.is_empty() {
             return;
+        }
+        if starts_afresh {
+            remove_intermediates(plan, ledger, task);
         }
         for output in plan.outputs(task).iter() {
             // A service's users start before it has a result to compare with.
@@ -100,6 +104,26 @@ pub fn remove_own(plan: &Plan, ledger: &Ledger, task: Id, owner: &[u8]) {
     }
 }
 
+fn remove_intermediates(plan: &Plan, ledger: &Ledger, task: Id) {
+    let mut made = ledger.side_files.made_by(plan.key(task));
+    made.retain(|side| side.is_intermediate);
+    // What is in a folder comes before that.
+    made.sort_unstable_by(|a, b| b.path.cmp(&a.path));
+    for side in made {
+        match side.stamp.kind {
+            FileKind::Folder => _ = std::fs::remove_dir(as_path(&side.path)),
+            _ => remove_if_unedited(plan, &side),
+        }
+    }
+}
+
+/// The task of an earlier step that made `path`, if that is a side file which is gone.
+pub fn maker_of_missing(plan: &Plan, ledger: &Ledger, task: Id, path: &[u8]) -> Option<Id> {
+    let side = ledger.side_files.get(path).filter(|_| FileMetadata::fresh(path).is_none())?;
+    let maker = plan.all_outputs().covering(side.task_output.as_ref()?)?.task;
+    (!plan.followers.of_step(plan, plan.step_of(task))[plan.step_of(maker)]).then_some(maker)
+}
+
 /// Removes those whose file has changed since they were made.
 fn remove_all_outdated(plan: &Plan, ledger: &mut Ledger) {
     let owners = ledger.side_files.owners();
@@ -123,18 +147,22 @@ fn has_changed(plan: &Plan, ledger: &mut Ledger, owner: &[u8], now: &FileMetadat
     now.content != then.content && !is_same_output()
 }
 
-/// Removes those that belong to `owner` and pass `test`, unless they were edited or have become outputs.
+/// Removes those that belong to `owner` and pass `test`.
 /// `test` also gets the stamp that `owner` had when the side file was made.
 fn remove(plan: &Plan, ledger: &Ledger, owner: &[u8], test: impl Fn(&SideFile, &Stamp) -> bool) {
-    let outputs = plan.all_outputs();
     for side in plan.symlinks().spellings_of_place(owner).flat_map(|it| ledger.side_files.belonging_to(&it)) {
-        let is_output = outputs.locate(&side.path).is_some_and(|(at, path)| outputs.all()[at].path == path);
-        if side.belongs_to.as_ref().is_some_and(|owner| test(&side, &owner.stamp))
-            && !is_output
-            && FileMetadata::fresh(&side.path).is_some_and(|now| now.is_file() && side.is_unedited(&now))
-        {
-            let _ = remove_tree(&side.path);
-            plan.sources.forget(&side.path);
+        if side.belongs_to.as_ref().is_some_and(|owner| test(&side, &owner.stamp)) {
+            remove_if_unedited(plan, &side);
         }
+    }
+}
+
+/// It stays too if it has become an output.
+fn remove_if_unedited(plan: &Plan, side: &SideFile) {
+    let outputs = plan.all_outputs();
+    let is_output = outputs.locate(&side.path).is_some_and(|(at, path)| outputs.all()[at].path == path);
+    if !is_output && FileMetadata::fresh(&side.path).is_some_and(|now| now.is_file() && side.is_unedited(&now)) {
+        let _ = remove_tree(&side.path);
+        plan.sources.forget(&side.path);
     }
 }

@@ -8,8 +8,10 @@ use bstr::BString;
 use rustc_hash::FxHashSet;
 
 use super::ledger::Ledger;
+use super::side_files::is_index_of_output;
 use super::stamps::stamp_of;
 use crate::lang::Bytes;
+use crate::plan::Plan;
 use crate::record::{
     Digest, FileKind, FileMetadata, STATE_FOLDER, Seen, SideFile, Stamp, Stat, Written, as_path, entries_of,
     is_compiled,
@@ -26,7 +28,7 @@ pub struct SourceFolder {
 
 impl SourceFolder {
     /// Leaves out what tasks have left there beside their inputs.
-    pub fn list(path: &[u8], ledger: &Ledger) -> io::Result<Self> {
+    pub fn list(path: &[u8], plan: &Plan, ledger: &Ledger) -> io::Result<Self> {
         let identity = |path: &[u8]| as_path(path).metadata().map(|found| (found.dev(), found.ino()));
         let mut entered = FxHashSet::from_iter([identity(path)?]);
         let (files, links, empty_folders) = Default::default();
@@ -42,7 +44,8 @@ impl SourceFolder {
                     |side: Rc<SideFile>| side.is_beside_input && side.is_unedited(&own.followed(&whole));
                 // One that an earlier release has counted still counts, so that an upgrade reruns nothing.
                 if ledger.side_files.get(&whole).is_some_and(is_left_by_task)
-                    || is_compiled(&whole) && ledger.versions.seen(&whole).is_none()
+                    || (is_compiled(&whole) || is_undeclared_index(plan, &whole))
+                        && ledger.versions.seen(&whole).is_none()
                 {
                     continue;
                 }
@@ -84,4 +87,8 @@ impl SourceFolder {
             broken,
         ))
     }
+}
+
+fn is_undeclared_index(plan: &Plan, path: &[u8]) -> bool {
+    is_index_of_output(plan, path) && plan.all_outputs().covering(path).is_none()
 }

@@ -44,11 +44,14 @@ pub struct SpecDraft {
     pub outputs: Vec<OutputSpec>,
     /// The versions of large files that the script names, and that need not be hashed again.
     pub hashed: Vec<Digest>,
+    pub starts_afresh: bool,
 }
 
 pub struct PreparedTask {
     pub spec: TaskSpec,
     pub listfiles: Vec<Rc<Listfile>>,
+    /// It does not go on from an attempt at the same work that failed or was cut short.
+    pub starts_afresh: bool,
     input_sets: Vec<Rc<InputFiles>>,
 }
 
@@ -95,7 +98,8 @@ impl SpecWriter {
         request: &AttemptRequest,
         draft: SpecDraft,
     ) -> Answer<PreparedTask> {
-        let SpecDraft { task, attempt, current, record, reason, checkpoint, rendered, outputs, hashed } = draft;
+        let SpecDraft { task, attempt, current, record, reason, checkpoint, rendered, outputs, hashed, starts_afresh } =
+            draft;
         let (key, needs, task_settings) = (plan.key(task), request.needs, plan.task_settings(task)?);
         let software = software(plan, &task_settings.values);
         let mut inputs = input_specs(current.single_inputs().flat_map(|inputs| &inputs.files));
@@ -107,8 +111,10 @@ impl SpecWriter {
         let all_inputs = current.single_inputs().chain(input_sets.iter().map(|set| &**set));
         let relied_on = record.iter().filter(|it| it.succeeded() || checkpoint.folder.is_none());
         ledger.note_script(&current.fingerprint, plan.values.step_of(task));
-        let earlier =
-            record.as_ref().filter(|it| !it.succeeded() && checkpoint.folder.is_some() && !checkpoint.is_discarded);
+        // What earlier attempts read lives on in a checkpoint, or in the intermediates that they left.
+        let has_checkpoint = checkpoint.folder.is_some() && !checkpoint.is_discarded;
+        let has_intermediates = || !starts_afresh && ledger.side_files.made_by(key).iter().any(|it| it.is_intermediate);
+        let earlier = record.as_ref().filter(|it| !it.succeeded() && (has_checkpoint || has_intermediates()));
         let earlier = earlier.filter(|it| current.matches(&it.fingerprint)).and_then(|it| it.ended.trace.clone());
         let watch = is_watched(&task_settings.values)
             .then(|| WatchSpec { earlier, ..self.watch(plan, task, needs, rendered.wildcards) });
@@ -146,7 +152,7 @@ impl SpecWriter {
             discards_checkpoint: checkpoint.is_discarded,
             changed_input: checkpoint.changed_input,
         };
-        Ok(PreparedTask { spec, listfiles: rendered.listfiles, input_sets })
+        Ok(PreparedTask { spec, listfiles: rendered.listfiles, starts_afresh, input_sets })
     }
 
     fn watch(&mut self, plan: &Plan, task: Id, needs: &Needs, wildcards: Vec<(Wildcard, bool)>) -> WatchSpec {
@@ -203,10 +209,10 @@ impl SpecWriter {
     }
 
     /// Marks the results of tasks that ended after a file was added to a source folder that they use.
-    pub fn note_added_files(&mut self, ledger: &mut Ledger) -> Vec<(BString, String)> {
+    pub fn note_added_files(&mut self, plan: &Plan, ledger: &mut Ledger) -> Vec<(BString, String)> {
         let mut added = Vec::new();
         for (path, users) in std::mem::take(&mut self.source_folders) {
-            let Ok(folder) = SourceFolder::list(&path, ledger) else { continue };
+            let Ok(folder) = SourceFolder::list(&path, plan, ledger) else { continue };
             let known: FxHashSet<&[u8]> = users.files.files.iter().map(|file| &*file.path).collect();
             let files = folder.files.iter().map(|(name, found)| (found.stat.ctime, folder.path_of(name)));
             let Some((ctime, file)) = files.filter(|(_, file)| !known.contains(file.as_slice())).min() else {

@@ -434,9 +434,21 @@ impl StalenessCheck {
         {
             return Err(Conflict::refusal(&[conflict], keep_option).into());
         }
-        let attempt = self.next_attempt();
-        let draft = SpecDraft { task, attempt, current, record, reason, checkpoint, rendered, outputs, hashed };
+        let (attempt, starts_afresh) = (self.next_attempt(), !self.goes_on(plan, task, &current, record.as_ref()));
+        let draft =
+            SpecDraft { task, attempt, current, record, reason, checkpoint, rendered, outputs, hashed, starts_afresh };
         self.specs.write(plan, &mut self.ledger, &self.fingerprinter.contents, request, draft)
+    }
+
+    /// Whether the last attempt did not finish, and nothing has changed since.
+    fn goes_on(&mut self, plan: &Plan, task: Id, current: &CurrentTask, record: Option<&TaskResult>) -> bool {
+        record.is_some_and(|record| {
+            let is_forced = self.is_forced(plan, task) && self.policy.applies_to(record, &self.ledger);
+            !is_forced
+                && !matches!(record.ended.outcome, Outcome::Succeeded | Outcome::TooEarly(_))
+                && current.matches(&record.fingerprint)
+                && self.seen.changes(plan, &mut self.ledger, task, record).changed.is_none()
+        })
     }
 
     /// Waits for the outputs that the script's words and wildcards name, and for removed temporary inputs.
@@ -458,8 +470,8 @@ impl StalenessCheck {
     }
 
     /// Call it when the task is handed to a job.
-    pub fn clear_side_files(&mut self, plan: &Plan, task: Id) {
-        self.side_files.before_start(plan, &mut self.ledger, task);
+    pub fn clear_side_files(&mut self, plan: &Plan, task: Id, prepared: &PreparedTask) {
+        self.side_files.before_start(plan, &mut self.ledger, task, prepared.starts_afresh);
     }
 
     /// Looks at what an attempt of this run was seen to use, before its result is taken.
@@ -469,7 +481,7 @@ impl StalenessCheck {
             self.refuse_unused_in(plan, task, trace)?;
         }
         if matches!((&review, &result.ended.outcome), (Review::Sound, Outcome::Exited(_)))
-            && let Some(path) = self.revivals.excuse_failure(plan, &self.ledger, task)
+            && let Some(path) = self.revivals.excuse_failure(plan, &self.ledger, task, result)
         {
             self.fingerprinter.contents.forget_lists();
             return Ok(Review::TooEarly((*path).into()));
@@ -550,7 +562,7 @@ impl StalenessCheck {
 
     /// At the end of a run, marks as stale the tasks that may have read a file which was added to an input folder
     /// meanwhile. Gives each such file with one of its tasks.
-    pub fn note_added_files(&mut self) -> Vec<(BString, String)> {
-        self.specs.note_added_files(&mut self.ledger)
+    pub fn note_added_files(&mut self, plan: &Plan) -> Vec<(BString, String)> {
+        self.specs.note_added_files(plan, &mut self.ledger)
     }
 }

@@ -7,7 +7,7 @@ use super::ownership::is_as_written;
 use super::side_files;
 use crate::lang::{Bytes, Id};
 use crate::plan::{Dag, DagNodeKind, Dependents, NodeState, Plan, declared_inputs};
-use crate::record::{FileMetadata, Written, remove_tree};
+use crate::record::{FileMetadata, TaskResult, Written, remove_tree};
 
 /// A task that is done and whose temporary outputs are still there.
 struct Watched {
@@ -91,13 +91,15 @@ impl Temps {
     }
 }
 
-/// Which tasks need temporary files that have been removed, and which run again to bring them back.
+/// Which tasks need temporary or side files that have been removed, and which run again to bring them back.
 #[derive(Default)]
 pub(super) struct Revivals {
     revived: FxHashSet<Id>,
     /// Tasks that turned out to need such files as they were about to start, with those files' tasks.
     wanted: FxHashMap<Id, Vec<Id>>,
-    /// Tasks that failed while a temporary input was gone, and have been given another go for that.
+    /// Tasks that failed for want of a side file, each with the task that made it, and its path.
+    lacking_side_file: FxHashMap<Id, (Id, Bytes)>,
+    /// Tasks that failed while such a file was gone, and have been given another go for that.
     excused: FxHashSet<Id>,
 }
 
@@ -120,17 +122,29 @@ impl Revivals {
 
     /// What [`Revivals::note_wanted`] was told, less the tasks whose outputs are back.
     pub fn take_wanted(&mut self, plan: &Plan, task: Id) -> Option<Vec<Id>> {
+        if let Some((maker, path)) = self.lacking_side_file.remove(&task) {
+            plan.hold_temps_for(task, maker);
+            return Some(Vec::from_iter(FileMetadata::fresh(&path).is_none().then_some(maker)));
+        }
         let mut producers = self.wanted.remove(&task)?;
         producers.retain(|producer| has_removed_temps(plan, *producer));
         Some(producers)
     }
 
-    /// A temporary input that another task may have used up just before this one needed it. Answers only once.
-    pub fn excuse_failure(&mut self, plan: &Plan, ledger: &Ledger, task: Id) -> Option<Bytes> {
+    /// A file that the task needed, and that can be made again: a temporary input that another task has just used up,
+    /// or a side file of an earlier step. Answers only once.
+    pub fn excuse_failure(&mut self, plan: &Plan, ledger: &Ledger, task: Id, result: &TaskResult) -> Option<Bytes> {
         if self.excused.contains(&task) {
             return None;
         }
-        note_used_up(plan, ledger, task).inspect(|_| _ = self.excused.insert(task))
+        let mut side_file = || {
+            let mut missed = result.ended.trace.iter().flat_map(|it| ledger.sets_of(it)).flat_map(|set| &set.missing);
+            let (path, maker) =
+                missed.find_map(|it| Some((it, side_files::maker_of_missing(plan, ledger, task, it)?)))?;
+            self.lacking_side_file.insert(task, (maker, path.as_slice().into()));
+            Some(path.as_slice().into())
+        };
+        note_used_up(plan, ledger, task).or_else(&mut side_file).inspect(|_| _ = self.excused.insert(task))
     }
 }
 

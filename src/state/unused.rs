@@ -17,7 +17,7 @@ use super::workflows::{OtherWorkflows, is_of_workflow};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Span};
 use crate::plan::{Listing, Plan, folders_above, within};
-use crate::record::{Attempt, Digest, TaskResult, Trace, join};
+use crate::record::{Attempt, Digest, Evidence, FileMetadata, TaskResult, Trace, join};
 
 const MOST_LISTED: usize = 10;
 
@@ -115,7 +115,37 @@ impl UnusedCheck {
                 found.get_or_insert((gather, Vec::new())).1.extend(unused);
             }
         }
+        for path in paths.iter().filter(|_| !context.ledger.side_files.is_empty()).collect::<Vec<_>>() {
+            if let Some(unused) = self.side_file_of_dropped(context, step, path) {
+                let gather =
+                    Listing { folder: (*path).into(), search: None, span: plan.workflow.steps[step].span.clone() };
+                found.get_or_insert((gather, Vec::new())).1.push(unused);
+            }
+        }
         found.map_or(Ok(()), |(gather, unused)| Err(refusal(plan, &gather, unused, context.policy).into()))
+    }
+
+    /// What a dropped task of another step wrote beside its outputs is no more current than those.
+    fn side_file_of_dropped(&mut self, context: &mut CheckContext, step: usize, path: &[u8]) -> Option<UnusedOutput> {
+        let (plan, ledger) = (context.plan, &mut *context.ledger);
+        let side = ledger.side_files.get(path).filter(|side| side.is_product() && !side.is_irreplaceable)?;
+        let is_dropped = side.task_output.as_ref().is_some_and(|output| plan.all_outputs().covering(output).is_none());
+        let result = is_dropped.then(|| ledger.result(side.task))?.filter(|result| !result.is_source)?;
+        let is_settled = step_of(plan, &result).is_some_and(|maker| maker != step && plan.values.is_expanded(maker));
+        let is_there = FileMetadata::fresh(path).is_some_and(|now| side.is_unedited(&now));
+        if !is_settled
+            || !is_there
+            || plan.all_outputs().covering(path).is_some()
+            || !is_of_workflow(plan, ledger, &result)
+        {
+            return None;
+        }
+        if is_kept(plan, context.policy, path) {
+            ledger.amend(TaskResult { is_source: true, ..result });
+            self.kept += 1;
+            return None;
+        }
+        Some(UnusedOutput { path: path.into(), task: result.name, has_failed: false, can_be_cleaned: true })
     }
 
     /// The same for what a task was seen to read, or to match with a wildcard.
@@ -125,7 +155,7 @@ impl UnusedCheck {
         let mut paths: Vec<BString> = Vec::new();
         for set in sets.iter().map(|set| &**set).chain(trace.own.as_deref()) {
             paths.extend(set.files.iter().map(|seen| seen.path.clone()));
-            for matches in set.wildcards.iter().filter(|it| !it.is_for_outputs) {
+            for matches in set.wildcards.iter().filter(|it| it.evidence != Evidence::Listed) {
                 paths.extend(matches.names.iter().map(|name| join(&matches.wildcard.folder, name)));
             }
         }

@@ -249,7 +249,12 @@ impl Leftovers {
         // By now every recorded output has been visited, so none can be taken for a side file.
         let owners = found.removable.iter().filter(|_| !ledger.side_files.is_empty());
         let owners = owners.flat_map(|item| symlinks.spellings_of_place(&item.path));
-        for side in Vec::from_iter(owners.flat_map(|owner| ledger.side_files.belonging_to(&owner))) {
+        let mut side_files = Vec::from_iter(owners.flat_map(|owner| ledger.side_files.belonging_to(&owner)));
+        let removed: FxHashSet<&[u8]> = found.removable.iter().map(|item| item.path.as_slice()).collect();
+        let goes = |result: &&TaskResult| result.ended.outputs.iter().any(|it| removed.contains(it.path.as_slice()));
+        let made = results.iter().filter(goes).flat_map(|result| ledger.side_files.made_by(result.key));
+        side_files.extend(made.filter(|side| side.is_product() && !side.is_irreplaceable));
+        for side in side_files {
             let is_declared = plan.is_some_and(|plan| plan.all_outputs().covering(&side.path).is_some());
             let Some(now) = FileMetadata::fresh(&side.path).filter(|now| now.is_file() && !is_declared) else {
                 continue;

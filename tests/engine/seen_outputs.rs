@@ -184,3 +184,39 @@ fn a_listing_counts_where_the_results_are_a_link_to_scratch_space() {
     project.write("out/c.txt", "more\n").flow("run w.flow").succeeds();
     assert_eq!(project.read("result"), "old\nold\nmore\n");
 }
+
+#[test]
+fn a_task_that_only_measures_a_folder_does_not_wait_for_the_gather_below_it() {
+    let project = Project::new(
+        r#"
+        step a:
+            for i in range(3)
+            output o = "res/{{i}}.txt"
+            bash: du -s . > {{o}}
+        step b:
+            output o = "res/count"
+            bash: sleep 0.2; d=res; ls $d | grep -c txt > {{o}}
+        "#,
+    );
+    project.flow("run w.flow -j 4").succeeds();
+    assert_eq!(project.read("res/count"), "3\n");
+}
+
+#[test]
+fn a_walk_does_not_meet_the_old_output_of_a_later_step() {
+    let project = Project::new(
+        r#"
+        step all:
+            output o = "all"
+            bash: d=res; cat $d/* > {{o}}
+        step last:
+            output o = "res/last"
+            bash: wc -c < {{all.o}} > {{o}}
+        "#,
+    );
+    for text in ["1", "22"] {
+        project.write("res/a", text).flow("run w.flow").succeeds();
+        assert_eq!([project.read("all"), project.read("res/last")], [text.to_owned(), format!("{}\n", text.len())]);
+        project.flow("run w.flow").succeeds().says("nothing ran");
+    }
+}

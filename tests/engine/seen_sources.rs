@@ -203,3 +203,36 @@ fn what_many_tasks_read_is_stored_once_and_outlives_compaction() {
     assert!(!project.exists(".flow/runs/1.run"));
     project.write("lib/7.txt", "yy").flow("run w.flow").succeeds().says("40 tasks ran");
 }
+
+#[test]
+fn a_program_that_takes_a_whole_folder_follows_all_of_it() {
+    let project = printing("tar c d | tar t | sort");
+    gives(project.write("d/a.txt", ""), "d/ d/a.txt");
+    gives(project.write("d/b.csv", ""), "d/ d/a.txt d/b.csv");
+    gives(project.write("d/e/f", ""), "d/ d/a.txt d/b.csv d/e/ d/e/f");
+}
+
+#[test]
+fn a_source_that_the_task_edits_still_follows_the_users_edits() {
+    let project = printing("d=in; sed -i s/x/y/ $d/a; cat $d/a");
+    gives(project.write("in/a", "x"), "y");
+    gives(project.write("in/a", "xx"), "yx");
+}
+
+#[test]
+fn a_program_that_a_step_installs_is_an_input() {
+    let project = Project::new(
+        r#"
+        param n = 1
+        step install:
+            output env = dir("env")
+            bash: mkdir env/conda-meta env/bin; printf '#!/bin/sh\necho {{n}}' > env/bin/tool; chmod +x env/bin/tool
+        step a:
+            after install
+            output o = "o"
+            bash: e=en; PATH=$PWD/${e}v/bin:$PATH; tool > {{o}}
+        "#,
+    );
+    gives(&project, "1");
+    gives(project.edit("w.flow", "n = 1", "n = 2"), "2");
+}

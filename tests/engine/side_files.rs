@@ -133,3 +133,82 @@ fn a_temporary_input_may_be_used_up() {
     assert_eq!(reruns(&project, "run w.flow"), ["call"]);
     assert_eq!((reruns(&project, "run w.flow"), project.read("count")), (Vec::new(), "1\n".into()));
 }
+
+#[test]
+fn the_only_copy_of_a_file_is_never_removed() {
+    let project = Project::new(
+        r#"
+        step a:
+            input "ref.fa"
+            bash:
+                if [ -e download ]; then mv download ref.fa.gtf; gunzip ref.fa.alt.gz; fi
+                cat ref.fa ref.fa.gtf ref.fa.alt
+        "#,
+    );
+    project.write("ref.fa", "1").write("download", "genes").bash("echo alt | gzip > ref.fa.alt.gz").succeeds();
+    project.flow("run w.flow").succeeds();
+    project.write("ref.fa", "22").flow("run w.flow").succeeds().never_says("nothing ran");
+    assert_eq!([project.read("ref.fa.gtf"), project.read("ref.fa.alt")], ["genes", "alt\n"]);
+}
+
+#[test]
+fn intermediates_go_before_a_rerun_and_logs_stay() {
+    let project = Project::new(
+        r#"
+        step a:
+            output o = "o"
+            bash:
+                d=in; [ -e cache ] || cat $d/a > cache; cat cache > {{o}}
+                mkdir report_data; touch report_data/table
+                echo ran >> history; tail -n 1 history
+        "#,
+    );
+    for text in ["1", "22", "333"] {
+        project.write("in/a", text).flow("run w.flow").succeeds();
+        assert_eq!(project.read("o"), text);
+        project.flow("run w.flow").succeeds().says("nothing ran");
+    }
+    assert_eq!(project.sorted_lines("history").len(), 3);
+}
+
+#[test]
+fn a_task_that_fails_for_want_of_an_index_has_that_made_again() {
+    let project = Project::new(
+        r#"
+        param n = 1
+        step index:
+            input "g.fa"
+            output done = "indexed"
+            bash: cp g.fa g.fa.bwt; touch {{done}}
+        step align:
+            input index.done
+            output o = "o"
+            bash: g=g.fa; (cat $g.bwt; echo {{n}}) > {{o}}
+        "#,
+    );
+    project.write("g.fa", "g").flow("run w.flow").succeeds();
+    project.remove("g.fa.bwt").flow("run w.flow").succeeds().says("nothing ran");
+    project.flow("run w.flow --n 2").succeeds();
+    assert_eq!(project.read("o"), "g2\n");
+}
+
+#[test]
+fn those_of_a_dropped_sample_are_refused_and_cleaned_like_its_outputs() {
+    let project = Project::new(
+        r#"
+        step qc:
+            for id in lines("ids")
+            output page = "qc/{{id}}.html"
+            bash: touch {{page}}; echo {{id}} > qc/{{id}}.zip
+        step all:
+            input qc.page
+            output o = "o"
+            bash: cat qc/*.zip > {{o}}
+        "#,
+    );
+    project.write("ids", "A\nB").flow("run w.flow").succeeds();
+    project.write("ids", "A").flow("run w.flow").refuses().says("qc/B.zip is left from qc[B]");
+    project.flow("clean --unused w.flow --yes").succeeds();
+    project.flow("run w.flow").succeeds();
+    assert_eq!(project.read("o"), "A\n");
+}

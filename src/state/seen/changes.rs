@@ -6,11 +6,12 @@ use std::rc::Rc;
 use bstr::BString;
 
 use super::folders::FolderCache;
-use super::writers::outputs_matching;
+use super::writers::{is_likely_listed, outputs_matching};
 use crate::lang::{Bytes, Id};
 use crate::plan::{Output, Plan, as_base, services, within};
 use crate::record::{
-    FileKind, FileMetadata, Matches, ReadSet, Script, Seen, Stamp, Wildcard, Written, is_cache, is_index, join,
+    Evidence, FileKind, FileMetadata, Installed, Matches, ReadSet, Script, Seen, Stamp, Wildcard, Written, is_cache,
+    is_index, join,
 };
 use crate::state::ledger::Ledger;
 use crate::state::reason::Reason;
@@ -99,6 +100,17 @@ impl<'a> SetComparison<'a> {
         let mut changes = SeenChanges::default();
         if let Some(seen) = set.files.iter().find(|seen| self.has_changed(seen, &mut changes.archived)) {
             return SeenChanges::of_file(seen.path.clone());
+        }
+        // Installed software counts only where a step of the workflow has made it.
+        let is_made = |it: &&Installed| self.plan.all_outputs().covering(&it.path).is_some();
+        let made =
+            set.software.iter().filter(is_made).filter_map(|it| Some(Seen { path: it.path.clone(), stamp: it.stamp? }));
+        let is_users_edit = |it: &&Seen| {
+            self.now(&it.path).is_some_and(|now| !self.ledger.side_files.is_last_edited_by_task(&it.path, &now))
+        };
+        let others: Vec<Seen> = made.chain(set.edited.iter().filter(is_users_edit).cloned()).collect();
+        if let Some(seen) = others.into_iter().find(|seen| self.has_changed(seen, &mut None)) {
+            return SeenChanges::of_file(seen.path);
         }
         changes.changed =
             self.appeared_in(set).or_else(|| set.wildcards.iter().find_map(|it| self.change_in_matches(it)));
@@ -236,10 +248,20 @@ impl<'a> SetComparison<'a> {
     }
 
     fn change_in_matches(&mut self, matches: &Matches) -> Option<Change> {
-        let (now, Matches { wildcard, names, is_for_outputs }) = (self.current_matches(matches), matches);
+        let (now, Matches { wildcard, names, evidence }) = (self.current_matches(matches), matches);
+        let (plan, is_for_outputs) = (self.plan, *evidence == Evidence::Listed);
+        let is_meant = |path: &BString| {
+            let (outputs, step) = (plan.all_outputs(), plan.step_of(self.task));
+            let mut writers = outputs.covering(path).into_iter().chain(outputs.inside(path)).peekable();
+            *evidence == Evidence::Used
+                || writers.peek().is_none()
+                || writers.any(|it| is_likely_listed(plan, step, plan.step_of(it.task)))
+        };
         let missing_from = |names: &[BString], others: &[BString]| {
             let absent = names.iter().filter(|name| others.binary_search(name).is_err());
-            absent.map(|name| join(&wildcard.folder, name)).find(|path| self.counts(path, *is_for_outputs))
+            absent
+                .map(|name| join(&wildcard.folder, name))
+                .find(|path| self.counts(path, is_for_outputs) && is_meant(path))
         };
         let change = |how: &str, path: BString| Change {
             reason: Reason::Seen(format!("{path} {how} {wildcard}, which it used")),
@@ -257,18 +279,25 @@ impl<'a> SetComparison<'a> {
     /// The set as the task would have it if it ran now.
     pub fn refreshed(&mut self, set: &ReadSet) -> ReadSet {
         let mut set = set.clone();
-        set.files.retain_mut(|seen| {
+        let mut refresh = |seen: &mut Seen| {
             let now =
                 self.now(&seen.path).and_then(|now| stamp_of(self.ledger, &seen.path, &now, Some(&seen.stamp)).ok());
             let output = self.plan.all_outputs().covering(&seen.path).cloned();
             now.or_else(|| self.removed_stamp(&output?, &seen.path)).map(|now| seen.stamp = now).is_some()
-        });
+        };
+        set.files.retain_mut(&mut refresh);
+        set.edited.retain_mut(&mut refresh);
+        for program in set.software.iter_mut().filter(|it| self.plan.all_outputs().covering(&it.path).is_some()) {
+            program.stamp = self.now(&program.path).and_then(|now| Stamp::by_content(&program.path, &now).ok());
+        }
         set.missing.retain(|path| !self.has_appeared(path));
         set.not_in_bin.retain(|path| !self.has_appeared(path));
         for matches in &mut set.wildcards {
             let now = self.current_matches(matches);
             // The task would have read the new matches.
-            for name in now.iter().filter(|name| !matches.is_for_outputs && matches.names.binary_search(name).is_err())
+            for name in now
+                .iter()
+                .filter(|name| matches.evidence != Evidence::Listed && matches.names.binary_search(name).is_err())
             {
                 let path = join(&matches.wildcard.folder, name);
                 let found = self.now(&path).filter(|now| now.is_file() && self.counts(&path, false));

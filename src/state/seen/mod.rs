@@ -13,12 +13,16 @@ use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ledger::Ledger;
+use super::ownership::is_as_written;
 use super::reason::Reason;
 use crate::config::SettingValues;
 use crate::lang::eval::{Answer, NoValue};
 use crate::lang::{Diagnostic, Id, Setting, Value};
 use crate::plan::{Plan, Rendered};
-use crate::record::{Digest, Matches, Outcome, ReadSet, TaskResult, Trace, Variable, Wildcard, join};
+use crate::record::{
+    Digest, Evidence, FileMetadata, Matches, Outcome, ReadSet, TaskResult, Trace, Variable, Wildcard, folder_of, join,
+    move_aside,
+};
 pub use changes::SeenChanges;
 use changes::SetComparison;
 use folders::FolderCache;
@@ -115,7 +119,7 @@ impl SeenReads {
         if !is_task_watched(plan, task) {
             return Ok(Vec::new());
         }
-        let unmatched = |it: &Wildcard| Matches { wildcard: it.clone(), names: Vec::new(), is_for_outputs: false };
+        let unmatched = |it: &Wildcard| Matches { wildcard: it.clone(), names: Vec::new(), evidence: Evidence::Used };
         let wildcards = input_wildcards(script).map(unmatched).collect();
         let listed = self.listed_too_early.get(&plan.step_of(task)).cloned().unwrap_or_default();
         let set = ReadSet { wildcards, listed, ..ReadSet::default() };
@@ -159,9 +163,15 @@ impl SeenReads {
             self.learn(plan, task, ledger, trace, &path);
             return Ok(Review::TooEarly(path));
         }
-        let has_failed = result.ended.outcome.is_blamed();
-        let later = |it: &Rc<SetWriters>| it.read_of_later.clone().or(it.miss_of_later.clone().filter(|_| has_failed));
-        all.iter().find_map(later).map_or(Ok(Review::Sound), |(path, writer)| Err(cycle(plan, task, writer, &path)))
+        let read: Vec<&(BString, Id)> = all.iter().flat_map(|writers| &writers.reads_of_later).collect();
+        if !read.is_empty() && read.iter().all(|(path, writer)| hide_from_walk(plan, ledger, trace, path, *writer)) {
+            return Ok(Review::TooEarly(read[0].0.clone()));
+        }
+        let missed = all.iter().filter_map(|it| it.miss_of_later.as_ref()).filter(|_| result.ended.outcome.is_blamed());
+        read.into_iter()
+            .chain(missed)
+            .next()
+            .map_or(Ok(Review::Sound), |(path, writer)| Err(cycle(plan, task, *writer, path)))
     }
 
     fn learn(&mut self, plan: &Plan, task: Id, ledger: &Ledger, trace: &Trace, path: &BString) {
@@ -280,6 +290,25 @@ impl SeenReads {
 pub fn changed_variable(trace: &Trace) -> Option<Reason> {
     let has_changed = |it: &&Variable| Variable::current(&it.name).hash.is_some_and(|now| Some(now) != it.hash);
     trace.variables.iter().find(has_changed).map(|it| Reason::Input(format!("the variable {}", it.name)))
+}
+
+/// A task that reads all that a folder holds may meet an old output of a task that comes after it. A run from scratch
+/// would not have that yet, so it is moved away, and made again in its turn. Gives whether it is out of the way.
+fn hide_from_walk(plan: &Plan, ledger: &mut Ledger, trace: &Trace, path: &[u8], writer: Id) -> bool {
+    let has_listed = |set: &ReadSet| {
+        let mut folders = set.listed.iter().chain(set.wildcards.iter().map(|it| &it.wildcard.folder));
+        folders.any(|folder| folder == folder_of(path))
+    };
+    let output = plan.all_outputs().covering(path).map(|output| output.path.clone());
+    let record = ledger.result(plan.key(writer)).filter(|it| it.job.is_some() && ledger.sets_of(trace).any(has_listed));
+    let written = record.into_iter().flat_map(|it| it.ended.outputs).find(|it| Some(&**it.path) == output.as_deref());
+    written.is_some_and(|written| {
+        plan.sources.forget(&written.path);
+        FileMetadata::fresh(&written.path).is_none()
+            || is_as_written(ledger, &written)
+                && ledger.confirm_lease().is_ok()
+                && move_aside(&written.path, "partial").is_ok()
+    })
 }
 
 fn cycle(plan: &Plan, reader: Id, writer: Id, path: &BString) -> NoValue {

@@ -8,7 +8,7 @@ use bstr::BString;
 use crate::lang::Id;
 use crate::lang::eval::{Answer, NoValue};
 use crate::plan::{DagNodeKind, NodeState, Output, Plan, services};
-use crate::record::{ReadSet, Wildcard, folder_of, is_index, join};
+use crate::record::{Evidence, ReadSet, Wildcard, folder_of, is_index, join};
 use crate::state::ledger::Ledger;
 use crate::state::temps::has_removed_temps;
 
@@ -20,8 +20,8 @@ pub struct SetWriters {
     pub last_in_listed: Option<(u32, BString)>,
     /// Those whose outputs among the paths are temporary.
     pub temps: Vec<Id>,
-    /// A path that the task read, or looked for, and whose writer comes after it.
-    pub read_of_later: Option<(BString, Id)>,
+    /// The paths that the task read, and one that it looked for, whose writers come after it.
+    pub reads_of_later: Vec<(BString, Id)>,
     pub miss_of_later: Option<(BString, Id)>,
     pub columns: Vec<UsedColumn>,
     /// The answer would differ for another task of the step.
@@ -52,7 +52,9 @@ impl UsedColumn {
     pub fn advice(&self, plan: &Plan, reader: Id) -> String {
         let (writer, reader, path) = (&plan.workflow.steps[self.step], plan.values.step_of(reader), &self.path);
         let column = &writer.columns[usize::from(self.column)].name;
-        let line = if column.is_empty() || self.is_one_file && !writer.keys.is_empty() {
+        let line = if column.is_empty() && !self.is_one_file {
+            format!("a name to that output of {0}, and `input {0}.NAME`", writer.name)
+        } else if column.is_empty() || self.is_one_file && !writer.keys.is_empty() {
             let varies = if reader.keys.is_empty() { "" } else { ", with a placeholder for the part that varies" };
             format!("`input {path:?}`{varies}")
         } else {
@@ -99,6 +101,13 @@ pub struct WriterSearch<'a> {
     later_steps: OnceCell<Rc<[bool]>>,
     awaited: Vec<Id>,
     found: SetWriters,
+}
+
+/// Whether a step that merely lists a folder is taken to want another step's files there. That may well be meant to
+/// come after it, so it must be written above it, or else be the samples to its gather.
+pub fn is_likely_listed(plan: &Plan, lister: usize, writer: usize) -> bool {
+    let has_loop = |step: usize| !plan.workflow.steps[step].keys.is_empty();
+    writer < lister || !has_loop(lister) && has_loop(writer)
 }
 
 /// The outputs that a wildcard matches, or that hold what it may match.
@@ -159,9 +168,13 @@ impl<'a> WriterSearch<'a> {
                 self.add(output, &output.path, Look::Matched);
             }
         }
-        for matches in set.wildcards.iter().filter(|it| !it.is_for_outputs) {
-            outputs_matching(plan, &matches.wildcard).iter().for_each(|it| self.add(it, &it.path, Look::Matched));
-            self.add_unknown(&matches.wildcard.folder, true);
+        for matches in set.wildcards.iter().filter(|it| it.evidence != Evidence::Listed) {
+            let (is_sure, step) = (matches.evidence == Evidence::Used, self.step);
+            let is_meant = |writer: usize| is_sure || is_likely_listed(plan, step, writer);
+            let matching =
+                outputs_matching(plan, &matches.wildcard).into_iter().filter(|it| is_meant(plan.step_of(it.task)));
+            matching.for_each(|it| self.add(&it, &it.path, Look::Matched));
+            self.add_unknown_of(&matches.wildcard.folder, true, is_meant);
         }
         // A failed attempt counts as listing the folders where it missed something. If that was a subfolder which
         // tasks fill, only they are meant.
@@ -170,8 +183,11 @@ impl<'a> WriterSearch<'a> {
         let explained: Vec<&[u8]> = missed.map(|path| folder_of(path)).collect();
         for folder in set.listed.iter().filter(|folder| !explained.contains(&folder.as_slice())) {
             let inside = outputs.covering(folder).into_iter().chain(outputs.inside(folder));
-            inside.filter(|it| plan.dag()[it.task].is_wanted).for_each(|output| self.add(output, folder, Look::Listed));
-            self.add_unknown(folder, true);
+            let step = self.step;
+            let is_meant = |writer: usize| is_likely_listed(plan, step, writer);
+            let inside = inside.filter(|it| plan.dag()[it.task].is_wanted && is_meant(plan.step_of(it.task)));
+            inside.for_each(|output| self.add(output, folder, Look::Listed));
+            self.add_unknown_of(folder, true, is_meant);
         }
     }
 
@@ -206,7 +222,7 @@ impl<'a> WriterSearch<'a> {
                 return;
             }
             if plan.followers.includes(plan, self.task, writer) {
-                self.found.read_of_later.get_or_insert_with(|| (path.into(), writer));
+                self.found.reads_of_later.push((path.into(), writer));
                 return;
             }
         }
@@ -248,8 +264,12 @@ impl<'a> WriterSearch<'a> {
     }
 
     fn add_unknown(&mut self, path: &[u8], may_be_folder: bool) {
+        self.add_unknown_of(path, may_be_folder, |_| true);
+    }
+
+    fn add_unknown_of(&mut self, path: &[u8], may_be_folder: bool, is_meant: impl Fn(usize) -> bool) {
         for (step, milestone) in self.plan.unknown_writers(path, may_be_folder) {
-            if !self.is_later(step) {
+            if is_meant(step) && !self.is_later(step) {
                 self.wait_for(milestone, path, false);
             }
         }

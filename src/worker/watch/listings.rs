@@ -9,7 +9,7 @@ use super::task_paths::TaskPaths;
 use crate::lang::Bytes;
 use crate::plan::within;
 use crate::record::{
-    FileMetadata, Matches, ReadSet, Seen, Stat, WatchSpec, Wildcard, folder_of, is_cache, join, names_in,
+    Evidence, FileMetadata, Matches, ReadSet, Seen, Stat, WatchSpec, Wildcard, folder_of, is_cache, join, names_in,
 };
 use crate::sys::file::matches_wildcard;
 
@@ -25,7 +25,7 @@ pub fn expand_now(wildcard: &Wildcard) -> Matches {
     Matches {
         names: wildcard.expand(|folder| names_in(folder).into()),
         wildcard: wildcard.clone(),
-        is_for_outputs: false,
+        evidence: Evidence::Used,
     }
 }
 
@@ -104,21 +104,22 @@ impl Listing {
         }
         // Python lists a folder of modules whether or not it is asked to.
         patterns.retain(|pattern| by == Lister::Shell || !pattern.ends_with(b".py"));
-        let mut patterns: Vec<(BString, bool)> = patterns.into_iter().map(|pattern| (pattern, false)).collect();
+        let with_evidence = |it: BString| if it.ends_with(b"/") { (it, Evidence::Names) } else { (it, Evidence::Used) };
+        let mut patterns: Vec<(BString, Evidence)> = patterns.into_iter().map(with_evidence).collect();
         if known.is_empty() && !is_casual {
             reads.listed.push(folder.into());
             // If it read nothing there, the names were what it wanted.
             let is_for_names = !has_used && !is_workplace;
-            patterns
-                .extend((is_for_names || settings.is_only_task || is_all_used).then(|| ("*".into(), !is_for_names)));
+            let evidence = if is_for_names { Evidence::Names } else { Evidence::Listed };
+            patterns.extend((is_for_names || settings.is_only_task || is_all_used).then(|| ("*".into(), evidence)));
         }
-        for (pattern, is_for_outputs) in patterns {
+        for (pattern, evidence) in patterns {
             let wildcard = Wildcard { folder: folder.into(), pattern };
             let is_match = |it: &&Entry| {
                 (it.is_folder || !wildcard.pattern.ends_with(b"/")) && wildcard.match_above(&it.name).is_some()
             };
             let names = entries.iter().filter(is_match).map(|entry| entry.name.clone()).collect();
-            reads.wildcards.push(Matches { wildcard, names, is_for_outputs });
+            reads.wildcards.push(Matches { wildcard, names, evidence });
         }
     }
 

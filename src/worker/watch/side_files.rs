@@ -75,6 +75,7 @@ pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Writ
             belongs_to,
             existed,
             is_intermediate,
+            is_irreplaceable: !can_be_remade,
         })
     };
     written.into_iter().filter_map(side_file).collect()

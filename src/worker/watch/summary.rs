@@ -12,8 +12,8 @@ use super::side_files::{self, source_of_compiled};
 use super::task_paths::TaskPaths;
 use crate::lang::Bytes;
 use crate::record::{
-    Ended, FileMetadata, Matches, Outcome, ReadSet, Seen, SideFile, Stamp, WatchSpec, Wildcard, folder_of, in_parallel,
-    is_cache, is_index, name_of,
+    Ended, Evidence, FileMetadata, Matches, Outcome, ReadSet, Seen, SideFile, Stamp, WatchSpec, Wildcard, folder_of,
+    in_parallel, is_cache, is_index, name_of,
 };
 
 /// Tools look for many hidden files that make no difference to a result, such as `.git`. These do make one.
@@ -110,13 +110,15 @@ impl Summary {
                 .extend(Some(folder_of(path)).filter(is_others).filter(|_| ended.outcome.is_blamed()).map(Into::into));
             // A shell passes a wildcard on as it is, if nothing matches.
             match Wildcard::parse(path).filter(|_| path.contains(&b'*')) {
-                Some(wildcard) => reads.wildcards.push(Matches { wildcard, names: Vec::new(), is_for_outputs: false }),
+                Some(wildcard) => {
+                    reads.wildcards.push(Matches { wildcard, names: Vec::new(), evidence: Evidence::Used })
+                }
                 None => reads.missing.push((**path).into()),
             }
         }
         [&mut reads.missing, &mut reads.listed].into_iter().for_each(|paths| paths.sort_unstable());
         reads.listed.dedup();
-        reads.wildcards.sort_by(|a, b| (&a.wildcard, a.is_for_outputs).cmp(&(&b.wildcard, b.is_for_outputs)));
+        reads.wildcards.sort_by(|a, b| (&a.wildcard, a.evidence).cmp(&(&b.wildcard, b.evidence)));
         reads.wildcards.dedup_by(|a, b| a.wildcard == b.wildcard);
         let side_files = side_files::describe(task, written, &ended.outputs);
         Self { reads, software: programs.into_set(&settings.bin), side_files }
