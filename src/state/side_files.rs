@@ -1,13 +1,16 @@
 //! Which side files a task must take no notice of, and when one goes.
 
 use bstr::ByteSlice;
+use rustc_hash::FxHashSet;
 
 use super::ledger::Ledger;
 use super::stamps::stamp_of;
 use crate::lang::Id;
 use crate::plan::Plan;
 use crate::plan::services::is_service;
-use crate::record::{FileKind, FileMetadata, SideFile, Stamp, TaskResult, Trace, as_path, is_index, remove_tree};
+use crate::record::{
+    FileKind, FileMetadata, SideFile, Stamp, TaskResult, Trace, as_path, folder_of, is_index, remove_tree,
+};
 
 /// Whether `path` is an unedited side file that the task could not count on in a run from scratch, because its own
 /// step or a later one made it. With `or_index`, any index is one too, and so is anything in a step's folder.
@@ -109,11 +112,12 @@ fn remove_intermediates(plan: &Plan, ledger: &Ledger, task: Id) {
     made.retain(|side| side.is_intermediate);
     // What is in a folder comes before that.
     made.sort_unstable_by(|a, b| b.path.cmp(&a.path));
-    for side in made {
-        match side.stamp.kind {
-            FileKind::Folder => _ = std::fs::remove_dir(as_path(&side.path)),
-            _ => remove_if_unedited(plan, &side),
-        }
+    let (folders, files): (Vec<_>, Vec<_>) = made.iter().partition(|side| side.stamp.kind == FileKind::Folder);
+    files.iter().for_each(|side| remove_if_unedited(plan, side));
+    // A folder that it left empty may be a mark that it has run.
+    let filled: FxHashSet<&[u8]> = made.iter().map(|side| folder_of(&side.path)).collect();
+    for folder in folders.iter().filter(|folder| filled.contains(folder.path.as_slice())) {
+        let _ = std::fs::remove_dir(as_path(&folder.path));
     }
 }
 

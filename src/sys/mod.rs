@@ -14,6 +14,7 @@ mod real;
 pub mod signal;
 #[cfg(test)]
 mod simulated;
+pub mod spawn;
 
 #[cfg(not(test))]
 pub use real::*;

@@ -253,7 +253,9 @@ impl Leftovers {
         let removed: FxHashSet<&[u8]> = found.removable.iter().map(|item| item.path.as_slice()).collect();
         let goes = |result: &&TaskResult| result.ended.outputs.iter().any(|it| removed.contains(it.path.as_slice()));
         let made = results.iter().filter(goes).flat_map(|result| ledger.side_files.made_by(result.key));
-        side_files.extend(made.filter(|side| side.is_product() && !side.is_irreplaceable));
+        side_files.extend(
+            made.filter(|it| it.is_product() && !it.is_irreplaceable && ledger.side_files.unedited(&it.path).is_some()),
+        );
         for side in side_files {
             let is_declared = plan.is_some_and(|plan| plan.all_outputs().covering(&side.path).is_some());
             let Some(now) = FileMetadata::fresh(&side.path).filter(|now| now.is_file() && !is_declared) else {

@@ -207,7 +207,7 @@ fn those_of_a_dropped_sample_are_refused_and_cleaned_like_its_outputs() {
         "#,
     );
     project.write("ids", "A\nB").flow("run w.flow").succeeds();
-    project.write("ids", "A").flow("run w.flow").refuses().says("qc/B.zip is left from qc[B]");
+    project.write("ids", "A").flow("run w.flow").fails().says("qc/B.zip is left from qc[B]");
     project.flow("clean --unused w.flow --yes").succeeds();
     project.flow("run w.flow").succeeds();
     assert_eq!(project.read("o"), "A\n");

@@ -8,7 +8,6 @@ use std::fs::File;
 use std::io::PipeReader;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
@@ -143,7 +142,7 @@ impl DirectLauncher {
         let program =
             in_bin.filter(is_program).and_then(|it| std::path::absolute(it).ok()).or_else(|| self.find(words[0]))?;
         let mut command = Command::new(&program);
-        command.arg0(OsStr::from_bytes(words[0])).args(words[1..].iter().map(|word| OsStr::from_bytes(word)));
+        command.args(words[1..].iter().map(|word| OsStr::from_bytes(word)));
         let corrections = self.corrections.iter().map(|(name, value)| (OsStr::new(name), value.as_deref()));
         for (name, value) in bash.get_envs().chain(corrections) {
             match value {
@@ -156,7 +155,9 @@ impl DirectLauncher {
         command.env("_", &program).env("SHLVL", level.to_string());
         let stdin = input.map(|path| File::open(as_path(path))).transpose().ok()?;
         let stdout = output.map(|path| File::create(as_path(path))).transpose().ok()?;
-        super::spawn_in_group(&mut command, stdin, stdout).ok().map(|spawned| (spawned, program.into()))
+        super::spawn_in_group(spec, &mut command, OsStr::from_bytes(words[0]), [stdin, stdout])
+            .ok()
+            .map(|spawned| (spawned, program.into()))
     }
 
     fn find(&self, name: &[u8]) -> Option<PathBuf> {

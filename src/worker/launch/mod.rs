@@ -9,10 +9,11 @@ mod software;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
@@ -22,7 +23,7 @@ use flow_executors::process::end_marked;
 use super::{TASK_VARIABLE, WORKER_VARIABLE, lock};
 use crate::lang::describe;
 use crate::record::{Outcome, TMP_PLACEHOLDER, TaskSpec, as_path, is_out_of_space, private_file};
-use crate::sys::machine;
+use crate::sys::{machine, spawn};
 use direct::DirectLauncher;
 use scratch::Scratch;
 use software::{IsCancelled, SoftwareCache};
@@ -127,10 +128,10 @@ impl Launcher {
         let marker = format!("{}/{}.{}", self.worker_id, spec.attempt.run, spec.attempt.serial);
         command.env(TASK_VARIABLE, &marker).env(WORKER_VARIABLE, &self.worker_id);
         self.has_spawned.store(true, Ordering::Relaxed);
-        let since = machine::ticks_since_boot();
+        let (since, first) = (machine::ticks_since_boot(), command.get_program().to_owned());
         let spawned = match self.direct.try_spawn(spec, &command) {
             Some(spawned) => Ok(spawned),
-            None => spawn_in_group(&mut command, None, None).map(|spawned| (spawned, command.get_program().into())),
+            None => spawn_in_group(spec, &mut command, &first, [None, None]).map(|spawned| (spawned, first)),
         };
         let ((group, output), program) = spawned.map_err(|error| {
             let problem = format!("can't start {}: {}", command.get_program().display(), describe(&error));
@@ -213,15 +214,25 @@ impl Launcher {
     }
 }
 
-/// Gives the process's pid and the pipe that it prints to. By default its standard input is empty.
-/// The command keeps the pipe's other end open, so drop it before waiting for the end of the output.
-fn spawn_in_group(command: &mut Command, stdin: Option<File>, stdout: Option<File>) -> io::Result<(i32, PipeReader)> {
-    let (printed, writer) = io::pipe()?;
+/// Gives the process's pid and the pipe that it prints to. By default its standard input is empty. `name` is its first
+/// argument. The command may keep the pipe's other end open, so drop it before waiting for the end of the output.
+fn spawn_in_group(
+    spec: &TaskSpec,
+    command: &mut Command,
+    name: &OsStr,
+    [stdin, stdout]: [Option<File>; 2],
+) -> io::Result<(i32, PipeReader)> {
+    let ((printed, writer), stdin) = (io::pipe()?, stdin.map_or_else(|| File::open("/dev/null"), Ok)?);
+    let is_plain = spec.software == Default::default() && spec.workdir.is_none();
+    if is_plain && command.get_program().as_bytes().contains(&b'/') && spawn::is_reliable() {
+        let streams = [stdin.as_fd(), stdout.as_ref().map_or(writer.as_fd(), File::as_fd), writer.as_fd()];
+        return Ok((spawn::in_own_group(command, name, streams)?, printed));
+    }
     match stdout {
         Some(file) => command.stdout(file),
         None => command.stdout(writer.try_clone()?),
     };
-    let child = command.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stderr(writer).process_group(0).spawn()?;
+    let child = command.arg0(name).stdin(stdin).stderr(writer).process_group(0).spawn()?;
     Ok((child.id().cast_signed(), printed))
 }
 

@@ -52,11 +52,10 @@ pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Writ
     };
     let side_file = |(path, access): (Bytes, Access)| {
         let now = FileMetadata::of(&path).ok().filter(|now| access.read.is_none_or(|read| !read.is(now)))?;
-        let can_be_remade = !has_consumed || is_index(&path) || is_cache(&path);
+        let can_be_remade = !has_consumed && !access.is_appended || is_index(&path) || is_cache(&path);
         let (belongs_to, existed) = (owner_of(&path).filter(|_| !now.is_folder() && can_be_remade), !access.is_created);
         let is_in_input = task.is_in_declared_folder(&path);
-        let is_used = access.is_read_back && !access.is_appended
-            || is_own_folder(if now.is_folder() { &path } else { folder_of(&path) });
+        let is_used = access.is_read_back || is_own_folder(if now.is_folder() { &path } else { folder_of(&path) });
         // The index of an input goes with that.
         let is_intermediate =
             is_used && can_be_remade && !existed && !is_cache(&path) && !(is_index(&path) && belongs_to.is_some());
