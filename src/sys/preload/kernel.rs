@@ -39,11 +39,11 @@ pub unsafe fn call(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
     #[cfg(target_arch = "x86_64")]
     unsafe {
         asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
-            in("r8") e, in("r9") 0, lateout("rcx") _, lateout("r11") _, options(nostack));
+            in("r8") e, in("r9") 0usize, lateout("rcx") _, lateout("r11") _, options(nostack));
     }
     #[cfg(target_arch = "aarch64")]
     unsafe {
-        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e, in("x5") 0,
+        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e, in("x5") 0usize,
             options(nostack));
     }
     result
