@@ -54,9 +54,9 @@ fn load(text: &[u8]) -> Result<(Workflow, Vec<Diagnostic>), Vec<Diagnostic>> {
 fn plan(workflow: Workflow, config: Config, params: Vec<(usize, Value)>) {
     let settings = StepSettings::choose(&workflow, &config, &Overrides::default(), &mut Vec::new());
     let (workflow, pools) = (Rc::new(workflow), Rc::new(Pools::new(config, None)));
-    let (targets, archive) = (Vec::new(), Box::new(|_: &[u8]| None));
+    let (targets, load_recorded) = (Vec::new(), Default::default);
     let (mut planner, mut plan) =
-        match Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, archive }) {
+        match Planner::start(PlanRequest { workflow, params, settings, pools, targets, limit: None, load_recorded }) {
             Ok(planned) => planned,
             Err(errors) => return show(&errors),
         };

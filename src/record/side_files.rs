@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use minicbor::{Decode, Encode};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Digest, FileKind, FileMetadata, Seen, Stamp, as_path, by_serde, folder_of, join, name_of};
+use super::{Attempt, Digest, FileKind, FileMetadata, Seen, Stamp, as_path, by_serde, folder_of, join, name_of};
 
 /// Of samtools, tabix, GATK, BWA, Bowtie 2, HISAT2, minimap2, BLAST, HMMER, seqkit and pyfastx.
 const INDEX_ENDINGS: &str = "fai gzi bai csi tbi crai sbi idx dict amb ann bwt pac sa 0123 bt2 bt2l ht2 ht2l mmi \
@@ -58,13 +58,16 @@ pub struct SideFile {
     /// The key of the task that made it.
     #[n(7)]
     pub task: Digest,
-    /// The task went on to read it, or put it in a folder of its own. If it were left for the task's next run, that
-    /// might differ from a run from scratch.
+    /// Some task has read it, or its own task failed, or put it in a folder of its own. If it were left for that task's
+    /// next run, the result might differ from a run from scratch.
     #[n(8)]
     pub is_intermediate: bool,
-    /// The task removed a file that it had read, as `gunzip` does, so this may be the only copy of that.
+    /// Running its task may not bring it back: it is a log, or was edited, or the task removed a file that it had read,
+    /// as `gunzip` does.
     #[n(9)]
     pub is_irreplaceable: bool,
+    #[n(10)]
+    pub attempt: Attempt,
 }
 
 impl SideFile {
@@ -160,9 +163,9 @@ impl SideFiles {
         self.get(path).filter(|side| FileMetadata::of(path).ok().is_none_or(|now| side.is_unedited(&now)))
     }
 
-    /// Whether the user's file is as the last task that edited it left it.
+    /// Whether the file is as the last task that wrote to it left it.
     pub fn is_last_edited_by_task(&self, path: &[u8], now: &FileMetadata) -> bool {
-        self.0.borrow().edited.get(path.as_bstr()).is_some_and(|edit| edit.is_unedited(now))
+        self.last(path).is_some_and(|last| last.is_unedited(now))
     }
 
     /// The last record of `path`, be it of a side file or of an edit.
@@ -176,11 +179,19 @@ impl SideFiles {
             None => Some(reported.clone()),
             // Jobs report in any order.
             Some(known) if *known == *reported || known.stamp.stat.ctime > reported.stamp.stat.ctime => None,
+            // It may now hold the user's edits, or the work of several tasks.
+            Some(known) if reported.existed && known.is_product() => {
+                let (stamp, known) = (reported.stamp, (*known).clone());
+                Some(SideFile { stamp, belongs_to: None, is_intermediate: false, is_irreplaceable: true, ..known })
+            }
             Some(known) if reported.existed => {
                 let belongs_to = reported.belongs_to.clone().or_else(|| known.belongs_to.clone());
                 Some(SideFile { stamp: reported.stamp, belongs_to, ..(*known).clone() })
             }
-            Some(_) => Some(reported.clone()),
+            Some(known) => {
+                let is_intermediate = reported.is_intermediate || known.is_intermediate && !reported.is_irreplaceable;
+                Some(SideFile { is_intermediate, ..reported.clone() })
+            }
         }
     }
 

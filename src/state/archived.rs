@@ -8,7 +8,7 @@ use super::ledger::Ledger;
 use super::reason::Reason;
 use crate::lang::Diagnostic;
 use crate::plan::{DagNodeKind, Output, Plan, path_and_folders};
-use crate::record::{Digest, FileMetadata, TaskResult};
+use crate::record::{Digest, FileMetadata, ReadSet, TaskResult, Trace};
 
 /// How many of its sources a result names.
 const MOST_RECORDED: usize = 8;
@@ -51,19 +51,42 @@ pub struct ArchivedSources<'a> {
     still_wanted: FxHashSet<&'a [u8]>,
     /// The keys of the plan's tasks that use one, directly or through outputs that are missing too.
     users: FxHashSet<Digest>,
+    /// The keys of the results that were only seen to read one.
+    readers: FxHashSet<Digest>,
     recorded_outputs: FxHashSet<&'a [u8]>,
     /// Many results name the same sources, so each is looked for once.
     is_gone: FxHashMap<&'a [u8], bool>,
 }
 
 impl<'a> ArchivedSources<'a> {
-    pub fn new(plan: Option<&'a Plan>, results: &'a [TaskResult]) -> Self {
-        Self {
+    pub fn new(plan: Option<&'a Plan>, ledger: &Ledger, results: &'a [TaskResult]) -> Self {
+        let mut archived = Self {
             still_wanted: plan.iter().flat_map(|plan| &plan.archived).map(|source| &*source.path).collect(),
             users: plan.map(users_of_archived).unwrap_or_default(),
             recorded_outputs: results.iter().flat_map(|it| &it.ended.outputs).map(|it| it.path.as_slice()).collect(),
             ..Self::default()
-        }
+        };
+        archived.add_readers(ledger, results);
+        archived
+    }
+
+    /// Those that were only seen to read a source of the project that is gone.
+    fn add_readers(&mut self, ledger: &Ledger, results: &[TaskResult]) {
+        let is_gone = |path: &BString| {
+            let is_made = path_and_folders(path).any(|it| self.recorded_outputs.contains(it))
+                || ledger.side_files.get(path).is_some();
+            !path.starts_with(b"/") && !is_made && FileMetadata::of(path).is_err()
+        };
+        let (lacks_source, mut known) =
+            (|set: &ReadSet| set.files.iter().any(|it| is_gone(&it.path)), FxHashMap::default());
+        let mut has_lost = |trace: &Trace| {
+            let mut in_shared = |id: &Digest| {
+                *known.entry(*id).or_insert_with(|| ledger.read_set(*id).is_some_and(|it| lacks_source(&it)))
+            };
+            trace.shared.iter().any(&mut in_shared) || trace.own.as_deref().is_some_and(lacks_source)
+        };
+        self.readers =
+            results.iter().filter(|it| it.ended.trace.as_ref().is_some_and(&mut has_lost)).map(|it| it.key).collect();
     }
 
     /// Whether the result was made from one. With `only_wanted`, a source counts only if the plan still uses it,
@@ -72,6 +95,7 @@ impl<'a> ArchivedSources<'a> {
         let named = result.ended.undeclared.iter().map(|seen| &seen.path);
         let mut sources = result.sources.iter().chain(named).map(|path| path.as_slice());
         self.users.contains(&result.key)
+            || !only_wanted && self.readers.contains(&result.key)
             || sources.any(|path| if only_wanted { self.still_wanted.contains(path) } else { self.is_gone(path) })
     }
 

@@ -16,9 +16,10 @@ use super::outputs::CurrentOutputs;
 use super::reason::Reason;
 use super::seen::{changed_variable, trace_of};
 use super::workflows::workflows_with_current;
-use crate::lang::Id;
 use crate::lang::eval::Answer;
-use crate::record::{Kept, Seen, TaskResult};
+use crate::lang::{Bytes, Id};
+use crate::plan::within;
+use crate::record::{Kept, ReadSet, Script, Seen, TaskResult, folder_of};
 
 pub struct Comparison<'a> {
     pub task: Id,
@@ -50,6 +51,7 @@ impl Comparison<'_> {
             NamedFiles::default()
         };
         let (trace, seen) = (trace_of(plan, task, record), context.seen.changes(plan, context.ledger, task, record));
+        let has_new_code = seen.changed.as_ref().is_some_and(|change| Script::is_code(&change.path));
         let changed_input = record.ended.changed_input.as_ref().filter(|_| is_from_earlier_run);
         let change = (current.change_since(record, &plan.values.step_of(task).script, context.ledger))
             .or_else(|| changed_input.cloned().map(Reason::ChangedWhileRunning))
@@ -71,7 +73,17 @@ impl Comparison<'_> {
         };
         let outputs = match outputs {
             Ok(outputs) => outputs,
-            Err(reason) => return self.require_named_files(context, &named, &reason).map(|()| Err(reason)),
+            Err(reason) => {
+                // Changed code may no longer need a file that it was only seen to read.
+                let is_same_code = !has_new_code && !matches!(reason, Reason::Script(_) | Reason::Value(..));
+                let named = named.archived.first().map(|path| (path, "its script names that file"));
+                let gone = named.or(seen
+                    .archived
+                    .as_ref()
+                    .filter(|path| is_same_code && self.is_needed(context, path))
+                    .map(|path| (path, "it read that file")));
+                return self.require_sources(context, gone, &reason).map(|()| Err(reason));
+            }
         };
         if let Some(path) = context.ledger.versions.touched.take_latest() {
             return Ok(Err(Reason::Touched(path)));
@@ -94,12 +106,35 @@ impl Comparison<'_> {
         Ok(Ok(UpToDate { outputs, archived, is_kept }))
     }
 
+    /// For a file that the task was seen to read, and that is gone. It does without one that it found by looking around.
+    fn is_needed(&self, context: &CheckContext, path: &BString) -> bool {
+        let (plan, ended) = (context.plan, &self.record.ended);
+        let holds_it = |folder: &BString| {
+            (folder == folder_of(path) || within(folder, path).is_some())
+                && plan.sources.get(&folder.as_slice().into()).is_some()
+        };
+        let has_listed =
+            |set: &ReadSet| set.listed.iter().chain(set.wildcards.iter().map(|it| &it.wildcard.folder)).any(holds_it);
+        let is_output = |path: Bytes| !plan.writers().likely_steps(&path).is_empty();
+        !ended.trace.iter().flat_map(|trace| context.ledger.sets_of(trace)).any(has_listed)
+            && !plan.symlinks().spellings(path).any(is_output)
+            && ended.undeclared.iter().all(|named| named.path != *path)
+            && ended.changed_input.as_ref() != Some(path)
+    }
+
     /// Without a file that its script needs, the task would clear its outputs and then fail.
-    fn require_named_files(&self, context: &mut CheckContext, named: &NamedFiles, reason: &Reason) -> Answer<()> {
-        match named.archived.first() {
-            Some(path) if context.has_any_output(self.task) && !context.plan.is_beyond_limit(self.task) => {
+    fn require_sources(
+        &self,
+        context: &mut CheckContext,
+        gone: Option<(&BString, &str)>,
+        reason: &Reason,
+    ) -> Answer<()> {
+        match gone {
+            Some((path, how_known))
+                if context.has_any_output(self.task) && !context.plan.is_beyond_limit(self.task) =>
+            {
                 let step = &context.plan.values.step_of(self.task).name;
-                let note = format!("its script names that file; --force {step} runs it anyway");
+                let note = format!("{how_known}; --force {step} runs it anyway");
                 Err(missing_source(context.plan, path, reason).note(note).into())
             }
             _ => Ok(()),

@@ -138,7 +138,11 @@ fn absence_of(script: &[u8], path: &[u8]) -> Absence {
     let has = |pattern: &Option<Regex>, text: &[u8]| pattern.as_ref().is_some_and(|pattern| pattern.is_match(text));
     let name = path.rsplit_str("/").next().unwrap_or(path);
     let own_lines = || script.lines().filter(|line| line.contains_str(name));
-    if own_lines().any(|line| has(&TEST, line)) && !has(&GIVING_UP, script) {
+    // A line may also test for some other file.
+    let is_tested = |line: &[u8]| {
+        line.split_inclusive(|byte| b";]".contains(byte)).any(|part| part.contains_str(name) && has(&TEST, part))
+    };
+    if own_lines().any(is_tested) && !has(&GIVING_UP, script) {
         Absence::Tested
     } else if has(&TEST, script) || own_lines().any(|line| has(&FALLBACK, line) && !has(&GIVING_UP, line)) {
         Absence::Unclear

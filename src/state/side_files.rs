@@ -1,8 +1,9 @@
 //! Which side files a task must take no notice of, and when one goes.
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashSet;
 
+use super::entry::Entry;
 use super::ledger::Ledger;
 use super::stamps::stamp_of;
 use crate::lang::Id;
@@ -45,6 +46,8 @@ fn step_that_made(plan: &Plan, side: &SideFile) -> Option<usize> {
 pub struct SideFileCleaner {
     /// All side files have been compared with the files that they belong to.
     has_checked_all: bool,
+    /// The intermediates that this run has removed. Another task may have made one again, and be using it.
+    cleared: FxHashSet<BString>,
 }
 
 impl SideFileCleaner {
@@ -53,16 +56,39 @@ impl SideFileCleaner {
         self.has_checked_all = false;
     }
 
-    /// Unless it `starts_afresh`, the task goes on from an attempt that was cut short, and keeps its intermediates.
-    pub fn before_start(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id, starts_afresh: bool) {
+    /// For a task that is to start afresh: removes those that it made, and those of its step that it read last time.
+    pub fn remove_intermediates(&mut self, plan: &Plan, ledger: &Ledger, task: Id) {
+        if ledger.side_files.is_empty() {
+            return;
+        }
+        let (mut all, record) = (ledger.side_files.made_by(plan.key(task)), ledger.result(plan.key(task)));
+        let read =
+            record.iter().flat_map(|it| &it.ended.trace).flat_map(|it| ledger.sets_of(it)).flat_map(|set| &set.files);
+        let shared = read.filter_map(|seen| ledger.side_files.get(&seen.path));
+        all.extend(shared.filter(|side| step_that_made(plan, side) == Some(plan.step_of(task))));
+        let is_own_work = |side: &SideFile| side.task == plan.key(task) && side.attempt.run == ledger.own_number();
+        all.retain(|side| {
+            side.is_intermediate
+                && (self.cleared.insert(side.path.clone())
+                    || is_own_work(side) && record.as_ref().is_some_and(|it| !it.succeeded()))
+        });
+        // What is in a folder comes before that.
+        all.sort_unstable_by(|a, b| b.path.cmp(&a.path));
+        let (folders, files): (Vec<_>, Vec<_>) = all.iter().partition(|side| side.stamp.kind == FileKind::Folder);
+        files.iter().for_each(|side| remove_if_unedited(plan, side));
+        // A folder that it left empty may be a mark that it has run.
+        let filled: FxHashSet<&[u8]> = all.iter().map(|side| folder_of(&side.path)).collect();
+        for folder in folders.iter().filter(|folder| filled.contains(folder.path.as_slice())) {
+            let _ = std::fs::remove_dir(as_path(&folder.path));
+        }
+    }
+
+    pub fn before_start(&mut self, plan: &Plan, ledger: &mut Ledger, task: Id) {
         if !std::mem::replace(&mut self.has_checked_all, true) {
             remove_all_outdated(plan, ledger);
         }
         if ledger.side_files.is_empty() {
             return;
-        }
-        if starts_afresh {
-            remove_intermediates(plan, ledger, task);
         }
         for output in plan.outputs(task).iter() {
             // A service's users start before it has a result to compare with.
@@ -107,25 +133,26 @@ pub fn remove_own(plan: &Plan, ledger: &Ledger, task: Id, owner: &[u8]) {
     }
 }
 
-fn remove_intermediates(plan: &Plan, ledger: &Ledger, task: Id) {
-    let mut made = ledger.side_files.made_by(plan.key(task));
-    made.retain(|side| side.is_intermediate);
-    // What is in a folder comes before that.
-    made.sort_unstable_by(|a, b| b.path.cmp(&a.path));
-    let (folders, files): (Vec<_>, Vec<_>) = made.iter().partition(|side| side.stamp.kind == FileKind::Folder);
-    files.iter().for_each(|side| remove_if_unedited(plan, side));
-    // A folder that it left empty may be a mark that it has run.
-    let filled: FxHashSet<&[u8]> = made.iter().map(|side| folder_of(&side.path)).collect();
-    for folder in folders.iter().filter(|folder| filled.contains(folder.path.as_slice())) {
-        let _ = std::fs::remove_dir(as_path(&folder.path));
-    }
+/// The side files that a successful task has read are intermediates from now on.
+pub fn note_read(ledger: &mut Ledger, trace: &Trace) {
+    let read = ledger.sets_of(trace).flat_map(|set| &set.files).filter_map(|seen| ledger.side_files.get(&seen.path));
+    let new: Vec<_> = read.filter(|it| it.is_product() && !it.is_intermediate && !it.is_irreplaceable).collect();
+    new.iter()
+        .for_each(|side| ledger.add(Entry::SideFile(SideFile { is_intermediate: true, ..(**side).clone() }.into())));
 }
 
-/// The task of an earlier step that made `path`, if that is a side file which is gone.
+/// Whether its task has succeeded since, without writing it again.
+pub fn is_superseded(ledger: &Ledger, side: &SideFile) -> bool {
+    side.is_product() && ledger.result(side.task).is_some_and(|it| it.succeeded() && it.attempt > side.attempt)
+}
+
+/// The task of an earlier step that would make `path` again, if that is a side file which is gone.
 pub fn maker_of_missing(plan: &Plan, ledger: &Ledger, task: Id, path: &[u8]) -> Option<Id> {
     let side = ledger.side_files.get(path).filter(|_| FileMetadata::fresh(path).is_none())?;
     let maker = plan.all_outputs().covering(side.task_output.as_ref()?)?.task;
-    (!plan.followers.of_step(plan, plan.step_of(task))[plan.step_of(maker)]).then_some(maker)
+    let is_kept = ledger.result(side.task).is_some_and(|result| result.kept.is_some());
+    let is_later = plan.followers.of_step(plan, plan.step_of(task))[plan.step_of(maker)];
+    (!is_kept && !is_later && !is_superseded(ledger, &side)).then_some(maker)
 }
 
 /// Removes those whose file has changed since they were made.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use bstr::BString;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::adoption;
 use super::archived::missing_source;
@@ -90,6 +90,7 @@ pub struct StalenessCheck {
     last_writes: LastWrites,
     specs: SpecWriter,
     revivals: Revivals,
+    started_steps: FxHashSet<usize>,
     side_files: SideFileCleaner,
     /// For the stale tasks that have run before.
     reasons: FxHashMap<Id, Reason>,
@@ -346,6 +347,7 @@ impl StalenessCheck {
         let mut producers = current.removed_producers();
         if let Some(trace) = record.and_then(|record| trace_of(plan, task, record)) {
             producers.extend(self.seen.hold_temps(plan, &self.ledger, task, trace));
+            producers.extend(self.revivals.makers_of_side_files(plan, &self.ledger, task, trace));
         }
         if producers.is_empty() { self.stale(task, reason) } else { Ok(Decision::NeedsTemps(producers)) }
     }
@@ -471,7 +473,16 @@ impl StalenessCheck {
 
     /// Call it when the task is handed to a job.
     pub fn clear_side_files(&mut self, plan: &Plan, task: Id, prepared: &PreparedTask) {
-        self.side_files.before_start(plan, &mut self.ledger, task, prepared.starts_afresh);
+        // The tasks of a step may share an intermediate, so those of all that have changed go before any starts.
+        let step = plan.step_of(task);
+        if !self.ledger.side_files.is_empty() && self.started_steps.insert(step) {
+            let changed = self.reasons.iter().filter(|(it, why)| plan.step_of(**it) == step && why.is_change());
+            changed.for_each(|(task, _)| self.side_files.remove_intermediates(plan, &self.ledger, *task));
+        }
+        if prepared.starts_afresh {
+            self.side_files.remove_intermediates(plan, &self.ledger, task);
+        }
+        self.side_files.before_start(plan, &mut self.ledger, task);
     }
 
     /// Looks at what an attempt of this run was seen to use, before its result is taken.
@@ -518,6 +529,9 @@ impl StalenessCheck {
         self.seen.note_success(plan, task, result, self.attempts);
         if let Some(trace) = result.ended.trace.as_ref().filter(|it| it.own.is_some() || !it.shared.is_empty()) {
             self.findings.advice.extend(self.seen.advice(plan, &self.ledger, task, trace));
+            if !self.ledger.side_files.is_empty() {
+                super::side_files::note_read(&mut self.ledger, trace);
+            }
         }
         self.side_files.after_success(plan, &self.ledger, result);
         if result.ended.has_removed_temps && note_used_up(plan, &self.ledger, task).is_some() {

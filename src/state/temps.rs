@@ -7,7 +7,7 @@ use super::ownership::is_as_written;
 use super::side_files;
 use crate::lang::{Bytes, Id};
 use crate::plan::{Dag, DagNodeKind, Dependents, NodeState, Plan, declared_inputs};
-use crate::record::{FileMetadata, TaskResult, Written, remove_tree};
+use crate::record::{FileMetadata, TaskResult, Trace, Written, is_index, remove_tree};
 
 /// A task that is done and whose temporary outputs are still there.
 struct Watched {
@@ -101,6 +101,7 @@ pub(super) struct Revivals {
     lacking_side_file: FxHashMap<Id, (Id, Bytes)>,
     /// Tasks that failed while such a file was gone, and have been given another go for that.
     excused: FxHashSet<Id>,
+    given_side_files: FxHashSet<Id>,
 }
 
 impl Revivals {
@@ -129,6 +130,20 @@ impl Revivals {
         let mut producers = self.wanted.remove(&task)?;
         producers.retain(|producer| has_removed_temps(plan, *producer));
         Some(producers)
+    }
+
+    /// For a task that must run: the tasks whose side files it read last time, and that are gone. A tool may build an
+    /// index itself, so that is waited for only after a failure. Answers only once.
+    pub fn makers_of_side_files(&mut self, plan: &Plan, ledger: &Ledger, task: Id, trace: &Trace) -> Vec<Id> {
+        if ledger.side_files.is_empty() || self.given_side_files.contains(&task) {
+            return Vec::new();
+        }
+        let read = ledger.sets_of(trace).flat_map(|set| &set.files).filter(|seen| !is_index(&seen.path));
+        let makers: Vec<Id> =
+            read.filter_map(|seen| side_files::maker_of_missing(plan, ledger, task, &seen.path)).collect();
+        makers.iter().for_each(|maker| plan.hold_temps_for(task, *maker));
+        self.given_side_files.extend((!makers.is_empty()).then_some(task));
+        makers
     }
 
     /// A file that the task needed, and that can be made again: a temporary input that another task has just used up,

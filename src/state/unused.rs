@@ -17,7 +17,7 @@ use super::workflows::{OtherWorkflows, is_of_workflow};
 use crate::lang::eval::Answer;
 use crate::lang::{Bytes, Diagnostic, Span};
 use crate::plan::{Listing, Plan, folders_above, within};
-use crate::record::{Attempt, Digest, Evidence, FileMetadata, TaskResult, Trace, join};
+use crate::record::{Attempt, Digest, Evidence, TaskResult, Trace, join};
 
 const MOST_LISTED: usize = 10;
 
@@ -132,7 +132,7 @@ impl UnusedCheck {
         let is_dropped = side.task_output.as_ref().is_some_and(|output| plan.all_outputs().covering(output).is_none());
         let result = is_dropped.then(|| ledger.result(side.task))?.filter(|result| !result.is_source)?;
         let is_settled = step_of(plan, &result).is_some_and(|maker| maker != step && plan.values.is_expanded(maker));
-        let is_there = FileMetadata::fresh(path).is_some_and(|now| side.is_unedited(&now));
+        let is_there = plan.sources.get(&path.into()).is_some_and(|now| side.is_unedited(&now));
         if !is_settled
             || !is_there
             || plan.all_outputs().covering(path).is_some()

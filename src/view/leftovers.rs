@@ -156,11 +156,12 @@ impl<'a> OutputRules<'a> {
         plan: Option<&'a Plan>,
         selection: &'a Selection,
         symlinks: &'a Symlinks,
+        ledger: &Ledger,
         results: &'a [TaskResult],
     ) -> Self {
         let membership = plan.map(tasks::Membership::of);
         let needed = plan.zip(membership.as_ref()).map(|(plan, it)| NeededSources::of(plan, results, it));
-        let (archived, other_workflows) = (ArchivedSources::new(plan, results), OtherWorkflows::default());
+        let (archived, other_workflows) = (ArchivedSources::new(plan, ledger, results), OtherWorkflows::default());
         Self { plan, selection, symlinks, membership, needed: needed.unwrap_or_default(), archived, other_workflows }
     }
 
@@ -222,7 +223,7 @@ impl Leftovers {
     pub fn find(ledger: &mut Ledger, plan: Option<&Plan>, selection: &Selection) -> Result<Self, Diagnostic> {
         let results = last_results(ledger, selection)?;
         let symlinks = Symlinks::new(Root::current().map_err(state_error)?);
-        let mut rules = OutputRules::new(plan, selection, &symlinks, &results);
+        let mut rules = OutputRules::new(plan, selection, &symlinks, ledger, &results);
         // Each file is considered once, by its newest record, whichever links lead to it.
         let mut real_paths = FxHashSet::default();
         let mut is_first_visit = |path: &[u8]| real_paths.insert(symlinks.real(path));

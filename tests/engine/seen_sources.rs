@@ -236,3 +236,13 @@ fn a_program_that_a_step_installs_is_an_input() {
     gives(&project, "1");
     gives(project.edit("w.flow", "n = 1", "n = 2"), "2");
 }
+
+#[test]
+fn a_task_does_not_run_without_a_source_that_it_was_seen_to_read() {
+    let project = printing("d=in; cat $d/a $d/b");
+    gives(project.write("in/a", "1").write("in/b", "2"), "12");
+    is_idle(project.remove("in/a"));
+    project.write("in/b", "33").flow("run w.flow").refuses().says("in/a does not exist");
+    project.flow("clean --all --yes").succeeds();
+    assert_eq!(project.read("o"), "12");
+}

@@ -212,3 +212,65 @@ fn those_of_a_dropped_sample_are_refused_and_cleaned_like_its_outputs() {
     project.flow("run w.flow").succeeds();
     assert_eq!(project.read("o"), "A\n");
 }
+
+#[test]
+fn those_that_a_rerun_no_longer_writes_are_gone_and_those_that_were_removed_come_back() {
+    let project = Project::new(
+        r#"
+        param n = 3
+        param v = 1
+        step cut:
+            output done = "done"
+            bash: seq {{n}} | split -l 1 - part_; touch {{done}}
+        step join:
+            input cut.done
+            output o = "o"
+            bash: cat part_* > {{o}}; : {{v}}
+        "#,
+    );
+    project.flow("run w.flow").succeeds();
+    project.flow("run w.flow --n 2").succeeds();
+    assert_eq!(project.read("o"), "1\n2\n");
+    project.remove("part_aa").flow("resume").succeeds().says("nothing ran");
+    project.flow("resume --v 2").succeeds();
+    assert_eq!(project.read("o"), "1\n2\n");
+}
+
+#[test]
+fn an_intermediate_that_a_steps_tasks_share_is_made_again_by_whichever_comes_first() {
+    let project = Project::new(
+        r#"
+        step a:
+            for id in lines("ids")
+            input "g"
+            output o = "out/{{id}}"
+            bash: [ -e cache ] || cp g cache; cat cache > {{o}}
+        "#,
+    );
+    project.write("ids", "B").write("g", "old").flow("run w.flow").succeeds();
+    project.write("ids", "A\nB").write("g", "newer").flow("run w.flow -j 1").succeeds();
+    assert_eq!([project.read("out/A"), project.read("out/B")], ["newer", "newer"]);
+}
+
+#[test]
+fn one_that_the_user_has_edited_counts_and_stays() {
+    let script = "[ -e cfg ] || echo k=1 > cfg; sed -i s/x/y/ cfg; cat cfg > {{o}}";
+    let project = Project::new(&format!("step a:\n    output o = \"o\"\n    bash: {script}"));
+    project.flow("run w.flow").succeeds();
+    project.write("cfg", "k=22").flow("run w.flow").succeeds();
+    assert_eq!(project.read("o"), "k=22");
+    project.flow("run w.flow --force a").succeeds();
+    assert_eq!(project.read("cfg"), "k=22");
+}
+
+#[test]
+fn two_steps_may_use_the_same_name_for_a_scratch_file() {
+    let step = |name: &str, after: &str| {
+        format!("step {name}:\n    {after}\n    input \"{name}.in\"\n    bash: cp {name}.in tmp; cat tmp\n")
+    };
+    let project = Project::new(&(step("a", "") + &step("b", "after a")));
+    for text in ["1", "22"] {
+        project.write("a.in", text).write("b.in", "b").flow("run w.flow").succeeds();
+        project.flow("run w.flow").succeeds().says("nothing ran");
+    }
+}

@@ -10,12 +10,12 @@ use super::writers::{is_likely_listed, outputs_matching};
 use crate::lang::{Bytes, Id};
 use crate::plan::{Output, Plan, as_base, services, within};
 use crate::record::{
-    Evidence, FileKind, FileMetadata, Installed, Matches, ReadSet, Script, Seen, Stamp, Wildcard, Written, is_cache,
-    is_index, join,
+    Evidence, FileKind, FileMetadata, Installed, Matches, ReadSet, Script, Seen, SideFile, Stamp, Wildcard, Written,
+    is_cache, is_index, join,
 };
 use crate::state::ledger::Ledger;
 use crate::state::reason::Reason;
-use crate::state::side_files::{is_clutter_for, is_index_of_output};
+use crate::state::side_files::{is_clutter_for, is_index_of_output, is_superseded};
 use crate::state::stamps::stamp_of;
 
 const MOST_LOOKED_UP_SINGLY: usize = 16;
@@ -98,8 +98,11 @@ impl<'a> SetComparison<'a> {
     pub fn run(&mut self, set: &ReadSet) -> SeenChanges {
         self.look_up(set);
         let mut changes = SeenChanges::default();
-        if let Some(seen) = set.files.iter().find(|seen| self.has_changed(seen, &mut changes.archived)) {
-            return SeenChanges::of_file(seen.path.clone());
+        // All are looked at, since a task must not run for one change while another of its sources is away.
+        let changed: Vec<&Seen> =
+            set.files.iter().filter(|seen| self.has_changed(seen, &mut changes.archived)).collect();
+        if let Some(seen) = changed.iter().find(|seen| Script::is_code(&seen.path)).or(changed.first()) {
+            return SeenChanges { archived: changes.archived, ..SeenChanges::of_file(seen.path.clone()) };
         }
         // Installed software counts only where a step of the workflow has made it.
         let is_made = |it: &&Installed| self.plan.all_outputs().covering(&it.path).is_some();
@@ -181,7 +184,8 @@ impl<'a> SetComparison<'a> {
                 // A side file in a folder goes with that.
                 None => !is_clutter_for(plan, self.ledger, self.task, path, false),
             },
-            (None, None) if side.is_some() || !is_in_project(path) => false,
+            (None, None) if let Some(side) = side => is_superseded(self.ledger, &side),
+            (None, None) if !is_in_project(path) => false,
             // Without its module or its tool, a script does something else.
             (None, None) if Script::is_code(path) || within(&plan.bin.path, path).is_some() => true,
             (None, None) => {
@@ -257,11 +261,11 @@ impl<'a> SetComparison<'a> {
                 || writers.peek().is_none()
                 || writers.any(|it| is_likely_listed(plan, step, plan.step_of(it.task)))
         };
-        let missing_from = |names: &[BString], others: &[BString]| {
+        let missing_from = |names: &[BString], others: &[BString], test: &dyn Fn(&BString) -> bool| {
             let absent = names.iter().filter(|name| others.binary_search(name).is_err());
             absent
                 .map(|name| join(&wildcard.folder, name))
-                .find(|path| self.counts(path, is_for_outputs) && is_meant(path))
+                .find(|path| self.counts(path, is_for_outputs) && is_meant(path) && test(path))
         };
         let change = |how: &str, path: BString| Change {
             reason: Reason::Seen(format!("{path} {how} {wildcard}, which it used")),
@@ -270,10 +274,17 @@ impl<'a> SetComparison<'a> {
         // A folder that is gone as a whole has been archived, unless a step used to fill it.
         let is_lost = |path: &BString| {
             let was_output = || !self.plan.writers().likely_steps(&path.as_slice().into()).is_empty();
-            !is_for_outputs && (self.now(&wildcard.folder).is_some() || was_output())
+            // To remove a side file changes nothing, unless its task has been dropped, or no longer writes it.
+            let is_spare = |side: Rc<SideFile>| {
+                side.task_output.as_ref().is_some_and(|it| plan.all_outputs().covering(it).is_some())
+                    && !is_superseded(self.ledger, &side)
+            };
+            !self.ledger.side_files.get(path).is_some_and(is_spare)
+                && !is_for_outputs
+                && (self.now(&wildcard.folder).is_some() || was_output())
         };
-        (missing_from(&now, names).map(|path| change("is new among", path)))
-            .or_else(|| missing_from(names, &now).filter(is_lost).map(|path| change("is gone from", path)))
+        (missing_from(&now, names, &|_| true).map(|path| change("is new among", path)))
+            .or_else(|| missing_from(names, &now, &is_lost).map(|path| change("is gone from", path)))
     }
 
     /// The set as the task would have it if it ran now.

@@ -232,7 +232,7 @@ impl<'a> WriterSearch<'a> {
         self.found.temps.extend((output.is_temp() && look != Look::Listed).then_some(writer));
         match self.found.columns.iter_mut().find(|it| (it.step, it.column) == (step, output.column)) {
             Some(known) => known.is_one_file &= known.path == path && look == Look::Read,
-            None if look == Look::Missed || step == self.step => {}
+            None if look == Look::Missed || step == self.step || path == b"." => {}
             None => {
                 let path = if look == Look::Listed { join(path, b"*") } else { path.into() };
                 self.found.columns.push(UsedColumn {

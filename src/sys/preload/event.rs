@@ -34,7 +34,7 @@ pub enum Action {
     Listed,
     /// As `Listed`, by a shell, which expands a wildcard.
     ListedByShell,
-    /// As `Listed`, in the way that Python looks for modules.
+    /// As `Listed`, in the way that Python and `javac` look for modules.
     ListedForImport,
     /// As `Listed`, by a `find` that prints to the task's log.
     ListedForDisplay,

@@ -34,6 +34,7 @@ pub enum Role {
     Other,
     Shell,
     Python,
+    Compiler,
     Lister,
     Finder,
     Copier,
@@ -131,6 +132,7 @@ pub extern "C" fn on_load() {
         process.role = match names[1] {
             b"bash" | b"sh" | b"dash" | b"zsh" | b"ksh" => Role::Shell,
             b"ls" | b"du" | b"tree" => Role::Lister,
+            b"javac" => Role::Compiler,
             b"find" => Role::Finder,
             b"tar" | b"cp" | b"rsync" | b"zip" | b"grep" => Role::Copier,
             b"rm" | b"rmdir" | b"chmod" | b"chgrp" => Role::Cleaner,

@@ -14,6 +14,9 @@ const KERNEL_FOLDERS: [&[u8]; 4] = [b"/proc/", b"/sys/", b"/dev/", b"/etc/"];
 /// Most processes report less, and would only pay for the pages of the table.
 const EVENTS_BEFORE_REMEMBERING: u64 = 32;
 
+/// In place of the hash of an empty path, which is how Python spells the working folder among those of its modules.
+const NO_NAME: u64 = 1;
+
 static EVENT_COUNT: AtomicU64 = AtomicU64::new(0);
 /// Hashes of recent events, so that a loop which opens one file does not fill the log. It is null until it is needed.
 static REPORTED: AtomicPtr<[AtomicU64; 2048]> = AtomicPtr::new(core::ptr::null_mut());
@@ -139,6 +142,10 @@ pub fn missed(folder: c_int, path: *const c_char) {
 /// After `stat`, `access` and their like.
 pub fn asked(result: c_int, folder: c_int, path: *const c_char) {
     if result != 0 {
+        // SAFETY: the C library has read it as a string, unless it gave another error.
+        if unsafe { *__errno_location() == ENOENT && bytes(path).is_empty() } {
+            LAST_FOUND.store(NO_NAME, Relaxed);
+        }
         return missed(folder, path);
     }
     let Some((process, path)) = watched(path) else { return };
@@ -160,7 +167,7 @@ pub fn opened(is_open: bool, folder: c_int, path: *const c_char, flags: c_int, s
         return missed(folder, path);
     }
     let Some(status) = watched(path).filter(|_| flags & O_PATH == 0).and_then(|_| status()) else { return };
-    let is_new = status.size() == 0 && flags & kernel::O_CREAT != 0;
+    let is_new = status.size() == 0 && flags & (kernel::O_CREAT | kernel::O_TRUNC) != 0;
     if flags & O_WRONLY == 0 && !is_new {
         file(Action::Read, folder, path, Some(status));
     }
@@ -184,7 +191,10 @@ pub fn listed(is_open: bool, folder: c_int, path: *const c_char) {
         Role::Cleaner => return,
         Role::Shell => Action::ListedByShell,
         // Python's importer looks at a folder's time, and then lists it.
-        Role::Python if name != b"." && LAST_FOUND.swap(0, Relaxed) == hash(0, name) => Action::ListedForImport,
+        Role::Python if LAST_FOUND.swap(0, Relaxed) == if name == b"." { NO_NAME } else { hash(0, name) } => {
+            Action::ListedForImport
+        }
+        Role::Compiler => Action::ListedForImport,
         Role::Lister if only_shows() => return,
         Role::Finder if only_shows() => Action::ListedForDisplay,
         Role::Copier => Action::ListedWhole,

@@ -75,7 +75,9 @@ impl Listing {
         let (folder, by) = (&*self.folder, self.how.by);
         let Some(now) = FileMetadata::of(folder).ok().filter(|_| !task.is_in_declared_folder(folder)) else { return };
         let is_top = task.root.is_under(folder);
-        if by == Lister::Import && (is_top || names_in(folder).keys().any(|name| name.ends_with(b".py"))) {
+        if by == Lister::Import
+            && (is_top || names_in(folder).keys().any(|name| name.ends_with(b".py") || name.ends_with(b".java")))
+        {
             return;
         }
         // Shells and tools list the folders that they work in for reasons of their own.

@@ -213,7 +213,7 @@ impl Accesses {
             Action::MovedTo => access.is_modified = true,
             Action::Found => access.is_missed = false,
             Action::Missed => access.is_missed |= access.read.is_none() && !access.is_written(),
-            _ if access.is_created => access.is_read_back = true,
+            _ if access.is_created || access.is_modified && access.read.is_none() => access.is_read_back = true,
             action => {
                 access.read.get_or_insert(version);
                 access.has_run |= action != Action::Read;

@@ -6,7 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::log::Access;
 use super::task_paths::TaskPaths;
 use crate::lang::Bytes;
-use crate::record::{FileMetadata, Seen, SideFile, Stamp, Written, folder_of, is_cache, is_index, join, name_of};
+use crate::record::{
+    Ended, FileMetadata, Outcome, Seen, SideFile, Stamp, folder_of, is_cache, is_index, join, name_of,
+};
 
 /// `lib/model.py` for `lib/__pycache__/model.cpython-311.pyc`.
 pub fn source_of_compiled(path: &[u8]) -> Option<Bytes> {
@@ -15,7 +17,7 @@ pub fn source_of_compiled(path: &[u8]) -> Option<Bytes> {
     Some(join(folder_of(folder), &[module, b".py"].concat()).as_slice().into())
 }
 
-pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Written]) -> Vec<SideFile> {
+pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, ended: &Ended) -> Vec<SideFile> {
     if written.is_empty() {
         return Vec::new();
     }
@@ -34,7 +36,7 @@ pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Writ
         let whole = starts().find(|start| inputs.contains(start) || task.outputs.contains(start));
         let owner = whole.or_else(|| starts().filter(|_| is_index(path)).find_map(|stem| by_stem.get(stem).copied()));
         let owner = owner.map(Bytes::from).or_else(|| source_of_compiled(path))?;
-        let as_output = outputs.iter().find(|output| *output.path == *owner);
+        let as_output = ended.outputs.iter().find(|output| *output.path == *owner);
         as_output.map(|it| Seen { path: it.path.clone(), stamp: it.stamp }).or_else(|| task.stamp(&owner))
     };
     // What it made from a file that it then removed, as `gunzip` does, may be the only copy.
@@ -56,6 +58,9 @@ pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Writ
         let (belongs_to, existed) = (owner_of(&path).filter(|_| !now.is_folder() && can_be_remade), !access.is_created);
         let is_in_input = task.is_in_declared_folder(&path);
         let is_used = access.is_read_back || is_own_folder(if now.is_folder() { &path } else { folder_of(&path) });
+        // What a failed attempt leaves may be half written.
+        let is_used =
+            is_used || ended.outcome != Outcome::Succeeded && now.stat.size > 0 && !name_of(&path).contains_str("log");
         // The index of an input goes with that.
         let is_intermediate =
             is_used && can_be_remade && !existed && !is_cache(&path) && !(is_index(&path) && belongs_to.is_some());
@@ -70,6 +75,7 @@ pub fn describe(task: &TaskPaths, written: Vec<(Bytes, Access)>, outputs: &[Writ
             path: (*path).into(),
             step: task.spec.step().to_owned(),
             task: task.spec.key,
+            attempt: task.spec.attempt,
             task_output: task.spec.outputs.first().map(|output| output.path.clone()),
             belongs_to,
             existed,

@@ -120,7 +120,13 @@ impl Summary {
         reads.listed.dedup();
         reads.wildcards.sort_by(|a, b| (&a.wildcard, a.evidence).cmp(&(&b.wildcard, b.evidence)));
         reads.wildcards.dedup_by(|a, b| a.wildcard == b.wildcard);
-        let side_files = side_files::describe(task, written, &ended.outputs);
+        let side_files = side_files::describe(task, written, ended);
+        // The user may edit a file that the task made and read, such as default settings.
+        let read_back = side_files.iter().filter(|side| side.is_product() && task.access(&side.path).is_read_back);
+        reads.edited.extend(
+            read_back.filter(|side| side.is_intermediate).map(|it| Seen { path: it.path.clone(), stamp: it.stamp }),
+        );
+        reads.edited.sort_by(|a, b| a.path.cmp(&b.path));
         Self { reads, software: programs.into_set(&settings.bin), side_files }
     }
 }

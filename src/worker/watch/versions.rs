@@ -68,16 +68,21 @@ impl VersionFinder {
         };
         let python_package = || {
             let start = path.rfind("-packages/")? + "-packages/".len();
-            let name = path[start..].split(|byte| b"/.-".contains(byte)).next()?;
+            // A package may be a single file.
+            let name = path[start..]
+                .strip_prefix(b"__pycache__/")
+                .unwrap_or(&path[start..])
+                .split(|byte| b"/.-".contains(byte))
+                .next()?;
             let is_code =
                 [".py", ".pyc", ".so"].iter().any(|it| path.ends_with(it.as_bytes())) && !name.starts_with(b"_");
-            is_code.then(|| &path[..start + name.len()])
+            is_code.then(|| [&path[..start], name].concat())
         };
-        let (folder, is_r) = r_package().map(|it| (it, true)).or_else(|| Some((python_package()?, false)))?;
+        let (folder, is_r) = r_package().map(|it| (it.to_vec(), true)).or_else(|| Some((python_package()?, false)))?;
         if let Some(known) = lock(&self.packages).get(folder.as_bstr()) {
             return known.clone();
         }
-        let found = if is_r { in_r(as_path(folder)) } else { in_python(as_path(folder)) };
+        let found = if is_r { in_r(as_path(&folder)) } else { in_python(as_path(&folder)) };
         lock(&self.packages).entry(folder.into()).or_insert(found).clone()
     }
 }
