@@ -1,8 +1,13 @@
 # shellcheck shell=bash
 # Sourced by each task of the tests. Every record is a file of its own, since appends from several nodes can be lost.
 
+# Opened as a log is, so that flow keeps it when the task runs again.
+keep_record() {
+    : >>"$(mktemp -u "record/$1.XXXXXX")"
+}
+
 mkdir -p record/{ran,busy,crowd,open}
-mktemp "record/ran/$FLOW_TASK.XXXXXX" >/dev/null
+keep_record "ran/$FLOW_TASK"
 
 # Waits until the test opens this gate, or is over.
 gate() {
@@ -19,7 +24,7 @@ counted() {
     local own busy
     own=$(mktemp record/busy/XXXXXX)
     busy=(record/busy/*)
-    mktemp "record/crowd/${#busy[@]}.XXXXXX" >/dev/null
+    keep_record "crowd/${#busy[@]}"
     "$@"
     rm "$own"
 }

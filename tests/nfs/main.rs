@@ -55,7 +55,9 @@ fn start_on(testbed: &Testbed, node: &str, script: &str) -> Running {
     let mut bash = testbed.program("bash");
     bash.args(["-euc", script, env!("CARGO_BIN_EXE_flow")]).env("LD_PRELOAD", &*CLIENT);
     bash.env("NFS_ROOT", testbed.path("").canonicalize().unwrap());
-    bash.env("NFS_NODE", testbed.path("../nodes").join(node).canonicalize().unwrap());
+    // By way of `/proc`, or flow would take the node's cache for files that the tasks read.
+    let cache = testbed.path("../nodes").join(node).canonicalize().unwrap();
+    bash.env("NFS_NODE", format!("/proc/self/root{}", cache.display()));
     Running::start(bash)
 }
 
